@@ -1,0 +1,60 @@
+"""The public API. Names load on first use, because plain dbt imports every installed `dbt_*` module."""
+
+__version__ = "0.1.0"
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from dbt_dex.api import Dex as Dex
+    from dbt_dex.config import Config as Config
+    from dbt_dex.edits import Edit as Edit
+    from dbt_dex.edits import FileChange as FileChange
+    from dbt_dex.engine.binder import Binding as Binding
+    from dbt_dex.engine.binder import Problem as Problem
+    from dbt_dex.engine.database import Database as Database
+    from dbt_dex.engine.gate import Invocation as Invocation
+    from dbt_dex.engine.gate import Statement as Statement
+    from dbt_dex.engine.project import Project as Project
+    from dbt_dex.errors import DexError as DexError
+    from dbt_dex.errors import QueryError as QueryError
+    from dbt_dex.findings import Finding as Finding
+    from dbt_dex.findings import did_you_mean as did_you_mean
+    from dbt_dex.nodes import Column as Column
+    from dbt_dex.nodes import Node as Node
+    from dbt_dex.nodes import NodeResult as NodeResult
+    from dbt_dex.nodes import Relation as Relation
+    from dbt_dex.plans.change import Change as Change
+    from dbt_dex.plugin_manager import hookimpl as hookimpl
+    from dbt_dex.policy import Policy as Policy
+    from dbt_dex.privacy import is_personal as is_personal
+    from dbt_dex.privacy import is_secret_name as is_secret_name
+    from dbt_dex.report import Report as Report
+    from dbt_dex.warehouse import Destination as Destination
+    from dbt_dex.warehouse import Warehouse as Warehouse
+
+_HOMES = {
+    "api": "Dex",
+    "config": "Config",
+    "edits": "Edit FileChange",
+    "engine.binder": "Binding Problem",
+    "engine.database": "Database",
+    "engine.gate": "Invocation Statement",
+    "engine.project": "Project",
+    "errors": "DexError QueryError",
+    "findings": "Finding did_you_mean",
+    "nodes": "Column Node NodeResult Relation",
+    "plans.change": "Change",
+    "plugin_manager": "hookimpl",
+    "policy": "Policy",
+    "privacy": "is_personal is_secret_name",
+    "report": "Report",
+    "warehouse": "Destination Warehouse",
+}
+
+
+def __getattr__(name: str) -> object:
+    from importlib import import_module
+
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(import_module(f"dbt_dex.{module}"), name)
+    raise AttributeError(f"module 'dbt_dex' has no attribute {name!r}")

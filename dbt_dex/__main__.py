@@ -1,0 +1,3 @@
+from dbt_dex.cli.main import run
+
+run()

@@ -1,0 +1,70 @@
+"""The Python API: the commands of the command line, as methods that return a `Report`."""
+
+import json
+from collections.abc import Mapping, Sequence
+from os import PathLike, fspath
+from typing import Any
+
+from dbt_dex.commands import apply, demo, doctor, plan, plugins, run
+from dbt_dex.edits import Edit
+from dbt_dex.report import Report
+from dbt_dex.scope import Scope
+
+StrPath = str | PathLike[str]
+
+
+class Dex:
+    """One project. Calls take turns within a process, and change its working directory while they run."""
+
+    def __init__(
+        self,
+        project_dir: StrPath | None = None,
+        *,
+        profiles_dir: StrPath | None = None,
+        profile: str | None = None,
+        target: str | None = None,
+        vars: Mapping[str, Any] | None = None,
+    ) -> None:
+        project, profiles = (None if path is None else fspath(path) for path in (project_dir, profiles_dir))
+        self.scope = Scope(project, profiles, profile, target, None if vars is None else json.dumps(vars, default=str))
+
+    def dbt(self, *args: str) -> Report:
+        """Run any dbt command under guard: `dex.dbt("run", "--select", "orders")`."""
+        return run.dbt(self.scope, args)
+
+    def build(self, *args: str) -> Report:
+        return self.dbt("build", *args)
+
+    def deps(self, *args: str) -> Report:
+        return self.dbt("deps", *args)
+
+    def plan(self, intent: str, edits: Sequence[Edit], *, confirm: bool = False) -> Report:
+        return plan.plan(self.scope, intent, edits, confirm=confirm)
+
+    def review(self, base: str | None = None, *, confirm: bool = False) -> Report:
+        return plan.review(self.scope, base, confirm=confirm)
+
+    def apply(self, plan_id: str | None = None, *, confirm: bool = False) -> Report:
+        return apply.apply(self.scope, plan_id, confirm=confirm)
+
+    def undo(self, plan_id: str | None = None, *, confirm: bool = False) -> Report:
+        return apply.undo(self.scope, plan_id, confirm=confirm)
+
+    def plans(self) -> Report:
+        return apply.plans(self.scope)
+
+    def show(self, plan_id: str) -> Report:
+        return apply.show(self.scope, plan_id)
+
+    def discard(self, plan_id: str) -> Report:
+        return apply.discard(self.scope, plan_id)
+
+    def doctor(self) -> Report:
+        return doctor.doctor(self.scope)
+
+    def plugins(self) -> Report:
+        return plugins.plugins(self.scope)
+
+    @staticmethod
+    def demo(folder: StrPath | None = None) -> Report:
+        return demo.demo(None if folder is None else fspath(folder))

@@ -1,0 +1,204 @@
+"""Arguments and help texts. Each command imports its work when it runs, so that `--help` is instant."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import IO
+
+import click
+
+from dbt_dex import __version__
+from dbt_dex.report import Report
+from dbt_dex.scope import Scope
+
+SHARED_FLAGS = """\b
+Flags for every command:
+  --project-dir DIR  --profiles-dir DIR  --profile NAME  --target NAME  --vars YAML
+  --json     print one JSON envelope and nothing else (or set DBT_DEX_JSON=1)
+  --confirm  agree to what a command asks about"""
+
+
+@dataclass(frozen=True)
+class Options:
+    """The flags that every command takes, anywhere on the line. It is click's context object."""
+
+    scope: Scope
+    confirm: bool
+    json: bool
+
+
+def run_dbt(scope: Scope, args: Sequence[str]) -> Report:
+    from dbt_dex.commands.run import dbt
+
+    return dbt(scope, [word for word in args if word != "--confirm"])
+
+
+@click.group(epilog=SHARED_FLAGS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, message="dbt-dex %(version)s")
+def cli() -> None:
+    """Know what a dbt change will do before it is written, and keep dbt off production.
+
+    \b
+    Any dbt command also works, with all its flags, under guard:
+      dbt-dex build --select orders+
+    """
+
+
+@cli.command()
+@click.argument("folder", metavar="[DIR]", required=False)
+@click.pass_obj
+def demo(options: Options, folder: str | None) -> Report:
+    """Create a small project in a new folder and take a tour of it.
+
+    Example: dbt-dex demo ~/bike-shop
+    """
+    from dbt_dex.commands import demo
+    from dbt_dex.render.text import show_step
+
+    return (
+        demo.demo(folder)
+        if options.json
+        else demo.demo(folder, lambda step, report: show_step(step.title, step.command, report))
+    )
+
+
+@cli.command()
+@click.pass_obj
+def doctor(options: Options) -> Report:
+    """Check dbt, the profile, the connection and the guards.
+
+    Example: dbt-dex doctor --target dev
+    """
+    from dbt_dex.commands import doctor
+
+    return doctor.doctor(options.scope)
+
+
+@cli.command()
+@click.pass_obj
+def plugins(options: Options) -> Report:
+    """List the plugins and their hooks.
+
+    Example: dbt-dex plugins --json
+    """
+    from dbt_dex.commands import plugins
+
+    return plugins.plugins(options.scope)
+
+
+@cli.command()
+@click.option("--base", metavar="REF", help="Judge all that the branch changed since it left REF.")
+@click.pass_obj
+def review(options: Options, base: str | None) -> Report:
+    """Say whether your uncommitted edits, or your branch, will build.
+
+    Example: dbt-dex review --base main
+    """
+    from dbt_dex.commands import plan
+
+    return plan.review(options.scope, base, confirm=options.confirm)
+
+
+@cli.group(epilog=SHARED_FLAGS)
+def transform() -> None:
+    """Plan, apply and build changes to the project."""
+
+
+@transform.command("plan")
+@click.argument("intent")
+@click.option("--edits-file", type=click.File("rb"), required=True, help="The JSON payload, or - for standard input.")
+@click.pass_obj
+def transform_plan(options: Options, intent: str, edits_file: IO[bytes]) -> Report:
+    """Check edits against dbt and the warehouse, and store them as a plan.
+
+    No project file is written. The payload looks like this:
+
+    \b
+      {"edits": [{"path": "models/orders.sql", "content": "select ..."},
+                 {"path": "models/old.sql", "op": "delete"}]}
+
+    Example: dbt-dex transform plan "add net amount" --edits-file edits.json
+    """
+    from dbt_dex.commands import plan
+    from dbt_dex.plans.payload import MAX_PAYLOAD_BYTES, parse_payload
+
+    edits = parse_payload(edits_file.read(MAX_PAYLOAD_BYTES + 1))
+    if sys.stderr.isatty():
+        click.echo(f"Checking {len(edits)} file{'s' * (len(edits) != 1)} with dbt and the warehouse ...", err=True)
+    return plan.plan(options.scope, intent, edits, confirm=options.confirm)
+
+
+@transform.command("apply")
+@click.argument("plan_id", metavar="[ID]", required=False)
+@click.pass_obj
+def transform_apply(options: Options, plan_id: str | None) -> Report:
+    """Write a plan's files, all or none. Without ID, the latest pending plan.
+
+    Example: dbt-dex transform apply p1a2b3c4d
+    """
+    from dbt_dex.commands import apply
+
+    return apply.apply(options.scope, plan_id, confirm=options.confirm)
+
+
+@transform.command("undo")
+@click.argument("plan_id", metavar="[ID]", required=False)
+@click.pass_obj
+def transform_undo(options: Options, plan_id: str | None) -> Report:
+    """Put back the files of an applied plan. Without ID, the last one applied.
+
+    Example: dbt-dex transform undo
+    """
+    from dbt_dex.commands import apply
+
+    return apply.undo(options.scope, plan_id, confirm=options.confirm)
+
+
+@transform.command("plans")
+@click.pass_obj
+def transform_plans(options: Options) -> Report:
+    """List stored plans, newest first.
+
+    Example: dbt-dex transform plans
+    """
+    from dbt_dex.commands import apply
+
+    return apply.plans(options.scope)
+
+
+@transform.command("show")
+@click.argument("plan_id", metavar="ID")
+@click.pass_obj
+def transform_show(options: Options, plan_id: str) -> Report:
+    """Show a stored plan's diffs and findings.
+
+    Example: dbt-dex transform show p1a2b3c4d
+    """
+    from dbt_dex.commands import apply
+
+    return apply.show(options.scope, plan_id)
+
+
+@transform.command("discard")
+@click.argument("plan_id", metavar="ID")
+@click.pass_obj
+def transform_discard(options: Options, plan_id: str) -> Report:
+    """Forget a stored plan. The project's files stay as they are.
+
+    Example: dbt-dex transform discard p1a2b3c4d
+    """
+    from dbt_dex.commands import apply
+
+    return apply.discard(options.scope, plan_id)
+
+
+# These two are here for their help texts: `main` hands them to dbt whole, so that click never touches dbt's flags.
+transform.add_command(
+    click.Command(
+        "build",
+        help="Run `dbt build` under guard, with any of its flags.\n\nExample: dbt-dex transform build --select orders+",
+    )
+)
+transform.add_command(
+    click.Command("deps", help="Install the project's dbt packages.\n\nExample: dbt-dex transform deps")
+)

@@ -1,0 +1,86 @@
+"""The entry point: picks between our commands and dbt's, then prints the report as text or as JSON."""
+
+import json
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext, redirect_stdout
+from typing import NoReturn
+
+import click
+
+from dbt_dex import dbt_args
+from dbt_dex.cli.commands import Options, cli, run_dbt
+from dbt_dex.errors import DexError
+from dbt_dex.findings import did_you_mean
+from dbt_dex.report import Report
+from dbt_dex.scope import Scope
+
+
+def run() -> NoReturn:
+    import atexit
+    import gc
+
+    # What dbt allocates lives until we exit, and freeing it all object by object takes up to a second.
+    atexit.register(gc.freeze)
+    sys.exit(main(sys.argv[1:]))
+
+
+def main(argv: Sequence[str]) -> int:
+    as_json = "--json" in argv or os.environ.get("DBT_DEX_JSON", "").lower() in ("1", "true", "yes")
+    if os.environ.get("NO_COLOR"):
+        os.environ.setdefault("DBT_USE_COLORS", "false")
+    # With --json, whatever else is printed, by dbt, a macro or a plugin, goes to stderr.
+    with redirect_stdout(sys.stderr) if as_json else nullcontext():
+        report = _report_for([word for word in argv if word != "--json"], as_json)
+    try:
+        if as_json:
+            print(json.dumps(report.envelope(), default=str), flush=True)
+        else:
+            from dbt_dex.render.text import show
+
+            show(report)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return report.exit_code
+
+
+def _report_for(args: list[str], as_json: bool) -> Report:
+    try:
+        return _dispatch(args, as_json)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "dbt-dex"
+        return Report(errors=[f"{error.format_message()} Try `{command} --help`."])
+    except click.ClickException as error:
+        return Report(errors=[error.format_message()])
+    except DexError as error:
+        return Report(errors=[str(error)])
+    except (KeyboardInterrupt, click.Abort):
+        return Report(errors=["Canceled."])
+    except Exception as error:
+        if os.environ.get("DBT_DEX_TRACEBACK"):
+            raise
+        from dbt_dex.privacy import redact
+
+        cause = redact(f"{type(error).__name__}: {error}")
+        return Report(errors=[f"This is a fault in dbt-dex: {cause}. Set DBT_DEX_TRACEBACK=1 to see where."])
+
+
+def _dispatch(args: list[str], as_json: bool) -> Report:
+    at = dbt_args.position_of(args, {*dbt_args.COMMANDS, *cli.commands})
+    if at is not None and args[at] in dbt_args.COMMANDS:
+        return run_dbt(Scope(), args)
+    if at is not None and args[at : at + 2] in (["transform", "build"], ["transform", "deps"]) and "--help" not in args:
+        return run_dbt(Scope(), args[:at] + args[at + 1 :])
+    scope, rest = dbt_args.take_scope(Scope(), args)
+    if at is None and (name := next((word for word in rest if not word.startswith("-")), None)):
+        from dbt_dex.commands.plugins import load_plugins
+
+        load_plugins(scope).hook.dex_add_commands(cli=cli)
+        if name not in cli.commands:
+            hint = did_you_mean(name, {*dbt_args.COMMANDS, *cli.commands}) or "Try `dbt-dex --help`."
+            raise DexError(f"`{name}` is a command of neither dbt nor dbt-dex.", hint)
+    options = Options(scope, "--confirm" in rest, as_json)
+    words = [word for word in rest if word != "--confirm"] or ["--help"]
+    result = cli.main(words, "dbt-dex", standalone_mode=False, obj=options)
+    return result if isinstance(result, Report) else Report(dbt_exit_code=result if isinstance(result, int) else 0)

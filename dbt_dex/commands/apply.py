@@ -1,0 +1,112 @@
+"""`transform apply`, `undo`, `plans`, `show` and `discard`. None of them loads dbt."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from dbt_dex import state
+from dbt_dex.commands import project_command
+from dbt_dex.edits import FileChange
+from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding
+from dbt_dex.inputs import read_text
+from dbt_dex.plans import journal
+from dbt_dex.plans.paths import why_unsafe
+from dbt_dex.plans.store import Plan, PlannedFile, PlanStore, Version
+from dbt_dex.report import Report
+from dbt_dex.scope import Scope
+
+
+@project_command
+def apply(scope: Scope, plan_id: str | None = None, *, confirm: bool = False) -> Report:
+    root = scope.root()
+    with journal.locked(root) as notes:
+        plan = PlanStore(root).get(plan_id) if plan_id else PlanStore(root).latest("pending")
+        if plan.loosens_a_guard and not confirm and plan.status != "applied":
+            findings = [finding for finding in plan.findings if finding.code == "guard_loosened"]
+            return Report({**plan.summary(), "written": []}, findings, needs_confirmation=True, view="apply")
+        report, files = _prepare(root, plan.files, confirm)
+        report.warnings += notes
+        return _write(root, plan, replace(plan, files=files, status="applied", applied_at=state.now()), files, report)
+
+
+@project_command
+def undo(scope: Scope, plan_id: str | None = None, *, confirm: bool = False) -> Report:
+    root = scope.root()
+    with journal.locked(root) as notes:
+        plan = PlanStore(root).get(plan_id) if plan_id else PlanStore(root).latest("applied")
+        if plan.status != "applied":
+            raise DexError(f"Plan {plan.id} is {plan.status}, so there is nothing to undo.")
+        report, files = _prepare(root, _reversed(plan.files), confirm)
+        report.warnings += notes
+        return _write(
+            root, plan, replace(plan, files=_reversed(files), status="undone", applied_at=None), files, report
+        )
+
+
+@project_command
+def plans(scope: Scope) -> Report:
+    found, unreadable = PlanStore(scope.root()).all()
+    return Report({"plans": [plan.summary() for plan in found]}, warnings=unreadable, view="plans")
+
+
+@project_command
+def show(scope: Scope, plan_id: str) -> Report:
+    plan = PlanStore(scope.root()).get(plan_id)
+    return Report({**plan.data, **plan.summary()}, plan.findings, [file.diff() for file in plan.files], view="show")
+
+
+@project_command
+def discard(scope: Scope, plan_id: str) -> Report:
+    root = scope.root()
+    with journal.locked(root):
+        PlanStore(root).file_of(plan_id).unlink()
+    return Report({"plan_id": plan_id}, view="discard")
+
+
+def _reversed(files: list[PlannedFile]) -> list[PlannedFile]:
+    return [replace(file, before=file.after, after=file.before) for file in files]
+
+
+def _prepare(root: Path, files: list[PlannedFile], confirm: bool) -> tuple[Report, list[PlannedFile]]:
+    """Compare each file with what the plan expects. An overwritten edit is kept in the plan, so it can come back."""
+    report, prepared = Report(view="apply"), []
+    for file in files:
+        if reason := why_unsafe(root, file.path):
+            fix = "Remove what is in the way, or plan again."
+            report.findings.append(Finding("unsafe_path", "error", f"This path is refused: {reason}.", fix, file.path))
+        elif file.after.withheld:
+            message = "This file's other content held secrets or personal data, so the plan did not keep it."
+            report.findings.append(Finding("not_kept", "error", message, "Restore it from git.", file.path))
+        elif journal.digest_on_disk(root, file.path) not in (file.before.digest, file.after.digest):
+            file = replace(file, before=_current_version(root, file))
+            if not confirm:
+                fix = "Plan again from the file as it is now, or pass --confirm to overwrite it as the diff shows."
+                report.findings.append(
+                    Finding("file_changed", "warning", "This file has changed since.", fix, file.path)
+                )
+                report.diffs.append(file.diff())
+                report.needs_confirmation = True
+        prepared.append(file)
+    return report, prepared
+
+
+def _current_version(root: Path, file: PlannedFile) -> Version:
+    from dbt_dex.config import Config
+    from dbt_dex.plans.privacy import is_private
+    from dbt_dex.plugin_manager import Plugins
+
+    text, config = read_text(root, file.path), Config.load(root)
+    change = FileChange(file.path, file.kind, text, None)
+    return Version.of(text, is_private(change, text, Plugins(root, config), config))
+
+
+def _write(root: Path, plan: Plan, outcome: Plan, files: list[PlannedFile], report: Report) -> Report:
+    if not report.ok:
+        report.data = {**plan.summary(), "written": []}
+        return report
+    due = [file for file in files if journal.digest_on_disk(root, file.path) != file.after.digest]
+    contents = {file.path: None if file.after.text is None else file.after.text.encode() for file in due}
+    # The plan's new status is one more file of the same write, so the two can never disagree.
+    journal.write_all(root, {**contents, plan.path: outcome.encode()})
+    report.data, report.diffs = {**outcome.summary(), "written": list(contents)}, [file.diff() for file in due]
+    return report

@@ -1,0 +1,116 @@
+"""`demo`: a small project in a new folder, and a tour of real commands on it."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.resources import as_file, files
+from importlib.util import find_spec
+from pathlib import Path
+
+from dbt_dex.commands import reporting
+from dbt_dex.commands.apply import apply
+from dbt_dex.commands.plan import plan
+from dbt_dex.commands.run import dbt
+from dbt_dex.errors import DexError
+from dbt_dex.plans.payload import parse_payload
+from dbt_dex.report import Report
+from dbt_dex.scope import Scope
+
+DEFAULT_FOLDER = "dbt-dex-demo"
+_MODEL = "models/marts/orders.sql"
+_STAGING = "models/staging/stg_orders.sql"
+
+
+@dataclass(frozen=True)
+class Step:
+    title: str
+    command: str
+    run: Callable[[], Report]
+    refusal: str | None = None
+    """The finding that the step is there to show."""
+
+
+@reporting
+def demo(folder: str | None = None, watch: Callable[[Step, Report | None], None] = lambda *_: None) -> Report:
+    """`watch` is called before each step, and again with its report."""
+    if not all(map(find_spec, ("dbt", "duckdb"))) or not find_spec("dbt.adapters.duckdb"):
+        raise DexError(
+            "The demo needs dbt-duckdb.", "Install dbt-dex with its `demo` extra, or `pip install dbt-duckdb`."
+        )
+    root = Path(folder or DEFAULT_FOLDER).expanduser().resolve()
+    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+        raise DexError(
+            f"{root} already exists, and the demo overwrites nothing.", "Name a new folder: dbt-dex demo DIR"
+        )
+    _create(root)
+    shown = []
+    for step in _steps(root):
+        watch(step, None)
+        report = step.run()
+        watch(step, report)
+        shown.append({"title": step.title, "command": step.command, "status": report.status})
+        if not (any(f.code == step.refusal for f in report.findings) if step.refusal else report.ok):
+            report.errors.append(f"The demo stopped, because `{step.command}` did not go as it should.")
+            return report
+    return Report({"path": str(root), "steps": shown}, view="demo")
+
+
+def _create(root: Path) -> None:
+    import duckdb
+
+    with as_file(files("dbt_dex") / "demo_project") as template:
+        shutil.copytree(template, root, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    (root / ".gitignore").write_text("target/\nlogs/\n*.duckdb\n.user.yml\n", encoding="utf-8")
+    with duckdb.connect(str(root / "dev.duckdb")) as warehouse:
+        warehouse.execute((root / "raw_data.sql").read_text(encoding="utf-8"))
+
+
+def _steps(root: Path) -> list[Step]:
+    scope = Scope(project_dir=str(root), profiles_dir=str(root), target="dev")
+
+    def planning(title: str, intent: str, name: str, path: str, old: str, new: str, refusal: str | None = None) -> Step:
+        payload = {"edits": [{"path": path, "content": (root / path).read_text(encoding="utf-8").replace(old, new)}]}
+        file = root / "edits" / f"{name}.json"
+        file.parent.mkdir(exist_ok=True)
+        file.write_text(json.dumps(payload, indent=2), encoding="utf-8")
+        command = f'dbt-dex transform plan "{intent}" --edits-file edits/{name}.json'
+        return Step(title, command, lambda: plan(scope, intent, parse_payload(file.read_bytes())), refusal)
+
+    def running(title: str, *args: str, refusal: str | None = None) -> Step:
+        return Step(title, f"dbt-dex {' '.join(args)}", lambda: dbt(scope, args), refusal)
+
+    last = "    orders.amount,\n"
+    misspelt, net = (f"{last}    orders.amount - orders.{name} as net_amount,\n" for name in ("discont", "discount"))
+    return [
+        running("Build the project. Any dbt command works through dbt-dex, guarded.", "build", "--quiet"),
+        planning(
+            "A misspelt column is refused before any file is written.",
+            "add net amount",
+            "typo",
+            _MODEL,
+            last,
+            misspelt,
+            "unknown_column",
+        ),
+        planning(
+            "So is an edit that is fine in itself but breaks what reads it.",
+            "drop status",
+            "drop",
+            _STAGING,
+            "    status,\n",
+            "",
+            "unknown_column",
+        ),
+        planning("The corrected edit becomes a plan.", "add net amount", "net", _MODEL, last, net),
+        Step("Apply writes the plan, all of it or none.", "dbt-dex transform apply", lambda: apply(scope)),
+        running("Build it, and see what changed in the warehouse.", "build", "--quiet", "--select", "orders+"),
+        running(
+            "Production is refused, and no flag overrides that.",
+            "build",
+            "--quiet",
+            "--target",
+            "prod",
+            refusal="production_target",
+        ),
+    ]

@@ -1,0 +1,77 @@
+"""The little that dbt-dex must know about dbt's command line, without importing dbt."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from dbt_dex.errors import DexError
+from dbt_dex.scope import Scope
+
+_GROUPS = ("docs", "source")
+READ_ONLY = frozenset(
+    {"clean", "compile", "debug", "deps", "docs generate", "docs serve", "init", "list", "ls", "parse", "show"}
+    | {"source freshness", "source snapshot-freshness"}
+)
+WRITING = frozenset({"build", "clone", "retry", "run", "run-operation", "seed", "snapshot", "test"})
+COMMANDS = frozenset(command.split()[0] for command in READ_ONLY | WRITING)
+
+SCOPE_FLAGS = {
+    "--project-dir": "project_dir",
+    "--profiles-dir": "profiles_dir",
+    "--profile": "profile",
+    "--target": "target",
+    "-t": "target",
+    "--vars": "vars",
+}
+_FROM_WORKING_DIRECTORY = ("--log-path", "--record-timing-info", "-r", "--partial-parse-file-path")
+_FREE_TEXT = ("--vars", "--args", "--inline", "--sql")
+_GLOBAL_WITH_VALUE = {*SCOPE_FLAGS, *_FROM_WORKING_DIRECTORY, "--state", "--defer-state", "--budget"}
+
+
+def position_of(args: Sequence[str], commands: Collection[str]) -> int | None:
+    """Where the command's name is. Global flags may come first, and their values may look like commands."""
+    for at, word in enumerate(args):
+        after_flag = at > 0 and args[at - 1].startswith("-") and "=" not in args[at - 1]
+        if word in commands and not (after_flag and args[at - 1] in _GLOBAL_WITH_VALUE):
+            return at
+        if not word.startswith("-") and not after_flag:
+            return None
+    return None
+
+
+def command_of(args: Sequence[str]) -> str | None:
+    at = position_of(args, COMMANDS)
+    if at is None or args[at] not in _GROUPS:
+        return None if at is None else args[at]
+    return next((f"{args[at]} {word}" for word in args[at + 1 :] if f"{args[at]} {word}" in READ_ONLY), args[at])
+
+
+def needs_project(args: Sequence[str]) -> bool:
+    return not ({"--help", "-h"} & set(args[-1:]) or command_of(args) in ("init", *_GROUPS))
+
+
+def take_scope(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
+    """Move the shared flags into a scope, and anchor paths that would shift when the working directory does."""
+    rest, words = [], iter(args)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag not in SCOPE_FLAGS and flag not in _FROM_WORKING_DIRECTORY:
+            rest.append(word)
+            continue
+        given = value if equals else next(words, None)
+        if given is None:
+            raise DexError(f"{flag} needs a value.")
+        if flag in SCOPE_FLAGS:
+            scope = replace(scope, **{SCOPE_FLAGS[flag]: given})
+        else:
+            rest += [flag, str(Path(given).absolute())]
+    return scope, rest
+
+
+def without_values(args: Sequence[str]) -> list[str]:
+    """The arguments as they may be stored: free text can hold secrets."""
+    hidden = ["..." if at and args[at - 1] in _FREE_TEXT else word for at, word in enumerate(args)]
+    return [
+        f"{word.partition('=')[0]}=..." if word.startswith(tuple(f"{f}=" for f in _FREE_TEXT)) else word
+        for word in hidden
+    ]

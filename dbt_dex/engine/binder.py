@@ -1,0 +1,296 @@
+"""Has the warehouse check nodes without building them. Each is bound from the sources up, against code, not tables."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from dbt_dex.engine.compiler import Compiler
+from dbt_dex.engine.diagnosis import diagnose
+from dbt_dex.engine.gate import Refused
+from dbt_dex.engine.parse_errors import dbt_message, jinja_line
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.seeds import Seeds
+from dbt_dex.engine.standins import StandIns
+from dbt_dex.errors import QueryError, Unreachable
+from dbt_dex.findings import did_you_mean
+from dbt_dex.nodes import Column, Node
+from dbt_dex.sql.effects import Name, read_effects
+from dbt_dex.sql.positions import source_line
+from dbt_dex.sql.queries import not_one_select
+
+_SHAPED_BY_DATA = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)
+_UNDEFINED = re.compile(r"'(\w+)' is undefined|has no attribute '(\w+)'|No macro named '(\w+)'")
+_BINDING_CODES = {"unknown_column": "unknown_column", "ambiguous_column": "ambiguous_column"}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a node would not build."""
+
+    code: str
+    message: str
+    fix: str | None = None
+    name: str | None = None
+    line: int | None = None
+    """In the node's own file."""
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Exactly one of `columns`, `problem` and `unchecked` is set."""
+
+    columns: tuple[Column, ...] | None = None
+    problem: Problem | None = None
+    unchecked: str | None = None
+    sql: str | None = None
+    """The compiled select; for an incremental model, that of a full refresh."""
+
+
+class _Stop(Exception):
+    def __init__(self, binding: Binding) -> None:
+        self.binding = binding
+
+
+class Binder:
+    def __init__(self, project: Project) -> None:
+        self.project, self._database = project, project.database
+        self.stand_ins, self.seeds, self._compiler = StandIns(self), Seeds(project), Compiler(self)
+        self._bindings: dict[str, Binding] = {}
+
+    def bind(self, node: Node) -> Binding:
+        pending = [node]
+        while node.id not in self._bindings:  # Parents first, without recursion: a chain may be very long.
+            unbound = [
+                parent for parent in self.stand_ins.inputs(pending[-1]).values() if parent.id not in self._bindings
+            ]
+            if unbound:
+                pending.append(unbound[0])
+                continue
+            current = pending.pop()
+            try:
+                self._bindings[current.id] = self._bind(current)
+            except _Stop as stop:
+                self._bindings[current.id] = stop.binding
+        return self._bindings[node.id]
+
+    def columns(self, node: Node) -> tuple[Column, ...] | None:
+        return self.bind(node).columns or self._database.stored_columns(node)
+
+    def as_query(self, node: Node) -> str:
+        sql, inputs = self._reading(node, "*")
+        return self.stand_ins.select_from(f"{sql} limit 0", inputs, with_rows=False)[0]
+
+    def probe(self, node: Node, expressions: str) -> Problem | None:
+        try:
+            self._describe(node, *self._reading(node, expressions))
+        except _Stop as stop:
+            if stop.binding.problem is None:
+                raise Unreachable(stop.binding.unchecked or "") from None
+            return replace(stop.binding.problem, line=None)
+        return None
+
+    def check_hooks(self, node: Node) -> Problem | None:
+        if node.is_python or node.kind == "seed":
+            return None
+        inputs = {**self.stand_ins.inputs(node), self.stand_ins.name_of(node): node}
+        for hook in node.hooks:
+            try:
+                sql = self._render(node, inputs, hook)
+            except _Stop as stop:
+                # A hook's macro may expect what only the run provides; a missing macro is certain.
+                if (problem := stop.binding.problem) and problem.code != "compile_failed":
+                    return problem
+                continue
+            for finding in self.project.gate.opinions(sql, node, read_effects(sql, self._database.warehouse.dialect)):
+                if finding.severity == "error":
+                    return Problem(finding.code, finding.message, finding.fix)
+        return None
+
+    def _reading(self, node: Node, expressions: str) -> tuple[str, dict[Name, Node]]:
+        name = self.stand_ins.name_of(node)
+        return f"select {expressions}\nfrom {node.dbt.relation_name or name[0]}", {name: node}
+
+    def _bind(self, node: Node) -> Binding:
+        if node.kind == "source":
+            return self._bind_source(node)
+        if node.kind == "seed":
+            return self._bind_seed(node)
+        if node.is_python:
+            return Binding(unchecked="only SQL can be bound, and this is Python")
+        if node.kind == "unit_test":
+            model = self.project.parents(node)[0]
+            inputs = {**self.stand_ins.inputs(model), self.stand_ins.name_of(model): model}
+            sql = self._render(node, inputs)
+            return Binding(self._describe(node, sql, {}), sql=sql)
+        inputs = self.stand_ins.inputs(node)
+        sql = self._render(node, inputs)
+        # dbt only compiles an analysis, so there a final semicolon does no harm.
+        sql = re.sub(r";\s*\Z", "", sql) if node.kind == "analysis" else sql
+        self._require_one_select(node, sql)
+        columns = self._describe(node, sql, inputs)
+        if node.kind == "snapshot":
+            sql = self._with_snapshot_columns(node, sql, columns)
+            columns = self._describe(node, sql, inputs)
+        self._require_distinct_names(node, columns)
+        binding = self._bindings[node.id] = Binding(columns, sql=sql)
+        if node.materialized == "incremental":
+            self._bind_incremental_branch(node, sql, {**inputs, self.stand_ins.name_of(node): node})
+        return binding
+
+    def _bind_source(self, source: Node) -> Binding:
+        if seed := self.project.seed_loading(source):
+            return self.bind(seed)
+        if columns := self._database.stored_columns(source):
+            return Binding(columns)
+        return Binding(unchecked=self._database.why_unreachable() or f"the {source.label} is not in the warehouse")
+
+    def _bind_seed(self, seed: Node) -> Binding:
+        try:
+            sql = self.seeds.shape(seed)
+        except Exception as error:  # agate, the csv module and the adapter each have their own errors
+            return Binding(
+                problem=Problem("seed_invalid", f"dbt cannot read it: {self._database.redact(str(error), '')}")
+            )
+        return Binding(self._describe(seed, sql, {}), sql=sql)
+
+    def _bind_incremental_branch(self, node: Node, full_refresh: str, inputs: Mapping[Name, Node]) -> None:
+        try:
+            sql = self._render(node, inputs)
+            if sql != full_refresh:
+                self._require_one_select(node, sql)
+                self._describe(node, sql, inputs)
+        except _Stop as stop:
+            if problem := stop.binding.problem:
+                raise _Stop(
+                    Binding(problem=replace(problem, message=f"on an incremental run, {problem.message}"))
+                ) from None
+            raise
+
+    def _with_snapshot_columns(self, node: Node, sql: str, columns: tuple[Column, ...]) -> str:
+        config = node.config
+        moment = "cast(null as timestamp)"
+        if any(column.name.lower() == str(config.get("updated_at")).lower() for column in columns):
+            moment = config["updated_at"]
+        added = {"dbt_scd_id": "''", "dbt_updated_at": moment, "dbt_valid_from": moment, "dbt_valid_to": moment}
+        if config.get("hard_deletes") == "new_record":
+            added["dbt_is_deleted"] = "'False'"
+        names = config.get("snapshot_meta_column_names") or {}
+        listed = ", ".join(f"{value} as {names.get(name) or name}" for name, value in added.items())
+        return f"select *, {listed} from ({sql}\n) as dex_snapshot"
+
+    def _render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None) -> str:
+        compiler = self._compiler
+        try:
+            if node.kind == "unit_test":
+                return compiler.render_unit_test(node, inputs)
+            return compiler.render(node, inputs, code)
+        except Refused as refusal:
+            finding = refusal.findings[0]
+            if finding.code == "read_only":
+                raise _Stop(Binding(unchecked="it writes while it compiles, which a plan never allows")) from None
+            raise _Stop(Binding(problem=Problem(finding.code, finding.message, finding.fix))) from None
+        except Exception as error:
+            message = self._database.redact(
+                dbt_message(error), f"{node.code} {compiler.last_query}" if compiler.last_query else None
+            )
+            undefined = _UNDEFINED.search(message)
+            if not undefined and compiler.asked_warehouse and (reason := self._blind_spot(node)):
+                raise _Stop(Binding(unchecked=reason)) from None
+            name = next(filter(None, undefined.groups())) if undefined else None
+            text = self._own_text(node)
+            line = source_line(text, None, None, name) or (jinja_line(error, node.code, text) if text else None)
+            if name:
+                fix = did_you_mean(name, self.project.macro_names) or "Define the macro, or install its package."
+                raise _Stop(
+                    Binding(problem=Problem("unknown_macro", f"`{name}` is not defined", fix, name, line))
+                ) from None
+            raise _Stop(Binding(problem=Problem("compile_failed", message, line=line))) from None
+
+    def _require_one_select(self, node: Node, sql: str) -> None:
+        if fault := not_one_select(sql, self._database.warehouse.dialect):
+            if not sql.strip() and self._compiler.asked_warehouse and (reason := self._blind_spot(node)):
+                raise _Stop(Binding(unchecked=reason))
+            line = source_line(self._own_text(node), sql, fault[1], None) if self._own_text(node) else None
+            message = f"it must be one read-only select, but {fault[0]}"
+            raise _Stop(Binding(problem=Problem("not_a_select", message, line=line)))
+
+    def _require_distinct_names(self, node: Node, columns: tuple[Column, ...]) -> None:
+        names = [column.name for column in columns]
+        repeated = next((name for name in names if names.count(name) > 1), None)
+        if repeated and node.relation:
+            line = source_line(self._own_text(node), None, None, repeated)
+            problem = Problem(
+                "duplicate_column", f"it has two columns named `{repeated}`", "Rename or drop one.", repeated, line
+            )
+            raise _Stop(Binding(problem=problem))
+
+    def _describe(self, node: Node, sql: str, inputs: Mapping[Name, Node]) -> tuple[Column, ...]:
+        """Bind against typed nulls. Before blaming the SQL, try the real thing: stand-ins are not perfect."""
+        self.project.activate()
+        failure: tuple[str, int] | None = None
+        tried = ""
+        for with_rows in (True,) if _SHAPED_BY_DATA.search(sql) else (False, True):
+            query, lines_before = self.stand_ins.select_from(sql, inputs, with_rows=with_rows)
+            if query == tried:
+                break
+            try:
+                return self._database.describe(tried := query)
+            except Unreachable as error:
+                raise _Stop(Binding(unchecked=str(error))) from None
+            except QueryError as error:
+                if isinstance(error.__cause__, Refused):
+                    raise _Stop(Binding(unchecked="it calls a function that may write")) from None
+                failure = failure or (self._database.redact(str(error), query if with_rows else None), lines_before)
+        assert failure
+        raise _Stop(self._explain(node, sql, inputs, *failure))
+
+    def _explain(self, node: Node, sql: str, inputs: Mapping[Name, Node], error: str, lines_before: int) -> Binding:
+        found = diagnose(error)
+        if "syntax error" not in error.lower() and (
+            reason := self._blind_spot(node) or self._set_up_by(node, found.name, found.kind)
+        ):
+            return Binding(unchecked=reason)
+        if self._compiler.asked_warehouse and (reason := self._blind_spot(node)):
+            return Binding(unchecked=reason)
+        compiled_line = found.line - lines_before if found.line and found.line > lines_before else None
+        text = self._own_text(node)
+        line = source_line(text, sql, compiled_line, found.name) if text else None
+        message, fix = found.headline, did_you_mean(found.name, found.suggested) if found.name else None
+        if found.kind == "unknown_column" and found.name:
+            readable = [*inputs.values(), *(parent for parent in self.project.parents(node) if parent.kind == "source")]
+            names = [column.name for parent in readable for column in self.columns(parent) or ()]
+            names += re.findall(r"(?i)\bas\s+(\w+)\s*(?:,|\n|from\b)", sql)
+            others = [name for name in names if name.lower() != found.name.lower()]
+            message, fix = f"there is no column `{found.name}`", did_you_mean(found.name, others) or fix
+        elif found.kind == "ambiguous_column":
+            message = f"more than one table has a column `{found.name}`"
+            fix = "Put its table's name in front of it."
+        return Binding(problem=Problem(_BINDING_CODES.get(found.kind, "bind_failed"), message, fix, found.name, line))
+
+    def _blind_spot(self, node: Node) -> str | None:
+        """Why a failure here may be no fault of the node: something that it reads is unknown."""
+        if reason := self._database.why_unreachable():
+            return reason
+        for parent in self.project.parents(node):
+            if parent.has_columns and self.columns(parent) is None:
+                return self.bind(parent).unchecked or f"it reads the {parent.label}, which does not build"
+            if node.kind == "unit_test" and (reason := self._blind_spot(parent)):
+                return reason
+        return None
+
+    def _set_up_by(self, node: Node, name: str | None, kind: str) -> str | None:
+        """A run may create a function or a table before the node needs it; a plan cannot."""
+        if not name or kind not in ("unknown_relation", "unknown_function"):
+            return None
+        startup = [other.code for other in self.project.nodes.values() if other.kind in ("operation", "function")]
+        startup += [other.name for other in self.project.parents(node) if other.kind == "function"]
+        text = " ".join([*startup, *node.hooks, node.config.get("sql_header") or ""])
+        macros = {macro.name: macro.macro_sql for macro in self.project.manifest.macros.values()}
+        for _ in range(3):
+            text += " ".join(macros.pop(word) for word in set(re.findall(r"\w+", text)) if word in macros)
+        mentioned = re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)
+        return f"`{name}` does not exist yet, and a hook, header or function may create it" if mentioned else None
+
+    def _own_text(self, node: Node) -> str:
+        own_sql_file = node.package == self.project.name and node.path.endswith(".sql")
+        return self.project.read(node.path) if own_sql_file else ""

@@ -1,0 +1,90 @@
+"""Has dbt render a node while its macros see the planned relations in place of the stored ones."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from dbt.compilation import Compiler as DbtCompiler
+from dbt.flags import get_flags
+from dbt.parser.unit_tests import UnitTestManifestLoader
+
+from dbt_dex.engine import swapped
+from dbt_dex.nodes import Node, Relation
+from dbt_dex.sql.effects import Name
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.binder import Binder
+
+
+class Compiler:
+    def __init__(self, binder: Binder) -> None:
+        self._binder, self._project = binder, binder.project
+        self._adapter = binder.project.database.adapter
+        self._dbt = DbtCompiler(binder.project.dbt_config)
+        self.asked_warehouse = False
+        """Whether the last render looked at relations, so that its result depends on the warehouse."""
+        self.last_query = ""
+
+    def render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None) -> str:
+        """Render a node's code, or other `code` in its context. An incremental model exists only if in `inputs`."""
+        draft = copy.copy(node.dbt)
+        draft.extra_ctes = []
+        if code is not None:
+            draft.raw_code = code
+        absent = node.relation if node.materialized == "incremental" else None
+        with self._seeing(inputs, absent) as context:
+            return str(self._dbt._compile_code(draft, self._project.manifest, context).compiled_code)
+
+    def render_unit_test(self, test: Node, inputs: Mapping[Name, Node]) -> str:
+        """The tested model's SQL over the test's fixtures."""
+        with self._seeing(inputs, None) as context:
+            manifest = UnitTestManifestLoader(self._project.manifest, self._project.dbt_config, {test.id}).load()
+            return str(self._dbt.compile_node(manifest.nodes[test.id], manifest, context, write=False).compiled_code)
+
+    @contextmanager
+    def _seeing(self, inputs: Mapping[Name, Node], absent: Relation | None) -> Iterator[dict[str, Any]]:
+        adapter, binder = self._adapter, self._binder
+        planned = {node.relation: node for node in inputs.values() if node.relation and binder.bind(node).columns}
+        stored_relation, stored_columns, execute = (
+            adapter.get_relation,
+            adapter.get_columns_in_relation,
+            adapter.execute,
+        )
+        self.asked_warehouse, self.last_query = False, ""
+
+        def get_relation(database: str, schema: str, identifier: str) -> Any:
+            place = Relation.of(database, schema, identifier)
+            if node := planned.get(place):
+                kind = "view" if node.materialized == "view" else "table"
+                return adapter.Relation.create_from(adapter.config, node.dbt, type=kind)
+            if place == absent:
+                return None
+            self.asked_warehouse = True
+            return stored_relation(database, schema, identifier)
+
+        def get_columns_in_relation(relation: Any) -> Any:
+            place = Relation.of(relation.database, relation.schema, relation.identifier)
+            if node := planned.get(place):
+                return [adapter.Column(column.name, column.type) for column in binder.columns(node) or ()]
+            self.asked_warehouse = True
+            return stored_columns(relation)
+
+        def run_query(sql: str, *args: Any, **kwargs: Any) -> Any:
+            self.asked_warehouse, self.last_query = True, sql
+            with swapped(adapter, "execute", execute):
+                sql = binder.stand_ins.inline(sql, inputs)
+            return execute(sql, *args, **kwargs)
+
+        self._project.activate()
+        self._project.database.connect()
+        with ExitStack() as stack:
+            stack.enter_context(swapped(adapter, "get_relation", get_relation))
+            stack.enter_context(swapped(adapter, "get_columns_in_relation", get_columns_in_relation))
+            stack.enter_context(swapped(adapter, "execute", run_query))
+            stack.enter_context(swapped(adapter.connections, "query_header", None))
+            # Many macros look at the warehouse only during a run, and a run is what a plan predicts.
+            stack.enter_context(swapped(get_flags(), "WHICH", "run"))
+            yield {"get_columns_in_relation": get_columns_in_relation}

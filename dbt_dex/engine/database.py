@@ -1,0 +1,128 @@
+"""Our own queries, sent through the project's dbt adapter."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+from dbt_dex.engine import swapped
+from dbt_dex.errors import QueryError, Unreachable
+from dbt_dex.nodes import Column, Node, Relation
+from dbt_dex.plugin_manager import Plugins
+from dbt_dex.privacy import is_secret_name, redact
+from dbt_dex.sql.queries import string_literal
+from dbt_dex.warehouse import Warehouse
+
+
+class Database:
+    def __init__(self, adapter: Any, plugins: Plugins) -> None:
+        self.adapter = adapter
+        self.type: str = adapter.type()
+        self.warehouse: Warehouse = plugins.hook.dex_warehouse(adapter_type=self.type) or Warehouse()
+        self.profile: Mapping[str, Any] = adapter.config.credentials.to_dict(omit_none=True)
+        self._unreachable: str | None = None
+        self._described: dict[str, tuple[Column, ...] | None] = {}
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        with self._querying():
+            return [tuple(row) for row in self.adapter.execute(sql, fetch=True)[1].rows]
+
+    def cursor(self, sql: str) -> Any:
+        """Run a query and return the driver's own cursor, on adapters that have one."""
+        with self._querying():
+            return self.adapter.connections.add_query(sql, auto_begin=False)[1]
+
+    def adapter_columns(self, sql: str) -> list[Column]:
+        """The columns of a query as dbt sees them, which is how it enforces contracts. The query is run."""
+        with self._querying():
+            return [Column(found.name, str(found.dtype)) for found in self.adapter.get_column_schema_from_query(sql)]
+
+    def describe(self, sql: str) -> tuple[Column, ...]:
+        """The columns of a select, as the warehouse binds it. Nothing is scanned."""
+        return tuple(self.warehouse.describe(self, sql))
+
+    def stored_columns(self, node: Node) -> tuple[Column, ...] | None:
+        """The columns that a node has in the warehouse now, or `None` when it cannot be read."""
+        name = getattr(node.dbt, "relation_name", None)
+        if name and name not in self._described:
+            try:
+                self._described[name] = self.describe(f"select * from {name}")
+            except QueryError:
+                self._described[name] = None
+        return self._described[name] if name else None
+
+    def catalog(self, nodes: Collection[Node]) -> dict[str, list[Column]]:
+        """The columns of the nodes that exist, by id, read afresh from the warehouse's metadata."""
+        placed = {node.relation: node for node in nodes if node.relation}
+        found = self.warehouse.catalog(self, placed) if placed else {}
+        if found is None:
+            found = {relation: self._columns_in(node) for relation, node in placed.items()}
+        return {node.id: found[relation] for relation, node in placed.items() if found.get(relation)}
+
+    def columns_by_relation(self, sql: str) -> dict[Relation, list[Column]]:
+        """Group the rows of a catalog query: database, schema, relation, column and type, in column order."""
+        found: dict[Relation, list[Column]] = {}
+        for database, schema, name, column, kind in self.cursor(sql).fetchall():
+            found.setdefault(Relation.of(database, schema, name), []).append(Column(column, kind))
+        return found
+
+    def quote(self, name: str) -> str:
+        mark = self.adapter.quote("")[-1]
+        return str(self.adapter.quote(name.replace(mark, mark * 2)))
+
+    def literal(self, text: str) -> str:
+        return string_literal(text, self.warehouse.dialect)
+
+    def redact(self, message: str, sql: str | None = None) -> str:
+        return redact(message, self._secrets, sql)
+
+    def why_unreachable(self) -> str | None:
+        """Ask the warehouse a trivial question, to tell a lost connection from a bad query."""
+        if self._unreachable is None:
+            try:
+                self.connect()
+                self.adapter.execute("select 1", fetch=True)
+            except Exception as error:
+                self._unreachable = f"the warehouse is out of reach ({' '.join(self._text_of(error).split())})"
+        return self._unreachable
+
+    def connect(self) -> None:
+        """Give this thread a connection, which opens when first used."""
+        connection = self.adapter.connections.get_if_exists()
+        if connection is None or connection.state == "closed":
+            self.adapter.acquire_connection("dbt-dex")
+
+    @contextmanager
+    def _querying(self) -> Iterator[None]:
+        if self._unreachable:
+            raise Unreachable(self._unreachable)
+        try:
+            self.connect()
+            # dbt's query comment would shift the line numbers in errors.
+            with swapped(self.adapter.connections, "query_header", None):
+                yield
+        except Exception as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                raise KeyboardInterrupt from error
+            reason = self.why_unreachable()
+            raise (Unreachable(reason) if reason else QueryError(self._text_of(error))) from error
+
+    def _columns_in(self, node: Node) -> list[Column]:
+        with self._querying():
+            relation = self.adapter.get_relation(node.dbt.database, node.dbt.schema, node.dbt.alias)
+            columns = self.adapter.get_columns_in_relation(relation) if relation else []
+            return [Column(column.name, column.data_type) for column in columns]
+
+    def _text_of(self, error: Exception) -> str:
+        return self.redact(str(getattr(error, "msg", None) or error).strip())
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        def within(value: Any, secret: bool) -> list[str]:
+            if isinstance(value, Mapping):
+                return [text for key, inner in value.items() for text in within(inner, is_secret_name(str(key)))]
+            if isinstance(value, list):
+                return [text for inner in value for text in within(inner, secret)]
+            return [value] if secret and isinstance(value, str) else []
+
+        return within(self.profile, False)

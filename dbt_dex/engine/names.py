@@ -1,0 +1,60 @@
+"""Works out which relations the names in a statement may mean, given what earlier statements set up."""
+
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from dbt_dex.nodes import Relation
+from dbt_dex.sql.effects import Effects, Level, Name, Write
+from dbt_dex.warehouse import Profile, Warehouse
+
+
+@dataclass(frozen=True)
+class Target:
+    """A place that a statement writes to. A relation with no schema could be in any."""
+
+    verb: str
+    level: Level
+    relation: Relation
+
+
+class NameResolver:
+    def __init__(self, warehouse: Warehouse, profile: Profile) -> None:
+        database = Relation.of(profile.get("database"), None).database
+        self._databases = [database]
+        self._namespaces = [Relation.of(database, schema) for schema in warehouse.search_path(profile)]
+        self._aliases: dict[str, str] = {}
+        self._temporary: set[tuple[str | None, Name]] = set()
+        self._two_parts_may_skip_schema = warehouse.dialect == "duckdb"
+
+    def targets(self, effects: Effects, node_id: str | None) -> list[Target]:
+        # A `use` may outlive its node on a pooled connection, so it widens the search for the whole run.
+        for name in filter(None, effects.search_path):
+            if name[0] not in self._databases:
+                self._databases.append(name[0])
+            self._namespaces += [place for place in self._schemas(name) if place not in self._namespaces]
+            self._namespaces += [Relation(name[0], None)] if len(name) == 1 else []
+        self._aliases |= {alias: PurePath(path).stem.lower() for alias, path in effects.attached.items()}
+        self._temporary |= {(node_id, write.name) for write in effects.writes if write.temporary}
+        return [
+            Target(write.verb, write.level, Relation(self._unaliased(place.database), place.schema, place.name))
+            for write in effects.writes
+            if write.name and not (len(write.name) == 1 and (node_id, write.name) in self._temporary)
+            for place in self._places(write)
+        ]
+
+    def _unaliased(self, database: str | None) -> str | None:
+        return self._aliases.get(database or "", database)
+
+    def _places(self, write: Write) -> list[Relation]:
+        *qualifier, last = write.name
+        if write.level == "database":
+            return [Relation(last, None)]
+        if write.level == "schema":
+            return self._schemas(write.name)
+        namespaces = self._schemas(tuple(qualifier)) if qualifier else self._namespaces
+        if len(qualifier) == 1 and self._two_parts_may_skip_schema:
+            namespaces = [*namespaces, Relation(qualifier[0], "main")]
+        return [Relation(place.database, place.schema, last) for place in namespaces]
+
+    def _schemas(self, name: Name) -> list[Relation]:
+        return [Relation(database, name[-1]) for database in (name[-2:-1] or self._databases)]

@@ -1,0 +1,149 @@
+"""Has dbt parse a project, as it is or under an overlay, with our own cache and never the user's `target/`."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import dbt.parser.manifest as dbt_parser
+from dbt.adapters.factory import FACTORY
+from dbt.cli.exceptions import DbtUsageException
+from dbt.cli.main import dbtRunner
+from dbt.contracts.files import FileHash, SchemaSourceFile
+from dbt.exceptions import DbtProfileError
+
+from dbt_dex.engine import packages, swapped
+from dbt_dex.engine.gate import Gate, Invocation
+from dbt_dex.engine.overlay import Overlay, build_shadow
+from dbt_dex.engine.parse_errors import dangling_references, find_cycle, parse_error
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.session import Session
+from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding
+from dbt_dex.privacy import redact
+from dbt_dex.state import replace_file, state_dir
+
+SAVED_PARSE = "partial_parse.msgpack"
+
+
+@dataclass
+class Parsed:
+    project: Project | None
+    """`None` when dbt cannot load this state, and `findings` then says why."""
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Parser:
+    """Parses states of one project for a read-only command. All of them use the profile that is on disk."""
+
+    def __init__(self, session: Session, command: str) -> None:
+        self.session = session
+        self.gate = Gate(Invocation(command, [], True, session.config, session.root), session.plugins)
+        self._cache = session.root / ".dex" / "cache" / f"parse-{_cache_key(session)}.msgpack"
+
+    def parse(self, overlay: Overlay) -> Parsed:
+        session, notes = self.session, []
+        overlay = {path: text for path, text in overlay.items() if path != "profiles.yml"}
+        root = build_shadow(session.root, overlay, session.new_folder()) if overlay else session.root
+        try:
+            uninstalled = packages.missing(root)
+            if overlay.keys() & packages.PACKAGE_FILES and (reason := packages.install_in_shadow(session, root)):
+                notes.append(Finding.unchecked("packages", "The package list", reason, path="packages.yml"))
+        except DexError:
+            uninstalled = False  # The file is not valid YAML, which dbt's parse reports.
+        if uninstalled and not overlay.keys() & packages.PACKAGE_FILES:
+            raise DexError("The project's dbt packages are not installed.", "Run `dbt-dex transform deps` first.")
+        parsed = self._load(root, save=not overlay, reuse=True)
+        blamed = {finding.path for finding in parsed.findings if finding.code == "parse_failed"}
+        if blamed - overlay.keys():
+            # Partial parsing has faults of its own, so blame on an untouched file needs a second opinion.
+            parsed = self._load(root, save=not overlay, reuse=False)
+        parsed.findings += notes
+        return parsed
+
+    def _load(self, root: Path, *, save: bool, reuse: bool) -> Parsed:
+        session, loaders = self.session, list[Any]()
+        saved = next((path for path in (self._cache, session.root / "target" / SAVED_PARSE) if path.is_file()), None)
+        flags = [*session.location_flags(root), *session.scope.dbt_flags(), *session.quiet_flags()]
+        flags += ["--target-path", str(session.new_folder()), "--no-write-json"]
+        flags += ["--partial-parse", "--partial-parse-file-path", str(saved)] if saved and reuse else []
+        loader = _loader(self._cache if save else None, session.root, loaders, self._guard)
+        with swapped(dbt_parser, "ManifestLoader", loader):
+            outcome = dbtRunner().invoke(["parse", *flags])
+        error = outcome.exception
+        if isinstance(error, KeyboardInterrupt):
+            raise error
+        if isinstance(error, DbtProfileError | DbtUsageException) or _about_the_profile(error):
+            raise profile_error(error, session.profiles_dir)
+        manifest = outcome.result or (loaders[-1].manifest if loaders else None)
+        dangling = dangling_references(manifest, root) if manifest and _resolved_references(error) else []
+        if error:
+            return Parsed(None, dangling or [parse_error(error, root)])
+        project = Project(session, self.gate, loaders[-1].root_project, manifest)
+        if cycle := find_cycle(project):
+            return Parsed(None, [cycle])
+        self.gate.invocation.project = project
+        return Parsed(project, dangling)
+
+    def _guard(self, adapter_type: str) -> None:
+        """Gate each parse's adapter before any Jinja runs. The first one serves every query afterwards."""
+        adapter = FACTORY.adapters[adapter_type]
+        (Gate(self.gate.invocation, self.session.plugins) if self.gate.database else self.gate).install(adapter)
+
+
+def profile_error(error: BaseException | None, profiles_dir: Path) -> DexError:
+    # On a YAML fault dbt quotes the file's lines, which may hold a password.
+    lines = [line.strip() for line in str(error).splitlines() if line.strip() not in ("", "Runtime Error")]
+    quoting = next((at for at, line in enumerate(lines) if line.startswith("---")), len(lines))
+    cause = redact(" ".join(lines[:quoting]))
+    if isinstance(error, DbtUsageException):
+        return DexError(cause)
+    return DexError(f"dbt could not load the profile: {cause}", f"(Profiles are read from {profiles_dir}.)")
+
+
+def _about_the_profile(error: BaseException | None) -> bool:
+    """Whether an error came from loading the profile, which dbt does before it looks at the project."""
+    frame, functions = error.__traceback__ if error else None, set()
+    while frame:
+        functions.add(frame.tb_frame.f_code.co_name)
+        frame = frame.tb_next
+    return "load_profile" in functions and "load_raw_project" not in functions
+
+
+def _resolved_references(error: BaseException | None) -> bool:
+    return error is None or type(error).__name__ == "TargetNotFoundError"
+
+
+def _cache_key(session: Session) -> str:
+    chosen = [os.environ.get(f"DBT_{name}", "") for name in ("TARGET", "PROFILE", "ENGINE_TARGET", "ENGINE_PROFILE")]
+    return hashlib.sha256(repr([session.scope.profile, session.scope.target, chosen]).encode()).hexdigest()[:12]
+
+
+def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any) -> type:
+    class Loader(dbt_parser.ManifestLoader):  # type: ignore[misc]
+        def __init__(self, root_project: Any, *args: Any, **kwargs: Any) -> None:
+            guard(root_project.credentials.type)
+            super().__init__(root_project, *args, **kwargs)
+            loaders.append(self)
+            if self.saved_manifest:
+                self._distrust_modification_times()
+
+        def write_manifest_for_partial_parse(self) -> None:
+            if cache:
+                with suppress(OSError):  # A cache that cannot be written only costs time.
+                    state_dir(root, "cache")
+                    replace_file(cache, self.manifest.to_msgpack(dbt_parser.extended_mashumaro_encoder))
+
+        def _distrust_modification_times(self) -> None:
+            """dbt skips YAML whose time is unchanged, which misses `cp -p` and some checkouts."""
+            for file in self.saved_manifest.files.values():
+                if isinstance(file, SchemaSourceFile) and file.project_name == self.root_project.project_name:
+                    with suppress(OSError, ValueError):
+                        text = Path(self.root_project.project_root, file.path.original_file_path).read_bytes().decode()
+                        if FileHash.from_contents(text.strip()) == file.checksum:
+                            continue
+                    file.path.modification_time = -1.0
+
+    return Loader

@@ -1,0 +1,173 @@
+"""A dbt project as dbt parsed it, in one state: on disk, or with a change laid over it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dbt.adapters.factory import FACTORY
+from dbt.config.renderer import DbtProjectYamlRenderer
+
+from dbt_dex.engine import targets
+from dbt_dex.engine.database import Database
+from dbt_dex.engine.gate import Gate
+from dbt_dex.engine.session import Session
+from dbt_dex.inputs import read_text
+from dbt_dex.nodes import Column, Node, Relation
+from dbt_dex.policy import Policy
+from dbt_dex.sql.positions import source_line, yaml_line
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.binder import Binder, Binding, Problem
+
+_COLLECTIONS = (
+    "nodes",
+    "sources",
+    "unit_tests",
+    "semantic_models",
+    "metrics",
+    "exposures",
+    "saved_queries",
+    "functions",
+)
+
+
+class Project:
+    def __init__(self, session: Session, gate: Gate, dbt_config: Any, manifest: Any) -> None:
+        assert gate.database
+        self.session, self.gate, self.dbt_config, self.manifest = session, gate, dbt_config, manifest
+        self.database: Database = gate.database
+        self.root = session.root
+        self.name: str = dbt_config.project_name
+        self.target: str = dbt_config.target_name
+        self.unbuilt: set[str] = set()
+        """The nodes whose stored relation, if any, is known not to reflect this state."""
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        resources = (item for name in _COLLECTIONS for item in getattr(self.manifest, name).values())
+        return {item.unique_id: Node(item) for item in resources if getattr(item.config, "enabled", True)}
+
+    @cached_property
+    def sources(self) -> list[Node]:
+        return [self.nodes[key] for key in self.manifest.sources if key in self.nodes]
+
+    def parents(self, node: Node) -> list[Node]:
+        return [self.nodes[key] for key in node.parents if key in self.nodes]
+
+    def children(self, node: Node) -> list[Node]:
+        return self._children.get(node.id, [])
+
+    def downstream(self, nodes: Iterable[Node]) -> list[Node]:
+        """The nodes and all that depends on them, parents first."""
+        reached = {node.id: node for node in nodes}
+        queue = list(reached.values())
+        while queue:
+            new = [child for child in self.children(queue.pop()) if child.id not in reached]
+            reached.update({child.id: child for child in new})
+            queue += new
+        graph = {key: [parent for parent in reached[key].parents if parent in reached] for key in sorted(reached)}
+        return [reached[key] for key in TopologicalSorter(graph).static_order()]
+
+    def seed_loading(self, source: Node) -> Node | None:
+        """The seed that writes a source's table, if there is one."""
+        return self._seeds.get(source.relation) if source.relation else None
+
+    def read(self, path: str) -> str:
+        """A file of the root project in this state; empty when there is none."""
+        return read_text(Path(self.dbt_config.project_root), path) or ""
+
+    def locate(self, node: Node, *names: str, in_yaml: bool = False) -> dict[str, Any]:
+        """The `path`, `line` and `node` of a finding about a node, or about names written under it."""
+        path = node.yaml_path if in_yaml else node.path
+        if node.package != self.name:
+            return {"path": f"{self.dbt_config.packages_install_path}/{node.package}/{path}", "node": node.id}
+        if path.endswith((".yml", ".yaml")):
+            owner = self.nodes.get(getattr(node.dbt, "attached_node", None) or "", node)
+            column = getattr(node.dbt, "column_name", None)
+            line = yaml_line(self.read(path), owner.dbt.name, *filter(None, [column]), *names)
+        else:
+            line = source_line(self.read(path), None, None, names[-1]) if names else None
+        return {"path": path, "line": line, "node": node.id}
+
+    def bind(self, node: Node) -> Binding:
+        """Compile a node and have the warehouse bind it, against its parents as they are in this state."""
+        return self._binder.bind(node)
+
+    def columns(self, node: Node) -> tuple[Column, ...] | None:
+        """A node's columns in this state; for one that cannot be bound, those in the warehouse."""
+        return self._binder.columns(node)
+
+    def probe(self, node: Node, expressions: str) -> Problem | None:
+        """Bind `select <expressions> from <node>`. The node's columns must be known."""
+        return self._binder.probe(node, expressions)
+
+    def as_query(self, node: Node) -> str:
+        """A select of no rows with the node's columns in this state."""
+        return self._binder.as_query(node)
+
+    def check_hooks(self, node: Node) -> Problem | None:
+        """Render a node's hooks and put their statements to the guards. They are not run or bound."""
+        return self._binder.check_hooks(node)
+
+    def has_materialization(self, name: str) -> bool:
+        return bool(self.manifest.find_materialization_macro_by_name(self.name, name, self.database.type))
+
+    @cached_property
+    def macro_names(self) -> set[str]:
+        return {macro.name for macro in self.manifest.macros.values()}
+
+    @cached_property
+    def policy_vars(self) -> dict[str, Any]:
+        """The `dex_*` vars as committed. `--vars` is left out, so that no flag can loosen a guard."""
+        committed = self.dbt_config.vars.to_dict()
+        merged = {**committed, **(committed.get(self.name) or {})}
+        renderer = DbtProjectYamlRenderer(self.dbt_config, {})
+
+        def rendered(value: Any) -> Any:
+            return [rendered(item) for item in value] if isinstance(value, list) else renderer.render_value(value)
+
+        return {key: rendered(value) for key, value in merged.items() if key.startswith("dex_")}
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy.from_vars(self.policy_vars)
+
+    def production_targets(self, profiles: Mapping[str, Any] | None = None) -> list[targets.OtherTarget]:
+        """The profile's other targets that count as production, from profiles.yml or from the given content."""
+        return [other for other in targets.other_targets(self, profiles) if self.policy.why_production(other.name)]
+
+    def why_unusable(self, profiles: Any) -> str | None:
+        """What would keep dbt from using this content of profiles.yml."""
+        return targets.why_unusable(self, profiles)
+
+    def namespaces_under(self, target: targets.OtherTarget) -> set[Relation]:
+        return targets.namespaces_under(self, target)
+
+    def activate(self) -> None:
+        """Point dbt's globals at this state: the states of one command share an adapter and its connection."""
+        adapter = FACTORY.adapters[self.database.type] = self.database.adapter
+        adapter.config = self.dbt_config
+        adapter.set_macro_resolver(self.manifest)
+
+    @cached_property
+    def _binder(self) -> Binder:
+        from dbt_dex.engine.binder import Binder
+
+        return Binder(self)
+
+    @cached_property
+    def _children(self) -> dict[str, list[Node]]:
+        children: dict[str, list[Node]] = {}
+        for node in self.nodes.values():
+            seed = self.seed_loading(node) if node.kind == "source" else None
+            for parent in [seed.id] if seed else node.parents:
+                children.setdefault(parent, []).append(node)
+        return children
+
+    @cached_property
+    def _seeds(self) -> dict[Relation | None, Node]:
+        return {node.relation: node for node in self.nodes.values() if node.kind == "seed"}

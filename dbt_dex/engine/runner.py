@@ -1,0 +1,213 @@
+"""Runs one dbt command in this process, with the plugins' hooks around it and the gate under it."""
+
+import contextvars
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from dbt import selected_resources
+from dbt.adapters.factory import FACTORY
+from dbt.cli.exceptions import DbtUsageException
+from dbt.cli.main import dbtRunner
+
+from dbt_dex.engine.gate import Gate, Invocation, Refused
+from dbt_dex.engine.parse_errors import dbt_message
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.session import Session
+from dbt_dex.errors import QueryError
+from dbt_dex.findings import Finding, has_errors
+from dbt_dex.nodes import Column, Node, NodeResult
+
+_CANCELED = Finding("canceled", "error", "The run was canceled.")
+
+
+@dataclass
+class Outcome:
+    exit_code: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
+    error: str | None = None
+    """Why dbt could not run at all."""
+    canceled: bool = False
+
+
+class Run:
+    def __init__(self, session: Session, invocation: Invocation) -> None:
+        self.session, self.invocation = session, invocation
+        self.gate = Gate(invocation, session.plugins, ready=self._before)
+        self._outcome = Outcome()
+        self._started = False
+        self._columns_before: dict[str, list[Column]] | None = None
+        self._context = contextvars.copy_context()
+
+    def execute(self, args: list[str]) -> Outcome:
+        outcome = self._outcome
+        with chdir(Path.cwd()), self._cancelling_on_signals():
+            result = dbtRunner(callbacks=[self._on_event]).invoke(args)
+        error = result.exception
+        outcome.canceled |= isinstance(error, KeyboardInterrupt)
+        outcome.exit_code = 0 if result.success else 2 if error else 1
+        if outcome.canceled:
+            outcome.exit_code, outcome.error = 2, "Canceled. The running statements were stopped."
+        elif isinstance(error, Refused) or (error and has_errors(self.gate.findings)):
+            outcome.exit_code = 1
+        elif error:
+            usage = " Try `dbt-dex --help`." if isinstance(error, DbtUsageException) else ""
+            outcome.error = self._redact(dbt_message(error), "" if self._started else None) + usage
+        if isinstance(result.result, list):
+            outcome.data["listed"] = result.result
+        # Hooks and macros have no event of their own that carries a result.
+        self.invocation.results = self._results(getattr(result.result, "results", None)) or self.invocation.results
+        outcome.findings += self.gate.findings
+        self._after()
+        return outcome
+
+    def _on_event(self, event: Any) -> None:
+        for adapter in list(FACTORY.adapters.values()):
+            self.gate.install(adapter)
+        name = event.info.name
+        # These are the points at which an exception ends the command cleanly, before any schema is made.
+        if name in ("ConcurrencyLine", "NothingToDo"):
+            self._before(selected_resources.SELECTED_RESOURCES if name == "ConcurrencyLine" else ())
+        elif name == "FoundStats" and self._which() == "run-operation":
+            self._before()
+        elif name == "NodeFinished" and (project := self.invocation.project):
+            node, result = project.nodes.get(event.data.node_info.unique_id), event.data.run_result
+            if node:
+                message = self._redact(result.message, node.code)
+                self.invocation.results.append(NodeResult(node, result.status, message, None, result.execution_time))
+
+    def _which(self) -> str:
+        return str(self.gate.database.adapter.config.args.which) if self.gate.database else ""
+
+    def _before(self, selected: Any = ()) -> None:
+        """Validate and guard, once. The gate calls this too, so that no statement can come first."""
+        database = self.gate.database
+        manifest = database.adapter.get_macro_resolver() if database else None
+        if self._started or not database or not hasattr(manifest, "nodes"):
+            return
+        self._started, self._context = True, contextvars.copy_context()
+        invocation, plugins = self.invocation, self.session.plugins
+        # Until the guards have answered, a failure of ours must leave the gate shut.
+        self.gate.closed = Finding("plugin_failed", "error", "The guards did not finish.")
+        project = invocation.project = Project(self.session, self.gate, database.adapter.config, manifest)
+        invocation.selected = [project.nodes[key] for key in sorted(selected) if key in project.nodes]
+        _ = project.policy
+        self.gate.closed = None
+        with self._connection():
+            findings = plugins.findings("dex_before_invoke", invocation=invocation)
+            if not invocation.read_only and not has_errors(findings):
+                findings += plugins.findings("dex_validate", project=project, nodes=invocation.selected, change=None)
+            self._outcome.findings += findings
+            if has_errors(findings):
+                self.gate.closed = next(finding for finding in findings if finding.severity == "error")
+                raise Refused(findings, "nothing was run, for the reasons below.")
+            if not invocation.read_only:
+                self._columns_before = self._catalog([node for node in invocation.selected if _is_built(node)])
+
+    def _after(self) -> None:
+        invocation, outcome, before = self.invocation, self._outcome, self._columns_before
+        with self._connection():
+            if invocation.project and before and not self.gate.closed:
+                built = [r.node for r in invocation.results if r.status == "success" and r.node.id in before]
+                if after := self._catalog(built):
+                    outcome.findings += self.session.plugins.findings(
+                        "dex_diff",
+                        project=invocation.project,
+                        before=before,
+                        after=after,
+                        change=None,
+                        data=outcome.data,
+                    )
+            outcome.findings += self.session.plugins.findings("dex_after_invoke", invocation=invocation)
+
+    def _catalog(self, nodes: list[Node]) -> dict[str, list[Column]] | None:
+        assert self.gate.database
+        try:
+            return self.gate.database.catalog(nodes)
+        except QueryError as error:
+            self.invocation.warnings.append(f"Column changes are not reported: {error}")
+            return None
+
+    @contextmanager
+    def _connection(self) -> Iterator[None]:
+        """Close what our own queries opened on this thread, unless dbt is in the middle of using it."""
+        connections = self.gate.database.adapter.connections if self.gate.database else None
+        in_use = connections and connections.get_if_exists() is not None
+        try:
+            yield
+        finally:
+            if connections and not in_use:
+                with suppress(Exception):
+                    connections.release()
+                connections.clear_thread_connection()
+
+    def _results(self, results: Any) -> list[NodeResult]:
+        converted = []
+        for result in results if isinstance(results, list) else ():
+            if resource := getattr(result, "node", None):
+                sql = f"{getattr(resource, 'compiled_code', None) or ''} {getattr(resource, 'relation_name', '')}"
+                message = self._redact(result.message or "", sql)
+                failures = getattr(result, "failures", None)
+                converted.append(
+                    NodeResult(Node(resource), str(result.status), message, failures, result.execution_time)
+                )
+        return converted
+
+    def _redact(self, message: str, sql: str | None) -> str:
+        return self.gate.database.redact(message, sql) if self.gate.database else message
+
+    @contextmanager
+    def _cancelling_on_signals(self) -> Iterator[None]:
+        """Cancel from another thread: Python cannot run a handler while a driver blocks the main one."""
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        receiver, sender = socket.socketpair()
+        sender.setblocking(False)
+
+        def watch() -> None:
+            while numbers := receiver.recv(16):
+                if {signal.SIGINT, signal.SIGTERM} & set(numbers):
+                    self._outcome.canceled = True
+                    self.stop(_CANCELED, cancel=True)
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        wakeup = signal.set_wakeup_fd(sender.fileno())
+        on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, on_terminate)
+            signal.set_wakeup_fd(wakeup)
+            sender.close()
+            watcher.join(10)
+            receiver.close()
+
+    def stop(self, reason: Finding, *, cancel: bool) -> None:
+        """Send nothing more, and perhaps cancel what is running. Safe to call from any thread."""
+        self.gate.closed = reason
+        if cancel and self.gate.database:
+            self._context.copy().run(_cancel_statements, self.gate.database.adapter)
+
+
+def _cancel_statements(adapter: Any) -> None:
+    with suppress(Exception), adapter.connection_named("dbt-dex-cancel"):
+        adapter.cancel_open_connections()
+
+
+def _is_built(node: Node) -> bool:
+    return node.kind in ("model", "seed", "snapshot")
+
+
+def run_without_project(args: list[str]) -> tuple[int, str | None]:
+    """For `init` and help texts, which send nothing to a warehouse but a connection test."""
+    with chdir(Path.cwd()):
+        result = dbtRunner().invoke(args)
+    return int(not result.success), dbt_message(result.exception) if result.exception else None

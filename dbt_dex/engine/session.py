@@ -1,0 +1,65 @@
+"""One command's use of dbt. dbt keeps its state in globals, so sessions take turns and clean up after themselves."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, chdir, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
+
+from dbt.adapters.factory import reset_adapters
+from dbt_common.events.event_manager_client import cleanup_event_logger
+
+from dbt_dex.config import Config
+from dbt_dex.engine import rare_garbage_collection
+from dbt_dex.plugin_manager import Plugins
+from dbt_dex.scope import Scope
+
+_ONE_AT_A_TIME = threading.RLock()
+
+
+@dataclass
+class Session:
+    scope: Scope
+    root: Path
+    profiles_dir: Path
+    config: Config
+    plugins: Plugins
+    scratch: Path
+
+    def location_flags(self, root: Path | None = None) -> list[str]:
+        profiles = ["--profiles-dir", str(self.profiles_dir)] if self.profiles_dir.is_dir() else []
+        return ["--project-dir", str(root or self.root), *profiles]
+
+    def quiet_flags(self) -> list[str]:
+        """For the dbt commands that are ours: no console output, no log and no telemetry."""
+        logs = ["--log-level", "none", "--log-level-file", "none", "--log-path", str(self.scratch)]
+        return [*logs, "--no-print", "--no-send-anonymous-usage-stats"]
+
+    def new_folder(self) -> Path:
+        return Path(mkdtemp(dir=self.scratch))
+
+
+@contextmanager
+def open_session(scope: Scope) -> Iterator[Session]:
+    with _ONE_AT_A_TIME, ExitStack() as stack:
+        root, profiles_dir = scope.root(), scope.profiles()
+        config = Config.load(root)
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dbt-dex-", ignore_cleanup_errors=True)))
+        stack.enter_context(chdir(scope.workdir()))
+        stack.enter_context(rare_garbage_collection())
+        stack.callback(_release, dict(os.environ))
+        yield Session(scope, root, profiles_dir, config, Plugins(root, config), scratch)
+
+
+def _release(environment: dict[str, str]) -> None:
+    reset_adapters()
+    cleanup_event_logger()
+    # dbt-duckdb keeps its file open, and so locked, after a command.
+    if duckdb := sys.modules.get("dbt.adapters.duckdb.connections"):
+        duckdb.DuckDBConnectionManager.close_all_connections()
+    # dbt 1.12 loads a project's .env file into the process.
+    for name in os.environ.keys() - environment.keys():
+        del os.environ[name]

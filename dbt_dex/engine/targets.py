@@ -1,0 +1,130 @@
+"""Where the other targets of the profile would build, worked out without their secrets and without connecting."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from dbt.clients.jinja import MacroGenerator
+from dbt.config.profile import read_profile
+from dbt.config.renderer import ProfileRenderer
+from dbt.context.providers import generate_generate_name_macro_context
+from dbt_common.exceptions import DbtBaseException
+
+from dbt_dex.nodes import Node, Relation
+from dbt_dex.warehouse import Destination
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.project import Project
+
+
+@dataclass(frozen=True)
+class OtherTarget:
+    name: str
+    destination: Destination | None
+    unknown: str | None = None
+    """Why the destination could not be worked out here."""
+
+
+class _RenderedOnUse(Mapping[str, Any]):
+    def __init__(self, raw: Mapping[str, Any]) -> None:
+        # No --vars: a flag must not be able to move production.
+        self._raw, self._renderer = raw, ProfileRenderer({})
+
+    def __getitem__(self, key: str) -> Any:
+        return self._renderer.render_data({key: self._raw[key]})[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._raw)
+
+    def __len__(self) -> int:
+        return len(self._raw)
+
+
+def other_targets(project: Project, profiles: Mapping[str, Any] | None = None) -> list[OtherTarget]:
+    config = project.dbt_config
+    profiles = read_profile(str(project.session.profiles_dir)) if profiles is None else profiles
+    targets = []
+    for name, raw in ((profiles.get(config.profile_name) or {}).get("outputs") or {}).items():
+        if name == config.target_name or not isinstance(raw, dict):
+            continue
+        try:
+            if _RenderedOnUse(raw).get("type") == project.database.type:
+                profile = _RenderedOnUse(config.credentials.translate_aliases(raw))
+                targets.append(OtherTarget(str(name), project.database.warehouse.destination(profile)))
+        except DbtBaseException as error:
+            targets.append(OtherTarget(str(name), None, str(getattr(error, "msg", error)).strip().splitlines()[-1]))
+    return targets
+
+
+def why_unusable(project: Project, profiles: Any) -> str | None:
+    """Checks shape only. A planned profile is never connected to: it could send today's secrets anywhere."""
+    name = project.dbt_config.profile_name
+    profile = profiles.get(name) if isinstance(profiles, dict) else None
+    outputs = profile.get("outputs") if isinstance(profile, dict) else None
+    if not isinstance(profile, dict) or not isinstance(outputs, dict):
+        return f"it has no profile `{name}` with `outputs`."
+    default = str(profile.get("target", "default"))
+    if "{{" not in default and default not in outputs:
+        return f"its default target `{default}` is not among the outputs."
+    for target, raw in outputs.items():
+        if not isinstance(raw, dict) or "type" not in raw:
+            return f"the target `{target}` has no `type`."
+        if raw["type"] == project.database.type:
+            credentials = type(project.dbt_config.credentials)
+            absent = set(credentials.json_schema().get("required", ())) - credentials.translate_aliases(raw).keys()
+            if absent - {"database"}:
+                return f"the target `{target}` lacks `{min(absent - {'database'})}`."
+    return None
+
+
+def namespaces_under(project: Project, target: OtherTarget) -> set[Relation]:
+    """The schemas that the project's nodes would get under another target, as far as that is certain."""
+    if not target.destination:
+        return set()
+    home = target.destination.namespace
+    placed = {"name": target.name, "target_name": target.name, "database": home.database, "schema": home.schema}
+    rules = {part: _naming_rule(project, part, placed) for part in ("database", "schema")}
+    found, seen = {home}, set()
+    for node in project.nodes.values():
+        if node.kind not in ("model", "seed", "snapshot") or not node.relation:
+            continue
+        config = node.dbt.config
+        key = (node.kind, node.path.rpartition("/")[0], node.relation.namespace, config.database, config.schema)
+        if key not in seen:
+            seen.add(key)
+            try:
+                database, schema = (_resolve(node, part, rule) for part, rule in rules.items())
+            except DbtBaseException:
+                continue
+            found.add(Relation.of(database if node.relation.database else None, schema))
+    return found
+
+
+class _Uncertain(DbtBaseException):  # type: ignore[misc]
+    """The name depends on something that may be different in production."""
+
+
+def _uncertain(*_: Any, **__: Any) -> None:
+    raise _Uncertain("")
+
+
+def _naming_rule(project: Project, part: str, target: dict[str, Any]) -> Callable[..., Any]:
+    macro = project.manifest.find_generate_macro_by_name(component=part, root_project_name=project.name)
+    context = generate_generate_name_macro_context(macro, project.dbt_config, project.manifest)
+    context.update(target={**context["target"], **target}, env_var=_uncertain, var=_uncertain)
+    rule: Callable[..., Any] = MacroGenerator(macro, context)
+    return rule
+
+
+def _resolve(node: Node, part: str, rule: Callable[..., Any]) -> str:
+    fixed = getattr(node.dbt.config, f"target_{part}", None)
+    key = f"target_{part}" if fixed else part
+    value = fixed or getattr(node.dbt.config, part)
+    # The config was rendered for this target. Only a plain literal is sure to be the same under another.
+    inline = re.search(rf"""\b{key}['"]?\s*[=:]\s*(['"][\w-]+['"]\s*[,)}}])?""", node.code)
+    if node.dbt.unrendered_config.get(key, value) != value or (inline and not inline[1]):
+        _uncertain()
+    return str(fixed or rule(value, node.dbt)).strip()

@@ -1,0 +1,70 @@
+"""The plugin contract. A plugin takes only the arguments that it needs and returns a list of findings, or nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import pluggy
+
+if TYPE_CHECKING:
+    import click
+
+    from dbt_dex import Change, Column, Config, FileChange, Finding, Invocation, Node, Project, Statement, Warehouse
+
+hookspec = pluggy.HookspecMarker("dbt_dex")
+
+
+@hookspec
+def dex_add_commands(cli: click.Group) -> None:
+    """Add commands to the command line. A command that returns a `Report` gets `--json` and the exit codes."""
+
+
+@hookspec(firstresult=True)
+def dex_warehouse(adapter_type: str) -> Warehouse | None:
+    """Describe the warehouse behind a dbt adapter type, or return nothing to leave it to another plugin."""
+
+
+@hookspec
+def dex_validate_files(files: Sequence[FileChange], project: Project | None, config: Config) -> list[Finding] | None:
+    """Judge the text of a change's files. `project` is the nearest state that dbt could parse, if any."""
+
+
+@hookspec(firstresult=True)
+def dex_is_private(path: str, kind: str, text: str, config: Config) -> bool | None:
+    """Return `True` if this text holds secrets or personal data, so that no diff shows it and no plan stores it."""
+
+
+@hookspec
+def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None) -> list[Finding] | None:
+    """Judge a parsed project: the changed nodes of a plan, or the selected nodes of a build, where `change` is `None`.
+
+    An error on a node that the change did not edit is tried again on the earlier project. If it is there too, it
+    becomes an `already_broken` warning.
+    """
+
+
+@hookspec
+def dex_diff(
+    project: Project,
+    before: Mapping[str, Sequence[Column]],
+    after: Mapping[str, Sequence[Column]],
+    change: Change | None,
+    data: dict[str, object],
+) -> list[Finding] | None:
+    """Report what a plan will change, or what a build did. Columns are by node id; `data` is the report's."""
+
+
+@hookspec
+def dex_before_invoke(invocation: Invocation) -> list[Finding] | None:
+    """dbt has parsed the project and selected nodes, and has sent nothing yet. An error stops the command."""
+
+
+@hookspec
+def dex_before_statement(statement: Statement, invocation: Invocation) -> list[Finding] | None:
+    """A statement is about to be sent, perhaps on one of dbt's threads. An error keeps it from running."""
+
+
+@hookspec
+def dex_after_invoke(invocation: Invocation) -> list[Finding] | None:
+    """The dbt command has ended, well or badly. `invocation.results` holds what ran."""

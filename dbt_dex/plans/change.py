@@ -1,0 +1,80 @@
+"""A set of file edits, with the project on both sides of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from dbt_dex.edits import FileChange
+from dbt_dex.engine.project import Project
+from dbt_dex.nodes import Column, Node
+
+
+@dataclass
+class Change:
+    files: Sequence[FileChange]
+    before: Project | None
+    """`None` when dbt could not parse the project as it was."""
+    after: Project
+    edited: set[str]
+    """The ids of the nodes whose own code or config differs."""
+    changed: list[Node]
+    """Those, and the nodes that use an edited macro or var."""
+
+    def earlier(self, node: Node) -> Node | None:
+        return self.before.nodes.get(node.id) if self.before else None
+
+    def columns_before(self, node: Node) -> tuple[Column, ...] | None:
+        earlier = self.earlier(node)
+        return self.before.columns(earlier) if self.before and earlier else None
+
+    def loss_of(self, column: str, nodes: Sequence[Node]) -> Node | None:
+        """The first of these nodes from which the change removes a column."""
+        for node in (node for node in nodes if node.has_columns):
+            sides = (self.columns_before(node), self.after.columns(node))
+            had, has = (column.lower() in {found.name.lower() for found in side or ()} for side in sides)
+            if had and not has:
+                return node
+        return None
+
+    @cached_property
+    def removed(self) -> list[Node]:
+        return [node for key, node in self.before.nodes.items() if key not in self.after.nodes] if self.before else []
+
+    @cached_property
+    def affected(self) -> list[Node]:
+        """The changed nodes and all that could break with them, parents first.
+
+        The walk stops where names and types stay the same, and below a node that the change breaks.
+        """
+        changed = {node.id for node in self.changed}
+        affected: dict[str, Node] = {}
+        reshaped, broken = set[str](), set[str]()
+        for node in self.after.downstream(self.changed):
+            seed = self.after.seed_loading(node) if node.kind == "source" else None
+            parents = {seed.id} if seed else set(node.parents)
+            if parents & broken:
+                broken.add(node.id)
+                continue
+            # A unit test runs its model's SQL, so any change to that reaches it.
+            if node.id in changed or parents & (affected.keys() if node.kind == "unit_test" else reshaped):
+                affected[node.id] = node
+                if node.kind == "semantic_model" or (node.has_columns and self._reshapes(node)):
+                    reshaped.add(node.id)
+                if node.has_columns and self._breaks(node):
+                    broken.add(node.id)
+        return list(affected.values())
+
+    def _reshapes(self, node: Node) -> bool:
+        earlier = self.earlier(node)
+        if not earlier or earlier.materialized != node.materialized or earlier.relation != node.relation:
+            return True
+        columns = self.after.bind(node).columns
+        if node.kind == "source" and columns is None:
+            return True
+        return columns is not None and columns != self.columns_before(node)
+
+    def _breaks(self, node: Node) -> bool:
+        earlier = self.earlier(node)
+        if not self.after.bind(node).problem:
+            return False
+        return node.id in self.edited or not (self.before and earlier and self.before.bind(earlier).problem)

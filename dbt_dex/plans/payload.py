@@ -1,0 +1,104 @@
+"""Reads an edits payload and works out what it would do to each file."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path, PurePosixPath
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from dbt_dex.edits import BOM, Edit, FileChange, in_style_of
+from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding, did_you_mean
+from dbt_dex.inputs import explain_invalid, read_text
+from dbt_dex.layout import KINDS, Layout
+from dbt_dex.plans.paths import why_unsafe
+
+MAX_PAYLOAD_BYTES = 64 * 2**20
+_EXAMPLE = '{"edits": [{"path": "models/orders.sql", "content": "select ..."}]}'
+
+
+class _Payload(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    edits: list[Edit]
+
+
+def parse_payload(content: bytes) -> list[Edit]:
+    if len(content) > MAX_PAYLOAD_BYTES:
+        raise DexError(
+            f"The edits payload is larger than {MAX_PAYLOAD_BYTES >> 20} MiB.", "Split it into several plans."
+        )
+    try:
+        given = json.loads(content)
+        if not isinstance(given, dict):
+            raise DexError("The edits payload must be a JSON object.", f"It looks like this: {_EXAMPLE}")
+        return _Payload.model_validate(given).edits
+    except ValidationError as error:
+        known = [*_Payload.model_fields, *(field.name for field in fields(Edit))]
+        raise explain_invalid("The edits payload", error.errors(), known) from error
+    except UnicodeDecodeError as error:
+        raise DexError(f"The edits payload is not UTF-8 text (at byte {error.start}).", "Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        raise DexError(f"The edits payload is not valid JSON: {error}.", f"It looks like this: {_EXAMPLE}") from error
+
+
+def resolve(root: Path, edits: Sequence[Edit]) -> tuple[list[FileChange], list[Finding]]:
+    """The files that would change, and the edits that are refused. An edit that changes nothing is dropped."""
+    paths = [PurePosixPath(edit.path.replace("\\", "/")).as_posix() for edit in edits]
+    planned = [edit.content for edit, path in zip(edits, paths, strict=True) if path == "dbt_project.yml"]
+    layouts = [*map(Layout.of, planned), Layout.at(root)]
+    files, findings, seen = [], [], set[str]()
+    for edit, path in zip(edits, paths, strict=True):
+        if refusal := _refusal(root, edit, path, layouts, seen):
+            findings.append(refusal)
+            continue
+        before, after = read_text(root, path), edit.content
+        if after is not None:
+            # A new file never gets a byte-order mark: dbt would send it to the warehouse as part of the SQL.
+            after = in_style_of(before, after) if before else after.removeprefix(BOM)
+        if before != after:
+            files.append(FileChange(path, edit.kind or _kinds(layouts, path)[0], before, after))
+    return files, findings
+
+
+def _kinds(layouts: Sequence[Layout], path: str) -> list[str]:
+    return [kind for layout in layouts for kind in layout.kinds_at(path)]
+
+
+def _refusal(root: Path, edit: Edit, path: str, layouts: Sequence[Layout], seen: set[str]) -> Finding | None:
+    def refuse(code: str, message: str, fix: str | None) -> Finding:
+        return Finding(code, "error", message, fix, path)
+
+    if re.search(r"[\ud800-\udfff]", f"{path}{edit.content}"):
+        raise DexError("The edits payload holds half of a \\u surrogate pair.", "Write the character itself.")
+    if reason := why_unsafe(root, path):
+        return refuse(
+            "unsafe_path", f"This path is refused: {reason}.", "Give a file's path from the project's folder."
+        )
+    identity = str((root / path).resolve()).casefold()
+    if identity in seen:
+        return refuse("invalid_edit", "The payload edits this file twice.", "Keep one edit for each file.")
+    seen.add(identity)
+    if (edit.op == "delete") != (edit.content is None):
+        fix = 'Give `content` to write the file, or `"op": "delete"` and no `content` to remove it.'
+        return refuse("invalid_edit", f"An edit with op `{edit.op}` and {'no ' * (edit.content is None)}content.", fix)
+    if edit.op == "delete" and not (root / path).is_file():
+        siblings = (file.name for file in (root / path).parent.glob("*"))
+        return refuse("invalid_edit", "There is no such file to delete.", did_you_mean(Path(path).name, siblings))
+    if edit.op == "delete" and path in ("dbt_project.yml", "profiles.yml"):
+        return refuse("invalid_edit", "dbt cannot run without this file.", "Edit it instead.")
+    if edit.kind and edit.kind not in KINDS:
+        fix = did_you_mean(edit.kind, KINDS) or f"The kinds are: {', '.join(KINDS)}."
+        return refuse("invalid_edit", f"`{edit.kind}` is not a kind of edit.", fix)
+    fitting = _kinds(layouts, path)
+    if edit.kind and edit.kind not in fitting:
+        other = f", or set its kind to `{fitting[0]}`" if fitting else ""
+        fix = f"Make it {layouts[0].home_of(edit.kind)}{other}."
+        return refuse("wrong_path_family", f"A `{edit.kind}` edit does not belong at this path.", fix)
+    if not fitting:
+        folders = ", ".join(sorted(f"{folder}/" for folder in layouts[0].all_folders if "/fixtures" not in folder))
+        return refuse(
+            "wrong_path_family", "dbt reads no such file here.", f"Plans write dbt's own files, under {folders}."
+        )
+    return None

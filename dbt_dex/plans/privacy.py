@@ -1,0 +1,14 @@
+"""Decides which side of a file change may be shown or stored."""
+
+from dbt_dex.config import Config
+from dbt_dex.edits import Diff, FileChange
+from dbt_dex.plugin_manager import Plugins
+
+
+def is_private(file: FileChange, text: str | None, plugins: Plugins, config: Config) -> bool:
+    return bool(text and plugins.hook.dex_is_private(path=file.path, kind=file.kind, text=text, config=config))
+
+
+def safe_diff(file: FileChange, plugins: Plugins, config: Config) -> Diff:
+    before, after = (is_private(file, text, plugins, config) for text in (file.before, file.after))
+    return file.diff(hide_before=before, hide_after=after)

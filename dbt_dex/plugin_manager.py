@@ -1,0 +1,126 @@
+"""Finds plugins, and calls their hooks so that one that crashes is reported and never trusted."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import pluggy
+
+from dbt_dex import hookspecs
+from dbt_dex.config import CONFIG_PATH, Config
+from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding, did_you_mean
+from dbt_dex.privacy import redact
+
+hookimpl = pluggy.HookimplMarker("dbt_dex")
+
+GUARDS = frozenset({"guard", "secrets"})
+_NO_FINDINGS = ("dex_add_commands", "dex_warehouse", "dex_is_private")
+_GATES = ("dex_before_invoke", "dex_before_statement")
+
+
+@dataclass(frozen=True)
+class PluginInfo:
+    name: str
+    origin: str
+    enabled: bool
+    hooks: list[str]
+    summary: str
+
+
+class Plugins:
+    def __init__(self, root: Path | None, config: Config) -> None:
+        self._manager = pluggy.PluginManager("dbt_dex")
+        self._manager.add_hookspecs(hookspecs)
+        self.hook = self._manager.hook
+        self.listing: list[PluginInfo] = []
+        found: dict[str, tuple[str, Callable[[], Any]]] = {
+            point.name: (point.dist.name if point.dist else point.value, point.load)
+            for point in entry_points(group="dbt_dex")
+        }
+        if missing := GUARDS - found.keys():
+            raise DexError(f"The built-in `{min(missing)}` plugin is not installed.", "Reinstall dbt-dex.")
+        for path in config.plugins if root else ():
+            if Path(path).stem in found:
+                raise DexError(f"{CONFIG_PATH}: the name of {path} is taken by another plugin.", "Rename the file.")
+            found[Path(path).stem] = (path, _local_loader(root or Path(), path))
+        for name in config.disabled_plugins:
+            if name in GUARDS:
+                raise DexError(
+                    f"{CONFIG_PATH}: `{name}` is a guard and cannot be disabled.", "Remove it from the list."
+                )
+            if name not in found:
+                hint = did_you_mean(name, found) or f"The plugins are: {', '.join(sorted(found))}."
+                raise DexError(f"{CONFIG_PATH}: there is no plugin `{name}` to disable.", hint)
+        # pluggy calls the last registered plugin first, so a project's own come before the built-in ones.
+        for name, (origin, load) in found.items():
+            if name in config.disabled_plugins:
+                self.listing.append(PluginInfo(name, origin, False, [], ""))
+            else:
+                self._register(name, origin, load)
+
+    def findings(self, hook: str, **arguments: Any) -> list[Finding]:
+        return [finding for result in getattr(self.hook, hook)(**arguments) for finding in result]
+
+    def _register(self, name: str, origin: str, load: Callable[[], Any]) -> None:
+        try:
+            plugin = load()
+            self._manager.register(plugin, name)
+            self._manager.check_pending()
+        except DexError:
+            raise
+        except Exception as error:
+            fix = f"Fix it, or list `{name}` under `disabled_plugins` in {CONFIG_PATH}."
+            raise DexError(f"The plugin `{name}` ({origin}) could not be loaded: {_describe(error)}.", fix) from error
+        callers = self._manager.get_hookcallers(plugin) or []
+        for caller in callers:
+            for impl in caller.get_hookimpls():
+                if impl.plugin is plugin and not (impl.wrapper or impl.hookwrapper):
+                    object.__setattr__(impl, "function", _contained(name, caller.name, impl.function))
+        summary = (plugin.__doc__ or "").strip().partition("\n")[0]
+        self.listing.append(PluginInfo(name, origin, True, [caller.name for caller in callers], summary))
+
+
+def _local_loader(root: Path, path: str) -> Callable[[], ModuleType]:
+    def load() -> ModuleType:
+        file = (root / path).resolve()
+        spec = spec_from_file_location(f"dex_local_{file.stem}", file)
+        if not (file.is_file() and spec and spec.loader):
+            fix = "Give the path of a .py file, starting from the project's folder."
+            raise DexError(f"{CONFIG_PATH}: the plugin {path} is not a Python file.", fix)
+        module = sys.modules[spec.name] = module_from_spec(spec)
+        # Compiled from source each time: a bytecode cache would litter the project and can be stale.
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+        return module
+
+    return load
+
+
+def _contained(plugin: str, hook: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> Any:
+        try:
+            result = function(*arguments)
+            if hook in _NO_FINDINGS:
+                return result
+            findings = list(result or ())
+            if not all(isinstance(finding, Finding) for finding in findings):
+                raise TypeError("it must return a list of Finding")
+            return findings
+        except (Exception, SystemExit) as error:
+            cause = f"The plugin `{plugin}` failed in {hook}: {_describe(error)}"
+            if hook in _NO_FINDINGS:
+                raise DexError(f"{cause}.", "Fix or disable it.") from error
+            if hook in _GATES or plugin in GUARDS:
+                return [Finding("plugin_failed", "error", cause, "A guard that fails blocks. Fix the plugin.")]
+            return [Finding("unchecked", "warning", cause, data={"check": plugin, "reason": _describe(error)})]
+
+    return call
+
+
+def _describe(error: BaseException) -> str:
+    return redact(f"{type(error).__name__}: {error}")

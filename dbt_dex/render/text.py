@@ -1,0 +1,54 @@
+"""A report as text: diffs, then findings, then the verdict and what to do next."""
+
+from collections.abc import Iterator
+
+import click
+
+from dbt_dex.edits import Diff
+from dbt_dex.findings import Finding
+from dbt_dex.render.style import styled
+from dbt_dex.render.views import VIEWS
+from dbt_dex.report import Report
+
+_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+MOST_FINDINGS = 40
+
+
+def show(report: Report) -> None:
+    for warning in report.warnings:
+        click.echo(f"{styled('note:', fg='yellow')} {styled(warning)}", err=True)
+    # Diffs of a written plan were read when it was made.
+    diffs = [] if report.view == "apply" and report.ok else report.diffs
+    summary = list(VIEWS[report.view](report)) if report.view and not report.errors else []
+    sections = [*(list(_diff(diff)) for diff in diffs), list(_findings(report.findings))]
+    sections = [summary, *sections] if report.view == "doctor" else [*sections, summary]
+    if text := "\n\n".join("\n".join(lines) for lines in sections if lines):
+        click.echo(text)
+    for error in report.errors:
+        click.echo(f"{styled('error:', fg='red', bold=True)} {styled(error)}", err=True)
+
+
+def show_step(title: str, command: str, report: Report | None) -> None:
+    if report:
+        show(report)
+    else:
+        click.echo(f"\n{styled(title, bold=True)}\n{styled(f'$ {command}', fg='blue')}")
+
+
+def _diff(diff: Diff) -> Iterator[str]:
+    yield styled(f"{diff.op} {diff.path}", bold=True)
+    lines = diff.unified.removesuffix("\n").split("\n")
+    for line in lines[2:] if lines[0].startswith("--- ") else filter(None, lines):
+        yield styled(line, fg=_DIFF_COLOURS[line[0]]) if line[:1] in _DIFF_COLOURS else styled(line)
+
+
+def _findings(findings: list[Finding]) -> Iterator[str]:
+    for finding in findings[:MOST_FINDINGS]:
+        place = ":".join(str(part) for part in (finding.path, finding.line) if part)
+        label = styled(f"{finding.severity}[{finding.code}]", fg=_COLOURS[finding.severity], bold=True)
+        yield f"{styled(f'{place}: ', bold=True) if place else ''}{label} {styled(finding.message)}"
+        if finding.fix:
+            yield f"    {styled(finding.fix)}"
+    if len(findings) > MOST_FINDINGS:
+        yield f"... and {len(findings) - MOST_FINDINGS:,} more findings; --json lists them all."

@@ -1,0 +1,50 @@
+"""The one result type of every command, and its JSON envelope."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from dbt_dex.edits import Diff
+from dbt_dex.findings import Finding, has_errors
+
+
+@dataclass
+class Report:
+    data: dict[str, Any] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    diffs: list[Diff] = field(default_factory=list)
+    cost: dict[str, Any] | None = None
+    warnings: list[str] = field(default_factory=list)
+    """Limits on the answer."""
+    errors: list[str] = field(default_factory=list)
+    """Why the command could not run."""
+    needs_confirmation: bool = False
+    dbt_exit_code: int = 0
+    view: str = ""
+    """Which text layout shows `data`."""
+
+    @property
+    def exit_code(self) -> int:
+        if self.errors:
+            return 2
+        if self.needs_confirmation and not has_errors(self.findings):
+            return 3
+        return self.dbt_exit_code or int(has_errors(self.findings))
+
+    @property
+    def status(self) -> str:
+        return {0: "ok", 3: "needs_confirmation"}.get(self.exit_code, "error")
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+    def envelope(self) -> dict[str, Any]:
+        return {
+            "status": self.status,
+            "data": self.data,
+            "findings": [asdict(finding) for finding in self.findings],
+            "diffs": [asdict(diff) for diff in self.diffs],
+            "cost": self.cost,
+            "warnings": self.warnings,
+            "errors": self.errors,
+        }

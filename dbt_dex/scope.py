@@ -1,0 +1,48 @@
+"""Which project, profile and target a command is about."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from dbt_dex.errors import DexError
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The flags that every command shares. What is left out is found as dbt finds it."""
+
+    project_dir: str | None = None
+    profiles_dir: str | None = None
+    profile: str | None = None
+    target: str | None = None
+    vars: str | None = None
+
+    def root(self) -> Path:
+        given = self.project_dir or _dbt_setting("PROJECT_DIR")
+        start = Path(given or ".").expanduser().resolve()
+        for folder in [start] if given else [start, *start.parents]:
+            if (folder / "dbt_project.yml").is_file():
+                return folder
+        raise DexError(
+            f"There is no dbt_project.yml in {start}{'' if given else ' or above it'}.",
+            "Run this inside a dbt project, pass --project-dir, or try `dbt-dex demo`.",
+        )
+
+    def profiles(self) -> Path:
+        if given := self.profiles_dir or _dbt_setting("PROFILES_DIR"):
+            return Path(given).expanduser().resolve()
+        nearby = (folder for folder in (Path.cwd(), self.root()) if (folder / "profiles.yml").is_file())
+        return next(nearby, Path.home() / ".dbt")
+
+    def workdir(self) -> Path:
+        """Where a profile's relative paths start: here when the profile is here, otherwise the project."""
+        here = Path.cwd()
+        return here if self.profiles() == here else self.root()
+
+    def dbt_flags(self) -> list[str]:
+        chosen = {"--profile": self.profile, "--target": self.target, "--vars": self.vars}
+        return [word for flag, value in chosen.items() if value is not None for word in (flag, value)]
+
+
+def _dbt_setting(name: str) -> str | None:
+    return os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}")

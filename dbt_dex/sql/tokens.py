@@ -1,0 +1,92 @@
+"""SQL as a flat list of tokens. It works on any syntax, since only quotes and comments must be understood."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from sqlglot.dialects.dialect import Dialect
+from sqlglot.errors import TokenError
+from sqlglot.tokens import TokenType
+
+
+class Token(NamedTuple):
+    kind: Literal["word", "quoted", "string", "other"]
+    text: str
+    key: str
+    """What to compare with: a bare word in lower case, or punctuation. Empty for anything in quotes."""
+    start: int
+    end: int
+
+
+class Unreadable(ValueError):
+    """A quote or a comment is never closed."""
+
+
+END = Token("other", "", "", -1, -1)
+_STRINGS = frozenset(kind for kind in TokenType if kind.name.endswith("STRING") and kind.name != "FIXEDSTRING")
+
+
+def tokenize(sql: str, dialect: str | None) -> list[Token]:
+    reader = Dialect.get_or_raise(dialect)
+    try:
+        raw = reader.tokenize(sql.replace("\ufeff", " "))
+    except TokenError as error:
+        raise Unreadable("a quote or a comment is never closed") from error
+    commands = reader.tokenizer_class.COMMANDS
+    tokens: list[Token] = []
+    for at, token in enumerate(raw):
+        kind, text, start, end = token.token_type, token.text, token.start, token.end + 1
+        if kind == TokenType.STRING and at and raw[at - 1].token_type in commands and _starts_statement(tokens):
+            # sqlglot returns all that follows a word such as `explain` as one string.
+            offset = sql.find(text, tokens[-1].end)
+            tokens += [t._replace(start=t.start + offset, end=t.end + offset) for t in tokenize(text, dialect)]
+        elif kind in _STRINGS:
+            tokens.append(Token("string", text, "", start, end))
+        elif kind == TokenType.IDENTIFIER:
+            tokens.append(Token("quoted", text, "", start, end))
+        elif text[:1].isalpha() or text[:1] == "_":
+            tokens += [Token("word", word, word.lower(), start, end) for word in text.split()]
+        else:
+            tokens.append(Token("other", text, text, start, end))
+    return tokens
+
+
+def _starts_statement(tokens: Sequence[Token]) -> bool:
+    return len(tokens) == 1 or tokens[-2].key in (";", "begin")
+
+
+def peek(tokens: Sequence[Token], at: int) -> Token:
+    return tokens[at] if 0 <= at < len(tokens) else END
+
+
+def split_statements(tokens: Sequence[Token]) -> Iterator[Sequence[Token]]:
+    start = 0
+    for at in (*(at for at, token in enumerate(tokens) if token.key == ";"), len(tokens)):
+        if at > start:
+            yield tokens[start:at]
+        start = at + 1
+
+
+def dotted_name(tokens: Sequence[Token], at: int, dialect: str | None = None) -> tuple[tuple[str, ...], int]:
+    """Read `a.b.c` at a position; return its parts in lower case, and the position after it."""
+    parts: list[str] = []
+    while (token := peek(tokens, at)).kind in ("word", "quoted"):
+        text = token.text
+        at += 1
+        if dialect == "bigquery":
+            # A bare project name may hold dashes, and one pair of backticks may hold the whole path.
+            while peek(tokens, at).key == "-" and peek(tokens, at).start == tokens[at - 1].end:
+                text, at = f"{text}-{peek(tokens, at + 1).text}", at + 2
+            parts += text.lower().rstrip(".").split(".")
+            if text.endswith("."):
+                continue
+        else:
+            parts.append(text.lower())
+        if peek(tokens, at).key != ".":
+            break
+        if dialect == "snowflake" and peek(tokens, at + 1).key == ".":
+            parts.append("public")
+            at += 1
+        if peek(tokens, at + 1).kind not in ("word", "quoted"):
+            break
+        at += 1
+    return tuple(parts), at

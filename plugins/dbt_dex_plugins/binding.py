@@ -1,0 +1,69 @@
+"""Has the warehouse bind every changed node, and everything downstream that could break with it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from dbt_dex import Finding, Node, did_you_mean, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Change, Problem, Project
+
+_BOUND = ("model", "seed", "snapshot", "test", "analysis")
+
+
+@hookimpl
+def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
+    if change is None:
+        return
+    unchecked: dict[str, list[Node]] = {}
+    for node in change.affected:
+        if node.kind not in _BOUND:
+            continue
+        binding = project.bind(node)
+        if binding.problem:
+            yield _finding(project, change, node, binding.problem)
+        elif binding.unchecked and (missing := _newly_missing_source(project, change, node)):
+            yield missing
+        elif binding.unchecked:
+            unchecked.setdefault(binding.unchecked, []).append(node)
+        if node.kind == "test" and node.id in change.edited and not node.parents:
+            message = f"The {node.label} names no ref() or source(), so it tests nothing in the project."
+            yield Finding("test_reads_nothing", "warning", message, "Select from a model.", **project.locate(node))
+    for reason, nodes in unchecked.items():
+        others = f", with {len(nodes) - 1} other nodes," if len(nodes) > 1 else ""
+        finding = Finding.unchecked(
+            "binding", f"The SQL of the {nodes[0].label}{others}", f"{reason}.", **project.locate(nodes[0])
+        )
+        finding.data["nodes"] = [node.id for node in nodes]
+        yield finding
+
+
+def _finding(project: Project, change: Change, node: Node, problem: Problem) -> Finding:
+    message, fix = problem.message, problem.fix
+    column = problem.name if problem.code.endswith("_column") else None
+    if column and (loss := change.loss_of(column, project.parents(node))):
+        message = f"it reads `{column}`, which this change removes from `{loss.name}`"
+        kept = (column.name for column in project.columns(loss) or ())
+        fix = " ".join(filter(None, [did_you_mean(column, kept), "Update it in the same change, or keep the column."]))
+    where = project.locate(node) | ({"line": problem.line} if problem.line else {})
+    # dbt sends neither of these to the warehouse, so the build itself would pass.
+    never_run = node.materialized == "ephemeral" and not project.children(node)
+    harmless = never_run or (node.kind == "analysis" and node.id not in change.edited)
+    sentence = f"The {node.label} will not {'build' if node.has_columns else 'run'}: {message.rstrip('.!')}."
+    return Finding(problem.code, "warning" if harmless else "error", sentence, fix, column=column, **where)
+
+
+def _newly_missing_source(project: Project, change: Change, node: Node) -> Finding | None:
+    """A source that dev simply lacks is no fault of a change; one that the change starts to read is."""
+    earlier = change.earlier(node)
+    if project.database.why_unreachable() or not change.before:
+        return None
+    for source in project.parents(node):
+        newly_read = not earlier or source.id not in earlier.parents or source.id in change.edited
+        if source.kind == "source" and source.relation and newly_read and project.columns(source) is None:
+            message = f"The {node.label} reads the {source.label}, but {source.relation} is not in the warehouse."
+            fix = "Correct the source's schema and identifier, or load the table first."
+            return Finding("source_missing", "error", message, fix, **project.locate(node, source.dbt.name))
+    return None

@@ -1,0 +1,98 @@
+"""Checks that configs and YAML entries name materializations, columns and models that exist."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from dbt_dex import Finding, Node, did_you_mean, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Change, Project
+
+_COLUMN_KEYS = {
+    "incremental": ("unique_key", "event_time", "merge_update_columns"),
+    "snapshot": ("unique_key", "updated_at", "check_cols"),
+}
+_SECTIONS = {"models": "model", "seeds": "seed", "snapshots": "snapshot"}
+
+
+@hookimpl
+def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None) -> Iterator[Finding]:
+    models = [node for node in nodes if node.kind == "model" and node.materialized != "ephemeral"]
+    unknown = {name for name in {node.materialized for node in models} if not project.has_materialization(name or "")}
+    yield from (_unknown_materialization(project, node) for node in models if node.materialized in unknown)
+    if change is None:
+        return
+    for node in change.affected:
+        if node.materialized in _COLUMN_KEYS and project.bind(node).columns:
+            yield from _configured_columns(project, node)
+    for node in nodes:
+        if node.materialized == "incremental":
+            yield from _unknown_strategy(project, node)
+        if node.hooks and (problem := project.check_hooks(node)):
+            message = f"A hook of the {node.label} will not run: {problem.message.rstrip('.')}."
+            yield Finding(
+                problem.code, "error", message, problem.fix, **project.locate(node, problem.name or "post_hook")
+            )
+    yield from _orphan_entries(project, change)
+
+
+def _unknown_materialization(project: Project, node: Node) -> Finding:
+    defined = (
+        name.removeprefix("materialization_") for name in project.macro_names if name.startswith("materialization_")
+    )
+    name = node.materialized or ""
+    fix = did_you_mean(name, {"ephemeral", *(name.rpartition("_")[0] for name in defined)})
+    message = f"The {node.label} is materialized as `{name}`, which {project.database.type} does not have."
+    return Finding("unknown_materialization", "error", message, fix, **project.locate(node, name))
+
+
+def _unknown_strategy(project: Project, node: Node) -> Iterator[Finding]:
+    strategy, adapter = node.config.get("incremental_strategy"), project.database.adapter
+    valid = ["default", *adapter.valid_incremental_strategies()]
+    built_in = strategy in adapter.builtin_incremental_strategies()
+    # An adapter that lists only dbt's default validates strategies in its own materialization.
+    if strategy and strategy not in valid and valid != ["default", "append"]:
+        if built_in or f"get_incremental_{strategy.replace('+', '_')}_sql" not in project.macro_names:
+            message = (
+                f"The {node.label} uses the incremental strategy `{strategy}`, which {adapter.type()} does not have."
+            )
+            fix = did_you_mean(strategy, valid) or f"Use one of: {', '.join(valid[1:])}."
+            yield Finding(
+                "unknown_materialization", "error", message, fix, **project.locate(node, "incremental_strategy")
+            )
+
+
+def _configured_columns(project: Project, node: Node) -> Iterator[Finding]:
+    for key in _COLUMN_KEYS[node.materialized or ""]:
+        value: Any = node.config.get(key)
+        if not value or (key, value) == ("check_cols", "all"):
+            continue
+        for expression in value if isinstance(value, list) else [value]:
+            if problem := project.probe(node, str(expression)):
+                message = f"The `{key}` of the {node.label} does not fit its columns: {problem.message}."
+                in_yaml = key not in node.code and node.yaml_path != node.path
+                where = project.locate(node, key, in_yaml=in_yaml)
+                yield Finding(problem.code, "error", message, problem.fix, column=problem.name, **where)
+
+
+def _orphan_entries(project: Project, change: Change) -> Iterator[Finding]:
+    """dbt only warns about an entry for a model that does not exist, and then silently skips its tests."""
+    paths = {file.path for file in change.files if file.kind in ("schema_yml", "semantic_yml")}
+    paths |= {node.yaml_path for node in change.removed if node.package == project.name and node.yaml_path != node.path}
+    if not paths:
+        return
+    disabled = (resource for resources in project.manifest.disabled.values() for resource in resources)
+    names = {node.dbt.name for node in project.nodes.values() if node.has_columns} | {item.name for item in disabled}
+    for path in sorted(paths):
+        document = yaml.compose(project.read(path), yaml.SafeLoader)
+        for section, entries in document.value if isinstance(document, yaml.MappingNode) else ():
+            for entry in entries.value if section.value in _SECTIONS and isinstance(entries, yaml.SequenceNode) else ():
+                name = next((value for key, value in entry.value if key.value == "name"), None)
+                if name and name.value not in names and "{{" not in name.value:
+                    message = f"There is no {_SECTIONS[section.value]} `{name.value}`, so dbt ignores this entry and its tests."
+                    fix = did_you_mean(name.value, names) or "Remove the entry."
+                    yield Finding("orphan_entry", "warning", message, fix, path, name.start_mark.line + 1)

@@ -1,0 +1,67 @@
+"""Holds a model's planned columns against its enforced contract, as dbt will when it builds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from dbt_dex import Finding, Node, QueryError, did_you_mean, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Change, Project
+
+
+@hookimpl
+def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
+    for node in change.affected if change else ():
+        if node.kind == "model" and node.config["contract"]["enforced"] and node.materialized != "ephemeral":
+            binding = project.bind(node)
+            if binding.columns:
+                yield from _compare(project, node)
+            elif binding.unchecked:
+                subject = f"The contract of the {node.label}"
+                yield Finding.unchecked("contracts", subject, f"{binding.unchecked}.", **project.locate(node))
+
+
+def _compare(project: Project, node: Node) -> Iterator[Finding]:
+    def broken(column: str | None, message: str, fix: str | None) -> Finding:
+        where = project.locate(node, *filter(None, [column]), in_yaml=True)
+        return Finding(
+            "contract_broken", "error", f"The contract of the {node.label} {message}.", fix, column=column, **where
+        )
+
+    if untyped := [name for name, kind in node.declared_columns.items() if not kind]:
+        yield from (broken(name, f"gives `{name}` no `data_type`", "Add one.") for name in untyped)
+        return
+    database, translate = project.database, project.database.adapter.Column.translate_type
+    # Both sides go through the adapter, so that two spellings of one type compare equal.
+    casts = [
+        f"cast(null as {translate(column.data_type) if node.config['contract']['alias_types'] else column.data_type})"
+        f" as {database.quote(name) if column.quote else name}"
+        for name, column in node.dbt.columns.items()
+    ]
+    try:
+        promised = (
+            {c.name: c.type for c in database.adapter_columns(f"select {', '.join(casts)} limit 0")} if casts else {}
+        )
+    except QueryError as error:
+        yield broken(
+            None, f"has a type that the warehouse rejects: {str(error).splitlines()[0]}", "Correct the `data_type`."
+        )
+        return
+    planned = {column.name: column.type for column in database.adapter_columns(project.as_query(node))}
+    for name, kind in promised.items():
+        if name not in planned:
+            fix = did_you_mean(name, planned.keys() - promised.keys()) or "Keep the column, or change the contract."
+            yield broken(name, f"promises `{name}`, which the model does not select", fix)
+        elif planned[name] != kind:
+            yield broken(
+                name, f"promises `{name}` as {kind}, but it is {planned[name]}", "Cast it, or change the contract."
+            )
+    for name in (name for name in planned if name not in promised):
+        yield broken(name, f"does not list the column `{name}`", f"Add it, with `data_type: {planned[name].lower()}`.")
+    for name in (name for constraint in node.dbt.constraints for name in constraint.columns):
+        if project.probe(node, name):
+            yield broken(
+                name, f"has a constraint on `{name}`, which the model does not select", did_you_mean(name, planned)
+            )

@@ -1,0 +1,50 @@
+"""Names each node that failed in a dbt command, and each failed test with its count."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from dbt_dex import Finding, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Invocation
+
+
+@hookimpl
+def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
+    project = invocation.project
+    for result in invocation.results if project else ():
+        node, count = result.node, result.failures
+        if (
+            not project
+            or result.status in ("success", "pass", "skipped", "no-op")
+            or "dbt-dex refused: " in result.message
+        ):
+            continue  # A refused statement has a finding of its own.
+        where = project.locate(node) if node.path else {"node": node.id}
+        if node.kind == "test" and result.status in ("fail", "warn"):
+            message = f"The {node.label} found {count:,} failing row{'s' * (count != 1)}."
+            column = getattr(node.dbt, "column_name", None)
+            failed = result.status == "fail"
+            yield Finding(
+                "test_failed",
+                "error" if failed else "warning",
+                message,
+                column=column,
+                data={"failures": count},
+                **where,
+            )
+        elif node.kind == "unit_test" and result.status == "fail":
+            yield Finding(
+                "test_failed",
+                "error",
+                f"The {node.label} gave other rows than it expects.",
+                data={"failures": count},
+                **where,
+            )
+        elif result.status != "warn":
+            # dbt's first line repeats the node's name, and the warehouse's last ones quote the SQL.
+            lines = [line.strip() for line in result.message.split("\n\n")[0].splitlines()]
+            cause = " ".join(lines[1:3] or lines)[:400] or result.status
+            yield Finding("node_failed", "error", f"The {node.label} failed: {cause}", **where)

@@ -1,0 +1,88 @@
+"""Checks that a seed is a small, well-formed CSV file with no personal data in its header."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import TYPE_CHECKING
+
+from dbt_dex import Config, FileChange, Finding, hookimpl, is_personal
+
+if TYPE_CHECKING:
+    from dbt_dex import Project
+
+MAX_ROWS, MAX_BYTES = 5_000, 2**20
+_TOO_LARGE = "That is data, not a lookup table: load it into the warehouse and read it with source()."
+
+
+@hookimpl
+def dex_validate_files(files: Sequence[FileChange], project: Project | None, config: Config) -> Iterator[Finding]:
+    seeds = [node for node in project.nodes.values() if node.kind == "seed"] if project else []
+    delimiters = {seed.path: seed.config["delimiter"] for seed in seeds}
+    for file in files:
+        if file.kind == "seed_csv" and file.after is not None:
+            yield from _check(file.path, file.after, delimiters.get(file.path), config)
+
+
+@hookimpl
+def dex_is_private(path: str, kind: str, text: str, config: Config) -> bool | None:
+    return True if kind == "seed_csv" and _personal(path, _any_header(text), config) else None
+
+
+def _any_header(text: str) -> list[str]:
+    """The names in the first record under every usual delimiter, since dbt may be unable to say which applies."""
+    record = re.match(r'(?:"[^"]*"|[^\r\n])*', text[:MAX_BYTES].lstrip("\ufeff\r\n"))
+    return [name.strip('" ') for name in re.split(r"[,;|\t]", record[0] if record else "")]
+
+
+def _personal(path: str, header: Sequence[str], config: Config) -> list[str]:
+    seed = PurePosixPath(path).stem
+    return [name for name in header if is_personal(name) and not config.clears(seed, name)]
+
+
+def _check(path: str, text: str, delimiter: str | None, config: Config) -> Iterator[Finding]:
+    def invalid(message: str, fix: str, line: int = 1) -> Finding:
+        return Finding("seed_invalid", "error", message, fix, path, line)
+
+    if len(text.encode()) > MAX_BYTES:
+        yield Finding("seed_too_large", "error", "This seed is larger than 1 MiB.", _TOO_LARGE, path)
+        return
+    known, delimiter = delimiter is not None, delimiter or ","
+    reader = csv.reader(io.StringIO(text.removeprefix("\ufeff"), newline=None), delimiter=delimiter[:1], strict=True)
+    try:
+        header = next(reader, [])
+        rows = [(reader.line_num, len(row)) for row in reader if row]
+    except csv.Error as error:
+        yield invalid(
+            f"This is not valid CSV: {error}.",
+            'Close every quote, and write a quote in a value as "".',
+            reader.line_num,
+        )
+        return
+    other = next((mark for mark in ",;\t|" if len(header) == 1 and mark != delimiter and mark in header[0]), None)
+    for name in _personal(path, _any_header(text) if other else header, config):
+        entry = f"{PurePosixPath(path).stem}.{name}"
+        message = f"The column `{name}` looks like personal data, and a seed's values stay in git for good."
+        fix = f"Load it as a source. If it is not personal, a person can add `{entry}` to `pii_overrides` in .dex/config.yml."
+        yield Finding("seed_personal_data", "error", message, fix, path, 1, column=name)
+    names = [name.strip().lower() for name in header]
+    if other:
+        if known:
+            fix = f"Save it with {delimiter!r}, or set the seed's `delimiter` config to {other!r}."
+            yield invalid(f"The header is split by {other!r}, but dbt reads this seed with {delimiter!r}.", fix)
+    elif not names or not all(names):
+        yield invalid("The first line must give every column a name.", "Name each column, or remove the empty ones.")
+    elif repeated := next((name for name in names if names.count(name) > 1), None):
+        yield invalid(f"The header names `{repeated}` twice.", "Rename or remove one of them.")
+    elif ragged := next(((line, fields) for line, fields in rows if fields != len(header)), None):
+        message = f"This row has {ragged[1]} fields, and the header has {len(header)}."
+        yield invalid(
+            message, f"Give each row one field for each column, and quote values that hold {delimiter!r}.", ragged[0]
+        )
+    if len(rows) > MAX_ROWS:
+        yield Finding(
+            "seed_too_large", "error", f"This seed has {len(rows):,} rows; the limit is {MAX_ROWS:,}.", _TOO_LARGE, path
+        )

@@ -1,0 +1,96 @@
+"""DuckDB: a target is a file, which read-only commands never create or change."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dbt_dex import Column, Destination, Finding, Relation, Warehouse, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Database, Invocation
+
+
+def _file(path: Any) -> Path | None:
+    """`None` for a database in memory or at a URL such as `md:analytics`."""
+    text = str(path or ":memory:")
+    return None if ":" in text[2:] or text.startswith(":") else Path(text).expanduser().resolve()
+
+
+def _location(path: Any, schema: Any = None) -> Destination:
+    file = _file(path)
+    scheme, _, name = str(path).partition("?")[0].partition(":")
+    return Destination(str(file or scheme), Relation.of(file.stem if file else name, schema))
+
+
+class DuckDB(Warehouse):
+    dialect = "duckdb"
+    exact_types = True
+
+    def describe(self, database: Database, sql: str) -> list[Column]:
+        return [Column(name, kind) for name, kind, *_ in database.cursor(f"describe ({sql}\n)").fetchall()]
+
+    def catalog(self, database: Database, relations: Collection[Relation]) -> dict[Relation, list[Column]]:
+        names = ", ".join(database.literal(name or "") for name in {relation.name for relation in relations})
+        return database.columns_by_relation(
+            "select database_name, schema_name, table_name, column_name, data_type from duckdb_columns()"
+            f" where lower(table_name) in ({names}) order by column_index"
+        )
+
+    def destination(self, profile: Mapping[str, Any]) -> Destination | None:
+        path, schema = profile.get("path") or ":memory:", profile.get("schema") or "main"
+        attached = self.database_aliases(profile).get(str(profile.get("database")).lower())
+        if attached:
+            return Destination(attached.server, Relation.of(attached.namespace.database, schema))
+        return None if path == ":memory:" else _location(path, schema)
+
+    def database_aliases(self, profile: Mapping[str, Any]) -> dict[str, Destination]:
+        attached = [(entry.get("alias"), _location(entry["path"])) for entry in profile.get("attach") or ()]
+        return {str(alias or place.namespace.database).lower(): place for alias, place in attached}
+
+    def search_path(self, profile: Mapping[str, Any]) -> list[str | None]:
+        settings = profile.get("settings") or {}
+        return ["main", *str(settings.get("search_path") or settings.get("schema") or "main").split(",")]
+
+    def read_only_profile(self, profile: Mapping[str, Any]) -> dict[str, Any]:
+        file = _file(profile.get("path"))
+        if file and not file.exists():
+            return {"path": ":memory:"}
+        # Attachments and dbt-duckdb's plugins may need to write as they connect; there the gate alone holds.
+        if file and not (profile.get("attach") or profile.get("plugins")):
+            return {"config_options": {**(profile.get("config_options") or {}), "access_mode": "READ_ONLY"}}
+        return {}
+
+
+@hookimpl
+def dex_warehouse(adapter_type: str) -> Warehouse | None:
+    return DuckDB() if adapter_type == "duckdb" else None
+
+
+@hookimpl
+def dex_before_invoke(invocation: Invocation) -> list[Finding]:
+    """dbt would create a missing file, and then fail on every source with a catalog error."""
+    project = invocation.project
+    if (
+        not project
+        or project.database.type != "duckdb"
+        or invocation.read_only
+        or project.policy.why_production(project.target)
+    ):
+        return []
+    file = _file(project.database.profile.get("path"))
+    if not file or file.exists():
+        return []
+    expected = [
+        source
+        for source in project.sources
+        if source.relation and source.relation.database == file.stem.lower()
+        if not (project.seed_loading(source) or project.policy.may_write(source))
+    ]
+    if not expected or invocation.command in ("seed", "run-operation"):
+        invocation.warnings.append(f"{file} did not exist, so it starts as an empty database.")
+        return []
+    message = f"{file} does not exist. dbt would create it empty, without the {expected[0].label} or any other."
+    fix = f"Copy the database that holds the sources to that path, or point the target `{project.target}` at it."
+    return [Finding("dev_database_missing", "error", message, fix, "profiles.yml")]

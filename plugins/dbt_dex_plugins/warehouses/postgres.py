@@ -1,0 +1,56 @@
+"""Postgres: exact types from its catalog, and read-only transactions for read-only commands."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from dbt_dex import Column, Relation, Warehouse, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Database
+
+
+class Postgres(Warehouse):
+    dialect = "postgres"
+    exact_types = True
+
+    def __init__(self) -> None:
+        self._type_names: dict[int, str] = {}
+
+    def describe(self, database: Database, sql: str) -> list[Column]:
+        described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description
+        if unnamed := {column.type_code for column in described} - self._type_names.keys():
+            query = f"select oid::int, format_type(oid, -1) from pg_type where oid in ({', '.join(map(str, unnamed))})"
+            self._type_names |= dict(database.cursor(query).fetchall())
+        return [Column(column.name, self._type_of(column)) for column in described]
+
+    def _type_of(self, column: Any) -> str:
+        name = self._type_names[column.type_code]
+        # The driver reports 65535 where a numeric has no precision.
+        if name == "numeric" and column.precision not in (None, 65535):
+            return f"numeric({column.precision},{column.scale})"
+        return f"{name}({column.internal_size})" if name == "character varying" and column.internal_size > 0 else name
+
+    def catalog(self, database: Database, relations: Collection[Relation]) -> dict[Relation, list[Column]]:
+        names = ", ".join(database.literal(name or "") for name in {relation.name for relation in relations})
+        return database.columns_by_relation(
+            "select current_database(), nspname, relname, attname, format_type(atttypid, atttypmod) from pg_attribute"
+            " join pg_class on pg_class.oid = attrelid join pg_namespace on pg_namespace.oid = relnamespace"
+            f" where attnum > 0 and not attisdropped and lower(relname) in ({names}) order by attnum"
+        )
+
+    def search_path(self, profile: Mapping[str, Any]) -> list[str | None]:
+        configured = [schema.strip() for schema in str(profile.get("search_path") or "").split(",") if schema.strip()]
+        # A role's own search path cannot be seen from the profile.
+        return [*configured] or [profile.get("user"), "public", None]
+
+    def before_read_only_statement(self, handle: Any) -> None:
+        # Set for each transaction, not for the session, which a connection pooler would pass on to other clients.
+        handle.rollback()
+        handle.readonly = True
+
+
+@hookimpl
+def dex_warehouse(adapter_type: str) -> Warehouse | None:
+    return Postgres() if adapter_type == "postgres" else None
