@@ -27,7 +27,7 @@ def yaml_problem(error: yaml.YAMLError) -> tuple[str, int | None]:
     """The fault and its line, without the snippet that PyYAML quotes, which may hold a secret."""
     mark = getattr(error, "problem_mark", None)
     problem = getattr(error, "problem", None) or getattr(error, "reason", "it cannot be read")
-    return problem, mark.line + 1 if mark else None
+    return str(problem), mark.line + 1 if mark else None
 
 
 def load_yaml_mapping(content: str | bytes, name: str) -> dict[str, Any]:

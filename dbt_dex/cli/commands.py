@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import IO
 
 import click
 
 from dbt_dex import __version__
+from dbt_dex.cli import refactor
+from dbt_dex.cli.options import Options
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
 
@@ -16,15 +17,6 @@ Flags for every command:
   --project-dir DIR  --profiles-dir DIR  --profile NAME  --target NAME  --vars YAML
   --json     print one JSON envelope and nothing else (or set DBT_DEX_JSON=1)
   --confirm  agree to what a command asks about"""
-
-
-@dataclass(frozen=True)
-class Options:
-    """The flags that every command takes, anywhere on the line. It is click's context object."""
-
-    scope: Scope
-    confirm: bool
-    json: bool
 
 
 def run_dbt(scope: Scope, args: Sequence[str]) -> Report:
@@ -202,3 +194,6 @@ transform.add_command(
 transform.add_command(
     click.Command("deps", help="Install the project's dbt packages.\n\nExample: dbt-dex transform deps")
 )
+
+for command in refactor.COMMANDS:
+    transform.add_command(command)

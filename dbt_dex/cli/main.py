@@ -10,7 +10,8 @@ from typing import NoReturn
 import click
 
 from dbt_dex import dbt_args
-from dbt_dex.cli.commands import Options, cli, run_dbt
+from dbt_dex.cli.commands import cli, run_dbt
+from dbt_dex.cli.options import Options
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
 from dbt_dex.report import Report

@@ -30,9 +30,7 @@ def _plan(report: Report) -> Iterator[str]:
     if not plan_id:
         yield _verdict(report, f"Refused, with {_errors(report)}. Nothing was stored or written.")
     elif report.needs_confirmation:
-        yield _verdict(
-            report, f"Plan {plan_id} loosens a guard. If you mean that: dbt-dex transform apply {plan_id} --confirm"
-        )
+        yield _verdict(report, f"Plan {plan_id} loosens a guard. To agree: dbt-dex transform apply {plan_id} --confirm")
     else:
         partly = ", but not all of it could be checked" if report.data.get("unchecked") else ""
         yield f"{_verdict(report, f'Plan {plan_id} is ready{partly}.')} Write it with: dbt-dex transform apply {plan_id}"

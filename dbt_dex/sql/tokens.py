@@ -3,9 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from sqlglot.dialects.dialect import Dialect
+from sqlglot import Dialect, TokenType
 from sqlglot.errors import TokenError
-from sqlglot.tokens import TokenType
 
 
 class Token(NamedTuple):

@@ -55,15 +55,12 @@ def _unknown_strategy(project: Project, node: Node) -> Iterator[Finding]:
     valid = ["default", *adapter.valid_incremental_strategies()]
     built_in = strategy in adapter.builtin_incremental_strategies()
     # An adapter that lists only dbt's default validates strategies in its own materialization.
-    if strategy and strategy not in valid and valid != ["default", "append"]:
-        if built_in or f"get_incremental_{strategy.replace('+', '_')}_sql" not in project.macro_names:
-            message = (
-                f"The {node.label} uses the incremental strategy `{strategy}`, which {adapter.type()} does not have."
-            )
-            fix = did_you_mean(strategy, valid) or f"Use one of: {', '.join(valid[1:])}."
-            yield Finding(
-                "unknown_materialization", "error", message, fix, **project.locate(node, "incremental_strategy")
-            )
+    if not strategy or strategy in valid or valid == ["default", "append"]:
+        return
+    if built_in or f"get_incremental_{strategy.replace('+', '_')}_sql" not in project.macro_names:
+        message = f"The {node.label} uses the incremental strategy `{strategy}`, which {adapter.type()} does not have."
+        fix = did_you_mean(strategy, valid) or f"Use one of: {', '.join(valid[1:])}."
+        yield Finding("unknown_materialization", "error", message, fix, **project.locate(node, "incremental_strategy"))
 
 
 def _configured_columns(project: Project, node: Node) -> Iterator[Finding]:
@@ -93,6 +90,6 @@ def _orphan_entries(project: Project, change: Change) -> Iterator[Finding]:
             for entry in entries.value if section.value in _SECTIONS and isinstance(entries, yaml.SequenceNode) else ():
                 name = next((value for key, value in entry.value if key.value == "name"), None)
                 if name and name.value not in names and "{{" not in name.value:
-                    message = f"There is no {_SECTIONS[section.value]} `{name.value}`, so dbt ignores this entry and its tests."
+                    message = f"There is no {_SECTIONS[section.value]} `{name.value}`, so dbt skips this entry's tests."
                     fix = did_you_mean(name.value, names) or "Remove the entry."
                     yield Finding("orphan_entry", "warning", message, fix, path, name.start_mark.line + 1)

@@ -31,7 +31,7 @@ class Boundaries:
         reason = self.policy.why_production(self.project.target)
         if not reason and self.home:
             twin = next((target for target in self.production if target.destination == self.home), None)
-            reason = twin and f"it builds in {self.home.namespace}, as the target `{twin.name}` does"
+            reason = f"it builds in {self.home.namespace}, as the target `{twin.name}` does" if twin else None
         if not reason:
             return None
         message = f"The target `{self.project.target}` is production: {reason}."

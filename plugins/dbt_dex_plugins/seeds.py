@@ -66,7 +66,9 @@ def _check(path: str, text: str, delimiter: str | None, config: Config) -> Itera
     for name in _personal(path, _any_header(text) if other else header, config):
         entry = f"{PurePosixPath(path).stem}.{name}"
         message = f"The column `{name}` looks like personal data, and a seed's values stay in git for good."
-        fix = f"Load it as a source. If it is not personal, a person can add `{entry}` to `pii_overrides` in .dex/config.yml."
+        fix = (
+            f"Load it as a source. If that is wrong, a person can add `{entry}` to `pii_overrides` in .dex/config.yml."
+        )
         yield Finding("seed_personal_data", "error", message, fix, path, 1, column=name)
     names = [name.strip().lower() for name in header]
     if other:

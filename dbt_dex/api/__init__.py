@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any
 
+from dbt_dex.api.refactor import Refactoring
 from dbt_dex.commands import apply, demo, doctor, plan, plugins, run
 from dbt_dex.edits import Edit
 from dbt_dex.report import Report
@@ -13,7 +14,7 @@ from dbt_dex.scope import Scope
 StrPath = str | PathLike[str]
 
 
-class Dex:
+class Dex(Refactoring):
     """One project. Calls take turns within a process, and change its working directory while they run."""
 
     def __init__(

@@ -1,0 +1,1 @@
+"""Names the downstream columns and metrics that a change reaches."""

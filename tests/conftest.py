@@ -1,0 +1,99 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from dbt_dex.cli.main import main
+from dbt_dex.testing import Sandbox
+
+os.environ["DO_NOT_TRACK"] = "1"
+os.environ["DBT_DEX_TRACEBACK"] = "1"
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+BIN = Path(sys.executable).parent
+REPO = Path(__file__).resolve().parent.parent
+
+RAW = """
+create schema raw;
+create table raw.customers (id integer, email varchar, country varchar);
+insert into raw.customers values (1, 'ada@example.com', 'NL'), (2, 'bo@example.com', 'DE'), (3, null, 'NL');
+create table raw.orders (id integer, customer_id integer, status varchar, cents integer, ordered_at timestamp);
+insert into raw.orders values
+    (1, 1, 'paid', 1000, '2025-01-01'), (2, 1, 'paid', 250, '2025-01-02'), (3, 2, 'cancelled', 900, '2025-01-03');
+"""
+SHOP = {
+    "models/sources.yml": "sources:\n  - name: shop\n    schema: raw\n    tables:\n      - name: customers\n      - name: orders\n",
+    "models/stg_customers.sql": "select id as customer_id, country from {{ source('shop', 'customers') }}\n",
+    "models/stg_orders.sql": (
+        "select\n    id as order_id,\n    customer_id,\n    status,\n    {{ to_units('cents') }} as amount,\n"
+        "    ordered_at\nfrom {{ source('shop', 'orders') }}\n"
+    ),
+    "models/revenue.sql": (
+        "select\n    customer_id,\n    sum(amount) as revenue\nfrom {{ ref('stg_orders') }}\n"
+        "where status = 'paid'\ngroup by customer_id\n"
+    ),
+    "macros/to_units.sql": "{% macro to_units(column) %}cast({{ column }} / 100.0 as decimal(12, 2)){% endmacro %}\n",
+}
+
+
+@pytest.fixture(scope="session")
+def parse_cache(tmp_path_factory):
+    """A saved parse of dbt's own macros, which would otherwise take most of each test's time."""
+    from dbt_dex.testing import PROFILES_FILE, PROJECT_FILE
+
+    sandbox = Sandbox(tmp_path_factory.mktemp("warm"))
+    sandbox.write({"dbt_project.yml": PROJECT_FILE, "profiles.yml": PROFILES_FILE})
+    assert sandbox.dex.dbt("parse", "--quiet").ok
+    return sandbox.root / "target" / "partial_parse.msgpack"
+
+
+@pytest.fixture
+def shop(dex_project, parse_cache):
+    """Makes a never-built project over two raw tables, with any extra or replaced files."""
+
+    def create(files=None, **options):
+        sandbox = dex_project(SHOP | (files or {}), sql=options.pop("sql", RAW), **options)
+        (sandbox.root / "target").mkdir()
+        shutil.copy(parse_cache, sandbox.root / "target")
+        return sandbox
+
+    return create
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Runs the command line in this process. Returns the exit code and the output, which --json makes an envelope."""
+
+    def invoke(folder, *args):
+        monkeypatch.chdir(folder.root if isinstance(folder, Sandbox) else folder)
+        capsys.readouterr()
+        code = main([str(arg) for arg in args])
+        out, err = capsys.readouterr()
+        return code, json.loads(out) if "--json" in args else out + err
+
+    return invoke
+
+
+def codes(report, severity=None):
+    return [finding.code for finding in report.findings if severity in (None, finding.severity)]
+
+
+def only(report, code):
+    matching = [finding for finding in report.findings if finding.code == code]
+    assert len(matching) == 1, (report.findings, report.errors)
+    return matching[0]
+
+
+def assert_clean(report):
+    assert report.ok and not codes(report, "error") + codes(report, "warning"), (report.findings, report.errors)
+
+
+def git(folder, *args):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    return subprocess.run(["git", *identity, *args], cwd=folder, check=True, capture_output=True, text=True).stdout
