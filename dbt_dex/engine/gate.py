@@ -90,7 +90,7 @@ class Gate:
         if self.database and self.database.adapter is adapter:
             return self.database
         database = self.database = Database(adapter, self.plugins)
-        self._names = NameResolver(database.warehouse, database.profile)
+        self.names = NameResolver(database.warehouse, database.profile)
         connections = adapter.connections
         # Some adapters' `execute` never reaches `add_query`; BigQuery has `raw_execute` in its place.
         for name in ("execute", "add_query", "raw_execute"):
@@ -143,7 +143,7 @@ class Gate:
 
     def opinions(self, sql: str, node: Node | None, effects: Effects) -> list[Finding]:
         """What the plugins say about a statement."""
-        statement = Statement(sql, node, self._names.targets(effects, node.id if node else None), effects.opaque)
+        statement = Statement(sql, node, self.names.targets(effects, node.id if node else None), effects.opaque)
         return self.plugins.findings("dex_before_statement", statement=statement, invocation=self.invocation)
 
     def _judge(self, sql: str, effects: Effects) -> None:

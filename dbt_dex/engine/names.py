@@ -1,7 +1,6 @@
 """Works out which relations the names in a statement may mean, given what earlier statements set up."""
 
 from dataclasses import dataclass
-from pathlib import PurePath
 
 from dbt_dex.nodes import Relation
 from dbt_dex.sql.effects import Effects, Level, Name, Write
@@ -22,7 +21,9 @@ class NameResolver:
         database = Relation.of(profile.get("database"), None).database
         self._databases = [database]
         self._namespaces = [Relation.of(database, schema) for schema in warehouse.search_path(profile)]
-        self._aliases: dict[str, str] = {}
+        self._warehouse = warehouse
+        self.aliases = warehouse.database_aliases(profile)
+        """Databases that are reached on another server or under another name."""
         self._temporary: set[tuple[str | None, Name]] = set()
         self._two_parts_may_skip_schema = warehouse.dialect == "duckdb"
 
@@ -33,17 +34,15 @@ class NameResolver:
                 self._databases.append(name[0])
             self._namespaces += [place for place in self._schemas(name) if place not in self._namespaces]
             self._namespaces += [Relation(name[0], None)] if len(name) == 1 else []
-        self._aliases |= {alias: PurePath(path).stem.lower() for alias, path in effects.attached.items()}
+        attached = [{"alias": alias, "path": path} for alias, path in effects.attached.items()]
+        self.aliases.update(self._warehouse.database_aliases({"attach": attached}) if attached else {})
         self._temporary |= {(node_id, write.name) for write in effects.writes if write.temporary}
         return [
-            Target(write.verb, write.level, Relation(self._unaliased(place.database), place.schema, place.name))
+            Target(write.verb, write.level, place)
             for write in effects.writes
             if write.name and not (len(write.name) == 1 and (node_id, write.name) in self._temporary)
             for place in self._places(write)
         ]
-
-    def _unaliased(self, database: str | None) -> str | None:
-        return self._aliases.get(database or "", database)
 
     def _places(self, write: Write) -> list[Relation]:
         *qualifier, last = write.name

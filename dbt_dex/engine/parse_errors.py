@@ -3,6 +3,7 @@
 import re
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 from dbt_dex.engine.project import Project
@@ -33,6 +34,7 @@ def jinja_line(error: BaseException, code: str, file_text: str) -> int | None:
 def parse_error(error: BaseException, root: Path) -> Finding:
     node = getattr(error, "node", None)
     named = [getattr(node, "original_file_path", None), *_PATH.findall(f"{error} {getattr(error, 'path', '')}")]
+    named += _files_in_hand(error)
     path = next(filter(None, (_in_project(name, root) for name in named if name)), None)
     if isinstance(error, UnicodeDecodeError):
         return _not_utf8(root)
@@ -85,6 +87,13 @@ def _dangling(manifest: Any, reader: Node, name: str, is_ref: bool, root: Path) 
     fix = did_you_mean(name, known) or "Correct or remove the call in the same change."
     message = f"The {reader.label} calls {call}, which does not exist."
     return Finding("dangling_reference", "error", message, fix, reader.path, line, reader.id, data={"name": name})
+
+
+def _files_in_hand(error: BaseException) -> list[str | None]:
+    """Some errors name no file, but dbt's frames still hold the one that it was working on. Innermost first."""
+    held = [frame.f_locals.get(name) for frame, _ in walk_tb(error.__traceback__) for name in ("block", "node")]
+    files = [getattr(item, "path", None) if hasattr(item, "file") else item for item in reversed(held)]
+    return [getattr(file, "original_file_path", None) for file in files]
 
 
 def _in_project(name: str, root: Path) -> str | None:

@@ -4,7 +4,8 @@ import hashlib
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePath
+from traceback import walk_tb
 from typing import Any
 
 import dbt.parser.manifest as dbt_parser
@@ -26,6 +27,7 @@ from dbt_dex.privacy import redact
 from dbt_dex.state import replace_file, state_dir
 
 SAVED_PARSE = "partial_parse.msgpack"
+_PATCHED = ("models", "seeds", "snapshots", "analyses")
 
 
 @dataclass
@@ -105,10 +107,7 @@ def profile_error(error: BaseException | None, profiles_dir: Path) -> DexError:
 
 def _about_the_profile(error: BaseException | None) -> bool:
     """Whether an error came from loading the profile, which dbt does before it looks at the project."""
-    frame, functions = error.__traceback__ if error else None, set()
-    while frame:
-        functions.add(frame.tb_frame.f_code.co_name)
-        frame = frame.tb_next
+    functions = {frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__ if error else None)}
     return "load_profile" in functions and "load_raw_project" not in functions
 
 
@@ -135,6 +134,15 @@ def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any) -> t
                 with suppress(OSError):  # A cache that cannot be written only costs time.
                     state_dir(root, "cache")
                     replace_file(cache, self.manifest.to_msgpack(dbt_parser.extended_mashumaro_encoder))
+
+        def safe_update_project_parser_files_partially(self, files: Any) -> Any:
+            # Partial parsing does not give a new model or seed the YAML entry that was already waiting for it.
+            saved = self.saved_manifest.files if self.saved_manifest else {}
+            added = {PurePath(key).stem for key in self.manifest.files.keys() - saved.keys()}
+            documents = [file.dfy for file in saved.values() if added and isinstance(file, SchemaSourceFile)]
+            if any(entry.get("name") in added for dfy in documents for key in _PATCHED for entry in dfy.get(key, ())):
+                self.saved_manifest = None
+            return super().safe_update_project_parser_files_partially(files)
 
         def _distrust_modification_times(self) -> None:
             """dbt skips YAML whose time is unchanged, which misses `cp -p` and some checkouts."""

@@ -28,7 +28,7 @@ class Effects:
     search_path: list[Name] = field(default_factory=list)
     """Databases and schemas that later unqualified names may resolve to."""
     attached: dict[str, str] = field(default_factory=dict)
-    """Aliases given to database files."""
+    """Database files by their alias, which is empty where none is given."""
     verbs: list[str] = field(default_factory=list)
     """The first word of each statement."""
 
@@ -249,8 +249,8 @@ class _Reader:
         if "read_only" not in self.keys:
             self.effects.writes.append(Write("attach"))
         path = next((token.text for token in self.tokens if token.kind == "string"), "")
-        if "as" in self.keys:
-            self.effects.attached[peek(self.tokens, self.keys.index("as") + 1).text.lower()] = path
+        alias = peek(self.tokens, self.keys.index("as") + 1).text if "as" in self.keys else ""
+        self.effects.attached[alias.lower()] = path
 
     def setting(self) -> None:
         named = {token.text.lower() for token in self.tokens}

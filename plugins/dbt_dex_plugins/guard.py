@@ -24,7 +24,7 @@ class Boundaries:
         self.project, self.policy = project, project.policy
         database = project.database
         self.home = database.warehouse.destination(database.profile)
-        self.aliases = database.warehouse.database_aliases(database.profile)
+        self.aliases = project.gate.names.aliases
         self.production = [target for target in project.production_targets() if target.destination]
 
     def refuse_target(self) -> Finding | None:
