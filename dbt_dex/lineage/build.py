@@ -1,0 +1,124 @@
+"""Brings the index up to date with the project."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from itertools import chain, filterfalse
+from pathlib import Path
+from typing import Any
+
+from dbt_dex import state
+from dbt_dex.engine.parser import Parser
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.session import open_session
+from dbt_dex.errors import DexError
+from dbt_dex.layout import Layout
+from dbt_dex.lineage import cache, files
+from dbt_dex.lineage.cache import Record
+from dbt_dex.lineage.entries import Entries
+from dbt_dex.lineage.index import Index
+from dbt_dex.lineage.mentions import Mention
+from dbt_dex.nodes import Node
+from dbt_dex.privacy import is_secret_name
+from dbt_dex.scope import Scope
+
+
+def parsed_project(parser: Parser) -> Project:
+    """The project as it is on disk, or an error that says why dbt cannot load it."""
+    parsed = parser.parse({})
+    if not parsed.project:
+        fault = parsed.findings[0]
+        place = ":".join(str(part) for part in (fault.path, fault.line) if part)
+        raise DexError(f"{f'{place}: ' if place else ''}{fault.message}", fault.fix or "Correct that first.")
+    return parsed.project
+
+
+def rebuild(scope: Scope, saved: Record | None) -> Record:
+    root = scope.root()
+    folders = files.folders(root)
+    # Taken first, so that a file which changes meanwhile makes the index stale.
+    stamp = cache.files_stamp(scope, folders, Layout.at(root).packages)
+    environment = dict(os.environ)
+    with open_session(scope) as session:
+        project = parsed_project(Parser(session, "transform lineage"))
+        record = _record(project, saved)
+        variables = _variables(project)
+        local = _warehouse_files(project)
+        seconds = 0 if project.database.why_unreachable() else cache.REMOTE_SECONDS
+    record["watch"] = {
+        "folders": folders,
+        "files": stamp,
+        "variables": variables,
+        "environment": cache.environment_stamp(variables) if environment == os.environ else "",
+        "warehouse_files": local if seconds else [],
+        "warehouse": cache.stamp(local),
+        "at": time.time(),
+        "seconds": seconds,
+    }
+    cache.save(scope, record)
+    return record
+
+
+def index_of(project: Project) -> Index:
+    """The index of any state of a project, for a command that has parsed it already. It is not saved."""
+    return Index(_record(project, cache.saved(project.session.scope)))
+
+
+def _record(project: Project, saved: Record | None) -> Record:
+    entries = Entries(project, saved["nodes"] if saved else {})
+    tests = ("test", "unit_test")
+    nodes = [node for node in project.nodes.values() if node.kind not in tests or node.path.endswith(".sql")]
+    disabled = [Node(item) for items in project.manifest.disabled.values() for item in items]
+    mentions, digests = _mentions(project, saved)
+    return {
+        "project": project.name,
+        "packages": Layout.at(project.root).packages,
+        "built_at": state.now(),
+        "nodes": {node.id: entries[node] for node in nodes},
+        "disabled": {entries.tracer.path(node): node.name for node in disabled if node.path.endswith((".sql", ".py"))},
+        "macros": sorted(project.macro_names),
+        "mentions": mentions,
+        "digests": digests,
+    }
+
+
+def _mentions(project: Project, saved: Record | None) -> tuple[dict[str, list[list[Any]]], dict[str, str]]:
+    root = Path(project.dbt_config.project_root)
+
+    def read(path: str) -> str:
+        return (root / path).read_bytes().decode(errors="replace")
+
+    def rows(text: str, found: list[Mention]) -> Iterator[list[Any]]:
+        line_at = files.line_finder(text)
+        return ([each.kind, each.name, each.form, line_at(each.start), each.owner] for each in found)
+
+    paths, mentions, digests = [path for path in files.paths(root) if (root / path).is_file()], {}, {}
+    for path in filter(files.is_scanned, paths):
+        if "/fixtures/" not in path:
+            digests[path] = cache.digest(text := read(path))
+            known = saved["mentions"][path] if saved and saved["digests"].get(path) == digests[path] else None
+            mentions[path] = list(rows(text, files.scan(path, text))) if known is None else known
+    listed = chain.from_iterable(mentions.values())
+    fixtures = [Mention(kind, name, form, 0, 0, owner) for kind, name, form, _, owner in listed if kind == "fixture"]
+    for path, found in files.in_fixtures(fixtures, paths, read):
+        mentions.setdefault(path, []).extend(rows(read(path), [found]))
+    return mentions, digests
+
+
+def _variables(project: Project) -> list[str]:
+    """The environment variables that can change what the project compiles to. Secrets cannot."""
+    config = project.dbt_config
+    profile = project.session.profiles_dir / "profiles.yml"
+    in_profile = re.findall(r"env_var\(\s*['\"](\w+)", profile.read_text(errors="replace")) if profile.is_file() else []
+    return sorted({*project.manifest.env_vars, *config.project_env_vars, *filterfalse(is_secret_name, in_profile)})
+
+
+def _warehouse_files(project: Project) -> list[str]:
+    profile = project.database.profile
+    written = project.dbt_config.credentials.path if project.database.type == "duckdb" else None
+    paths = [written, *(attached["path"] for attached in profile.get("attach") or ())] if written else []
+    in_files = paths and all(Path(path).is_file() for path in paths) and all(s.relation for s in project.sources)
+    return [f"{Path(path).resolve()}{suffix}" for path in paths for suffix in ("", ".wal")] if in_files else []

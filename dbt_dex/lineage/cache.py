@@ -1,0 +1,102 @@
+"""Keeps the index in `.dex/cache`, and tells without dbt whether it is still true."""
+
+from __future__ import annotations
+
+import gc
+import hashlib
+import json
+import os
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from dbt_dex import __version__, state
+from dbt_dex.lineage.index import Index
+from dbt_dex.scope import Scope
+
+Record = dict[str, Any]
+REMOTE_SECONDS = 3600
+"""How long the columns of a warehouse's sources are trusted, where no local file shows that they changed."""
+_ROOT_FILES = (
+    *("dbt_project.yml", "packages.yml", "dependencies.yml", "package-lock.yml", "selectors.yml", "vars.yml"),
+    *(".dbtignore", ".env", ".dex/config.yml"),
+)
+_VERSION = f"{state.FORMAT}/{__version__}/1"
+
+
+def load_index(scope: Scope, *, refresh: bool = False) -> Index:
+    """The project's index, brought up to date. dbt is imported only if something has changed."""
+    record = None if refresh else saved(scope)
+    if record and _is_fresh(scope, record):
+        return Index(record)
+    from dbt_dex.lineage.build import rebuild
+
+    return Index(rebuild(scope, record))
+
+
+def saved(scope: Scope) -> Record | None:
+    collecting = gc.isenabled()
+    gc.disable()  # Collecting while a large tree is being made would take most of the time.
+    try:
+        record: Record = json.loads(_file(scope).read_bytes())
+        return record if record["format"] == _VERSION else None
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def save(scope: Scope, record: Record) -> None:
+    with suppress(OSError):  # A cache that cannot be written only costs time.
+        state.state_dir(scope.root(), "cache")
+        state.replace_file(_file(scope), json.dumps({**record, "format": _VERSION}, separators=(",", ":")).encode())
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(repr(parts).encode(errors="replace"), digest_size=10).hexdigest()
+
+
+def files_stamp(scope: Scope, folders: Iterable[str], packages: str) -> str:
+    """Changes with any file that dbt reads. It uses the inode's change time, which no copy or checkout can keep."""
+    root = str(scope.root())
+    singles = [*(f"{root}/{name}" for name in (*_ROOT_FILES, packages)), str(scope.profiles() / "profiles.yml")]
+    with suppress(OSError):
+        singles += [f"{entry.path}/dbt_project.yml" for entry in os.scandir(os.path.join(root, packages))]
+    for folder in folders:
+        for directory, _, names in os.walk(os.path.join(root, folder)):
+            singles += [f"{directory}/{name}" for name in names]
+    return stamp(sorted(singles))
+
+
+def stamp(paths: Iterable[str]) -> str:
+    seen = []
+    for path in paths:
+        try:
+            status = os.stat(path)
+            seen.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        except OSError:
+            pass
+    return digest(seen)
+
+
+def environment_stamp(names: Iterable[str]) -> str:
+    return digest([(name, os.environ.get(name)) for name in names])
+
+
+def _is_fresh(scope: Scope, record: Record) -> bool:
+    watch = record["watch"]
+    warehouse = watch["warehouse_files"]
+    return bool(
+        (stamp(warehouse) == watch["warehouse"] if warehouse else 0 <= time.time() - watch["at"] < watch["seconds"])
+        and environment_stamp(watch["variables"]) == watch["environment"]
+        and files_stamp(scope, watch["folders"], record["packages"]) == watch["files"]
+    )
+
+
+def _file(scope: Scope) -> Path:
+    chosen = [os.environ.get(f"DBT_{engine}{name}") for engine in ("", "ENGINE_") for name in ("TARGET", "PROFILE")]
+    key = digest(scope.profile, scope.target, scope.vars, chosen)[:12]
+    return scope.root() / ".dex" / "cache" / f"lineage-{key}.json"
