@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export DO_NOT_TRACK := 1
 
-.PHONY: demo test test-dbt-1.12 lint bench docs clean
+.PHONY: demo test test-dbt-1.12 test-engines lint bench docs clean
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -18,6 +18,19 @@ export DO_NOT_TRACK := 1
 		--constraint .venv-dbt-1.12/constraints.txt --editable '.[dev]' 'dbt-core>=1.12,<1.13'
 	touch $@
 
+ADAPTERS := dbt-bigquery dbt-clickhouse dbt-databricks dbt-redshift dbt-snowflake dbt-trino chdb
+
+.venv-engines/.installed: .venv/.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-engines
+	$(BIN)/uv pip install --quiet --python .venv-engines --editable '.[demo,dev]' $(ADAPTERS)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-fakesnow
+	$(BIN)/uv pip install --quiet --python .venv-fakesnow 'fakesnow[server]' snowflake-connector-python==4.8.1
+	touch $@
+
+.venv-trino/bin/trino-server:
+	@command -v micromamba >/dev/null || { echo "Trino comes from conda-forge: install micromamba first."; exit 1; }
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-trino --channel conda-forge trino-server
+
 demo: .venv/.installed
 	mkdir -p build
 	$(BIN)/dbt-dex demo "$$(mktemp -d build/demo-XXXX)"
@@ -28,6 +41,9 @@ test: .venv/.installed
 
 test-dbt-1.12: .venv-dbt-1.12/.installed
 	.venv-dbt-1.12/bin/pytest --numprocesses auto --maxprocesses 4 --quiet
+
+test-engines: .venv-engines/.installed .venv-trino/bin/trino-server
+	DBT_DEX_ENGINES=trino,clickhouse,snowflake .venv-engines/bin/pytest --quiet tests/test_conformance.py tests/test_drivers.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

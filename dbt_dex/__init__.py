@@ -4,6 +4,7 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from dbt_dex.amounts import Estimate as Estimate
     from dbt_dex.api import Dex as Dex
     from dbt_dex.config import Config as Config
     from dbt_dex.edits import Edit as Edit
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from dbt_dex.nodes import Node as Node
     from dbt_dex.nodes import NodeResult as NodeResult
     from dbt_dex.nodes import Relation as Relation
+    from dbt_dex.package import helper_macros as helper_macros
     from dbt_dex.plans.change import Change as Change
     from dbt_dex.plugin_manager import hookimpl as hookimpl
     from dbt_dex.policy import Policy as Policy
@@ -29,9 +31,11 @@ if TYPE_CHECKING:
     from dbt_dex.privacy import is_secret_name as is_secret_name
     from dbt_dex.report import Report as Report
     from dbt_dex.warehouse import Destination as Destination
+    from dbt_dex.warehouse import PostgresFamily as PostgresFamily
     from dbt_dex.warehouse import Warehouse as Warehouse
 
 _HOMES = {
+    "amounts": "Estimate",
     "api": "Dex",
     "config": "Config",
     "edits": "Edit FileChange",
@@ -42,12 +46,13 @@ _HOMES = {
     "errors": "DexError QueryError",
     "findings": "Finding did_you_mean",
     "nodes": "Column Node NodeResult Relation",
+    "package": "helper_macros",
     "plans.change": "Change",
     "plugin_manager": "hookimpl",
     "policy": "Policy",
     "privacy": "is_personal is_secret_name",
     "report": "Report",
-    "warehouse": "Destination Warehouse",
+    "warehouse": "Destination PostgresFamily Warehouse",
 }
 
 

@@ -34,7 +34,38 @@ class PiiOverride(Section):
         return {"column": given} if isinstance(given, str) else given
 
 
+class Budget(Section):
+    """Amounts are read where the warehouse's unit is known."""
+
+    ceiling: Any = None
+    session_ceiling: Any = None
+    """`false` records that a daily limit was declined."""
+
+
+class Pinned(Section):
+    """Where dev builds are expected to go. A profile that says otherwise is refused."""
+
+    path: str | None = None
+    project: str | None = None
+    warehouse: str | None = None
+    dev_catalog: str | None = None
+    dev_database: str | None = None
+    dev_dataset: str | None = None
+    dev_schema: str | None = None
+
+
 class Config(Section):
+    connector: str | None = None
+    dbt_target: str | None = None
+    budget: Budget = Budget()
+    bigquery: Pinned | None = None
+    clickhouse: Pinned | None = None
+    databricks: Pinned | None = None
+    duckdb: Pinned | None = None
+    postgres: Pinned | None = None
+    redshift: Pinned | None = None
+    snowflake: Pinned | None = None
+    trino: Pinned | None = None
     plugins: list[str] = []
     disabled_plugins: list[str] = []
     pii_overrides: list[PiiOverride] = []

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dbt_dex.errors import DexError
 from dbt_dex.scope import Scope
@@ -13,6 +14,7 @@ READ_ONLY = frozenset(
     | {"source freshness", "source snapshot-freshness"}
 )
 WRITING = frozenset({"build", "clone", "retry", "run", "run-operation", "seed", "snapshot", "test"})
+SCANNING = WRITING | {"show", "source freshness", "source snapshot-freshness"}
 COMMANDS = frozenset(command.split()[0] for command in READ_ONLY | WRITING)
 
 SCOPE_FLAGS = {
@@ -23,9 +25,11 @@ SCOPE_FLAGS = {
     "-t": "target",
     "--vars": "vars",
 }
+_SPEND_FLAGS = {"--budget": "budget", "--session-ceiling": "session_ceiling"}
+_SPEND_SWITCHES = {"--confirm": "confirm", "--no-session-ceiling": "no_session_ceiling"}
 _FROM_WORKING_DIRECTORY = ("--log-path", "--record-timing-info", "-r", "--partial-parse-file-path")
 _FREE_TEXT = ("--vars", "--args", "--inline", "--sql")
-_GLOBAL_WITH_VALUE = {*SCOPE_FLAGS, *_FROM_WORKING_DIRECTORY, "--state", "--defer-state", "--budget"}
+_GLOBAL_WITH_VALUE = {*SCOPE_FLAGS, *_FROM_WORKING_DIRECTORY, "--state", "--defer-state", *_SPEND_FLAGS}
 
 
 def position_of(args: Sequence[str], commands: Collection[str]) -> int | None:
@@ -55,17 +59,30 @@ def take_scope(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
     rest, words = [], iter(args)
     for word in words:
         flag, equals, value = word.partition("=")
-        if flag not in SCOPE_FLAGS and flag not in _FROM_WORKING_DIRECTORY:
+        if word in _SPEND_SWITCHES:
+            scope = _spending(scope, _SPEND_SWITCHES[word], True)
+            continue
+        if flag not in (*SCOPE_FLAGS, *_SPEND_FLAGS, *_FROM_WORKING_DIRECTORY):
             rest.append(word)
             continue
         given = value if equals else next(words, None)
         if given is None:
             raise DexError(f"{flag} needs a value.")
         if flag in SCOPE_FLAGS:
-            scope = replace(scope, **{SCOPE_FLAGS[flag]: given})
+            scope = replace(scope, **_named(SCOPE_FLAGS[flag], given))
+        elif flag in _SPEND_FLAGS:
+            scope = _spending(scope, _SPEND_FLAGS[flag], given)
         else:
             rest += [flag, str(Path(given).absolute())]
     return scope, rest
+
+
+def _spending(scope: Scope, name: str, value: object) -> Scope:
+    return replace(scope, spend=replace(scope.spend, **_named(name, value)))
+
+
+def _named(name: str, value: object) -> dict[str, Any]:
+    return {name: value}
 
 
 def without_values(args: Sequence[str]) -> list[str]:

@@ -10,7 +10,19 @@ import pluggy
 if TYPE_CHECKING:
     import click
 
-    from dbt_dex import Change, Column, Config, FileChange, Finding, Invocation, Node, Project, Statement, Warehouse
+    from dbt_dex import (
+        Change,
+        Column,
+        Config,
+        Estimate,
+        FileChange,
+        Finding,
+        Invocation,
+        Node,
+        Project,
+        Statement,
+        Warehouse,
+    )
 
 hookspec = pluggy.HookspecMarker("dbt_dex")
 
@@ -58,6 +70,16 @@ def dex_diff(
 @hookspec
 def dex_before_invoke(invocation: Invocation) -> list[Finding] | None:
     """dbt has parsed the project and selected nodes, and has sent nothing yet. An error stops the command."""
+
+
+@hookspec
+def dex_preflight(invocation: Invocation) -> list[Finding] | None:
+    """The guards allow a writing command, and nothing is spent yet. Free queries are fine. An error stops it."""
+
+
+@hookspec(firstresult=True)
+def dex_estimate_cost(project: Project, node: Node) -> Estimate | None:
+    """Price a node in the warehouse's unit, or return nothing to leave it to a dry run, history or EXPLAIN."""
 
 
 @hookspec

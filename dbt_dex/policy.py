@@ -1,16 +1,15 @@
 """The guard policy of a project. The rules themselves are the package's macros, which plain dbt uses too."""
 
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cache
-from importlib.resources import files
-from types import SimpleNamespace
-from typing import Any, NoReturn, Self
-
-from jinja2 import Environment
+from math import inf
+from typing import Any, Self
 
 from dbt_dex.nodes import Node, Relation
+from dbt_dex.package import macros
+
+LIMITS = ("statement_seconds", "run_seconds", "statement_bytes", "run_bytes", "max_nodes")
 
 
 @dataclass(frozen=True)
@@ -18,18 +17,30 @@ class Policy:
     dev_targets: tuple[str, ...] | None = None
     protected_schemas: tuple[str, ...] = ()
     writable_sources: tuple[str, ...] = ()
+    limits: Mapping[str, float] = field(default_factory=dict)
+    """The caps that are set, by their names without `dex_`."""
+    invalid: tuple[str, ...] = ()
+    """The vars that should hold a cap and do not."""
 
     @classmethod
     def from_vars(cls, variables: Mapping[str, Any]) -> Self:
         def names(key: str) -> tuple[str, ...]:
-            return tuple(_macros().as_names(variables.get(key)))
+            return tuple(macros().as_names(variables.get(key)))
 
         dev_targets = None if variables.get("dex_dev_targets") is None else names("dex_dev_targets")
-        return cls(dev_targets, names("dex_protected_schemas"), names("dex_writable_sources"))
+        given = {name: variables[f"dex_{name}"] for name in LIMITS if variables.get(f"dex_{name}") is not None}
+        limits = {name: limit for name, value in given.items() if (limit := macros().as_limit(value))}
+        invalid = tuple(f"dex_{name}" for name in given if name not in limits)
+        return cls(dev_targets, names("dex_protected_schemas"), names("dex_writable_sources"), limits, invalid)
 
     def why_production(self, target_name: str) -> str | None:
-        reason: str | None = _macros().why_production(target_name, self.dev_targets)
+        reason: str | None = macros().why_production(target_name, self.dev_targets)
         return reason
+
+    def too_many(self, nodes: Iterable[Node]) -> int | None:
+        """The number of nodes, if it is over `dex_max_nodes`."""
+        count: int = macros().count_nodes([node.id for node in nodes]) if "max_nodes" in self.limits else 0
+        return count if count > self.limits.get("max_nodes", inf) else None
 
     def protects(self, relation: Relation) -> bool:
         return _matches((relation.database, relation.schema), self.protected_schemas)
@@ -47,6 +58,9 @@ class Policy:
         changes += [
             f"dex_writable_sources gains `{n}`" for n in self.writable_sources if n not in earlier.writable_sources
         ]
+        changes += [
+            f"dex_{n} is raised or removed" for n, old in earlier.limits.items() if self.limits.get(n, inf) > old
+        ]
         if earlier.dev_targets is not None:
             if self.dev_targets is None:
                 return [*changes, "dex_dev_targets is removed"]
@@ -56,32 +70,4 @@ class Policy:
 
 @cache
 def _matches(parts: tuple[str | None, ...], patterns: tuple[str, ...]) -> bool:
-    return bool(patterns and _macros().name_matches(parts, patterns))
-
-
-class _Return(Exception):
-    """How dbt's `return()` leaves a macro."""
-
-
-@cache
-def _macros() -> SimpleNamespace:
-    """Load the policy macros from our own copy, so that no project can override the wrapper's guard."""
-
-    def leave(value: Any) -> NoReturn:
-        raise _Return(value)
-
-    def returning(macro: Any) -> Any:
-        def call(*args: Any) -> Any:
-            try:
-                return macro(*args)
-            except _Return as returned:
-                return returned.args[0]
-
-        return call
-
-    package = SimpleNamespace()
-    source = files("dbt_dex.macros").joinpath("guards/policy.sql").read_text(encoding="utf-8")
-    context = {"return": leave, "modules": {"re": re}, "dbt_dex": package}
-    module = Environment().from_string(source, globals=context).module
-    vars(package).update({name: returning(macro) for name, macro in vars(module).items() if callable(macro)})
-    return package
+    return bool(patterns and macros().name_matches(parts, patterns))

@@ -1,10 +1,25 @@
 """Which project, profile and target a command is about."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dbt_dex.errors import DexError
+
+
+@dataclass(frozen=True)
+class Spend:
+    """What the caller has agreed to spend. Amounts are numbers in the warehouse's unit, or text such as `5GB`."""
+
+    confirm: bool = False
+    budget: float | str | None = None
+    session_ceiling: float | str | None = None
+    no_session_ceiling: bool = False
+    passed_through: bool = True
+    """For dbt's own commands, a committed ceiling is the confirmation."""
+    ask: Callable[[str], str] | None = None
+    """Puts a question to the person at the terminal, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -16,6 +31,7 @@ class Scope:
     profile: str | None = None
     target: str | None = None
     vars: str | None = None
+    spend: Spend = Spend()
 
     def root(self) -> Path:
         given = self.project_dir or _dbt_setting("PROJECT_DIR")
@@ -38,6 +54,9 @@ class Scope:
         """Where a profile's relative paths start: here when the profile is here, otherwise the project."""
         here = Path.cwd()
         return here if self.profiles() == here else self.root()
+
+    def with_default_target(self, target: str | None) -> "Scope":
+        return self if self.target or _dbt_setting("TARGET") else replace(self, target=target)
 
     def dbt_flags(self) -> list[str]:
         chosen = {"--profile": self.profile, "--target": self.target, "--vars": self.vars}

@@ -3,6 +3,8 @@
 import json
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from dbt_dex.errors import DexError
 
 FORMAT = 1
+LOCK_SECONDS = 60
 GITIGNORE = "# Local state. Only the files named here belong in git.\n*\n!.gitignore\n!config.yml\n!snapshot.json\n"
 
 
@@ -21,6 +24,20 @@ def state_dir(root: Path, name: str = "") -> Path:
     if not ignore.exists():
         replace_file(ignore, GITIGNORE.encode())
     return folder
+
+
+@contextmanager
+def lock(root: Path, name: str) -> Iterator[None]:
+    """Keep other dbt-dex processes out. The system frees the lock of a process that dies."""
+    from filelock import FileLock, Timeout
+
+    try:
+        with FileLock(state_dir(root) / f"{name}.lock", timeout=LOCK_SECONDS):
+            yield
+    except Timeout as error:
+        raise DexError(
+            f"Another dbt-dex has held the {name} lock for {LOCK_SECONDS} s.", "Let it finish, or end it."
+        ) from error
 
 
 def now() -> str:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from dbt_dex.amounts import Estimate, Unit
 from dbt_dex.nodes import Column, Relation
+from dbt_dex.package import macros
 
 if TYPE_CHECKING:
     from dbt_dex.engine.database import Database
@@ -29,9 +32,20 @@ class Warehouse:
     exact_types = False
     """Whether `describe` gives type names that `cast` accepts. If not, a parent's SQL stands in for its columns."""
 
+    unit: Unit = "seconds"
+    metered = True
+    """Whether work costs anything, so that a command asks before it scans."""
+    can_cancel = True
+    rolls_back = False
+    """Whether a node that is cancelled half way leaves its relation as it was."""
+
     def describe(self, database: Database, sql: str) -> list[Column]:
         """The columns of a select, without scanning. `sql` must stay on its own lines, starting with the first."""
         return database.adapter_columns(f"select * from ({sql}\n) as dex_empty where 1 = 0 limit 0")
+
+    def typed_null(self, type_name: str) -> str:
+        """An expression of a type, whose value does not matter."""
+        return f"cast(null as {type_name})"
 
     def catalog(self, database: Database, relations: Collection[Relation]) -> dict[Relation, list[Column]] | None:
         """The columns of those relations that exist, in one query; `None` to have dbt ask for each."""
@@ -58,3 +72,69 @@ class Warehouse:
 
     def before_read_only_statement(self, handle: Any) -> None:
         """Have the server itself refuse writes on the driver's connection, where it can."""
+
+    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
+        """The reason that dbt could not build in a schema, with the statement that fixes it. It must not scan."""
+        return None
+
+    def estimate(self, database: Database, sql: str) -> Estimate | None:
+        """What a select would cost, in `unit`, without running it."""
+        size = self.dry_run(database, sql)
+        return None if size is None else Estimate(size, "dry run")
+
+    def dry_run(self, database: Database, sql: str) -> float | None:
+        """The bytes that any statement would bill, where the unit is bytes."""
+        return None
+
+    def cap_bytes(self, connection: Any, most: float) -> None:
+        """Have the server refuse this connection's next statement if it would bill more."""
+
+    def bytes_billed(self, result: Any) -> float:
+        """Read what a statement billed from what the adapter returned for it."""
+        return 0
+
+    def by_the_clock(self, database: Database) -> bool:
+        """Whether statements that overlap cost no more than one."""
+        return bool((macros().server_timeout(database.type) or {}).get("shared"))
+
+    def billing(self, database: Database, spent: float) -> dict[str, Any]:
+        """What was spent, in the terms of the warehouse's bill. `text` is shown to people."""
+        return {}
+
+    def cancel(self, database: Database, connection: Any) -> None:
+        """Stop the statement that another thread is running."""
+        with database.adapter.connection_named("dbt-dex-cancel"):
+            database.adapter.connections.cancel(connection)
+
+
+class PostgresFamily(Warehouse):
+    """What Postgres and the warehouses made from it have in common."""
+
+    rolls_back = True
+
+    def search_path(self, profile: Profile) -> list[str | None]:
+        configured = [schema.strip() for schema in str(profile.get("search_path") or "").split(",") if schema.strip()]
+        # A role's own search path cannot be seen from the profile.
+        return [*configured] or [profile.get("user"), "public", None]
+
+    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
+        name, home = namespace.schema or "", str(database.profile["database"])
+        if missing := re.search(r'database "(.+?)" does not exist', database.why_unreachable() or ""):
+            owner = database.quote(database.profile.get("user") or "")
+            return f"the database {home} does not exist", f"create database {database.quote(missing[1])} owner {owner};"
+        user = database.quote(database.rows("select current_user")[0][0])
+        found = database.rows(
+            "select nspname, has_schema_privilege(nspname, 'create') and has_schema_privilege(nspname, 'usage')"
+            f" from pg_namespace where lower(nspname) = {database.literal(name)}"
+        )
+        if found and not found[0][1]:
+            return (
+                f"{user} may not create in it",
+                f"grant usage, create on schema {database.quote(found[0][0])} to {user};",
+            )
+        if not found and not database.rows("select has_database_privilege(current_database(), 'create')")[0][0]:
+            return (
+                f"it does not exist, and {user} may not create it",
+                f"create schema {database.quote(name)} authorization {user};",
+            )
+        return None

@@ -3,9 +3,11 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
+from engines import engine, postgres, servers  # noqa: F401
 from hypothesis import settings
 
 from dbt_dex.cli.main import main
@@ -97,3 +99,30 @@ def assert_clean(report):
 def git(folder, *args):
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
     return subprocess.run(["git", *identity, *args], cwd=folder, check=True, capture_output=True, text=True).stdout
+
+
+def plain_dbt(project, *args):
+    """dbt with no wrapper, in this process. Returns its result and what it printed."""
+    from dbt.adapters.duckdb.connections import DuckDBConnectionManager
+    from dbt.cli.main import dbtRunner
+
+    printed = []
+
+    def collect(event):
+        if event.info.level != "debug":
+            printed.append(event.info.msg)
+
+    with chdir(project.root):
+        result = dbtRunner(callbacks=[collect]).invoke([*args, "--log-level", "none"])
+    DuckDBConnectionManager.close_all_connections()
+    return result, "\n".join(printed)
+
+
+def install_package(project, root_macro=False):
+    """What `dbt deps` does for a `local:` package."""
+    project.write({"packages.yml": f"packages:\n  - local: {REPO}\n"})
+    (project.root / "dbt_packages").mkdir()
+    (project.root / "dbt_packages/dbt_dex").symlink_to(REPO)
+    if root_macro:
+        shutil.copytree(REPO / "integration_tests/macros", project.root / "macros", dirs_exist_ok=True)
+    return project

@@ -186,6 +186,13 @@ def test_a_var_edit_that_breaks_its_users_names_them(shop):
     ]
 
 
+def test_disabling_a_model_that_another_reads_is_refused(shop):
+    project = shop({"tests/t.sql": "select 1 from {{ ref('revenue') }}"})
+    off = "{{ config(enabled=false) }}"
+    assert "is disabled" in only(project.plan({STAGING: off + SHOP[STAGING]}), "dangling_reference").message
+    assert_clean(project.plan({REVENUE: off + SHOP[REVENUE]}))
+
+
 def test_a_cycle_is_refused(shop):
     assert "revenue" in only(shop().plan({STAGING: "select * from {{ ref('revenue') }}"}), "cycle").message
 

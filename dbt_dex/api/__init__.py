@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike, fspath
 from typing import Any
 
 from dbt_dex.api.refactor import Refactoring
-from dbt_dex.commands import apply, demo, doctor, plan, plugins, run
+from dbt_dex.commands import apply, demo, doctor, macro, plan, plugins, run, setup
 from dbt_dex.edits import Edit
 from dbt_dex.report import Report
-from dbt_dex.scope import Scope
+from dbt_dex.scope import Scope, Spend
 
 StrPath = str | PathLike[str]
 
@@ -30,11 +31,12 @@ class Dex(Refactoring):
         self.scope = Scope(project, profiles, profile, target, None if vars is None else json.dumps(vars, default=str))
 
     def dbt(self, *args: str) -> Report:
-        """Run any dbt command under guard: `dex.dbt("run", "--select", "orders")`."""
+        """Run any dbt command under guard: `dex.dbt("run", "--select", "orders", "--confirm", "--budget", "60")`."""
         return run.dbt(self.scope, args)
 
     def build(self, *args: str) -> Report:
-        return self.dbt("build", *args)
+        """`transform build`, which on a metered warehouse always needs `--confirm`."""
+        return run.dbt(replace(self.scope, spend=Spend(passed_through=False)), ["build", *args])
 
     def deps(self, *args: str) -> Report:
         return self.dbt("deps", *args)
@@ -59,6 +61,12 @@ class Dex(Refactoring):
 
     def discard(self, plan_id: str) -> Report:
         return apply.discard(self.scope, plan_id)
+
+    def setup(self, git: str | None = None, revision: str | None = None) -> Report:
+        return setup.setup(self.scope, git, revision)
+
+    def macro(self, name: str | None = None) -> Report:
+        return macro.copy(self.scope, name) if name else macro.available()
 
     def doctor(self) -> Report:
         return doctor.doctor(self.scope)

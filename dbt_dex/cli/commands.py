@@ -16,13 +16,14 @@ SHARED_FLAGS = """\b
 Flags for every command:
   --project-dir DIR  --profiles-dir DIR  --profile NAME  --target NAME  --vars YAML
   --json     print one JSON envelope and nothing else (or set DBT_DEX_JSON=1)
-  --confirm  agree to what a command asks about"""
+  --confirm  agree to what a command asks about
+  --budget AMOUNT  --session-ceiling AMOUNT  --no-session-ceiling   on a metered warehouse"""
 
 
 def run_dbt(scope: Scope, args: Sequence[str]) -> Report:
     from dbt_dex.commands.run import dbt
 
-    return dbt(scope, [word for word in args if word != "--confirm"])
+    return dbt(scope, args)
 
 
 @click.group(epilog=SHARED_FLAGS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -52,6 +53,22 @@ def demo(options: Options, folder: str | None) -> Report:
         if options.json
         else demo.demo(folder, lambda step, report: show_step(step.title, step.command, report))
     )
+
+
+@cli.command()
+@click.option("--git", "url", metavar="URL", help="Install the dbt package from this repository.")
+@click.option("--revision", metavar="REF", help="The tag or commit to install, with --git.")
+@click.pass_obj
+def setup(options: Options, url: str | None, revision: str | None) -> Report:
+    """Plan what protects this project under plain dbt too.
+
+    Production jobs then need DBT_DEX_DEPLOY=<target name>, except in dbt Cloud.
+
+    Example: dbt-dex setup
+    """
+    from dbt_dex.commands import setup
+
+    return setup.setup(options.scope, url, revision)
 
 
 @cli.command()
@@ -182,6 +199,19 @@ def transform_discard(options: Options, plan_id: str) -> Report:
     from dbt_dex.commands import apply
 
     return apply.discard(options.scope, plan_id)
+
+
+@transform.command("macro")
+@click.argument("name", required=False)
+@click.pass_obj
+def transform_macro(options: Options, name: str | None) -> Report:
+    """List the macros that dbt-dex ships, or plan a copy of one for this project.
+
+    Example: dbt-dex transform macro unpivot_json_object
+    """
+    from dbt_dex.commands import macro
+
+    return macro.copy(options.scope, name) if name else macro.available()
 
 
 # These two are here for their help texts: `main` hands them to dbt whole, so that click never touches dbt's flags.

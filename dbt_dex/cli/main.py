@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, redirect_stdout
+from dataclasses import replace
 from typing import NoReturn
 
 import click
@@ -15,7 +16,7 @@ from dbt_dex.cli.options import Options
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
 from dbt_dex.report import Report
-from dbt_dex.scope import Scope
+from dbt_dex.scope import Scope, Spend
 
 
 def run() -> NoReturn:
@@ -68,12 +69,14 @@ def _report_for(args: list[str], as_json: bool) -> Report:
 
 
 def _dispatch(args: list[str], as_json: bool) -> Report:
+    at_terminal = not as_json and sys.stdin.isatty() and sys.stderr.isatty()
+    spend = Spend(passed_through=False, ask=_ask if at_terminal else None)
     at = dbt_args.position_of(args, {*dbt_args.COMMANDS, *cli.commands})
     if at is not None and args[at] in dbt_args.COMMANDS:
-        return run_dbt(Scope(), args)
+        return run_dbt(Scope(spend=replace(spend, passed_through=True)), args)
     if at is not None and args[at : at + 2] in (["transform", "build"], ["transform", "deps"]) and "--help" not in args:
-        return run_dbt(Scope(), args[:at] + args[at + 1 :])
-    scope, rest = dbt_args.take_scope(Scope(), args)
+        return run_dbt(Scope(spend=spend), args[:at] + args[at + 1 :])
+    scope, rest = dbt_args.take_scope(Scope(spend=spend), args)
     if at is None and (name := next((word for word in rest if not word.startswith("-")), None)):
         from dbt_dex.commands.plugins import load_plugins
 
@@ -81,7 +84,10 @@ def _dispatch(args: list[str], as_json: bool) -> Report:
         if name not in cli.commands:
             hint = did_you_mean(name, {*dbt_args.COMMANDS, *cli.commands}) or "Try `dbt-dex --help`."
             raise DexError(f"`{name}` is a command of neither dbt nor dbt-dex.", hint)
-    options = Options(scope, "--confirm" in rest, as_json)
-    words = [word for word in rest if word != "--confirm"] or ["--help"]
-    result = cli.main(words, "dbt-dex", standalone_mode=False, obj=options)
+    options = Options(scope, scope.spend.confirm, as_json)
+    result = cli.main(rest or ["--help"], "dbt-dex", standalone_mode=False, obj=options)
     return result if isinstance(result, Report) else Report(dbt_exit_code=result if isinstance(result, int) else 0)
+
+
+def _ask(question: str) -> str:
+    return str(click.prompt(question, default="", show_default=False, prompt_suffix=" ", err=True))

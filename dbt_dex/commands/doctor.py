@@ -69,6 +69,9 @@ def _check_project(checks: _Checks, project: Project) -> None:
     # The guards are asked about a build of everything, which is never started.
     rehearsal = Invocation("build", [], False, session.config, session.root, project, list(project.nodes.values()))
     findings = session.plugins.findings("dex_before_invoke", invocation=rehearsal)
+    findings = [finding for finding in findings if finding.code != "too_many_nodes"]
+    if not findings and not reason:
+        findings = session.plugins.findings("dex_preflight", invocation=rehearsal)
     refused = any(finding.severity == "error" for finding in findings)
     production = project.production_targets()
     for target in production:
@@ -79,3 +82,9 @@ def _check_project(checks: _Checks, project: Project) -> None:
     protected += [*project.policy.protected_schemas, f"{len(project.sources)} source tables"]
     verdict = f"a build on `{project.target}` would {'be refused' if refused else 'run'}"
     checks.add("guards", f"{verdict}; protected: {', '.join(protected)}", findings)
+
+    installed = "dbt_dex" in project.dbt_config.dependencies
+    checks.add(
+        "package",
+        "guards plain dbt too" if installed else "not installed, so plain dbt is not guarded; see `dbt-dex setup`",
+    )

@@ -59,9 +59,14 @@ def _recorded(session: Session, args: list[str]) -> Report:
     try:
         outcome = Run(session, invocation).execute([*args, *session.scope.dbt_flags(), *session.location_flags()])
         errors = [outcome.error] if outcome.error else []
-        report = Report(outcome.data, outcome.findings, [], None, invocation.warnings, errors, view="run")
+        report = Report(outcome.data, outcome.findings, [], outcome.cost, invocation.warnings, errors, view="run")
         report.dbt_exit_code = outcome.exit_code
-        status = "canceled" if outcome.canceled else "succeeded" if report.ok else "failed"
+        codes = {finding.code for finding in report.findings}
+        report.needs_confirmation = "cost_unconfirmed" in codes
+        if outcome.canceled or report.needs_confirmation:
+            status = "canceled"
+        else:
+            status = "succeeded" if report.ok else "timeout" if codes & {"budget_spent", "statement_cap"} else "failed"
     except KeyboardInterrupt:
         status = "canceled"
         raise
@@ -77,7 +82,13 @@ def _recorded(session: Session, args: list[str]) -> Report:
         ]
         target = invocation.project.target if invocation.project else None
         problems = [*report.errors, *(finding.message for finding in report.findings if finding.severity == "error")]
-        record |= {"status": status, "target": target, "nodes": nodes, "message": next(iter(problems), None)}
+        record |= {
+            "status": status,
+            "target": target,
+            "nodes": nodes,
+            "cost": report.cost,
+            "message": next(iter(problems), None),
+        }
         state.save(file, {**record, "ended_at": state.now()})
     report.data = {key: record[key] for key in ("run_id", "command", "target", "status", "nodes")} | report.data
     return report

@@ -186,6 +186,8 @@ class Binder:
             return compiler.render(node, inputs, code)
         except Refused as refusal:
             finding = refusal.findings[0]
+            if finding.code in ("budget_spent", "statement_cap"):
+                raise _Stop(Binding(unchecked=f"a macro's query was stopped. {finding.message.rstrip('.')}")) from None
             if finding.code == "read_only":
                 raise _Stop(Binding(unchecked="it writes while it compiles, which a plan never allows")) from None
             raise _Stop(Binding(problem=Problem(finding.code, finding.message, finding.fix))) from None

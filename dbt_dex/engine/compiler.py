@@ -12,6 +12,8 @@ from dbt.flags import get_flags
 from dbt.parser.unit_tests import UnitTestManifestLoader
 
 from dbt_dex.engine import swapped
+from dbt_dex.engine.gate import Refused
+from dbt_dex.findings import Finding
 from dbt_dex.nodes import Node, Relation
 from dbt_dex.sql.effects import Name
 
@@ -55,6 +57,11 @@ class Compiler:
         )
         self.asked_warehouse, self.last_query = False, ""
 
+        @contextmanager
+        def metadata() -> Iterator[None]:
+            with swapped(adapter, "execute", execute), self._project.database.unmetered():
+                yield
+
         def get_relation(database: str, schema: str, identifier: str) -> Any:
             place = Relation.of(database, schema, identifier)
             if node := planned.get(place):
@@ -63,17 +70,21 @@ class Compiler:
             if place == absent:
                 return None
             self.asked_warehouse = True
-            return stored_relation(database, schema, identifier)
+            with metadata():
+                return stored_relation(database, schema, identifier)
 
         def get_columns_in_relation(relation: Any) -> Any:
             place = Relation.of(relation.database, relation.schema, relation.identifier)
             if node := planned.get(place):
                 return [adapter.Column(column.name, column.type) for column in binder.columns(node) or ()]
             self.asked_warehouse = True
-            return stored_columns(relation)
+            with metadata():
+                return stored_columns(relation)
 
         def run_query(sql: str, *args: Any, **kwargs: Any) -> Any:
             self.asked_warehouse, self.last_query = True, sql
+            if not self._project.may_scan:
+                raise Refused([Finding("read_only", "error", "A query would scan before the cost is agreed.")])
             with swapped(adapter, "execute", execute):
                 sql = binder.stand_ins.inline(sql, inputs)
             return execute(sql, *args, **kwargs)

@@ -1,7 +1,8 @@
 """Our own queries, sent through the project's dbt adapter."""
 
+import threading
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -20,26 +21,37 @@ class Database:
         self.type: str = adapter.type()
         self.warehouse: Warehouse = plugins.hook.dex_warehouse(adapter_type=self.type) or Warehouse()
         self.profile: Mapping[str, Any] = adapter.config.credentials.to_dict(omit_none=True)
+        self.thread = threading.local()
+        """Tells the gate whose statement this thread is sending."""
         self._unreachable: str | None = None
         self._described: dict[str, tuple[Column, ...] | None] = {}
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        with self._querying():
+        """Run a query of metadata, which no budget counts."""
+        with self.querying():
             return [tuple(row) for row in self.adapter.execute(sql, fetch=True)[1].rows]
+
+    def records(self, sql: str) -> list[dict[str, Any]]:
+        """`rows` by column name, for `show` commands, whose column order is not fixed."""
+        with self.querying():
+            table = self.adapter.execute(sql, fetch=True)[1]
+        return [dict(zip(map(str.lower, table.column_names), row, strict=True)) for row in table.rows]
 
     def cursor(self, sql: str) -> Any:
         """Run a query and return the driver's own cursor, on adapters that have one."""
-        with self._querying():
+        with self.querying():
             return self.adapter.connections.add_query(sql, auto_begin=False)[1]
 
     def adapter_columns(self, sql: str) -> list[Column]:
         """The columns of a query as dbt sees them, which is how it enforces contracts. The query is run."""
-        with self._querying():
+        with self.querying():
             return [Column(found.name, str(found.dtype)) for found in self.adapter.get_column_schema_from_query(sql)]
 
     def describe(self, sql: str) -> tuple[Column, ...]:
         """The columns of a select, as the warehouse binds it. Nothing is scanned."""
-        return tuple(self.warehouse.describe(self, sql))
+        # dbt's query comment would shift the line numbers in errors.
+        with swapped(self.adapter.connections, "query_header", None):
+            return tuple(self.warehouse.describe(self, sql))
 
     def stored_columns(self, node: Node) -> tuple[Column, ...] | None:
         """The columns that a node has in the warehouse now, or `None` when it cannot be read."""
@@ -81,10 +93,21 @@ class Database:
         if self._unreachable is None:
             try:
                 self.connect()
-                self.adapter.execute("select 1", fetch=True)
+                with self.unmetered():
+                    self.adapter.execute("select 1", fetch=True)
             except Exception as error:
                 self._unreachable = f"the warehouse is out of reach ({' '.join(self._text_of(error).split())})"
         return self._unreachable
+
+    @contextmanager
+    def unmetered(self, *, judged: bool = True) -> Iterator[None]:
+        """For statements that scan nothing. Unless `judged`, they skip the guards too: a cancel, a dry run."""
+        outer = vars(self.thread).copy()
+        self.thread.free, self.thread.unjudged = True, not judged or outer.get("unjudged", False)
+        try:
+            yield
+        finally:
+            self.thread.free, self.thread.unjudged = outer.get("free", False), outer.get("unjudged", False)
 
     def connect(self) -> None:
         """Give this thread a connection, which opens when first used."""
@@ -93,22 +116,27 @@ class Database:
             self.adapter.acquire_connection("dbt-dex")
 
     @contextmanager
-    def _querying(self) -> Iterator[None]:
+    def querying(self) -> Iterator[None]:
+        """For calls into the adapter: connects, counts nothing, and raises only `QueryError`."""
         if self._unreachable:
             raise Unreachable(self._unreachable)
         try:
             self.connect()
-            # dbt's query comment would shift the line numbers in errors.
-            with swapped(self.adapter.connections, "query_header", None):
+            with self.unmetered():
                 yield
         except Exception as error:
             if isinstance(error.__cause__, KeyboardInterrupt):
                 raise KeyboardInterrupt from error
+            # Some drivers hold a failed transaction open, and refuse all else until it is rolled back.
+            connection = self.adapter.connections.get_if_exists()
+            if connection and connection.state == "open":
+                with suppress(Exception):
+                    connection.handle.rollback()
             reason = self.why_unreachable()
             raise (Unreachable(reason) if reason else QueryError(self._text_of(error))) from error
 
     def _columns_in(self, node: Node) -> list[Column]:
-        with self._querying():
+        with self.querying():
             relation = self.adapter.get_relation(node.dbt.database, node.dbt.schema, node.dbt.alias)
             columns = self.adapter.get_columns_in_relation(relation) if relation else []
             return [Column(column.name, column.data_type) for column in columns]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import copy
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +15,14 @@ from dbt_common.exceptions import DbtRuntimeError
 
 from dbt_dex.config import Config
 from dbt_dex.engine.database import Database
+from dbt_dex.engine.meter import Exhausted, Running
 from dbt_dex.engine.names import NameResolver, Target
+from dbt_dex.engine.spending import Spending
+from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, has_errors
 from dbt_dex.nodes import Node, NodeResult
 from dbt_dex.plugin_manager import Plugins
-from dbt_dex.sql.effects import Effects, Write, read_effects
+from dbt_dex.sql.effects import Effects, Level, Write, read_effects
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
@@ -32,10 +35,16 @@ _API_WRITES = {
     "create_schema": ("create", "relation"),
     "drop_schema": ("drop", "relation"),
     "copy_table": ("copy", "", "destination"),
+    "update_columns": ("alter", "relation"),
+    "alter_table_add_columns": ("alter", "relation"),
+    "alter_table_add_remove_columns": ("alter", "relation"),
+    "update_table_description": ("comment", "database", "schema", "identifier"),
+    "load_dataframe": ("load", "database", "schema", "table_name"),
 }
 _OPAQUE_METHODS = {
     "submit_python_job": "Python code",
     "upload_file": "a file upload",
+    "grant_access_to": "a grant",
     "store_relation": "a DuckDB plugin's write",
 }
 
@@ -84,7 +93,8 @@ class Gate:
         self.closed: Finding | None = None
         """Once set, nothing more is sent."""
         self._ready = ready
-        self._thread = threading.local()
+        self._lock = threading.RLock()
+        self._spending: Spending | None = None
 
     def install(self, adapter: Any) -> Database:
         if self.database and self.database.adapter is adapter:
@@ -98,48 +108,85 @@ class Gate:
                 setattr(connections, name, self._judging_sql(getattr(connections, name), database))
         for name, (verb, *arguments) in _API_WRITES.items():
             if hasattr(adapter, name):
-                setattr(adapter, name, self._judging_call(getattr(adapter, name), name, verb, arguments))
+                setattr(adapter, name, self._judging_call(database, name, verb, arguments))
         for name in _OPAQUE_METHODS.keys() & dir(adapter):
-            setattr(adapter, name, self._judging_call(getattr(adapter, name), name, "", []))
-        connections.cancel_open = self.unjudged()(connections.cancel_open)
+            setattr(adapter, name, self._judging_call(database, name, "", []))
+        connections.cancel_open = database.unmetered(judged=False)(connections.cancel_open)
         if self.invocation.read_only and (overrides := database.warehouse.read_only_profile(database.profile)):
             connections.open = _opening_with(connections.open, overrides)
         return database
 
-    @contextmanager
-    def unjudged(self) -> Iterator[None]:
-        """Let this thread's statements through: they are already judged, or they cancel others."""
-        outer, self._thread.inside = getattr(self._thread, "inside", False), True
-        try:
-            yield
-        finally:
-            self._thread.inside = outer
+    @property
+    def spending(self) -> Spending:
+        """Made when first needed: a command that only binds SQL has no use for a budget."""
+        with self._lock:
+            if self._spending is None:
+                assert self.invocation.project
+                self._spending = Spending(self.invocation.project, self._report)
+                self.invocation.project.session.at_exit.callback(self._spending.settle)
+            return self._spending
+
+    def settle(self) -> dict[str, Any] | None:
+        """Close the books, and return what there is to say about cost."""
+        if self._spending:
+            self._spending.settle()
+        return self._spending.cost if self._spending else None
 
     def _judging_sql(self, send: Callable[..., Any], database: Database) -> Callable[..., Any]:
         def judged(sql: str, *args: Any, **kwargs: Any) -> Any:
-            if getattr(self._thread, "inside", False):
+            if getattr(database.thread, "unjudged", False):
                 return send(sql, *args, **kwargs)
-            self._judge(sql, read_effects(str(sql), database.warehouse.dialect))
-            with self.unjudged():
-                if self.invocation.read_only:
-                    connection = database.adapter.connections.get_thread_connection()
-                    database.warehouse.before_read_only_statement(connection.handle)
-                return send(sql, *args, **kwargs)
+            effects = read_effects(str(sql), database.warehouse.dialect)
+            self._judge(sql, effects)
+            if self.invocation.read_only:
+                handle = database.adapter.connections.get_thread_connection().handle
+                database.warehouse.before_read_only_statement(handle)
+            with self._metered(database, sql, effects) as running:
+                result = send(sql, *args, **kwargs)
+                if running:
+                    running.bytes = database.warehouse.bytes_billed(result)
+                return result
 
         return judged
 
-    def _judging_call(self, method: Callable[..., Any], name: str, verb: str, names: list[str]) -> Callable[..., Any]:
+    def _judging_call(self, database: Database, name: str, verb: str, names: Sequence[str]) -> Callable[..., Any]:
+        method = getattr(database.adapter, name)
+
         def judged(*args: Any, **kwargs: Any) -> Any:
             given = dict(zip(names, args, strict=False)) | kwargs
-            effects = Effects(opaque=[] if verb else [_OPAQUE_METHODS[name]])
-            for relation in (given[key] for key in names if key in given and key):
-                parts = (relation.database, relation.schema, None if "schema" in name else relation.identifier)
-                written = tuple(str(part).lower() for part in parts if part)
-                effects.writes.append(Write(verb, written, "schema" if "schema" in name else "relation"))
+            effects = Effects(writes=_api_writes(name, verb, [given.get(key) for key in names if key]))
+            effects.opaque += [] if verb else [_OPAQUE_METHODS[name]]
             self._judge(f"-- adapter.{name}", effects)
-            return method(*args, **kwargs)
+            with nullcontext() if verb else self._metered(database, None, effects):
+                return method(*args, **kwargs)
 
         return judged
+
+    @contextmanager
+    def _metered(self, database: Database, sql: str | None, effects: Effects) -> Iterator[Running | None]:
+        free = getattr(database.thread, "free", False) or not self.invocation.project
+        # What the adapter and the meter send from here on is part of this statement.
+        with database.unmetered(judged=sql is None):
+            if free:
+                yield None
+                return
+            try:
+                with self._lock:
+                    meter = self.spending.meter
+                with meter.statement(sql, effects, get_node_info().get("unique_id")) as running:
+                    yield running
+            except Exhausted as stop:
+                self._report(stop.finding)
+                raise Refused([stop.finding]) from None
+            except DexError as error:
+                raise DbtRuntimeError(str(error)) from error
+
+    def _report(self, finding: Finding) -> None:
+        project = self.invocation.project
+        if project and (node := project.nodes.get(finding.node or "")) and not finding.path:
+            finding = replace(finding, **project.locate(node))
+        if finding not in self.findings:
+            self.findings.append(finding)
 
     def opinions(self, sql: str, node: Node | None, effects: Effects) -> list[Finding]:
         """What the plugins say about a statement."""
@@ -157,9 +204,18 @@ class Gate:
             findings = self.opinions(sql, node, effects)
         if invocation.read_only and not effects.read_only and not has_errors(findings):
             findings = [_read_only(invocation.command, effects, node)]
-        self.findings += [finding for finding in findings if finding not in self.findings]
+        for finding in findings:
+            self._report(finding)
         if has_errors(findings):
             raise Refused(findings)
+
+
+def _api_writes(method: str, verb: str, arguments: list[Any]) -> list[Write]:
+    """The arguments are relations, or the parts of one relation's name."""
+    whole = [(item.database, item.schema, item.identifier) for item in arguments if hasattr(item, "identifier")]
+    level: Level = "schema" if method.endswith("_schema") else "relation"
+    names = [name[:2] if level == "schema" else name for name in whole or [tuple(arguments)]]
+    return [Write(verb, tuple(str(part).lower() for part in name if part), level) for name in names if verb]
 
 
 def _read_only(command: str, effects: Effects, node: Node | None) -> Finding:

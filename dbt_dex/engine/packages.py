@@ -34,7 +34,7 @@ def install_in_shadow(session: Session, shadow: Path) -> str | None:
     folder = shadow / Layout.at(shadow).packages
     if not folder.is_relative_to(shadow) or ".." in folder.parts:
         return "packages are installed outside the project"
-    packages = [_anchored(package, session.root) for package in declared(shadow)]
+    packages = [_anchored(package, session.root, shadow) for package in declared(shadow)]
     for name in (*PACKAGE_FILES, "package-lock.yml"):
         (shadow / name).unlink(missing_ok=True)
     (shadow / "packages.yml").write_text(yaml.safe_dump({"packages": packages}), encoding="utf-8")
@@ -52,6 +52,9 @@ def install_in_shadow(session: Session, shadow: Path) -> str | None:
     return redact(" ".join(str(outcome.exception).split())[:300])
 
 
-def _anchored(package: Any, root: Path) -> Any:
+def _anchored(package: Any, root: Path, shadow: Path) -> Any:
+    """A local package is looked for in the real project, unless the change itself brings it."""
     local = package.get("local") if isinstance(package, dict) else None
-    return {**package, "local": str(root / local)} if isinstance(local, str) and "{{" not in local else package
+    if not isinstance(local, str) or "{{" in local or (shadow / local / "dbt_project.yml").is_file():
+        return package
+    return {**package, "local": str(root / local)}

@@ -6,6 +6,8 @@ from pathlib import Path
 from traceback import walk_tb
 from typing import Any
 
+from dbt.contracts.graph.manifest import Disabled
+
 from dbt_dex.engine.project import Project
 from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.nodes import Node
@@ -60,8 +62,9 @@ def dangling_references(manifest: Any, root: Path) -> list[Finding]:
             is_ref = len(key) == 3
             resolve, arguments = (manifest.resolve_ref, (resource, *key)) if is_ref else (manifest.resolve_source, key)
             # The tests in the YAML entry of a missing model are reported once, as that entry.
-            if name != described and resolve(*arguments, project, resource.package_name) is None:
-                findings.append(_dangling(manifest, Node(resource), name, is_ref, root))
+            found = name == described or resolve(*arguments, project, resource.package_name)
+            if found is None or (isinstance(found, Disabled) and kind != "test"):
+                findings.append(_dangling(manifest, Node(resource), name, is_ref, root, disabled=found is not None))
     return findings
 
 
@@ -76,7 +79,7 @@ def find_cycle(project: Project) -> Finding | None:
     return None
 
 
-def _dangling(manifest: Any, reader: Node, name: str, is_ref: bool, root: Path) -> Finding:
+def _dangling(manifest: Any, reader: Node, name: str, is_ref: bool, root: Path, *, disabled: bool) -> Finding:
     others = [Node(item) for item in (manifest.nodes if is_ref else manifest.sources).values()]
     known = [other.dbt.name if is_ref else other.name for other in others if other.has_columns]
     function = "ref" if is_ref else "source"
@@ -84,8 +87,8 @@ def _dangling(manifest: Any, reader: Node, name: str, is_ref: bool, root: Path) 
     text = _text(root, reader.path)
     naming = lines_naming(text, name.rpartition(".")[2])
     line = next((line for line in naming if line in lines_naming(text, function)), next(iter(naming), None))
-    fix = did_you_mean(name, known) or "Correct or remove the call in the same change."
-    message = f"The {reader.label} calls {call}, which does not exist."
+    fix = (None if disabled else did_you_mean(name, known)) or "Correct or remove the call in the same change."
+    message = f"The {reader.label} calls {call}, which {'is disabled' if disabled else 'does not exist'}."
     return Finding("dangling_reference", "error", message, fix, reader.path, line, reader.id, data={"name": name})
 
 

@@ -122,6 +122,8 @@ def _cache_key(session: Session) -> str:
 
 def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any) -> type:
     class Loader(dbt_parser.ManifestLoader):  # type: ignore[misc]
+        saved_manifest: Any
+
         def __init__(self, root_project: Any, *args: Any, **kwargs: Any) -> None:
             guard(root_project.credentials.type)
             super().__init__(root_project, *args, **kwargs)

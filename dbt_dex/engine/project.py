@@ -43,6 +43,8 @@ class Project:
         self.root = session.root
         self.name: str = dbt_config.project_name
         self.target: str = dbt_config.target_name
+        self.may_scan = True
+        """Whether macros may run their queries while a node is compiled."""
         self.unbuilt: set[str] = set()
         """The nodes whose stored relation, if any, is known not to reflect this state."""
 
@@ -108,6 +110,11 @@ class Project:
     def as_query(self, node: Node) -> str:
         """A select of no rows with the node's columns in this state."""
         return self._binder.as_query(node)
+
+    def runnable_sql(self, node: Node) -> str | None:
+        """A node's select with its unbuilt parents written in, so that it can run now; `None` if it does not bind."""
+        binding, stand_ins = self.bind(node), self._binder.stand_ins
+        return stand_ins.select_from(binding.sql, stand_ins.inputs(node), with_rows=True)[0] if binding.sql else None
 
     def check_hooks(self, node: Node) -> Problem | None:
         """Render a node's hooks and put their statements to the guards. They are not run or bound."""

@@ -4,9 +4,9 @@ import contextvars
 import signal
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,18 @@ from dbt.adapters.factory import FACTORY
 from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import dbtRunner
 
+from dbt_dex.dbt_args import SCANNING
+from dbt_dex.engine import swapped
+from dbt_dex.engine.estimates import estimate_nodes, remember
 from dbt_dex.engine.gate import Gate, Invocation, Refused
 from dbt_dex.engine.parse_errors import dbt_message
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
-from dbt_dex.errors import QueryError
+from dbt_dex.errors import DexError, QueryError
 from dbt_dex.findings import Finding, has_errors
 from dbt_dex.nodes import Column, Node, NodeResult
 
+_PRICED = ("model", "snapshot", "test", "unit_test", "source", "sql_operation")
 _CANCELED = Finding("canceled", "error", "The run was canceled.")
 
 
@@ -34,6 +38,7 @@ class Outcome:
     error: str | None = None
     """Why dbt could not run at all."""
     canceled: bool = False
+    cost: dict[str, Any] | None = None
 
 
 class Run:
@@ -50,11 +55,15 @@ class Run:
         with chdir(Path.cwd()), self._cancelling_on_signals():
             result = dbtRunner(callbacks=[self._on_event]).invoke(args)
         error = result.exception
+        if error and "dbt-dex refused" in str(error):
+            # The package's guard can stop dbt while it parses. Ours then says the same thing as a finding.
+            with suppress(Refused):
+                self._before(guards_only=True)
         outcome.canceled |= isinstance(error, KeyboardInterrupt)
         outcome.exit_code = 0 if result.success else 2 if error else 1
         if outcome.canceled:
             outcome.exit_code, outcome.error = 2, "Canceled. The running statements were stopped."
-        elif isinstance(error, Refused) or (error and has_errors(self.gate.findings)):
+        elif isinstance(error, Refused) or (error and has_errors(self.gate.findings + outcome.findings)):
             outcome.exit_code = 1
         elif error:
             usage = " Try `dbt-dex --help`." if isinstance(error, DbtUsageException) else ""
@@ -65,6 +74,8 @@ class Run:
         self.invocation.results = self._results(getattr(result.result, "results", None)) or self.invocation.results
         outcome.findings += self.gate.findings
         self._after()
+        with self._connection():
+            outcome.cost = self.gate.settle()
         return outcome
 
     def _on_event(self, event: Any) -> None:
@@ -85,30 +96,45 @@ class Run:
     def _which(self) -> str:
         return str(self.gate.database.adapter.config.args.which) if self.gate.database else ""
 
-    def _before(self, selected: Any = ()) -> None:
-        """Validate and guard, once. The gate calls this too, so that no statement can come first."""
+    def _before(self, selected: Iterable[str] | None = None, *, guards_only: bool = False) -> None:
+        """Guard, validate and agree on cost, once. The gate calls this too, so that no statement can come first."""
         database = self.gate.database
         manifest = database.adapter.get_macro_resolver() if database else None
         if self._started or not database or not hasattr(manifest, "nodes"):
             return
         self._started, self._context = True, contextvars.copy_context()
-        invocation, plugins = self.invocation, self.session.plugins
-        # Until the guards have answered, a failure of ours must leave the gate shut.
-        self.gate.closed = Finding("plugin_failed", "error", "The guards did not finish.")
+        invocation, outcome = self.invocation, self._outcome
         project = invocation.project = Project(self.session, self.gate, database.adapter.config, manifest)
-        invocation.selected = [project.nodes[key] for key in sorted(selected) if key in project.nodes]
-        _ = project.policy
-        self.gate.closed = None
-        with self._connection():
-            findings = plugins.findings("dex_before_invoke", invocation=invocation)
-            if not invocation.read_only and not has_errors(findings):
-                findings += plugins.findings("dex_validate", project=project, nodes=invocation.selected, change=None)
-            self._outcome.findings += findings
-            if has_errors(findings):
-                self.gate.closed = next(finding for finding in findings if finding.severity == "error")
-                raise Refused(findings, "nothing was run, for the reasons below.")
-            if not invocation.read_only:
-                self._columns_before = self._catalog([node for node in invocation.selected if _is_built(node)])
+        invocation.selected = [project.nodes[key] for key in sorted(selected or ()) if key in project.nodes]
+        # This tells the package's macros that the wrapper enforces the caps.
+        project.manifest.flat_graph["dbt_dex"] = None
+        stop: Finding | None = Finding("plugin_failed", "error", "The guards did not finish.")
+        try:
+            with self._connection():
+                outcome.findings += self.session.plugins.findings("dex_before_invoke", invocation=invocation)
+                if not (guards_only or has_errors(outcome.findings)) and (selected is None or invocation.selected):
+                    self._prepare(project)
+            stop = next((f for f in outcome.findings if f.severity == "error" or f.code == "cost_unconfirmed"), None)
+        except DexError as error:
+            outcome.error = str(error)
+        finally:
+            self.gate.closed = stop
+        if stop:
+            raise Refused([replace(stop, severity="error")], "nothing was run, for the reasons below.")
+
+    def _prepare(self, project: Project) -> None:
+        invocation, plugins, findings = self.invocation, self.session.plugins, self._outcome.findings
+        spending = self.gate.spending
+        if not invocation.read_only:
+            findings += plugins.findings("dex_validate", project=project, nodes=invocation.selected, change=None)
+            findings += [] if has_errors(findings) else plugins.findings("dex_preflight", invocation=invocation)
+        priced = [node for node in invocation.selected if node.kind in _PRICED and node.materialized != "ephemeral"]
+        scans = invocation.command in SCANNING and (priced or not invocation.selected)
+        if scans and not has_errors(findings):
+            with swapped(project, "may_scan", False):
+                findings += filter(None, [spending.authorize(lambda: estimate_nodes(project, priced))])
+        if not invocation.read_only and not has_errors(findings):
+            self._columns_before = self._catalog([node for node in invocation.selected if _is_built(node)])
 
     def _after(self) -> None:
         invocation, outcome, before = self.invocation, self._outcome, self._columns_before
@@ -124,6 +150,12 @@ class Run:
                         change=None,
                         data=outcome.data,
                     )
+            if invocation.project and not invocation.read_only and not self.gate.closed and self.gate.spending.cost:
+                spent = self.gate.spending.meter.by_node
+                done = [
+                    result.node for result in invocation.results if result.status in ("success", "pass", "fail", "warn")
+                ]
+                remember(invocation.project, {node: spent[node.id] for node in done if node.id in spent})
             outcome.findings += self.session.plugins.findings("dex_after_invoke", invocation=invocation)
 
     def _catalog(self, nodes: list[Node]) -> dict[str, list[Column]] | None:

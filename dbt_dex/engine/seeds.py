@@ -45,7 +45,9 @@ class Seeds:
         ]
 
         def cell(value: Any, name: str, kind: str) -> str:
-            return f"cast({'null' if value is None else self._database.literal(str(value))} as {kind}) as {name}"
+            if value is None:
+                return f"{self._database.warehouse.typed_null(kind)} as {name}"
+            return f"cast({self._database.literal(str(value))} as {kind}) as {name}"
 
         return ["select " + ", ".join(cell(v, *column) for v, column in zip(row, columns, strict=True)) for row in rows]
 

@@ -28,6 +28,7 @@ class Session:
     config: Config
     plugins: Plugins
     scratch: Path
+    at_exit: ExitStack
 
     def location_flags(self, root: Path | None = None) -> list[str]:
         profiles = ["--profiles-dir", str(self.profiles_dir)] if self.profiles_dir.is_dir() else []
@@ -51,7 +52,15 @@ def open_session(scope: Scope) -> Iterator[Session]:
         stack.enter_context(chdir(scope.workdir()))
         stack.enter_context(rare_garbage_collection())
         stack.callback(_release, dict(os.environ))
-        yield Session(scope, root, profiles_dir, config, Plugins(root, config), scratch)
+        yield Session(
+            scope.with_default_target(config.dbt_target),
+            root,
+            profiles_dir,
+            config,
+            Plugins(root, config),
+            scratch,
+            stack,
+        )
 
 
 def _release(environment: dict[str, str]) -> None:

@@ -86,7 +86,8 @@ class StandIns:
         return _Cte(name, *self._reading(f"{sql}\n", self.inputs(node), with_rows))
 
     def _typed_nulls(self, columns: tuple[Column, ...]) -> str:
-        listed = ", ".join(f"cast(null as {column.type}) as {self._database.quote(column.name)}" for column in columns)
+        null, quote = self._database.warehouse.typed_null, self._database.quote
+        listed = ", ".join(f"{null(column.type)} as {quote(column.name)}" for column in columns)
         return f"select {listed} limit 0"
 
 

@@ -17,21 +17,13 @@ from dbt_dex.plans.paths import why_unsafe
 from dbt_dex.plans.store import digest
 
 STAGING, COMMITTED = ".dex/journal.staging", ".dex/journal.committed"
-LOCK_SECONDS = 60
 
 
 @contextmanager
 def locked(root: Path) -> Iterator[list[str]]:
     """Hold the project's write lock, having settled any interrupted write. Yields what there is to say about that."""
-    from filelock import FileLock, Timeout
-
-    try:
-        with FileLock(state.state_dir(root) / "apply.lock", timeout=LOCK_SECONDS):
-            yield _settle(root)
-    except Timeout as error:
-        raise DexError(
-            f"Another dbt-dex has been writing files for {LOCK_SECONDS} s.", "Let it finish, or end it."
-        ) from error
+    with state.lock(root, "apply"):
+        yield _settle(root)
 
 
 def recover(root: Path) -> list[str]:

@@ -30,10 +30,26 @@ def _plan(report: Report) -> Iterator[str]:
     if not plan_id:
         yield _verdict(report, f"Refused, with {_errors(report)}. Nothing was stored or written.")
     elif report.needs_confirmation:
-        yield _verdict(report, f"Plan {plan_id} loosens a guard. To agree: dbt-dex transform apply {plan_id} --confirm")
+        yield _verdict(report, f"This loosens a guard. To agree: dbt-dex transform apply {plan_id} --confirm")
     else:
         partly = ", but not all of it could be checked" if report.data.get("unchecked") else ""
         yield f"{_verdict(report, f'Plan {plan_id} is ready{partly}.')} Write it with: dbt-dex transform apply {plan_id}"
+
+
+def _setup(report: Report) -> Iterator[str]:
+    if not report.diffs and report.ok:
+        yield "This project is already set up."
+        return
+    if folder := report.data.get("copied_package"):
+        yield f"The plan also copies the dbt package to {folder}, so that nothing is downloaded."
+    yield from _plan(report)
+    if report.ok:
+        yield "Then install the package: dbt-dex transform deps"
+
+
+def _macros(report: Report) -> Iterator[str]:
+    yield from table([[styled(macro["name"], bold=True), macro["description"]] for macro in report.data["macros"]])
+    yield "Copy one into the project with: dbt-dex transform macro NAME"
 
 
 def _review(report: Report) -> Iterator[str]:
@@ -133,10 +149,12 @@ VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {
     "demo": _demo,
     "discard": _discard,
     "doctor": _doctor,
+    "macros": _macros,
     "plan": _plan,
     "plans": _plans,
     "plugins": _plugins,
     "review": _review,
     "run": _run,
+    "setup": _setup,
     "show": _show,
 }

@@ -44,7 +44,7 @@ def _words(text: str) -> frozenset[str]:
 
 
 QUERIES = _words("select with from values table pivot unpivot (")
-_READS = QUERIES | _words("describe desc show summarize exists list ls")
+_READS = QUERIES | _words("describe desc show summarize exists check list ls")
 _SESSION = _words("begin start commit end rollback abort savepoint release reset unset load install detach checkpoint")
 _MAINTENANCE = _words("vacuum analyze analyse reindex cluster force")
 _MODIFIERS = _words(

@@ -27,3 +27,15 @@
     {% endif %}
     {{ return(none) }}
 {% endmacro %}
+
+
+{% macro as_limit(value) %}
+    {# Anything but a positive, finite number gives none, which callers refuse: it must never mean "no limit". #}
+    {% set number = 0 if value is boolean else value | string | trim | float(0) %}
+    {{ return(number if 0 < number < 1e30 else none) }}
+{% endmacro %}
+
+
+{% macro count_nodes(unique_ids, kinds='model|seed|snapshot|test') %}
+    {{ return(modules.re.findall('(?m)^(?:' ~ kinds ~ ')[.]', unique_ids | join('\n')) | length) }}
+{% endmacro %}

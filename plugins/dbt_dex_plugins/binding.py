@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from dbt_dex import Finding, Node, did_you_mean, hookimpl
+from dbt_dex import Finding, Node, did_you_mean, helper_macros, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Change, Problem, Project
@@ -47,6 +47,10 @@ def _finding(project: Project, change: Change, node: Node, problem: Problem) -> 
         message = f"it reads `{column}`, which this change removes from `{loss.name}`"
         kept = (column.name for column in project.columns(loss) or ())
         fix = " ".join(filter(None, [did_you_mean(column, kept), "Update it in the same change, or keep the column."]))
+    if problem.code == "unknown_macro" and problem.name in helper_macros():
+        installed = "dbt_dex" in project.dbt_config.dependencies
+        fix = f"Call it as `dbt_dex.{problem.name}`, or copy" if installed else "dbt-dex ships it. Copy"
+        fix += f" it into the project: dbt-dex transform macro {problem.name}"
     where = project.locate(node) | ({"line": problem.line} if problem.line else {})
     # dbt sends neither of these to the warehouse, so the build itself would pass.
     never_run = node.materialized == "ephemeral" and not project.children(node)

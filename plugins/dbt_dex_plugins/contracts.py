@@ -34,10 +34,11 @@ def _compare(project: Project, node: Node) -> Iterator[Finding]:
         yield from (broken(name, f"gives `{name}` no `data_type`", "Add one.") for name in untyped)
         return
     database, translate = project.database, project.database.adapter.Column.translate_type
+    aliased = node.config["contract"]["alias_types"]
     # Both sides go through the adapter, so that two spellings of one type compare equal.
     casts = [
-        f"cast(null as {translate(column.data_type) if node.config['contract']['alias_types'] else column.data_type})"
-        f" as {database.quote(name) if column.quote else name}"
+        database.warehouse.typed_null(translate(column.data_type) if aliased else column.data_type)
+        + f" as {database.quote(name) if column.quote else name}"
         for name, column in node.dbt.columns.items()
     ]
     try:

@@ -113,11 +113,16 @@ def _boundaries(invocation: Invocation) -> Boundaries:
 
 @hookimpl
 def dex_before_invoke(invocation: Invocation) -> list[Finding]:
-    if invocation.read_only:
-        return []
-    boundaries = _boundaries(invocation)
-    if refusal := boundaries.refuse_target():
+    boundaries = _boundaries(invocation) if not invocation.read_only else None
+    if boundaries and (refusal := boundaries.refuse_target()):
         return [refusal]
+    if invocation.project and (invalid := list(_invalid_limits(invocation.project))):
+        return invalid
+    if not boundaries:
+        return []
+    if count := boundaries.policy.too_many(invocation.selected):
+        message = f"{count:,} nodes are selected, and `dex_max_nodes` is {boundaries.policy.limits['max_nodes']:,.0f}."
+        return [Finding("too_many_nodes", "error", message, "Narrow --select.")]
     return list(filter(None, map(boundaries.refuse_node, invocation.selected)))
 
 
@@ -142,6 +147,7 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
     if change is None:
         return
     boundaries = Boundaries(project)
+    yield from _invalid_limits(project)
     # Planning on production is allowed, and there every node is in production.
     if not boundaries.refuse_target():
         yield from filter(None, map(boundaries.refuse_node, nodes))
@@ -150,9 +156,27 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
         yield Finding("guard_loosened", "warning", f"This change loosens a guard: {loosening}.", fix, path)
 
 
+def _invalid_limits(project: Project) -> Iterator[Finding]:
+    for name in project.policy.invalid:
+        yield Finding(
+            "invalid_limit",
+            "error",
+            f"`{name}` must be a number above 0.",
+            "For no cap, remove the var.",
+            "dbt_project.yml",
+        )
+
+
 def _loosenings(project: Project, change: Change) -> Iterator[tuple[str, str]]:
     earlier = change.before.policy if change.before else Policy()
     yield from ((loosening, "dbt_project.yml") for loosening in project.policy.loosened_since(earlier))
+    if change.before and "dbt_dex" in change.before.dbt_config.dependencies:
+        if "dbt_dex" not in project.dbt_config.dependencies:
+            yield "the dbt_dex package is removed", "packages.yml"
+        elif "guard_connection" in change.before.read("dbt_project.yml") and "guard_connection" not in project.read(
+            "dbt_project.yml"
+        ):
+            yield "the guard is taken out of `query-comment`", "dbt_project.yml"
     for file in change.files:
         if file.kind == "profiles_yml" and file.before:
             try:

@@ -27,6 +27,8 @@ def _location(path: Any, schema: Any = None) -> Destination:
 class DuckDB(Warehouse):
     dialect = "duckdb"
     exact_types = True
+    metered = False
+    rolls_back = True
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         return [Column(name, kind) for name, kind, *_ in database.cursor(f"describe ({sql}\n)").fetchall()]
@@ -62,6 +64,9 @@ class DuckDB(Warehouse):
             return {"config_options": {**(profile.get("config_options") or {}), "access_mode": "READ_ONLY"}}
         return {}
 
+    def cancel(self, database: Database, connection: Any) -> None:
+        database.adapter.connections.cancel(connection)
+
 
 @hookimpl
 def dex_warehouse(adapter_type: str) -> Warehouse | None:
@@ -69,15 +74,10 @@ def dex_warehouse(adapter_type: str) -> Warehouse | None:
 
 
 @hookimpl
-def dex_before_invoke(invocation: Invocation) -> list[Finding]:
+def dex_preflight(invocation: Invocation) -> list[Finding]:
     """dbt would create a missing file, and then fail on every source with a catalog error."""
     project = invocation.project
-    if (
-        not project
-        or project.database.type != "duckdb"
-        or invocation.read_only
-        or project.policy.why_production(project.target)
-    ):
+    if not project or project.database.type != "duckdb":
         return []
     file = _file(project.database.profile.get("path"))
     if not file or file.exists():

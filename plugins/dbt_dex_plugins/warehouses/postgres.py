@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Column, Relation, Warehouse, hookimpl
+from dbt_dex import Column, Estimate, PostgresFamily, Relation, Warehouse, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Database
 
 
-class Postgres(Warehouse):
+# Planner cost is no unit of time. This is on the fast side, so that an estimate alone seldom refuses a run.
+_COST_PER_SECOND = 500_000
+
+
+class Postgres(PostgresFamily):
     dialect = "postgres"
     exact_types = True
 
@@ -40,15 +44,17 @@ class Postgres(Warehouse):
             f" where attnum > 0 and not attisdropped and lower(relname) in ({names}) order by attnum"
         )
 
-    def search_path(self, profile: Mapping[str, Any]) -> list[str | None]:
-        configured = [schema.strip() for schema in str(profile.get("search_path") or "").split(",") if schema.strip()]
-        # A role's own search path cannot be seen from the profile.
-        return [*configured] or [profile.get("user"), "public", None]
-
     def before_read_only_statement(self, handle: Any) -> None:
         # Set for each transaction, not for the session, which a connection pooler would pass on to other clients.
         handle.rollback()
         handle.readonly = True
+
+    def estimate(self, database: Database, sql: str) -> Estimate | None:
+        plan = database.cursor(f"explain (format json) {sql}").fetchone()[0]
+        return Estimate(plan[0]["Plan"]["Total Cost"] / _COST_PER_SECOND, "explain")
+
+    def cancel(self, database: Database, connection: Any) -> None:
+        connection.handle.cancel()
 
 
 @hookimpl

@@ -1,0 +1,206 @@
+"""Counts what statements spend, caps each at the server, and stops the run when its allowance is gone."""
+
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from dbt_dex.amounts import Unit, show_amount
+from dbt_dex.engine.database import Database
+from dbt_dex.errors import QueryError
+from dbt_dex.findings import Finding
+from dbt_dex.package import macros
+from dbt_dex.sql.effects import Effects
+
+# Cancelling takes a moment, so the run stops a little early in order to end within its allowance.
+_STOP_AT = 0.95
+_WATCH_EVERY = 0.02
+_SERVER_GRACE = 2.0
+_TIDY_SECONDS = 5.0
+_TRANSACTIONS = {"begin", "start", "commit", "end", "rollback"}
+_TIDYING = _TRANSACTIONS | {"alter", "drop", "grant", "revoke", "comment", "show", "set", "use"}
+
+
+@dataclass(frozen=True)
+class Limits:
+    statement_seconds: float = inf
+    run_seconds: float = inf
+    statement_bytes: float = inf
+    run_bytes: float = inf
+
+
+@dataclass
+class Running:
+    node: str | None
+    connection: Any
+    seconds: float
+    """Its cap."""
+    bytes: float
+    """What it is expected to bill, and then what it did."""
+    must_finish: bool
+    started: float = 0.0
+
+
+class Exhausted(Exception):
+    def __init__(self, finding: Finding) -> None:
+        self.finding = finding
+
+
+class Meter:
+    def __init__(self, database: Database, limits: Limits, report: Callable[[Finding], None]) -> None:
+        self._database, self._warehouse, self.limits, self._report = database, database.warehouse, limits, report
+        self._timeout = macros().server_timeout(database.type)
+        self._by_the_clock = self._warehouse.by_the_clock(database)
+        self.by_node: dict[str, float] = {}
+        self._lock, self._thread = threading.RLock(), threading.local()
+        self._running: dict[int, Running] = {}
+        self._seconds = self._bytes = self._first_start = self._last_end = 0.0
+        self._begun: set[str | None] = set()
+        self._written: set[str] = set()
+        self._server_limit: list[tuple[Any, ...]] | None = None
+        self._exhausted: Finding | None = None
+        self._closed = threading.Event()
+        if min(limits.statement_seconds, limits.run_seconds) < inf:
+            threading.Thread(target=contextvars.copy_context().run, args=(self._watch,), daemon=True).start()
+
+    def spent(self, unit: Unit) -> float:
+        with self._lock:
+            now = time.monotonic()
+            if unit == "bytes":
+                return self._bytes + sum(running.bytes for running in self._running.values())
+            if self._by_the_clock:
+                return (now if self._running else self._last_end) - self._first_start
+            return self._seconds + sum(now - running.started for running in self._running.values())
+
+    @property
+    def capped_by_server(self) -> bool:
+        return bool(self._timeout) or self._warehouse.unit == "bytes"
+
+    def close(self) -> None:
+        self._closed.set()
+
+    @contextmanager
+    def statement(self, sql: str | None, effects: Effects, node: str | None) -> Iterator[Running | None]:
+        """Admit, cap and time one statement. `sql` is `None` for work that is not SQL, such as a Python model."""
+        if (sql and set(effects.verbs) <= _TRANSACTIONS) or threading.get_ident() in self._running:
+            yield None
+            return
+        tidying = bool(sql) and set(effects.verbs) <= _TIDYING
+        connection = self._database.adapter.connections.get_if_exists()
+        if connection:
+            _ = connection.handle  # Logging in is not the statement's time.
+        priced = sql and not tidying and min(self.limits.statement_bytes, self.limits.run_bytes) < inf
+        expected = 0.0
+        with suppress(QueryError):  # Then the statement will fail too, and the server's cap holds either way.
+            expected = (self._warehouse.dry_run(self._database, sql) or 0) if sql and priced else 0
+        running, most_bytes = self._admit(node, connection, expected, tidying)
+        try:
+            if sql:
+                self._cap(running, most_bytes)
+            yield running
+            if node and any(not write.temporary for write in effects.writes):
+                self._written.add(node)
+        except Exception:
+            running.bytes = 0  # BigQuery does not bill a query that fails.
+            self._explain_failure(running)
+            raise
+        finally:
+            self._finish(running)
+
+    def _admit(self, node: str | None, connection: Any, expected: float, tidying: bool) -> tuple[Running, float]:
+        limits = self.limits
+        with self._lock:
+            # Stopping a node that has written would leave it half done, unless the warehouse rolls it back.
+            must_finish = node in self._written and not self._warehouse.rolls_back
+            must_finish |= tidying and node in self._begun and self._is_spent()
+            seconds, size = limits.run_seconds - self.spent("seconds"), limits.run_bytes - self.spent("bytes")
+            if must_finish:
+                seconds = _TIDY_SECONDS if self._warehouse.rolls_back else max(limits.run_seconds, _TIDY_SECONDS)
+                size = limits.run_bytes
+            elif expected > limits.statement_bytes:
+                message = f"A statement would scan {show_amount(expected, 'bytes')}, and the cap for one is"
+                cap = show_amount(limits.statement_bytes, "bytes")
+                raise Exhausted(Finding("statement_cap", "error", f"{message} {cap}.", _RAISE_CAP, node=node))
+            elif self._is_spent() or expected > size:
+                raise Exhausted(self._exhaust("bytes" if expected > size else "seconds"))
+            running = Running(node, connection, min(limits.statement_seconds, seconds), expected, must_finish)
+            running.started = time.monotonic()
+            self._first_start = self._first_start or running.started
+            self._running[threading.get_ident()] = running
+            self._begun.add(node)
+            return running, min(limits.statement_bytes, size)
+
+    def _cap(self, running: Running, most_bytes: float) -> None:
+        adapter, handle, timeout = self._database.adapter, running.connection.handle, self._timeout
+        if most_bytes < inf:
+            self._warehouse.cap_bytes(running.connection, most_bytes)
+        if not timeout or running.seconds == inf:
+            return
+        # A rollback undoes the setting where it is transactional. Elsewhere, a near enough one saves a round trip.
+        last_handle, last_cap = getattr(self._thread, "capped", (None, inf))
+        if self._warehouse.rolls_back or handle is not last_handle or not 0.9 * last_cap <= running.seconds <= last_cap:
+            try:
+                if self._server_limit is None:
+                    self._server_limit = [tuple(row) for row in adapter.execute(timeout["show"], fetch=True)[1].rows]
+                adapter.execute(macros().timeout_sql(timeout, running.seconds, self._server_limit))
+            except Exception:
+                # Some servers lack the setting, such as a Databricks cluster. The watchdog then does its work.
+                if self._warehouse.rolls_back or not self._warehouse.can_cancel:
+                    raise
+                self._timeout = None
+            self._thread.capped = (handle, running.seconds)
+
+    def _finish(self, running: Running) -> None:
+        with self._lock:
+            self._last_end = time.monotonic()
+            elapsed = self._last_end - running.started
+            self._seconds, self._bytes = self._seconds + elapsed, self._bytes + running.bytes
+            if running.node:
+                amount = running.bytes if self._warehouse.unit == "bytes" else elapsed
+                self.by_node[running.node] = self.by_node.get(running.node, 0) + amount
+            del self._running[threading.get_ident()]
+
+    def _explain_failure(self, running: Running) -> None:
+        if time.monotonic() - running.started < _STOP_AT * running.seconds:
+            return
+        if running.seconds < self.limits.statement_seconds:
+            self._exhaust("seconds")
+        else:
+            message = f"A statement was cancelled at its cap of {show_amount(running.seconds, 'seconds')}."
+            self._report(Finding("statement_cap", "error", message, _RAISE_CAP, node=running.node))
+
+    def _is_spent(self) -> bool:
+        return bool(self._exhausted) or self.spent("seconds") >= _STOP_AT * self.limits.run_seconds
+
+    def _exhaust(self, unit: Unit) -> Finding:
+        with self._lock:
+            if not self._exhausted:
+                limit = show_amount(self.limits.run_bytes if unit == "bytes" else self.limits.run_seconds, unit)
+                fix = "Select fewer nodes, or allow more. `dbt-dex retry` goes on from here."
+                self._exhausted = Finding("budget_spent", "error", f"The run was stopped at its limit of {limit}.", fix)
+                self._report(self._exhausted)
+            return self._exhausted
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_WATCH_EVERY):
+            with self._lock:
+                now, spent = time.monotonic(), self.spent("seconds") >= _STOP_AT * self.limits.run_seconds
+                grace = _SERVER_GRACE if self._timeout else 0
+                due = [
+                    running
+                    for running in self._running.values()
+                    if (spent and not running.must_finish) or now - running.started > running.seconds + grace
+                ]
+                if due and spent:
+                    self._exhaust("seconds")
+            for running in due if self._warehouse.can_cancel else ():
+                # Asked again on the next round if it still runs: a cancel can arrive before its statement.
+                with suppress(Exception), self._database.unmetered(judged=False):
+                    self._warehouse.cancel(self._database, running.connection)
+
+
+_RAISE_CAP = "Make the query cheaper, or raise `dex_statement_seconds` or `dex_statement_bytes`."

@@ -1,0 +1,57 @@
+"""ClickHouse: counted in seconds of query time. Its databases are dbt's schemas."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from sqlglot.expressions import Literal
+
+from dbt_dex import Column, Destination, Estimate, Relation, Warehouse, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Database
+
+_ROWS_PER_SECOND = 100e6
+
+
+class ClickHouse(Warehouse):
+    dialect = "clickhouse"
+    exact_types = True
+    can_cancel = False  # The adapter only closes its client, which stops nothing. The server's cap does.
+
+    def typed_null(self, type_name: str) -> str:
+        return f"defaultValueOfTypeName({Literal.string(type_name).sql('clickhouse')})"
+
+    def describe(self, database: Database, sql: str) -> list[Column]:
+        return [Column(name, kind) for name, kind, *_ in database.rows(f"describe ({sql}\n)")]
+
+    def destination(self, profile: Mapping[str, Any]) -> Destination | None:
+        # The adapter fills in the port by protocol, so only the host tells servers apart.
+        return super().destination(
+            {"host": profile.get("host") or "localhost", "schema": profile.get("schema") or "default"}
+        )
+
+    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
+        schemas = {row[0].lower(): row[0] for row in database.rows("show databases")}
+        name = database.quote(schemas.get(namespace.schema) or namespace.schema or "")
+        needed = "create table" if namespace.schema in schemas else "create database"
+        # Servers before 24.12 lack `check grant`; the caller then says that it has no verdict.
+        with database.querying():
+            allowed = database.adapter.connections.get_thread_connection().handle.command(
+                f"check grant {needed} on {name}.*"
+            )
+        if str(allowed).strip() != "0":
+            return None
+        user = database.quote(database.profile.get("user") or "default")
+        return f"{user} may not {needed} there", f"grant all on {name}.* to {user};"
+
+    def estimate(self, database: Database, sql: str) -> Estimate | None:
+        return Estimate(
+            sum(int(row["rows"]) for row in database.records(f"explain estimate {sql}")) / _ROWS_PER_SECOND, "explain"
+        )
+
+
+@hookimpl
+def dex_warehouse(adapter_type: str) -> Warehouse | None:
+    return ClickHouse() if adapter_type == "clickhouse" else None

@@ -1,0 +1,42 @@
+"""Databricks: billed for the time that the SQL warehouse runs."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from dbt_dex import Column, Estimate, Relation, Warehouse, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Database
+
+_BYTES_PER_SECOND = 1e9
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+
+class Databricks(Warehouse):
+    dialect = "databricks"
+    exact_types = True
+
+    def describe(self, database: Database, sql: str) -> list[Column]:
+        return [Column(name, kind) for name, kind, *_ in database.rows(f"describe query {sql}")]
+
+    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
+        if not namespace.database or namespace.database in {row[0].lower() for row in database.rows("show catalogs")}:
+            return None
+        return (
+            "the catalog does not exist, or this user cannot see it",
+            f"create catalog {database.quote(namespace.database)};",
+        )
+
+    def estimate(self, database: Database, sql: str) -> Estimate | None:
+        plan = str(database.rows(f"explain cost {sql}")[0][0])
+        # A table with no statistics shows 8.0 EiB, which the pattern leaves out.
+        scans = re.findall(rf"Relation .*sizeInBytes=([\d.]+) ({'|'.join(_UNITS)})", plan)
+        size = sum(float(number) * 1024 ** _UNITS.index(unit) for number, unit in scans)
+        return Estimate(size / _BYTES_PER_SECOND, "explain") if scans else None
+
+
+@hookimpl
+def dex_warehouse(adapter_type: str) -> Warehouse | None:
+    return Databricks() if adapter_type == "databricks" else None

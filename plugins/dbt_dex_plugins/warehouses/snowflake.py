@@ -1,0 +1,65 @@
+"""Snowflake: billed for the time that the warehouse runs, by its size."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any
+
+from dbt_dex import Estimate, QueryError, Relation, Warehouse, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Database
+
+_SIZES = ("xsmall", "small", "medium", "large", "xlarge", "2xlarge", "3xlarge", "4xlarge", "5xlarge", "6xlarge")
+_BYTES_PER_SECOND_AT_XSMALL = 500e6
+
+
+class Snowflake(Warehouse):
+    dialect = "snowflake"
+
+    def __init__(self) -> None:
+        self._sizes: list[str] | None = None
+
+    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
+        name = (namespace.database or "").upper()
+        if name in {row["name"].upper() for row in database.records("show terse databases")}:
+            return None
+        role = database.profile.get("role")
+        grant = f" grant all on database {database.quote(name)} to role {role};" if role else ""
+        return (
+            "the database does not exist, or this role cannot see it",
+            f"create database {database.quote(name)};{grant}",
+        )
+
+    def estimate(self, database: Database, sql: str) -> Estimate | None:
+        # EXPLAIN needs no running warehouse.
+        size = json.loads(database.rows(f"explain using json {sql}")[0][0]).get("GlobalStats", {}).get("bytesAssigned")
+        speed = _BYTES_PER_SECOND_AT_XSMALL * (self._credits_per_hour(database) or 1)
+        return None if size is None else Estimate(size / speed, "explain")
+
+    def billing(self, database: Database, spent: float) -> dict[str, Any]:
+        rate = self._credits_per_hour(database)
+        if not rate or not self._sizes:
+            return {}
+        credits = rate * spent / 3600
+        text = (
+            f"about {credits:.3g} credits at size {self._sizes[0]}; a warehouse that has to resume bills at least 60 s"
+        )
+        return {"warehouse_size": self._sizes[0], "credits": credits, "text": text}
+
+    def _credits_per_hour(self, database: Database) -> int | None:
+        if self._sizes is None:
+            wanted = str(database.profile.get("warehouse")).upper()
+            try:
+                self._sizes = [
+                    row["size"] for row in database.records("show warehouses") if row["name"].upper() == wanted
+                ]
+            except QueryError:
+                self._sizes = []
+        size = self._sizes[0].lower().replace("-", "") if self._sizes else None
+        return 1 << _SIZES.index(size) if size in _SIZES else None
+
+
+@hookimpl
+def dex_warehouse(adapter_type: str) -> Warehouse | None:
+    return Snowflake() if adapter_type == "snowflake" else None

@@ -1,0 +1,43 @@
+"""Trino: the path for data beyond one machine, counted in seconds of query time."""
+
+from __future__ import annotations
+
+import json
+from math import isfinite
+from typing import TYPE_CHECKING, Any
+
+from dbt_dex import Column, Estimate, Relation, Warehouse, hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex import Database
+
+_BYTES_PER_SECOND = 500e6
+
+
+class Trino(Warehouse):
+    dialect = "trino"
+    exact_types = True
+
+    def describe(self, database: Database, sql: str) -> list[Column]:
+        described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description
+        return [Column(name, kind) for name, kind, *_ in described]
+
+    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
+        if namespace.database in {row[0] for row in database.rows("show catalogs")}:
+            return None
+        fix = f"create catalog {database.quote(namespace.database or '')} using <connector>;"
+        return "the catalog does not exist, or this user cannot see it", fix
+
+    def estimate(self, database: Database, sql: str) -> Estimate | None:
+        tables = json.loads(database.rows(f"explain (type io, format json) {sql}")[0][0])["inputTableColumnInfos"]
+        # Without statistics a size is the text "NaN".
+        sizes = [float(table["estimate"]["outputSizeInBytes"]) for table in tables]
+        return Estimate(sum(sizes) / _BYTES_PER_SECOND, "explain") if all(map(isfinite, sizes)) else None
+
+    def cancel(self, database: Database, connection: Any) -> None:
+        connection.handle.cancel()
+
+
+@hookimpl
+def dex_warehouse(adapter_type: str) -> Warehouse | None:
+    return Trino() if adapter_type == "trino" else None

@@ -1,0 +1,170 @@
+"""What must hold on every warehouse. DBT_DEX_ENGINES chooses which ones run."""
+
+import json
+
+import pytest
+from conftest import assert_clean, codes, install_package, only, plain_dbt
+from engines import FILES
+
+from dbt_dex.package import helper_macros
+
+STAGING, REVENUE = "models/stg_orders.sql", "models/revenue.sql"
+SLOW = {
+    "duckdb": "select count(*) as n from range(100000000000) where hash(range) % 7 = 1",
+    "postgres": "select 1 as n from pg_sleep(60)",
+    "trino": "select count(*) as n from unnest(sequence(1, 9000)) a(x), unnest(sequence(1, 9000)) b(y), unnest(sequence(1, 9000)) c(z) where (x * y + z) % 7 = 1",
+    "clickhouse": "select count() as n from numbers(100000000000000) where sipHash64(number) % 7 = 1",
+}
+SERVER_SAYS = {"postgres": "statement timeout", "trino": "EXCEEDED_TIME_LIMIT", "clickhouse": "Timeout exceeded"}
+
+
+def test_a_plan_is_bound_from_the_sources_up(engine):
+    project = engine.project()
+    finding = only(project.plan({REVENUE: FILES[REVENUE].replace("sum(cents)", "sum(cnets)")}), "unknown_column")
+    assert (finding.path, finding.line, finding.fix.lower()) == (REVENUE, 4, "did you mean `cents`?")
+    assert (
+        only(project.plan({STAGING: FILES[STAGING].replace("    status,\n", "")}), "unknown_column").node
+        == "model.sandbox.revenue"
+    )
+    report = project.plan(
+        {
+            STAGING: FILES[STAGING].replace("    status,", "    status,\n    id + 1 as next_id,"),
+            "seeds/labels.csv": "code,label\npaid,Paid\n",
+            "models/labelled.sql": "select label, next_id from {{ ref('stg_orders') }} as o join {{ ref('labels') }} as l on o.status = l.code",
+        }
+    )
+    assert_clean(report)
+    assert [column["name"].lower() for column in report.data["columns"]["model.sandbox.labelled"]["added"]] == [
+        "label",
+        "next_id",
+    ]
+    assert engine.tables(engine.dev) == set()
+
+
+def test_a_build_runs_tests_and_reports_changed_columns(engine):
+    tests = "models: [{name: stg_orders, columns: [{name: customer_id, data_tests: [{unique: {config: {severity: warn}}}]}]}]"
+    project = engine.project({"models/t.yml": tests, "seeds/labels.csv": "code,label\npaid,Paid\n"})
+    report = project.dex.dbt("build", "--quiet")
+    assert report.ok and only(report, "test_failed").data == {"failures": 1} and report.warnings == []
+    assert engine.sql(f"select customer_id, total from {engine.dev}.revenue") == [(1, 1250)]
+    assert (report.cost is None) == (engine.name == "duckdb")
+    project.write({REVENUE: FILES[REVENUE].replace("sum(cents) as total", "count(*) as paid_orders")})
+    report = project.dex.dbt("run", "--quiet")
+    assert {(f.code, f.column.lower()) for f in report.findings if f.column} == {
+        ("column_added", "paid_orders"),
+        ("column_removed", "total"),
+    }
+
+
+def test_production_and_sources_are_out_of_reach(engine):
+    hook = "{{ config(pre_hook=\"drop table {{ source('shop', 'orders') }}\") }} select 1 as a"
+    project = engine.project({"models/hooked.sql": hook})
+    assert codes(project.dex.dbt("build", "--quiet", "--target", "prod")) == ["production_target"]
+    assert codes(project.dex.dbt("run", "--quiet", "--select", "hooked")) == ["source_write"]
+    writing = {"models/w.sql": f"{{% do run_query('create table {engine.raw}.made as select 1 as a') %}} select 1 as a"}
+    assert codes(project.plan(writing)) == ["unchecked"]
+    assert engine.tables(engine.raw) == {"orders"}
+    assert codes(engine.project(schema=engine.prod).dex.dbt("build", "--quiet")) == ["production_target"]
+    assert engine.tables(engine.prod) == set()
+
+
+def test_only_a_metered_warehouse_asks_before_it_scans(engine):
+    project = engine.project(budget="{}")
+    report = project.dex.build("--quiet")
+    if engine.name == "duckdb":
+        assert report.ok and report.cost is None
+        return
+    assert (report.exit_code, codes(report), report.cost["unit"]) == (3, ["cost_unconfirmed"], "seconds")
+    assert (
+        report.cost["estimate"] > 0
+        and report.cost["estimate_quality"] == "rough"
+        and engine.tables(engine.dev) == set()
+    )
+    report = project.dex.build("--quiet", "--confirm", "--budget", "5min")
+    assert report.ok and 0 < report.cost["spent"] < report.cost["budget"] == 300
+    assert project.dex.build("--quiet").cost["estimate_quality"] == "good"
+
+
+def test_a_slow_statement_is_cancelled_at_its_cap(engine):
+    if engine.name not in SLOW:
+        pytest.skip("fakesnow has no timeouts")
+    project = engine.project(
+        {"models/slow.sql": "{{ config(materialized='table') }}" + SLOW[engine.name]},
+        vars="{dex_statement_seconds: 2}",
+        budget="{ceiling: 1000h}",
+    )
+    report = project.dex.dbt("run", "--quiet")
+    assert only(report, "statement_cap").node == "model.sandbox.slow" and report.data["status"] == "timeout"
+    assert SERVER_SAYS.get(engine.name, "nterrupt") in only(report, "node_failed").message
+    assert {"stg_orders", "revenue"} <= engine.tables(engine.dev)
+
+    result, printed = plain_dbt(install_package(project, root_macro=True), "run")
+    assert not result.success and SERVER_SAYS.get(engine.name, "let the wrapper enforce it") in printed
+
+
+CHECKED = """
+select * from (
+    select 1 as id, 1 as part, 0.5 as share, 'a' as kind, cast(null as {nullable}) as nothing union all
+    select 1, 2, 1.5, 'it''s', null union all
+    select 9, 1, null, null, null
+) as given
+"""
+GENERIC_TESTS = [
+    ("grain", {"columns": ["id", "part"]}, 0),
+    ("grain", {"columns": "id"}, 1),
+    ("no_fanout", {"parent": "ref('stg_orders')", "key": {"id": "customer_id"}}, 0),
+    ("no_fanout", {"parent": "ref('stg_orders')", "key": {"id": "order_id"}}, 1),
+    (
+        "parent_population",
+        {"parent": "ref('stg_orders')", "key": {"id": "customer_id"}, "parent_where": "status = 'paid'"},
+        0,
+    ),
+    ("parent_population", {"parent": "ref('stg_orders')", "key": {"id": "order_id"}}, 2),
+    ("join_coverage", {"to": "ref('stg_orders')", "key": {"id": "customer_id"}, "at_least": 0.6}, 0),
+    ("join_coverage", {"to": "ref('stg_orders')", "key": {"nothing": "customer_id"}}, 0),
+    ("join_coverage", {"to": "ref('stg_orders')", "key": {"id": "customer_id"}}, 1),
+    ("not_all_null", {"column_name": "share"}, 0),
+    ("not_all_null", {"column_name": "nothing"}, 1),
+    ("unit_range", {"column_name": "share", "unit": "percent"}, 0),
+    ("unit_range", {"column_name": "share", "unit": "fraction"}, 1),
+    ("unit_range", {"column_name": "share", "unit": "count"}, 2),
+    ("population_filter", {"column_name": "kind", "includes": ["a", "it's", None], "excludes": ["b\\"]}, 0),
+    ("population_filter", {"column_name": "kind", "includes": ["a", "it's"]}, 1),
+    ("population_filter", {"column_name": "id", "excludes": [1]}, 2),
+]
+
+
+def test_each_generic_test_fires_and_stays_quiet(engine):
+    tests = [
+        {f"dbt_dex.{name}": {"name": f"t{at}", "arguments": arguments}}
+        for at, (name, arguments, _) in enumerate(GENERIC_TESTS)
+    ]
+    files = {
+        "models/checked.sql": CHECKED.format(nullable="Nullable(int)" if engine.name == "clickhouse" else "int"),
+        "models/checked.yml": json.dumps({"models": [{"name": "checked", "data_tests": tests}]}),
+    }
+    result, printed = plain_dbt(install_package(engine.project(files)), "build")
+    found = {item.node.name: item.failures for item in result.result.results if item.node.resource_type == "test"}
+    assert found == {f"t{at}": failures for at, (*_, failures) in enumerate(GENERIC_TESTS)}, printed
+    assert "dbt-dex: this run spent" in printed
+
+
+def test_unpivot_json_object_keeps_its_contract(engine):
+    parse = {"snowflake": "parse_json(doc)", "trino": "json_parse(doc)"}.get(engine.name, "doc")
+    as_text = {"trino": "json_format(value)", "snowflake": "to_json(value)"}.get(
+        engine.name, f"cast(value as {engine.text})"
+    )
+    documents = (
+        """select 1 as id, '{"a.b": {"inner": 1}, "c": 2}' as doc union all select 2, null union all select 3, '{}'"""
+    )
+    model = f"select id, key, {as_text} as text from ({{{{ unpivot_json_object(ref('docs'), '{parse}', ['id']) }}}}) as pairs"
+    project = engine.project(
+        {
+            "models/docs.sql": documents,
+            "models/pairs.sql": model,
+            "macros/u.sql": helper_macros()["unpivot_json_object"],
+        }
+    )
+    assert_clean(project.dex.dbt("run", "--quiet", "--select", "+pairs"))
+    rows = engine.sql(f"select id, key, text from {engine.dev}.pairs order by key")
+    assert [(row[0], row[1], json.loads(row[2])) for row in rows] == [(1, "a.b", {"inner": 1}), (1, "c", 2)]
