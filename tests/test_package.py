@@ -54,7 +54,7 @@ def test_the_consumer_project_passes_and_each_test_can_fail(consumer, target, se
 def test_the_stronger_guard_stops_every_writing_command_before_it_connects(consumer, monkeypatch):
     assert plain_dbt(consumer, "parse", "--target-path", "state")[0].success
     for command in (["build"], ["clone", "--state", "state"], ["run-operation", "dbt_dex.before_run"]):
-        result, printed = plain_dbt(consumer, *command, "--target", "prod")
+        result, _ = plain_dbt(consumer, *command, "--target", "prod")
         assert not result.success and "DBT_DEX_DEPLOY=prod" in str(result.exception)
     assert codes(consumer.dex.build("--target", "prod", "--quiet")) == ["production_target"]
     assert not (consumer.root / "prod.duckdb").exists()

@@ -146,7 +146,7 @@ class Meter:
             try:
                 if self._server_limit is None:
                     self._server_limit = [tuple(row) for row in adapter.execute(timeout["show"], fetch=True)[1].rows]
-                adapter.execute(macros().timeout_sql(timeout, running.seconds, self._server_limit))
+                adapter.add_query(macros().timeout_sql(timeout, running.seconds, self._server_limit), auto_begin=False)
             except Exception:
                 # Some servers lack the setting, such as a Databricks cluster. The watchdog then does its work.
                 if self._warehouse.rolls_back or not self._warehouse.can_cancel:

@@ -132,7 +132,9 @@ class Run:
         scans = invocation.command in SCANNING and (priced or not invocation.selected)
         if scans and not has_errors(findings):
             with swapped(project, "may_scan", False):
-                findings += filter(None, [spending.authorize(lambda: estimate_nodes(project, priced))])
+                if objection := spending.authorize(lambda: estimate_nodes(project, priced)):
+                    findings.append(objection)
+                    return
         if not invocation.read_only and not has_errors(findings):
             self._columns_before = self._catalog([node for node in invocation.selected if _is_built(node)])
 

@@ -33,7 +33,7 @@ def _plan(report: Report) -> Iterator[str]:
         yield _verdict(report, f"This loosens a guard. To agree: dbt-dex transform apply {plan_id} --confirm")
     else:
         partly = ", but not all of it could be checked" if report.data.get("unchecked") else ""
-        yield f"{_verdict(report, f'Plan {plan_id} is ready{partly}.')} Write it with: dbt-dex transform apply {plan_id}"
+        yield f"{_verdict(report, f'Plan {plan_id} is ready{partly}.')} Write it: dbt-dex transform apply {plan_id}"
 
 
 def _setup(report: Report) -> Iterator[str]:

@@ -103,7 +103,7 @@
     {% set unreserved_bytes = (books.run_bytes or 0) - books.bytes.copy().values() | sum
         - held | length * (target.maximum_bytes_billed or 0) %}
     {% set spent = (books.run_seconds and share < books.run_seconds / 200)
-        or (books.run_bytes and unreserved_bytes < target.maximum_bytes_billed) %}
+        or (books.run_bytes and unreserved_bytes < (target.maximum_bytes_billed or 0)) %}
 
     {# A node that has begun to write must be able to finish, or it would leave its relation half changed. #}
     {% set node = model.unique_id if model else none %}
@@ -124,7 +124,8 @@
         {% if 'shown' not in books %}
             {% do books.setdefault('shown', adapter.execute(timeout.show, fetch=true)[1].rows | map('list') | list) %}
         {% endif %}
-        {% do adapter.execute(dbt_dex.timeout_sql(timeout, seconds, books.shown)) %}
+        {# Not `execute`, whose query comment Databricks would take for part of the value. #}
+        {% do adapter.add_query(dbt_dex.timeout_sql(timeout, seconds, books.shown), auto_begin=false) %}
     {% endif %}
 {% endmacro %}
 

@@ -38,9 +38,8 @@ class ClickHouse(Warehouse):
         needed = "create table" if namespace.schema in schemas else "create database"
         # Servers before 24.12 lack `check grant`; the caller then says that it has no verdict.
         with database.querying():
-            allowed = database.adapter.connections.get_thread_connection().handle.command(
-                f"check grant {needed} on {name}.*"
-            )
+            client = database.adapter.connections.get_thread_connection().handle
+            allowed = client.command(f"check grant {needed} on {name}.*")
         if str(allowed).strip() != "0":
             return None
         user = database.quote(database.profile.get("user") or "default")

@@ -1,0 +1,73 @@
+"""The docs name everything that exists. Run as a script, this rewrites their generated part."""
+
+import re
+from pathlib import Path
+
+import click
+
+from dbt_dex import Dex, hookspecs
+from dbt_dex.cli.commands import cli
+from dbt_dex.config import Config, Section
+from dbt_dex.layout import KINDS
+
+REPO = Path(__file__).resolve().parent.parent
+DOCS = REPO / "docs"
+MARK = "<!-- `make docs` writes the rest of this page. -->\n"
+BUILT_IN = dict(cli.commands)
+
+
+def contexts(command=cli, name="dbt-dex", parent=None):
+    context = click.Context(command, parent, name, terminal_width=100, help_option_names=["-h", "--help"])
+    yield context
+    for child in sorted(BUILT_IN if command is cli else getattr(command, "commands", ())):
+        yield from contexts(command.commands[child], child, context)
+
+
+def commands_page():
+    cli.commands = dict(BUILT_IN)
+    helps = "".join(f"\n## {context.command_path}\n\n```text\n{context.get_help()}\n```\n" for context in contexts())
+    return (DOCS / "commands.md").read_text().partition(MARK)[0] + MARK + helps
+
+
+def block(page, language, containing):
+    return next(
+        text
+        for text in re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+        if containing in text
+    )
+
+
+def test_the_help_texts_are_current_and_have_examples():
+    assert (DOCS / "commands.md").read_text() == commands_page(), "run `make docs`"
+    leaves = [context for context in contexts() if not isinstance(context.command, click.Group)]
+    assert [context.command_path for context in leaves if "Example" not in context.get_help()] == []
+    assert [context.command_path for context in leaves if not hasattr(Dex, context.info_name)] == []
+
+
+def test_every_finding_code_hook_kind_and_setting_is_documented():
+    source = "".join(path.read_text() for folder in ("dbt_dex", "plugins") for path in (REPO / folder).rglob("*.py"))
+    names = set(re.findall(r'\b(?:Finding|Problem|refuse)\(\s*"(\w+)"', source))
+    names |= {name for name in vars(hookspecs) if name.startswith("dex_")} | set(KINDS)
+    manual = "".join(path.read_text() for path in DOCS.glob("*.md"))
+    assert len(names) > 60 and sorted(name for name in names if f"`{name}`" not in manual) == []
+    keys = {key for section in Section.__subclasses__() for key in section.model_fields}
+    assert sorted(key for key in keys if key not in (DOCS / "settings.md").read_text()) == []
+
+
+def test_links_lead_somewhere():
+    pages = [REPO / "README.md", *DOCS.glob("*.md")]
+    links = [page.parent / link for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
+    assert [link for link in links if not link.exists()] == [] and set(pages[1:]) <= set(links)
+
+
+def test_the_examples_work(shop):
+    assert all(path.read_text() in (DOCS / "plugins.md").read_text() for path in (DOCS / "examples").glob("*.py"))
+    project, names = shop(), {}
+    exec(block("plugins.md", "python", "Dex(").replace("path/to/project", str(project.root)), names)
+    assert names["report"].ok and project.sql("from dbt_dev.one") == [(1,)]
+    project.write({".dex/config.yml": block("settings.md", "yaml", "plugins")})
+    assert Config.load(project.root).clears("help", "support_email")
+
+
+if __name__ == "__main__":
+    (DOCS / "commands.md").write_text(commands_page())
