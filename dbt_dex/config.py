@@ -58,6 +58,8 @@ class Config(Section):
     connector: str | None = None
     dbt_target: str | None = None
     budget: Budget = Budget()
+    layers: Any = None
+    """Read by the layers plugin."""
     bigquery: Pinned | None = None
     clickhouse: Pinned | None = None
     databricks: Pinned | None = None

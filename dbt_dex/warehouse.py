@@ -35,6 +35,8 @@ class Warehouse:
     unit: Unit = "seconds"
     metered = True
     """Whether work costs anything, so that a command asks before it scans."""
+    has_cursors = False
+    """Whether the adapter's `add_query` returns a DB-API cursor."""
     can_cancel = True
     rolls_back = False
     """Whether a node that is cancelled half way leaves its relation as it was."""

@@ -7,7 +7,7 @@ from typing import IO
 import click
 
 from dbt_dex import __version__
-from dbt_dex.cli import refactor
+from dbt_dex.cli import author, data, refactor
 from dbt_dex.cli.options import Options
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
@@ -115,9 +115,10 @@ def transform() -> None:
 
 @transform.command("plan")
 @click.argument("intent")
-@click.option("--edits-file", type=click.File("rb"), required=True, help="The JSON payload, or - for standard input.")
+@click.option("--edits-file", type=click.File("rb"), help="The JSON payload, or - for standard input.")
+@click.option("--scaffold", "tables", metavar="TABLE", multiple=True, help="Add a staging model for this raw table.")
 @click.pass_obj
-def transform_plan(options: Options, intent: str, edits_file: IO[bytes]) -> Report:
+def transform_plan(options: Options, intent: str, edits_file: IO[bytes] | None, tables: tuple[str, ...]) -> Report:
     """Check edits against dbt and the warehouse, and store them as a plan.
 
     No project file is written. The payload looks like this:
@@ -131,7 +132,13 @@ def transform_plan(options: Options, intent: str, edits_file: IO[bytes]) -> Repo
     from dbt_dex.commands import plan
     from dbt_dex.plans.payload import MAX_PAYLOAD_BYTES, parse_payload
 
-    edits = parse_payload(edits_file.read(MAX_PAYLOAD_BYTES + 1))
+    if not (edits_file or tables):
+        raise click.UsageError("Give --edits-file, --scaffold or both.")
+    edits = parse_payload(edits_file.read(MAX_PAYLOAD_BYTES + 1)) if edits_file else []
+    if tables:
+        from dbt_dex.commands.scaffold import scaffold
+
+        return scaffold(options.scope, intent, tables, edits)
     if sys.stderr.isatty():
         click.echo(f"Checking {len(edits)} file{'s' * (len(edits) != 1)} with dbt and the warehouse ...", err=True)
     return plan.plan(options.scope, intent, edits, confirm=options.confirm)
@@ -225,5 +232,7 @@ transform.add_command(
     click.Command("deps", help="Install the project's dbt packages.\n\nExample: dbt-dex transform deps")
 )
 
-for command in refactor.COMMANDS:
+for command in (*author.COMMANDS, *refactor.COMMANDS):
     transform.add_command(command)
+for command in data.COMMANDS:
+    cli.add_command(command)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,14 @@ class Database:
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a query of metadata, which no budget counts."""
         with self.querying():
+            return [tuple(row) for row in self.adapter.execute(sql, fetch=True)[1].rows]
+
+    def scan(self, sql: str) -> list[tuple[Any, ...]]:
+        """Run a query that reads rows. It is capped and counted, and on a metered warehouse must be authorized first."""
+        with self.querying(metered=True):
+            if self.warehouse.has_cursors:
+                # dbt's own result tables are slow to make, and turn text that looks like a number into one.
+                return [tuple(row) for row in self.adapter.connections.add_query(sql, auto_begin=False)[1].fetchall()]
             return [tuple(row) for row in self.adapter.execute(sql, fetch=True)[1].rows]
 
     def records(self, sql: str) -> list[dict[str, Any]]:
@@ -116,13 +124,13 @@ class Database:
             self.adapter.acquire_connection("dbt-dex")
 
     @contextmanager
-    def querying(self) -> Iterator[None]:
-        """For calls into the adapter: connects, counts nothing, and raises only `QueryError`."""
+    def querying(self, *, metered: bool = False) -> Iterator[None]:
+        """For calls into the adapter: connects, and raises only `QueryError`."""
         if self._unreachable:
             raise Unreachable(self._unreachable)
         try:
             self.connect()
-            with self.unmetered():
+            with nullcontext() if metered else self.unmetered():
                 yield
         except Exception as error:
             if isinstance(error.__cause__, KeyboardInterrupt):
@@ -133,7 +141,7 @@ class Database:
                 with suppress(Exception):
                     connection.handle.rollback()
             reason = self.why_unreachable()
-            raise (Unreachable(reason) if reason else QueryError(self._text_of(error))) from error
+            raise (Unreachable(reason) if reason else QueryError(self._text_of(error, values=metered))) from error
 
     def _columns_in(self, node: Node) -> list[Column]:
         with self.querying():
@@ -141,8 +149,9 @@ class Database:
             columns = self.adapter.get_columns_in_relation(relation) if relation else []
             return [Column(column.name, column.data_type) for column in columns]
 
-    def _text_of(self, error: Exception) -> str:
-        return self.redact(str(getattr(error, "msg", None) or error).strip())
+    def _text_of(self, error: Exception, *, values: bool = False) -> str:
+        """A query that read rows can fail with one of their `values` in its message."""
+        return self.redact(str(getattr(error, "msg", None) or error).strip(), "" if values else None)
 
     @cached_property
     def _secrets(self) -> list[str]:

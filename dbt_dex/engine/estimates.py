@@ -15,6 +15,7 @@ from dbt_dex.errors import DexError, QueryError
 from dbt_dex.nodes import Node
 
 if TYPE_CHECKING:
+    from dbt_dex.engine.database import Database
     from dbt_dex.engine.project import Project
 
 # Asking costs a compile and a round trip for each node, so a large selection is estimated from a sample.
@@ -41,6 +42,13 @@ def estimate_nodes(project: Project, nodes: Sequence[Node]) -> list[Estimate]:
     return [known.get(node.id, Estimate(typical, "guess")) for node in nodes]
 
 
+def estimate_queries(database: Database, queries: Sequence[str]) -> list[Estimate]:
+    priced = [_price(database, sql) for sql in queries[:MOST_ASKED]]
+    known = [found.amount for found in priced if found]
+    guess = Estimate(fmean(known) if known else 0, "guess")
+    return [found or guess for found in priced] + [guess] * (len(queries) - len(priced))
+
+
 def quality_of(estimates: Sequence[Estimate]) -> tuple[str, str]:
     """One word for how far to trust the total, and the evidence behind it."""
     methods = Counter(estimate.method for estimate in estimates)
@@ -48,7 +56,7 @@ def quality_of(estimates: Sequence[Estimate]) -> tuple[str, str]:
     basis = ", ".join(f"{count} {sources[method]}" for method, count in methods.most_common())
     if not methods.keys() - {"guess"}:
         return "unknown", "nothing to go by"
-    return "good" if methods.keys() <= {"dry run", "history"} else "rough", f"of {len(estimates)} nodes, {basis}"
+    return "good" if methods.keys() <= {"dry run", "history"} else "rough", basis
 
 
 def remember(project: Project, spent: Mapping[Node, float]) -> None:
@@ -65,6 +73,10 @@ def _ask(project: Project, node: Node) -> Estimate | None:
         return Estimate(0, "dry run") if database.warehouse.unit == "bytes" else Estimate(_LEAST_SECONDS, "explain")
     if node.kind not in ("model", "snapshot", "test") or not (sql := project.runnable_sql(node)):
         return None
+    return _price(database, sql)
+
+
+def _price(database: Database, sql: str) -> Estimate | None:
     try:
         found = database.warehouse.estimate(database, sql)
     except QueryError:

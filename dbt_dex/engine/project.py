@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -13,8 +13,10 @@ from dbt.config.renderer import DbtProjectYamlRenderer
 
 from dbt_dex.engine import targets
 from dbt_dex.engine.database import Database
+from dbt_dex.engine.estimates import estimate_queries
 from dbt_dex.engine.gate import Gate
 from dbt_dex.engine.session import Session
+from dbt_dex.findings import Finding
 from dbt_dex.inputs import read_text
 from dbt_dex.nodes import Column, Node, Relation
 from dbt_dex.policy import Policy
@@ -115,6 +117,10 @@ class Project:
         """A node's select with its unbuilt parents written in, so that it can run now; `None` if it does not bind."""
         binding, stand_ins = self.bind(node), self._binder.stand_ins
         return stand_ins.select_from(binding.sql, stand_ins.inputs(node), with_rows=True)[0] if binding.sql else None
+
+    def authorize(self, queries: Sequence[str]) -> Finding | None:
+        """The cost handshake for our own scanning queries. A finding says why they may not run."""
+        return self.gate.spending.authorize(lambda: estimate_queries(self.database, queries))
 
     def check_hooks(self, node: Node) -> Problem | None:
         """Render a node's hooks and put their statements to the guards. They are not run or bound."""

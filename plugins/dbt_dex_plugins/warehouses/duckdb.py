@@ -27,6 +27,7 @@ def _location(path: Any, schema: Any = None) -> Destination:
 class DuckDB(Warehouse):
     dialect = "duckdb"
     exact_types = True
+    has_cursors = True
     metered = False
     rolls_back = True
 

@@ -18,6 +18,7 @@ _COST_PER_SECOND = 500_000
 class Postgres(PostgresFamily):
     dialect = "postgres"
     exact_types = True
+    has_cursors = True
 
     def __init__(self) -> None:
         self._type_names: dict[int, str] = {}

@@ -16,6 +16,7 @@ _BYTES_PER_SECOND_AT_XSMALL = 500e6
 
 class Snowflake(Warehouse):
     dialect = "snowflake"
+    has_cursors = True
 
     def __init__(self) -> None:
         self._sizes: list[str] | None = None

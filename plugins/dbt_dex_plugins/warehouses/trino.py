@@ -17,6 +17,7 @@ _BYTES_PER_SECOND = 500e6
 class Trino(Warehouse):
     dialect = "trino"
     exact_types = True
+    has_cursors = True
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description

@@ -1,0 +1,5 @@
+"""Arguments and help texts of the authoring commands."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,7 @@
+"""The text output of the authoring commands."""
+
+from collections.abc import Callable, Iterator
+
+from dbt_dex.report import Report
+
+VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {}
