@@ -32,7 +32,7 @@ class Database:
             return [tuple(row) for row in self.adapter.execute(sql, fetch=True)[1].rows]
 
     def scan(self, sql: str) -> list[tuple[Any, ...]]:
-        """Run a query that reads rows. It is capped and counted, and on a metered warehouse must be authorized first."""
+        """Run a query that reads rows. It is capped and counted; on a metered warehouse, authorize it first."""
         with self.querying(metered=True):
             if self.warehouse.has_cursors:
                 # dbt's own result tables are slow to make, and turn text that looks like a number into one.
