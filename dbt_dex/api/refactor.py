@@ -1,6 +1,9 @@
 """The API's methods for lineage and refactoring."""
 
-from dbt_dex.commands import lineage
+from collections.abc import Sequence
+
+from dbt_dex.commands import lineage, refactor
+from dbt_dex.edits import Edit
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
 
@@ -25,3 +28,15 @@ class Refactoring:
 
     def dependencies(self, model: str, *, refresh: bool = False) -> Report:
         return lineage.dependencies(self.scope, model, refresh=refresh)
+
+    def rename(self, kind: str, old: str, new: str, *, confirm: bool = False) -> Report:
+        return refactor.rename(self.scope, kind, old, new, confirm=confirm)
+
+    def remove(self, kind: str, name: str, edits: Sequence[Edit] = (), *, confirm: bool = False) -> Report:
+        """`edits` remove what still reads it, in the same plan."""
+        return refactor.remove(self.scope, kind, name, edits, confirm=confirm)
+
+    def place(
+        self, column: str, targets: Sequence[str], expr: str, *, explain: bool = False, confirm: bool = False
+    ) -> Report:
+        return refactor.place(self.scope, column, targets, expr, explain=explain, confirm=confirm)

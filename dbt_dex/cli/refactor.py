@@ -1,5 +1,7 @@
 """Arguments and help texts of the lineage and refactoring commands."""
 
+from typing import IO
+
 import click
 
 from dbt_dex.cli.options import Options
@@ -65,4 +67,58 @@ def dependencies(options: Options, model: str, refresh: bool) -> Report:
     return lineage.dependencies(options.scope, model, refresh=refresh)
 
 
-COMMANDS: list[click.Command] = [references, lineage, dependencies]
+@click.command()
+@click.argument("kind")
+@click.argument("old")
+@click.argument("new")
+@click.pass_obj
+def rename(options: Options, kind: str, old: str, new: str) -> Report:
+    """Plan a rename across SQL, Jinja and YAML, and prove that nothing else changes.
+
+    KIND is column, model, seed, snapshot, source, macro or var. A column is written model.column, and a source's
+    table source.table.
+
+    Example: dbt-dex transform rename column stg_orders.status order_status
+    """
+    from dbt_dex.commands import refactor
+
+    return refactor.rename(options.scope, kind, old, new, confirm=options.confirm)
+
+
+@click.command()
+@click.argument("kind")
+@click.argument("name")
+@click.option("--edits-file", type=click.File("rb"), help="Edits that remove its reads, or - for standard input.")
+@click.pass_obj
+def remove(options: Options, kind: str, name: str, edits_file: IO[bytes] | None) -> Report:
+    """Plan the removal of a definition. It is refused while anything reads it.
+
+    KIND is column, model, seed, snapshot, source, macro or var.
+
+    Example: dbt-dex transform remove column stg_orders.discount
+    """
+    from dbt_dex.commands import refactor
+    from dbt_dex.plans.payload import MAX_PAYLOAD_BYTES, parse_payload
+
+    edits = parse_payload(edits_file.read(MAX_PAYLOAD_BYTES + 1)) if edits_file else []
+    return refactor.remove(options.scope, kind, name, edits, confirm=options.confirm)
+
+
+@click.command()
+@click.argument("column")
+@click.option("--targets", metavar="A,B", required=True, help="The models that need the column.")
+@click.option("--expr", metavar="SQL", required=True, help="How it is computed from other columns.")
+@click.option("--explain", is_flag=True, help="Give the reasoning only, and store no plan.")
+@click.pass_obj
+def place(options: Options, column: str, targets: str, expr: str, explain: bool) -> Report:
+    """Plan a derived column once, in the lowest model that all targets descend from.
+
+    Example: dbt-dex transform place net --targets orders,returns --expr "amount - discount"
+    """
+    from dbt_dex.commands import refactor
+
+    names = [name.strip() for name in targets.split(",") if name.strip()]
+    return refactor.place(options.scope, column, names, expr, explain=explain, confirm=options.confirm)
+
+
+COMMANDS: list[click.Command] = [references, lineage, dependencies, rename, remove, place]

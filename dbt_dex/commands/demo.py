@@ -10,7 +10,9 @@ from pathlib import Path
 
 from dbt_dex.commands import reporting
 from dbt_dex.commands.apply import apply
+from dbt_dex.commands.lineage import lineage
 from dbt_dex.commands.plan import plan
+from dbt_dex.commands.refactor import rename
 from dbt_dex.commands.run import dbt
 from dbt_dex.errors import DexError
 from dbt_dex.plans.payload import parse_payload
@@ -105,6 +107,16 @@ def _steps(root: Path) -> list[Step]:
         planning("The corrected edit becomes a plan.", "add net amount", "net", _MODEL, last, net),
         Step("Apply writes the plan, all of it or none.", "dbt-dex transform apply", lambda: apply(scope)),
         running("Build it, and see what changed in the warehouse.", "build", "--quiet", "--select", "orders+"),
+        Step(
+            "Every column is traced, from its source to the last model that it feeds.",
+            "dbt-dex transform lineage orders.amount",
+            lambda: lineage(scope, "orders.amount"),
+        ),
+        Step(
+            "A rename follows the column through SQL and YAML, and proves that nothing else changes.",
+            "dbt-dex transform rename column stg_orders.status order_status",
+            lambda: rename(scope, "column", "stg_orders.status", "order_status"),
+        ),
         running(
             "Production is refused, and no flag overrides that.",
             "build",

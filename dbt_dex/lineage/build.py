@@ -15,6 +15,7 @@ from dbt_dex.engine.parser import Parser
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import open_session
 from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding
 from dbt_dex.layout import Layout
 from dbt_dex.lineage import cache, files
 from dbt_dex.lineage.cache import Record
@@ -26,14 +27,9 @@ from dbt_dex.privacy import is_secret_name
 from dbt_dex.scope import Scope
 
 
-def parsed_project(parser: Parser) -> Project:
-    """The project as it is on disk, or an error that says why dbt cannot load it."""
-    parsed = parser.parse({})
-    if not parsed.project:
-        fault = parsed.findings[0]
-        place = ":".join(str(part) for part in (fault.path, fault.line) if part)
-        raise DexError(f"{f'{place}: ' if place else ''}{fault.message}", fault.fix or "Correct that first.")
-    return parsed.project
+def cannot_load(fault: Finding) -> DexError:
+    place = ":".join(str(part) for part in (fault.path, fault.line) if part)
+    return DexError(f"{f'{place}: ' if place else ''}{fault.message}", fault.fix or "Correct that first.")
 
 
 def rebuild(scope: Scope, saved: Record | None) -> Record:
@@ -43,7 +39,9 @@ def rebuild(scope: Scope, saved: Record | None) -> Record:
     stamp = cache.files_stamp(scope, folders, Layout.at(root).packages)
     environment = dict(os.environ)
     with open_session(scope) as session:
-        project = parsed_project(Parser(session, "transform lineage"))
+        parsed = Parser(session, "transform lineage").parse({})
+        if not (project := parsed.project):
+            raise cannot_load(parsed.findings[0])
         record = _record(project, saved)
         variables = _variables(project)
         local = _warehouse_files(project)

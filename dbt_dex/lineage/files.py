@@ -34,7 +34,7 @@ def paths(root: Path) -> list[str]:
 
 def scan(path: str, text: str) -> list[Mention]:
     if path.endswith((".yml", ".yaml")):
-        return list(dict.fromkeys(in_yaml(path, text)))
+        return list(in_yaml(path, text))
     if path.endswith(".py"):
         return [found for found in calls(text, 0, len(text)) if found.kind in ("ref", "source")]
     return list(in_jinja(text))

@@ -76,7 +76,7 @@ class Entry:
         """The values of a mapping, each with its `key`. Its own come before those that it merges."""
         own, merged = [], []
         for key, value in self.node.value if isinstance(self.node, yaml.MappingNode) else ():
-            entry = Entry(self.document, value, Entry(self.document, key), self)
+            entry = Entry(self.document, value, Entry(self.document, key, None, self), self)
             if key.tag.endswith(":merge"):
                 merged += [pair for source in (list(entry) or [entry]) for pair in source.pairs()]
             else:
@@ -132,11 +132,11 @@ class Entry:
             if prefix := _PROPERTIES.match(text, start, end):
                 start = prefix.end()
         elif not self.is_flow:
-            # An alias has the marks of its anchor, so the last line with content is found in the text.
-            lines = text[start:end].split("\n")
-            while len(lines) > 1 and re.fullmatch(r"[\s-]*(#.*)?", lines[-1], re.DOTALL):
-                lines.pop()
-            end = start + len("\n".join(lines))
+            # A block runs on to the next entry, and an alias at its end has the marks of its anchor.
+            last = Entry(self.document, _children(self.node)[-1], None, self)
+            content = start if last.is_inside_itself else max(last.span[1], start)
+            aliases = [found.end() for found in _ALIAS.finditer(text, content, end) if found[0][0] != "#"]
+            end = max([content, *aliases])
         return start, start + len(text[start:end].rstrip())
 
     def offset_of(self, start: int, end: int) -> int | None:
@@ -151,4 +151,5 @@ class Entry:
         return in_text[in_value.index(start)] if start in in_value and len(in_text) == len(in_value) else None
 
 
+_ALIAS = re.compile(r"#.*|\*\S+")
 _PROPERTIES = re.compile(r"(?:[&!]\S*\s+)+")

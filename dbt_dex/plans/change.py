@@ -6,6 +6,7 @@ from functools import cached_property
 
 from dbt_dex.edits import FileChange
 from dbt_dex.engine.project import Project
+from dbt_dex.lineage.impact import Impact, impact_of
 from dbt_dex.nodes import Column, Node
 
 
@@ -39,6 +40,11 @@ class Change:
     @cached_property
     def removed(self) -> list[Node]:
         return [node for key, node in self.before.nodes.items() if key not in self.after.nodes] if self.before else []
+
+    @cached_property
+    def impact(self) -> Impact:
+        """By column lineage, the columns, rows and metrics that may move."""
+        return impact_of(self.before, self.after, self.changed) if self.before else Impact()
 
     @cached_property
     def affected(self) -> list[Node]:

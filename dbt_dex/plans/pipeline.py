@@ -1,6 +1,6 @@
 """The one path that every set of file edits takes: overlay, validate, diff."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from dbt_dex.edits import FileChange
 from dbt_dex.engine.changes import edited_nodes, nodes_using_changed_names
@@ -16,8 +16,17 @@ from dbt_dex.plugin_manager import Plugins
 from dbt_dex.report import Report
 
 
-def judge(parser: Parser, files: Sequence[FileChange], *, written: bool = False) -> Report:
-    """Judge a change. It is `written` when the files on disk are its result, as in a review."""
+def judge(
+    parser: Parser,
+    files: Sequence[FileChange],
+    *,
+    written: bool = False,
+    proof: Callable[[Change], Iterable[Finding]] | None = None,
+) -> Report:
+    """Judge a change. It is `written` when the files on disk are its result, as in a review.
+
+    A generated change brings a `proof` that it does only what it says, which no setting can switch off.
+    """
     session = parser.session
     overlay = {file.path: file.before if written else file.after for file in files}
     before, after = (overlay, {}) if written else ({}, overlay)
@@ -33,6 +42,7 @@ def judge(parser: Parser, files: Sequence[FileChange], *, written: bool = False)
     if states.after and not has_errors(own_rules):
         change = _change(files, states.before, states.after)
         findings += _validate(session, change)
+        findings += proof(change) if proof else ()
         findings += _diff(session.plugins, change, report)
     report.findings = sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))
     report.data["unchecked"] = sorted(

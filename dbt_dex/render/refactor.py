@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dbt_dex.render import views
 from dbt_dex.render.style import counted, styled, table
 from dbt_dex.report import Report
 
@@ -92,8 +93,25 @@ def _dependencies(report: Report) -> Iterator[str]:
     )
 
 
+def _refactor(report: Report) -> Iterator[str]:
+    data = report.data
+    yield from (styled(line) for line in (*data.get("reasoning", ()), *data.get("notes", ())))
+    if data.get("plan_id") and data.get("sites"):
+        forms = ", ".join(f"{count} {form}" for form, count in data["sites"].items())
+        yield f"Edited {counted(sum(data['sites'].values()), 'place')}: {forms}."
+    if data.get("plan_id"):
+        yield (
+            "Proved: every other column, value and row stays as it is."
+            if data["proven"]
+            else "Your edits are checked as in any plan."
+        )
+    if not data.get("explain") or not report.ok:
+        yield from views.VIEWS["plan"](report)
+
+
 VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {
     "dependencies": _dependencies,
     "lineage": _lineage,
+    "refactor": _refactor,
     "references": _references,
 }

@@ -39,6 +39,10 @@ def trace(sql: str, dialect: str | None, tables: Tables) -> Trace:
     return Trace(result, tracer.fields, names.uses, tracer.usings, tracer.table_uses, names.unresolved)
 
 
+def _is_query(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Query)
+
+
 class _Tracer(FromClauses):
     def query(self, node: exp.Expr, outer: Scope) -> Result:
         scope = Scope(outer.ctes, outer)
@@ -160,7 +164,7 @@ class _Tracer(FromClauses):
             plain += [] if reading.aggregates else made
             result.merges_rows |= reading.aggregates
             if result.anchor is None:
-                result.anchor = next((span[0] for part in item.walk() if (span := span_of(part))), None)
+                result.anchor = next((span[0] for part in item.walk(prune=_is_query) if (span := span_of(part))), None)
         for name, clause_name in _CLAUSES.items():
             if condition := node.args.get(name):
                 shapes.append(names.read(condition, scope, clause_name, rows))

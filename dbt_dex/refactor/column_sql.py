@@ -1,0 +1,156 @@
+"""The edits that rename a column in one compiled run of a model, mapped back to the model's source."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from dbt_dex.lineage.tracing import Traced, Tracer
+from dbt_dex.refactor.sql_edits import STAR_RENAME, identifier, written_star
+from dbt_dex.sql.splices import Splice
+from dbt_dex.sql.traces import Field, Span, Star, Using
+
+
+@dataclass
+class Edits:
+    renamed: set[Field]
+    splices: dict[Splice, str] = field(default_factory=dict)
+    """In the source, each with the form of the use."""
+    generated: set[Span] = field(default_factory=set)
+    """The places in the compiled SQL that must change and that Jinja writes."""
+    stuck: list[tuple[Span, str]] = field(default_factory=list)
+    """The places that must change and cannot, with the reason."""
+    notes: list[str] = field(default_factory=list)
+
+
+class RunRename:
+    def __init__(self, tracer: Tracer, run: Traced, old: str, new: str) -> None:
+        self._tracer, self._run, self._old, self._new = tracer, run, old.lower(), new
+
+    def following(self, is_renamed: Callable[[tuple[str, str]], bool], root: Field | None = None) -> Edits:
+        """The edits that follow from renamed columns of tables, and from a field that is given the new name."""
+        run, literal = self._run, self._run.alignment.literal
+        edits = Edits({root} if root else set())
+        for each in run.trace.fields:
+            if each.named_by in edits.renamed or (each.column and is_renamed(each.column)):
+                edits.renamed.add(each)
+            elif each.name.lower() == self._old and edits.renamed.intersection(each.reads):
+                # A macro that writes `f(x) as x` for the name that it is given will write the new name twice.
+                generated = {each.span} if each.span and not literal(each.span) else set()
+                edits.renamed |= {each} if generated else set()
+                edits.generated |= generated
+        joins = _Joins(self, edits)
+        for use in run.trace.uses:
+            if use.span in joins.rewritten_keys:
+                continue
+            if use.field in joins.merged and not use.qualified:
+                bare = any(each.span == use.span for each in run.trace.fields)
+                self.replace(edits, use.span, joins.spelled(use.field, named=bare), use.clause)
+            elif use.field in edits.renamed and (span := literal(use.span)):
+                edits.splices.setdefault(Splice(*span, self._new), use.clause)
+            elif use.field in edits.renamed:
+                edits.generated.add(use.span)
+        for star in {each.star for each in run.trace.fields if each.star}:
+            joins.keep_columns_of(star)
+        return edits
+
+    def defining(self, output: Field, is_renamed: Callable[[tuple[str, str]], bool]) -> Edits | None:
+        """The least that gives an output the new name, or `None` when no written part of the model can."""
+        for root, change, note in self._definitions(output):
+            edits = self.following(is_renamed, root)
+            own = {span for span in edits.generated if self._reads(span, root)}
+            if not own and not edits.stuck:
+                edits.splices[change] = "definition"
+                edits.notes += filter(None, [note])
+                return edits
+        return None
+
+    def name_of(self, each: Field, edits: Edits) -> str:
+        return self._new if each in edits.renamed else identifier(self._tracer, each.name)
+
+    def replace(self, edits: Edits, span: Span, text: str | None, form: str) -> None:
+        literal = self._run.alignment.literal(span)
+        if literal and text:
+            edits.splices[Splice(*literal, text)] = form
+        else:
+            edits.stuck.append(
+                (span, "a `using` join has to become an `on` join, and this part of it cannot be rewritten")
+            )
+
+    def _reads(self, span: Span, root: Field) -> bool:
+        return any(use.span == span and root in use.field.naming() for use in self._run.trace.uses)
+
+    def _definitions(self, output: Field) -> Iterator[tuple[Field, Splice, str | None]]:
+        run, new = self._run, self._new
+        naming = list(output.naming())
+        explicit = next((step for step in naming if step.span), None)
+        if explicit and explicit.span and (span := run.alignment.literal(explicit.span)):
+            yield explicit, Splice(span[1], span[1], f" as {new}") if explicit.named_by else Splice(*span, new), None
+        for step in naming[: naming.index(explicit) if explicit else None]:
+            if not (step.star and step.named_by and (span := written_star(run, step.star))):
+                continue
+            old = identifier(self._tracer, step.named_by.name)
+            if self._tracer.dialect in STAR_RENAME:
+                yield step, Splice(span[1], span[1], f" rename ({old} as {new})"), None
+            elif not run.trace.result.other:
+                prefix = len({each.qualifier for each in step.star.fields}) > 1 or step.star.qualifier
+                listed = (
+                    f"{f'{each.qualifier}.' * bool(prefix and each.qualifier)}{identifier(self._tracer, each.name)}"
+                    + f" as {new}" * (each is step.named_by)
+                    for each in step.star.fields
+                )
+                note = f"A `*` in `{run.node.name}` is written out, so it will not pick up new columns."
+                yield step, Splice(*span, ", ".join(listed)), note
+
+
+class _Joins:
+    """Turns each `using` join with a key that is renamed on one side only into an `on` join."""
+
+    def __init__(self, rename: RunRename, edits: Edits) -> None:
+        self._rename, self._edits = rename, edits
+        self.rewritten_keys: set[Span] = set()
+        self.merged: dict[Field, tuple[Field, Field, str]] = {}
+        self._full: dict[Field, tuple[Field, Field]] = {}
+        for using in rename._run.trace.usings:
+            self._full |= {made: (left, right) for _, left, right, made in using.keys if using.side == "full"}
+            renamed = edits.renamed
+            if any((left in renamed) != (right in renamed) or left in self.merged for _, left, right, _ in using.keys):
+                self._rewrite(using)
+
+    def spelled(self, each: Field, *, named: bool = False) -> str | None:
+        """An expression for a field that is not ambiguous; `named` keeps its name in a select list."""
+        name = self._rename.name_of(each, self._edits)
+        if each in self._full:
+            sides = [self.spelled(side) for side in self._full[each]]
+            return f"coalesce({sides[0]}, {sides[1]}){f' as {name}' * named}" if all(sides) else None
+        return f"{each.qualifier}.{name}" if each.qualifier else None
+
+    def keep_columns_of(self, star: Star) -> None:
+        """With `on`, a bare star would give the key of both sides."""
+        keys = [self.merged[each] for each in star.fields if each in self.merged]
+        if not keys:
+            return
+        text: str | None = None
+        if star.plain and self._rename._tracer.dialect == "duckdb" and all(side in ("", "left") for *_, side in keys):
+            dropped = [self.spelled(right) for left, right, _ in keys for right in (*self._earlier(left), right)]
+            text = f"* exclude ({', '.join(filter(None, dropped))})" if all(dropped) else None
+        elif star.plain:
+            listed = [self.spelled(each, named=True) for each in star.fields]
+            text = ", ".join(filter(None, listed)) if all(listed) else None
+        self._rename.replace(self._edits, star.span, text, "star")
+
+    def _earlier(self, left: Field) -> list[Field]:
+        """The right sides of the joins before this one on the same key."""
+        return [*self._earlier(self.merged[left][0]), self.merged[left][1]] if left in self.merged else []
+
+    def _rewrite(self, using: Using) -> None:
+        sql, spans = self._rename._run.sql, [span for span, *_ in using.keys]
+        opening = re.search(r"(?i)\busing\s*\(?\s*\Z", sql[: spans[0][0]])
+        closing = re.compile(r"\s*\)" if opening and "(" in opening[0] else "").match(sql, spans[-1][1])
+        pairs = [(self.spelled(left), self.spelled(right)) for _, left, right, _ in using.keys]
+        text = "on " + " and ".join(f"{left} = {right}" for left, right in pairs)
+        span = (opening.start(), closing.end()) if opening and closing else spans[0]
+        self._rename.replace(self._edits, span, text if opening and closing and all(map(all, pairs)) else None, "join")
+        self.rewritten_keys.update(spans)
+        self.merged |= {made: (left, right, using.side) for _, left, right, made in using.keys}

@@ -1,0 +1,190 @@
+"""The edits of one refactoring as they are gathered, and the reasons to refuse it."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from dbt_dex.edits import FileChange
+from dbt_dex.engine.project import Project
+from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding, did_you_mean
+from dbt_dex.inputs import read_text
+from dbt_dex.layout import Layout
+from dbt_dex.lineage import files
+from dbt_dex.lineage.mentions import Mention
+from dbt_dex.lineage.tracing import Tracer, owner_names
+from dbt_dex.lineage.yaml_text import Document
+from dbt_dex.nodes import Node
+from dbt_dex.plans.paths import why_unsafe
+from dbt_dex.refactor.yaml_edits import SharedEntry
+from dbt_dex.sql.queries import line_at
+from dbt_dex.sql.splices import Overlap, Splice, splice
+from dbt_dex.sql.templates import whole_word
+
+_YAML_WORDS = ("true", "false", "yes", "no", "on", "off", "null")
+
+
+class Draft:
+    def __init__(self, project: Project, given: Mapping[str, str | None] | None = None) -> None:
+        """`given` holds the user's own edits, which `project` has laid over it already."""
+        self.project, self.tracer, self.layout = project, Tracer(project), Layout.at(project.root)
+        self.refusals: list[Finding] = []
+        self.advice: list[Finding] = []
+        self.notes: list[str] = []
+        self.splices: dict[str, dict[Splice, str]] = {}
+        self.moves: dict[str, str | None] = {}
+        """The new path of a file, or `None` to delete it."""
+        self._given = given or {}
+        self._texts = {path: text or "" for path, text in self._given.items()}
+
+    def read(self, path: str) -> str:
+        if path not in self._texts:
+            file = self.project.root / path
+            self._texts[path] = file.read_bytes().decode(errors="replace") if file.is_file() else ""
+        return self._texts[path]
+
+    @cached_property
+    def paths(self) -> list[str]:
+        return sorted({*files.paths(self.project.root), *self._given})
+
+    def is_own(self, path: str) -> bool:
+        return not path.startswith(f"{self.layout.packages}/")
+
+    def mentions(self, *texts: str) -> Iterator[tuple[str, Mention]]:
+        """The mentions in every file that holds one of these texts."""
+        wanted = re.compile("|".join(map(re.escape, texts)), re.IGNORECASE)
+        for path in self.paths:
+            if files.is_scanned(path) and "/fixtures/" not in path and wanted.search(self.read(path)):
+                yield from ((path, mention) for mention in files.scan(path, self.read(path)))
+
+    def node(self, name: str, kinds: tuple[str, ...]) -> Node:
+        candidates = [node for node in self.project.nodes.values() if node.kind in kinds]
+        found = [node for node in candidates if name == node.id or name in owner_names(node)]
+        found = [node for node in found if node.package == self.project.name] or found
+        if len(found) > 1:
+            raise DexError(f"`{name}` could be {' or '.join(node.id for node in found)}.", "Give one of these ids.")
+        if found:
+            return found[0]
+        other = next((n for n in self.project.nodes.values() if n.has_columns and name in owner_names(n)), None)
+        hint = f"There is a {other.label}." if other else did_you_mean(name, (node.name for node in candidates))
+        raise DexError(f"There is no enabled {' or '.join(kinds)} `{name}`.", hint or "")
+
+    def column(self, name: str) -> tuple[Node, str]:
+        """The node and the column that `model.column` means."""
+        owner, _, column = name.rpartition(".")
+        if not owner:
+            word, nodes = whole_word(column), self.project.nodes.values()
+            naming = [n for n in nodes if n.kind in ("model", "snapshot") and word.search(n.code)][:40]
+            naming += [node for node in nodes if node.kind == "seed"]
+            holders = [f"{node.name}.{found}" for node in naming if (found := self.column_of(node, column))]
+            choices = f": {', '.join(holders[:12])}" if holders else ", such as orders.status"
+            raise DexError(f"`{column}` alone could be a column of any model.", f"Name it as model.column{choices}.")
+        node = self.node(owner, ("model", "seed", "snapshot", "source"))
+        columns = self.project.columns(node)
+        if found := self.column_of(node, column):
+            return node, found
+        if columns is None:
+            binding = self.project.bind(node)
+            reason = binding.problem.message if binding.problem else binding.unchecked
+            raise DexError(f"The columns of the {node.label} are unknown: {reason}.", "Make it build first.")
+        names = [each.name for each in columns]
+        hint = did_you_mean(column, names) or f"It has: {', '.join(names)}."
+        raise DexError(f"The {node.label} has no column `{column}`.", hint)
+
+    def column_of(self, node: Node, name: str) -> str | None:
+        names = [column.name for column in self.project.columns(node) or ()]
+        return name if name in names else next((found for found in names if found.lower() == name.lower()), None)
+
+    def edit(self, path: str, change: Splice, form: str) -> None:
+        if self._may_write(path, change.start):
+            self.splices.setdefault(path, {}).setdefault(change, form)
+
+    def edit_yaml(self, path: str, offset: int, make: Callable[[], Splice], form: str) -> None:
+        try:
+            self.edit(path, make(), form)
+        except SharedEntry:
+            self.refuse_shared(path, offset)
+
+    def move(self, path: str, new_path: str | None) -> None:
+        if new_path and (self.project.root / new_path).exists():
+            self.refuse("name_taken", f"The file {new_path} exists already.", "Choose another name.", new_path)
+        elif self._may_write(path, None):
+            self.moves[path] = new_path
+
+    def replace(self, chosen: list[tuple[str, Mention]], new_text: Callable[[str], str]) -> None:
+        """Give mentions a new name, unless that would change another place through a YAML anchor."""
+        places = Counter((path, mention.start) for path, mention in chosen)
+        for path, mention in chosen:
+            text = self.read(path)
+            anchored = path.endswith((".yml", ".yaml")) and re.search(r"[\s\[,]\*\w", text)
+            if mention.start == mention.end:
+                fix = "Write it plainly, without escapes."
+                self.refuse("not_editable", f"`{mention.name}` cannot be replaced here.", fix, path, mention.start)
+            elif anchored and len(Document(text).scalars_at(mention.start)) > places[path, mention.start]:
+                self.refuse_shared(path, mention.start)
+            else:
+                new = new_text(text[mention.start : mention.end])
+                self.edit(path, Splice(mention.start, mention.end, new), mention.form)
+
+    def refuse(
+        self, code: str, message: str, fix: str, path: str, offset: int | None = None, node: Node | None = None
+    ) -> None:
+        line = None if offset is None else line_at(self.read(path), offset)
+        self.refuse_at(code, message, fix, path, line, node)
+
+    def refuse_at(
+        self, code: str, message: str, fix: str, path: str, line: int | None, node: Node | None = None
+    ) -> None:
+        finding = Finding(code, "error", message, fix, path, line, node.id if node else None)
+        self.refusals += [finding] * (finding not in self.refusals)
+
+    def refuse_shared(self, path: str, offset: int) -> None:
+        message = "This text also serves another place, which must not change."
+        self.refuse("shared_definition", message, "Give each place its own copy first.", path, offset)
+
+    def advise(self, node: Node, message: str, fix: str) -> None:
+        """Name something that the user must still do in the warehouse."""
+        self.advice.append(Finding("warehouse_step", "warning", message, fix, self.tracer.path(node), node=node.id))
+
+    @property
+    def sites(self) -> dict[str, int]:
+        return dict(Counter(form for splices in self.splices.values() for form in splices.values() if form))
+
+    def changes(self) -> list[FileChange]:
+        after = dict(self._given)
+        for path, splices in self.splices.items():
+            try:
+                after[path] = splice(self.read(path), splices)
+            except Overlap as overlap:
+                message = "This text runs more than once, and would need a different edit each time."
+                self.refuse("not_editable", message, "Write those cases out, and try again.", path, overlap.offset)
+        for path, new_path in self.moves.items():
+            after |= {new_path: after.get(path) or self.read(path), path: None} if new_path else {path: None}
+        befores = {path: read_text(self.project.root, path) for path in sorted(after)}
+        return [
+            FileChange(path, self.layout.kinds_at(path)[0], before, after[path])
+            for path, before in befores.items()
+            if before != after[path]
+        ]
+
+    def _may_write(self, path: str, offset: int | None) -> bool:
+        if not self.is_own(path):
+            package = PurePosixPath(path).relative_to(self.layout.packages).parts[0]
+            message = f"This would have to change, but it belongs to the installed package `{package}`."
+            self.refuse("in_package", message, "Change the package, or keep the name.", path, offset)
+        elif reason := why_unsafe(self.project.root, path) or (not self.layout.kinds_at(path) and "dbt skips it"):
+            self.refuse("unsafe_path", f"This file cannot be written: {reason}.", "Edit it by hand first.", path)
+        else:
+            return True
+        return False
+
+
+def require_plain_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise DexError(f"`{name}` is not a plain name.", "Use letters, digits and underscores, with no digit first.")
+    if name.lower() in _YAML_WORDS:
+        raise DexError(f"YAML would not read `{name}` as a name.", "Choose another.")

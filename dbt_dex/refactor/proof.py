@@ -1,0 +1,208 @@
+"""Shows that a refactoring changes nothing but what it means to: the same graph, configs, columns, values and rows."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from dbt_dex.engine.project import Project
+from dbt_dex.findings import Finding
+from dbt_dex.lineage.entries import is_written_in_sql
+from dbt_dex.lineage.mentions import COLUMN_CONFIGS
+from dbt_dex.lineage.tracing import Traced, Tracer, Variant, column_names
+from dbt_dex.nodes import Node
+from dbt_dex.plans.change import Change
+from dbt_dex.sql.templates import whole_word
+from dbt_dex.sql.traces import Table, Untraceable
+
+
+@dataclass
+class Intent:
+    """What a refactoring means to change. Nodes are named by the ids that they have before it."""
+
+    old: str = ""
+    """The name that goes, if one does."""
+    new: str = ""
+    """The name that comes, if one does."""
+    holders: set[str] = field(default_factory=set)
+    """The nodes in which the column is renamed, removed or added."""
+    ids: dict[str, str] = field(default_factory=dict)
+    """The new id of each renamed node."""
+    variants: dict[str, set[Variant]] = field(default_factory=dict)
+    """Nodes to compare besides those that change, with any branches that had to be made to run."""
+
+    @property
+    def renames(self) -> bool:
+        return bool(self.old and self.new)
+
+
+class Proof:
+    def __init__(self, before: Tracer, intent: Intent, change: Change) -> None:
+        self._before, self._intent, self._change = before, intent, change
+        self._old_ids = {new: old for old, new in intent.ids.items()}
+        self.after = Tracer(change.after, self._table)
+
+    def findings(self) -> Iterator[Finding]:
+        intent, before, after = self._intent, self._before.project, self._change.after
+        touched = {self._old_id(node.id) for node in self._change.affected} | intent.variants.keys()
+        for key in sorted(touched & before.nodes.keys()):
+            was, now = before.nodes[key], after.nodes.get(intent.ids.get(key, key))
+            if now and (fault := self._fault(was, now)):
+                yield self._unproven(was, fault)
+        if intent.renames:
+            yield from self._lost_nodes()
+
+    def _old_id(self, key: str) -> str:
+        return self._old_ids.get(key, key)
+
+    def _table(self, node: Node) -> Table:
+        intent, names = self._intent, column_names(self._change.after, node)
+        if names and intent.renames and node.id in intent.holders:
+            return Table(node.id, names, [intent.old if n.lower() == intent.new.lower() else n for n in names])
+        return Table(self._old_id(node.id), names)
+
+    def _expected(self, node: Node, name: str) -> str:
+        """What a column is called afterwards, in lower case; empty when it is gone."""
+        intent = self._intent
+        return (intent.new if node.id in intent.holders and name.lower() == intent.old.lower() else name).lower()
+
+    def _fault(self, was: Node, now: Node) -> str | None:
+        before, after = self._before.project, self._change.after
+        if was.kind in ("test", "unit_test") and not is_written_in_sql(was):
+            return (
+                self._query_fault(was, now, Variant()) if was.kind == "test" and now.id in self._change.edited else None
+            )
+        if {self._old_id(key) for key in _inputs(after, now)} != _inputs(before, was):
+            return "it would depend on other nodes than now"
+        if was.kind == "source" and was.dbt.relation_name != now.dbt.relation_name:
+            return "it would point at another table"
+        if self._intent.renames and (fault := self._config_fault(was, now)):
+            return fault
+        if was.has_columns and (fault := self._column_fault(was, now)):
+            return fault
+        variants = (
+            {*self._before.variants(was), *self._intent.variants.get(was.id, ())} if is_written_in_sql(was) else ()
+        )
+        return next(filter(None, (self._query_fault(was, now, variant) for variant in sorted(variants, key=str))), None)
+
+    def _config_fault(self, was: Node, now: Node) -> str | None:
+        intent, word = self._intent, whole_word(self._intent.old)
+        for key in sorted(was.config.keys() | now.config.keys()):
+            old, new = (json.dumps(node.config.get(key), default=str) for node in (was, now))
+            if word.sub(intent.new, old).lower() != word.sub(intent.new, new).lower() and not key.endswith("hook"):
+                return f"its `{key}` config would change"
+            if was.id in intent.holders and key in (*COLUMN_CONFIGS, "column_types") and _names(now.config[key], word):
+                return f"its `{key}` config would still name `{intent.old}`, from a folder's settings or from Jinja"
+        return None
+
+    def _column_fault(self, was: Node, now: Node) -> str | None:
+        old, new = self._before.project.bind(was).columns, self._change.after.bind(now)
+        if old is None or new.problem:  # The plan's own checks report what does not build.
+            return None
+        if new.columns is None:
+            return f"it could not be checked, as {new.unchecked}"
+        expected = [(name, column.type) for column in old if (name := self._expected(was, column.name))]
+        found = [
+            (column.name.lower(), column.type) for column in new.columns if not self._is_added(column.name, expected)
+        ]
+        if found == expected:
+            return None
+        odd = next((name for name, kind in expected if (name, kind) not in found), None)
+        return (
+            f"it would not have the column `{odd}` with the type that it has now" if odd else "its columns would differ"
+        )
+
+    def _is_added(self, name: str, expected: list[tuple[str, str]]) -> bool:
+        return not self._intent.old and name.lower() == self._intent.new.lower() and name.lower() not in dict(expected)
+
+    def _query_fault(self, was: Node, now: Node, variant: Variant) -> str | None:
+        try:
+            old = self._before.traced(was, variant)
+        except Untraceable:
+            return (
+                None if was.is_python or self._same_text(was, now, variant) else "its SQL changes and cannot be traced"
+            )
+        try:
+            new = self.after.traced(now, variant)
+        except Untraceable as error:
+            return None if self._change.after.bind(now).problem else f"afterwards {error}"
+        if self._change.after.bind(now).problem and not self._before.project.bind(was).problem:
+            return None
+        when = "in a branch that does not run now, " * bool(variant.branches)
+        if was.has_columns:
+            old_shapes, new_shapes = (_shapes(*side) for side in ((self._before, old), (self.after, new)))
+            for name, shape in old_shapes.items():
+                if (expected := self._expected(was, name)) and new_shapes.get(expected) != shape:
+                    return f"{when}its column `{name}` would not be computed as it is now"
+        elif len(new.trace.unresolved) > len(old.trace.unresolved):
+            return f"{when}it would name a column that is not there"
+        return None if old.trace.result.rows == new.trace.result.rows else f"{when}it could return other rows"
+
+    def _same_text(self, was: Node, now: Node, variant: Variant) -> bool:
+        def words(tracer: Tracer, node: Node) -> list[str] | None:
+            try:
+                sql = tracer.sql(node, variant)
+            except Untraceable:
+                return None
+            if self._intent.ids:  # The names of relations, in which an ephemeral model's has a prefix.
+                sql = re.sub(rf"(?i)(?<![^\W_]){re.escape(self._intent.new)}", self._intent.old, sql)
+            return sql.lower().split()
+
+        return words(self._before, was) == words(self.after, now)
+
+    def _lost_nodes(self) -> Iterator[Finding]:
+        """A generic test's id follows its arguments, so those are paired by what they select."""
+        before, after = self._before.project, self._change.after
+        gone = [node for key, node in before.nodes.items() if self._intent.ids.get(key, key) not in after.nodes]
+        come = [node for key, node in after.nodes.items() if self._old_id(key) not in before.nodes]
+        available = Counter(_signature(self.after, node) for node in come)
+        for node in gone:
+            available[signature := _signature(self._before, node)] -= 1
+            if available[signature] < 0:
+                yield self._unproven(node, "it would be lost, or would check something else")
+
+    def _unproven(self, node: Node, fault: str) -> Finding:
+        intent = self._intent
+        message = f"This is not provably safe for the {node.label}: {fault}."
+        fix = "Make that part explicit SQL and try again, or write the edits yourself for `dbt-dex transform plan`."
+        where = self._before.project.locate(node, intent.old or intent.new)
+        return Finding(
+            "unproven", "error", message, fix, **where | {"line": where.get("line") or _first_tag(self._before, node)}
+        )
+
+
+def _first_tag(tracer: Tracer, node: Node) -> int:
+    """Where a name that is not in a file most likely comes from: the first macro call."""
+    template = tracer.template(node)
+    calls = (
+        p.start for p in template.pieces if p.kind == "output" and p.words[0].text not in ("config", "ref", "source")
+    )
+    return template.text.count("\n", 0, next(calls, 0)) + 1
+
+
+def _inputs(project: Project, node: Node) -> set[str]:
+    seed = project.seed_loading(node) if node.kind == "source" else None
+    return {seed.id} if seed else set(node.parents)
+
+
+def _names(value: object, word: re.Pattern[str]) -> bool:
+    if isinstance(value, dict):
+        keys = [key for key in value if key in ("field", "columns", "column")]
+        return any(_names(value[key], word) for key in keys) if keys else any(map(word.fullmatch, value))
+    return any(_names(item, word) for item in value) if isinstance(value, list) else bool(word.search(str(value or "")))
+
+
+def _shapes(tracer: Tracer, run: Traced) -> dict[str, int]:
+    if run.variant.branches and not run.trace.result.other:
+        return {output.name.lower() or str(at): output.shape for at, output in enumerate(run.trace.outputs)}
+    return {name.lower(): output.shape for name, output in tracer.outputs(run).items()}
+
+
+def _signature(tracer: Tracer, node: Node) -> tuple[str, int | None]:
+    try:
+        return node.kind, tracer.traced(node).trace.result.rows if node.kind == "test" else None
+    except Untraceable:
+        return node.kind, None

@@ -1,0 +1,112 @@
+"""Ways to change a model's text that several refactorings share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from sqlglot import Dialect
+
+from dbt_dex.lineage.tracing import Traced, Tracer, Variant
+from dbt_dex.nodes import Node
+from dbt_dex.sql.select_lists import select_list
+from dbt_dex.sql.splices import Splice, line_end, line_start
+from dbt_dex.sql.templates import Template
+from dbt_dex.sql.traces import Result, Span, Star, Untraceable
+
+STAR_RENAME = ("duckdb", "snowflake")
+STAR_EXCLUDE = {"duckdb": "exclude", "snowflake": "exclude", "bigquery": "except", "databricks": "except"}
+
+
+def identifier(tracer: Tracer, name: str) -> str:
+    """A column's name as SQL, in quotes only where it needs them."""
+    keywords = Dialect.get_or_raise(tracer.dialect).tokenizer_class.KEYWORDS
+    plain = r"[A-Z_][A-Z0-9_]*" if tracer.dialect == "snowflake" else r"[a-z_][a-z0-9_]*"
+    return name if re.fullmatch(plain, name) and name.upper() not in keywords else tracer.project.database.quote(name)
+
+
+def written_star(run: Traced, star: Star | None) -> Span | None:
+    """Where a star with no `exclude` or the like stands in the source, if it is written out there."""
+    return run.alignment.literal(star.span) if star and star.plain and run.sql[: star.span[1]].endswith("*") else None
+
+
+def source_span(run: Traced, span: Span) -> Span | None:
+    """The source of a stretch of compiled SQL, which may start or end with a `{{ }}` tag that lies wholly inside."""
+    alignment, ends = run.alignment, []
+    for side, edge in enumerate(((span[0], span[0] + 1), (span[1] - 1, span[1]))):
+        literal, makers = alignment.literal(edge), alignment.makers(edge)
+        outside = run.sql[: span[0]].rstrip() if side == 0 else run.sql[span[1] :].lstrip()
+        at = len(outside) - 1 if side == 0 else len(run.sql) - len(outside)
+        if not literal and not (len(makers) == 1 and (not outside or alignment.literal((at, at + 1)))):
+            return None
+        ends.append((literal or (makers[0].start, makers[0].end))[side])
+    first, last = (run.template.piece_at(offset) for offset in (ends[0], ends[1] - 1))
+    same_block = first and last and first.branches == last.branches and not (first.in_loop or last.in_loop)
+    return (ends[0], ends[1]) if same_block else None
+
+
+def appending(tracer: Tracer, run: Traced, select: Result, item: str) -> list[Splice]:
+    """Add an item at the end of a select list, where no `group by 1` can mean it. Empty when Jinja hides the end."""
+    if select.anchor is None:
+        return []
+    listed, text = select_list(run.sql, tracer.dialect, select.anchor), run.template.text
+    following = run.alignment.literal(listed.following) if listed.following else None
+    home = run.template.piece_at(following[0]) if following else None
+    if not listed.items or not following or not home or home.in_loop:
+        return []
+    last = listed.items[-1]
+    span = source_span(run, (last.span[0], (last.comma or last.span)[1]))
+    if not span or "{%" in text[span[1] : following[0]]:
+        # The last item is in a loop or a branch, so the new one goes after that.
+        indent = text[line_start(text, following[0]) : following[0]]
+        ending = f"\n{indent}" if not indent.strip() else " "
+        return [
+            Splice(following[0], following[0], f"{'    ' * (ending != ' ')}{', ' * (not last.comma)}{item}{ending}")
+        ]
+    lead, end = text[line_start(text, span[0]) : span[0]], line_end(text, span[1])
+    if lead.strip() not in ("", ",") or not re.fullmatch(r"\s*(--.*)?", text[span[1] : end]):
+        return [Splice(span[1], span[1], f"{',' * (not last.comma)} {item}")]
+    comma = [Splice(span[1], span[1], ",")] if not last.comma and not lead.strip() else []
+    return [*comma, Splice(end, end, f"\n{lead}{item}{',' * bool(last.comma)}")]
+
+
+def wrapping(template: Template, columns: str, alias: str) -> list[Splice]:
+    """Make a whole model the subquery of a new select. Its leading `config` and `set` tags stay on top."""
+    heads = (
+        piece.start
+        for piece in template.pieces
+        if not (piece.silent or piece.kind in ("set", "endset") or (piece.words and piece.words[0].text == "config"))
+    )
+    start, end = next(heads, template.span[0]), template.span[1]
+    end = start + len(template.text[start:end].rstrip())
+    return [Splice(start, start, f"select {columns}\nfrom (\n\n"), Splice(end, end, f"\n\n) as {alias}")]
+
+
+def all_runs(tracer: Tracer, node: Node, wanted: re.Pattern[str]) -> Iterator[Traced | int]:
+    """A node as dbt compiles it, then each branch that holds a pattern but did not run, made to run.
+
+    For a branch that cannot be made to run, it gives the pattern's offset. Raises `Untraceable` for the node itself.
+    """
+    runs = [tracer.traced(node, variant) for variant in tracer.variants(node)]
+    yield from runs
+    template = tracer.template(node)
+    for piece in template.pieces:
+        code = re.sub(r"(?s)'[^'\n]*'|--[^\n]*|/\*.*?\*/", _blank, text := template.text[piece.start : piece.end])
+        hit = wanted.search(code if piece.kind == "text" else text) if piece.branches else None
+        ran = (other for run in runs for other in run.alignment.ran)
+        if not hit or any(other.branches[: len(piece.branches)] == piece.branches for other in ran):
+            continue
+        incremental = node.materialized == "incremental" and "is_incremental" in str(piece.branches)
+        try:
+            runs.append(tracer.traced(node, Variant(incremental, piece.branches)))
+            yield (
+                runs[-1]
+                if piece.kind != "text" or piece.silent or piece in runs[-1].alignment.ran
+                else piece.start + hit.start()
+            )
+        except Untraceable:
+            yield piece.start + hit.start()
+
+
+def _blank(found: re.Match[str]) -> str:
+    return " " * len(found[0])
