@@ -72,7 +72,7 @@ def places(report):
         ("entity", "sale", [("semantic.yml", 6, "definition"), ("semantic.yml", 13, "semantic")]),
         ("dimension", "state", [("semantic.yml", 9, "definition"), ("semantic.yml", 13, "semantic")]),
         ("measure", "takings", [("semantic.yml", 10, "definition"), ("semantic.yml", 12, "semantic")]),
-        ("column", "growing.order_id", [("growing.sql", 1, "config")]),
+        ("column", "growing.order_id", [("growing.sql", 1, "config"), ("growing.sql", 2, "definition")]),
     ],
 )
 def test_references_of_each_kind(big, kind, name, expected):
@@ -94,7 +94,7 @@ def test_a_column_is_found_through_stars_loops_macros_and_incremental_branches(b
     }
     cents, late = (
         result["references"]
-        for result in big.dex.references("shop.orders.cents", "stg_orders.ordered_at").data["results"]
+        for result in big.dex.references("shop.orders.cents", "stg_orders.ordered_at", kind="column").data["results"]
     )
     assert [(at["line"], at["via"]) for at in cents] == [(5, "macro_argument")]
     assert ("models/growing.sql", 4) in {(at["path"], at["line"]) for at in late}

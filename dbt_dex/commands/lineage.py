@@ -40,7 +40,7 @@ def references(
     for name in dict.fromkeys(names):
         found = finder.references(index, name, kind)
         answers += found
-        if not any(answer.references for answer in found):
+        if not any(answer.references or answer.limits or (answer.scope == "lineage" and not kind) for answer in found):
             hint = finder.nearest_name(index, name)
             report.warnings.append(f"Nothing in the project is called `{name}`. {hint or ''}".strip())
     results = [answer.as_data() for answer in answers]

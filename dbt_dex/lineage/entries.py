@@ -178,7 +178,10 @@ def _sites(run: Traced, outputs: Mapping[str, Field]) -> Iterator[Site]:
         if first.span and not first.column:
             defined[first] = (run.node.id, name)
             yield run.node.id, name, "definition", place(first.span, name)
-        elif first.column and stars and not any(step.span for step in naming):
+        elif first.column and (span := next((step.span for step in naming if step.span), None)):
+            yield run.node.id, name, "passed_on", place(span, name)
+        elif first.column and stars:
+            yield run.node.id, name, "passed_on", place(stars[-1].span, "*")
             yield *first.column, "star", place(stars[-1].span, "*")
     for use in run.trace.uses:
         *_, first = use.field.naming()

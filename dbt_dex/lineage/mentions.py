@@ -18,7 +18,7 @@ COLUMN_KEYS = ("field", "columns", "column")
 """In a config that is a mapping, the keys whose values are columns."""
 
 _QUOTE = r"""\\?['"]{1,2}"""
-_CALL = re.compile(r"(?<![\w'\"])((?:\w+\.)*)([A-Za-z_]\w*)\s*\(")
+_CALL = re.compile(r"(?<!\w)((?:\w+\.)*)([A-Za-z_]\w*)\s*\(")
 _LITERAL = re.compile(rf"""\s*(?:\w+\s*=\s*)?{_QUOTE}([^'"\\]*){_QUOTE}\s*(?=[,)]),?""")
 _VERSION = re.compile(rf"\s*(?:v|version)\s*=\s*(?:{_QUOTE})?([\w.]+)")
 _SQL_NAME = re.compile(
@@ -51,7 +51,12 @@ def in_jinja(text: str) -> Iterator[Mention]:
             yield Mention(kind, name, "definition", start, end)
             yield from calls(text, end + 1, piece.end)
         elif piece.kind != "text":
-            yield from calls(text, piece.start, piece.end)
+            # A string is code only if it holds Jinja of its own, as a hook does.
+            strings = [word for word in piece.words if word.kind == "string" and not re.search(r"\{[{%]", word.text)]
+            found = calls(text, piece.start, piece.end)
+            yield from (
+                m for m in found if m.form != "macro_call" or all(not s.start < m.start < s.end for s in strings)
+            )
             yield from _configured_columns(piece, owner)
 
 

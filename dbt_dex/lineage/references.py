@@ -55,9 +55,15 @@ def references(index: Index, name: str, kind: str | None = None) -> list[Answer]
     for each in [kind] if kind else KINDS:
         find = _column if each == "column" else _relation if each in RELATIONS else _named
         answer = find(index, Answer(name, each))
-        if answer.references or kind:
+        if answer.references or kind or (each == "column" and (answer.doubts or _is_column(index, name))):
             answers.append(answer)
     return answers
+
+
+def _is_column(index: Index, name: str) -> bool:
+    """Whether `model.column` is a column, or may be one."""
+    owner, _, column = name.rpartition(".")
+    return any(index.column(key, column) or not index.nodes[key]["columns"] for key in index.find(owner))
 
 
 def nearest_name(index: Index, name: str) -> str | None:
@@ -132,9 +138,9 @@ def _relation(index: Index, answer: Answer) -> Answer:
 
 def _column(index: Index, answer: Answer) -> Answer:
     owner, _, name = answer.name.rpartition(".")
+    asked = index.find(owner)
     if owner:
-        nodes = index.find(owner)
-        starts = [index.column(key, name) or ColumnId(key, name) for key in nodes]
+        starts = [index.column(key, name) or ColumnId(key, name) for key in asked]
         columns = {column for start in starts for column in index.namesakes(start)}
         answer.scope = "lineage"
     else:
@@ -144,7 +150,9 @@ def _column(index: Index, answer: Answer) -> Answer:
     readers = holders | {child for key in holders for child in index.children(key)} if owner else index.nodes.keys()
     for key, entry in index.nodes.items():
         for node, column, line, form, via in entry["sites"]:
-            if column.lower() == name and (not owner or node in holders):
+            # Where a model passes a column on is a read of its parent's, unless the question starts at that model.
+            form = "definition" if form == "passed_on" and node in asked else form
+            if column.lower() == name and form != "passed_on" and (not owner or node in holders):
                 answer.references.add(Reference(entry["path"], line, form, via, index.label(node, column)))
         if key in readers:
             answer.doubts |= {Doubt(entry["path"], *doubt[1:]) for doubt in entry["doubts"] if doubt[0].lower() == name}
