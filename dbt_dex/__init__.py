@@ -6,7 +6,15 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from dbt_dex.amounts import Estimate as Estimate
     from dbt_dex.api import Dex as Dex
+    from dbt_dex.author.layers import Layers as Layers
+    from dbt_dex.author.layers import Timestamps as Timestamps
     from dbt_dex.config import Config as Config
+    from dbt_dex.data.declared import Key as Key
+    from dbt_dex.data.drafts import draft_declarations as draft_declarations
+    from dbt_dex.data.effects import RowEffects as RowEffects
+    from dbt_dex.data.joins import JoinCounts as JoinCounts
+    from dbt_dex.data.scanning import Scanning as Scanning
+    from dbt_dex.data.verification import Verification as Verification
     from dbt_dex.edits import Edit as Edit
     from dbt_dex.edits import FileChange as FileChange
     from dbt_dex.engine.binder import Binding as Binding
@@ -30,6 +38,11 @@ if TYPE_CHECKING:
     from dbt_dex.privacy import is_personal as is_personal
     from dbt_dex.privacy import is_secret_name as is_secret_name
     from dbt_dex.report import Report as Report
+    from dbt_dex.sql.blocks import Block as Block
+    from dbt_dex.sql.blocks import Input as Input
+    from dbt_dex.sql.blocks import Join as Join
+    from dbt_dex.sql.blocks import Outline as Outline
+    from dbt_dex.sql.tables import tables_named as tables_named
     from dbt_dex.warehouse import Destination as Destination
     from dbt_dex.warehouse import PostgresFamily as PostgresFamily
     from dbt_dex.warehouse import Warehouse as Warehouse
@@ -37,7 +50,14 @@ if TYPE_CHECKING:
 _HOMES = {
     "amounts": "Estimate",
     "api": "Dex",
+    "author.layers": "Layers Timestamps",
     "config": "Config",
+    "data.declared": "Key",
+    "data.drafts": "draft_declarations",
+    "data.effects": "RowEffects",
+    "data.joins": "JoinCounts",
+    "data.scanning": "Scanning",
+    "data.verification": "Verification",
     "edits": "Edit FileChange",
     "engine.binder": "Binding Problem",
     "engine.database": "Database",
@@ -52,6 +72,8 @@ _HOMES = {
     "policy": "Policy",
     "privacy": "is_personal is_secret_name",
     "report": "Report",
+    "sql.blocks": "Block Input Join Outline",
+    "sql.tables": "tables_named",
     "warehouse": "Destination PostgresFamily Warehouse",
 }
 

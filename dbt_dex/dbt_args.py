@@ -27,6 +27,7 @@ SCOPE_FLAGS = {
 }
 _SPEND_FLAGS = {"--budget": "budget", "--session-ceiling": "session_ceiling"}
 _SPEND_SWITCHES = {"--confirm": "confirm", "--no-session-ceiling": "no_session_ceiling"}
+_MEASURE_SWITCHES = ("--verify", "--no-verify", "--attribute-rows", "--no-attribute-rows")
 _FROM_WORKING_DIRECTORY = ("--log-path", "--record-timing-info", "-r", "--partial-parse-file-path")
 _FREE_TEXT = ("--vars", "--args", "--inline", "--sql")
 _GLOBAL_WITH_VALUE = {*SCOPE_FLAGS, *_FROM_WORKING_DIRECTORY, "--state", "--defer-state", *_SPEND_FLAGS}
@@ -59,6 +60,9 @@ def take_scope(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
     rest, words = [], iter(args)
     for word in words:
         flag, equals, value = word.partition("=")
+        if word in _MEASURE_SWITCHES:
+            scope = replace(scope, measure=not word.startswith("--no-"))
+            continue
         if word in _SPEND_SWITCHES:
             scope = _spending(scope, _SPEND_SWITCHES[word], True)
             continue

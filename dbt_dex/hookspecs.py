@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         Node,
         Project,
         Statement,
+        Verification,
         Warehouse,
     )
 
@@ -80,6 +81,16 @@ def dex_preflight(invocation: Invocation) -> list[Finding] | None:
 @hookspec(firstresult=True)
 def dex_estimate_cost(project: Project, node: Node) -> Estimate | None:
     """Price a node in the warehouse's unit, or return nothing to leave it to a dry run, history or EXPLAIN."""
+
+
+@hookspec
+def dex_start(invocation: Invocation) -> list[Finding] | None:
+    """A writing command is allowed and paid for, and dbt has built nothing yet: the moment to note how things stand."""
+
+
+@hookspec
+def dex_verify(verification: Verification, node: Node) -> list[Finding] | None:
+    """Judge one node's rows, for `maintain verify` and after a build. Scan inside `verification.check`."""
 
 
 @hookspec

@@ -21,6 +21,7 @@ _ABOUT_PERSONAL_DATA = re.compile(
     r"^_(is|has|num|n)_|_(id|key|count|type|flag|status|domain|verified|enabled|rate|format|prefix|template"
     r"|provider|campaign|subject|channel|category|band|country|amount|fee|at|opt_in|opt_out)_$"
 )
+_PEOPLE = re.compile(r"(^|_)(people|(customer|user|employee|contact|patient|person|member|lead|student)s?)$")
 _IDENTITY_NUMBER = re.compile(r"_(national|tax|passport)_id_$")
 _EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+")
 _URL_PASSWORD = re.compile(r"(?<=://)[^\s/@]+(?=@)")
@@ -40,9 +41,11 @@ def is_secret_name(key: str) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _ABOUT_A_SECRET.search(words)
 
 
-def is_personal(column: str) -> bool:
-    """Whether a column's name says that it holds personal data."""
+def is_personal(column: str, table: str = "") -> bool:
+    """Whether a column's name says that it holds personal data. A bare `name` does, in a table of people."""
     words = f"_{_words(column)}_"
+    if words in ("_name_", "_display_name_") and _PEOPLE.search(_words(table)):
+        return True
     return bool(_IDENTITY_NUMBER.search(words) or (_PERSONAL.search(words) and not _ABOUT_PERSONAL_DATA.search(words)))
 
 

@@ -32,6 +32,8 @@ class Scope:
     target: str | None = None
     vars: str | None = None
     spend: Spend = Spend()
+    measure: bool | None = None
+    """Whether to read rows for verifying and measuring. By default, only where that is free."""
 
     def root(self) -> Path:
         given = self.project_dir or _dbt_setting("PROJECT_DIR")

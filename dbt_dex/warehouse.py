@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dbt_dex.amounts import Estimate, Unit
@@ -40,6 +41,26 @@ class Warehouse:
     can_cancel = True
     rolls_back = False
     """Whether a node that is cancelled half way leaves its relation as it was."""
+
+    text_type = "varchar"
+    float_type = "double precision"
+    epoch_seconds: str | None = None
+    """A timestamp `{0}` as seconds with a fraction."""
+    estimated_distinct = "count(distinct {0})"
+
+    def as_text(self, expression: str, type_name: str) -> str:
+        return f"cast({expression} as {self.text_type})"
+
+    def as_float(self, expression: str) -> str:
+        return f"cast({expression} as {self.float_type})"
+
+    def files(self, profile: Profile) -> list[Path]:
+        """The local files that hold all the data, if it is in files."""
+        return []
+
+    def reach(self, database: Database, other: Destination) -> str | None:
+        """Make a database on another server readable from here, and return its name; `None` if that cannot be."""
+        return None
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         """The columns of a select, without scanning. `sql` must stay on its own lines, starting with the first."""
@@ -113,6 +134,7 @@ class PostgresFamily(Warehouse):
     """What Postgres and the warehouses made from it have in common."""
 
     rolls_back = True
+    epoch_seconds = "extract(epoch from {0})"
 
     def search_path(self, profile: Profile) -> list[str | None]:
         configured = [schema.strip() for schema in str(profile.get("search_path") or "").split(",") if schema.strip()]

@@ -93,7 +93,11 @@ def only(report, code):
 
 
 def assert_clean(report):
-    assert report.ok and not codes(report, "error") + codes(report, "warning"), (report.findings, report.errors)
+    """Nothing is wrong. That an edit changes rows is worth a warning, but is no fault."""
+    assert report.ok and not set(codes(report, "error") + codes(report, "warning")) - {"rows_changed"}, (
+        report.findings,
+        report.errors,
+    )
 
 
 def git(folder, *args):

@@ -6,6 +6,7 @@ import pytest
 from conftest import assert_clean, codes, install_package, only, plain_dbt
 from engines import FILES
 
+from dbt_dex import Dex, Edit
 from dbt_dex.package import helper_macros
 
 STAGING, REVENUE = "models/stg_orders.sql", "models/revenue.sql"
@@ -100,6 +101,69 @@ def test_a_slow_statement_is_cancelled_at_its_cap(engine):
 
     result, printed = plain_dbt(install_package(project, root_macro=True), "run")
     assert not result.success and SERVER_SAYS.get(engine.name, "let the wrapper enforce it") in printed
+
+
+def test_row_changes_are_named_for_free_and_measured_on_request(engine):
+    project = engine.project(
+        {"models/t.yml": "models: [{name: revenue, columns: [{name: customer_id, data_tests: [unique]}]}]"}
+    )
+    edit = [
+        Edit(
+            REVENUE,
+            FILES[REVENUE].replace("status = 'paid'", "status <> 'payd'").replace("sum(cents)", "sum(cents) * 1.5"),
+        )
+    ]
+    if engine.name != "duckdb":
+        (change,) = project.dex.plan("x", edit).data["row_attribution"]["model.sandbox.revenue"]["changes"]
+        assert (change["kind"], change["line"], change["attributed"]) == (
+            "predicate",
+            6,
+            False,
+        ) and "--attribute-rows" in change["reason"]
+        assert Dex(project.root, measure=True).plan("x", edit).exit_code == 3
+    report = Dex(project.root, measure=True, budget=600).plan("x", edit)
+    assert (
+        report.ok
+        and only(report, "rows_changed").data["delta"] == 1
+        and only(report, "values_changed").column.lower() == "total"
+    )
+    assert only(report, "filter_matches_nothing").fix == "Did you mean 'paid'?"
+    assert report.data["row_attribution"]["model.sandbox.revenue"]["changes"][0]["delta"] == 1
+    assert (report.cost is None) == (engine.name == "duckdb")
+
+
+def test_verify_explore_and_diff_run_in_the_warehouse(engine):
+    doubled = "select a.order_id as doubled_id, b.status as other from {{ ref('stg_orders') }} as a inner join {{ ref('stg_orders') }} as b on a.customer_id = b.customer_id"
+    project = engine.project({"models/doubled.sql": doubled, "models/customers.sql": "select 1 as customer_id"})
+    paying = Dex(project.root, measure=True, budget=600)
+    assert sorted(codes(paying.build("--quiet"))) == ["grain_broken", "row_fanout"]
+    assert sorted(codes(paying.verify())) == ["grain_broken", "row_fanout"]
+    if engine.name != "duckdb":
+        free = project.dex.verify()
+        assert (free.ok, free.findings, free.data["offer"]["unit"]) == (True, [], "seconds")
+        assert project.dex.profile("shop.orders").exit_code == project.dex.query("select 1 as a").exit_code == 3
+    (profile,) = paying.profile("shop.orders").data["tables"]
+    cents = profile["columns"][3]
+    assert (profile["rows"], profile["grain"][0].lower(), cents["min"], cents["max"]) == (3, "id", 250, 1000)
+    assert paying.query("select status, count(*) as n from stg_orders group by status order by n").data["rows"] == [
+        ["cancelled", 1],
+        ["paid", 2],
+    ]
+    link = next(
+        link for link in paying.relationships(verify=True).data["relationships"] if link["from"] == "stg_orders"
+    )
+    assert (link["to"], link["cardinality"], link["orphans"]) == ("customers", "many_to_one", 1)
+    assert "revenue" in [table["name"] for table in paying.map().data["tables"]]
+
+    project.write(
+        {
+            "profiles.yml": project.read("profiles.yml").replace(engine.prod, engine.raw),
+            "models/orders.sql": "select id, customer_id, status, cents * 1.0 + id - 1 as cents from {{ source('shop', 'orders') }} where id > 0",
+        }
+    )
+    report = paying.diff("orders", against="prod", sample=9)
+    assert (report.data["added"], report.data["removed"], len(report.data["sample"])) == (2, 2, 4)
+    assert {name.lower(): count for name, count in report.data["columns"].items()} == {"cents": 2}
 
 
 CHECKED = """

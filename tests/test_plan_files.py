@@ -140,6 +140,11 @@ def test_a_malformed_seed_is_refused(shop, content, code, line):
     assert only(shop().plan({"seeds/s.csv": content}), code).line == line
 
 
+def test_a_large_seed_may_be_moved(shop):
+    rows = "a\n" + "1\n" * 5001
+    assert shop({"seeds/s.csv": rows}).plan({"seeds/s.csv": None, "seeds/t.csv": rows}).ok
+
+
 def test_personal_data_in_a_seed_is_refused_and_never_shown(shop):
     project = shop({"seeds/s.yml": "seeds: [{name: people, config: {delimiter: '|'}}]"})
     seed = {"seeds/people.csv": "\ufeffE-Mail|team\nada@example.com|a,b\n"}

@@ -9,7 +9,7 @@ from typing import Any
 from dbt_dex.api.author import Authoring
 from dbt_dex.api.data import Data
 from dbt_dex.api.refactor import Refactoring
-from dbt_dex.commands import apply, demo, doctor, macro, plan, plugins, run, setup
+from dbt_dex.commands import apply, declare, demo, doctor, macro, plan, plugins, run, setup
 from dbt_dex.edits import Edit
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope, Spend
@@ -28,22 +28,37 @@ class Dex(Authoring, Data, Refactoring):
         profile: str | None = None,
         target: str | None = None,
         vars: Mapping[str, Any] | None = None,
+        budget: float | str | None = None,
+        measure: bool | None = None,
     ) -> None:
+        """`budget` is `--confirm --budget` for each call. `measure` is `--verify` and `--attribute-rows`."""
         project, profiles = (None if path is None else fspath(path) for path in (project_dir, profiles_dir))
-        self.scope = Scope(project, profiles, profile, target, None if vars is None else json.dumps(vars, default=str))
+        variables = None if vars is None else json.dumps(vars, default=str)
+        spend = Spend(confirm=budget is not None, budget=budget, passed_through=False)
+        self.scope = Scope(project, profiles, profile, target, variables, spend, measure)
 
     def dbt(self, *args: str) -> Report:
         """Run any dbt command under guard: `dex.dbt("run", "--select", "orders", "--confirm", "--budget", "60")`."""
-        return run.dbt(self.scope, args)
+        return run.dbt(replace(self.scope, spend=replace(self.scope.spend, passed_through=True)), args)
 
     def build(self, *args: str) -> Report:
         """`transform build`, which on a metered warehouse always needs `--confirm`."""
-        return run.dbt(replace(self.scope, spend=Spend(passed_through=False)), ["build", *args])
+        return run.dbt(self.scope, ["build", *args])
 
     def deps(self, *args: str) -> Report:
         return self.dbt("deps", *args)
 
-    def plan(self, intent: str, edits: Sequence[Edit], *, confirm: bool = False) -> Report:
+    def plan(
+        self,
+        intent: str,
+        edits: Sequence[Edit],
+        declarations: Sequence[Mapping[str, Any]] = (),
+        *,
+        confirm: bool = False,
+    ) -> Report:
+        if declarations:
+            spend = replace(self.scope.spend, confirm=confirm or self.scope.spend.confirm)
+            return declare.plan(replace(self.scope, spend=spend), intent, edits, declarations)
         return plan.plan(self.scope, intent, edits, confirm=confirm)
 
     def review(self, base: str | None = None, *, confirm: bool = False) -> Report:

@@ -17,7 +17,8 @@ Flags for every command:
   --project-dir DIR  --profiles-dir DIR  --profile NAME  --target NAME  --vars YAML
   --json     print one JSON envelope and nothing else (or set DBT_DEX_JSON=1)
   --confirm  agree to what a command asks about
-  --budget AMOUNT  --session-ceiling AMOUNT  --no-session-ceiling   on a metered warehouse"""
+  --budget AMOUNT  --session-ceiling AMOUNT  --no-session-ceiling   on a metered warehouse
+  --verify, --attribute-rows   read rows there too; --no-verify reads none anywhere"""
 
 
 def run_dbt(scope: Scope, args: Sequence[str]) -> Report:
@@ -130,11 +131,17 @@ def transform_plan(options: Options, intent: str, edits_file: IO[bytes] | None, 
     Example: dbt-dex transform plan "add net amount" --edits-file edits.json
     """
     from dbt_dex.commands import plan
-    from dbt_dex.plans.payload import MAX_PAYLOAD_BYTES, parse_payload
+    from dbt_dex.plans.payload import MAX_PAYLOAD_BYTES, read_payload
 
     if not (edits_file or tables):
         raise click.UsageError("Give --edits-file, --scaffold or both.")
-    edits = parse_payload(edits_file.read(MAX_PAYLOAD_BYTES + 1)) if edits_file else []
+    edits, declarations = read_payload(edits_file.read(MAX_PAYLOAD_BYTES + 1)) if edits_file else ([], [])
+    if tables and declarations:
+        raise click.UsageError("Declare models in a second plan, once the scaffold is applied.")
+    if declarations:
+        from dbt_dex.commands import declare
+
+        return declare.plan(options.scope, intent, edits, declarations)
     if tables:
         from dbt_dex.commands.scaffold import scaffold
 

@@ -108,5 +108,9 @@ def _write(root: Path, plan: Plan, outcome: Plan, files: list[PlannedFile], repo
     contents = {file.path: None if file.after.text is None else file.after.text.encode() for file in due}
     # The plan's new status is one more file of the same write, so the two can never disagree.
     journal.write_all(root, {**contents, plan.path: outcome.encode()})
-    report.data, report.diffs = {**outcome.summary(), "written": list(contents)}, [file.diff() for file in due]
+    trailer = {"commit_trailer": f"Dex-Plan: {plan.id}"} if outcome.status == "applied" else {}
+    report.data, report.diffs = (
+        {**outcome.summary(), "written": list(contents), **trailer},
+        [file.diff() for file in due],
+    )
     return report

@@ -1,0 +1,1 @@
+"""Questions about rows. Each is answered in the warehouse, and only aggregates come back."""

@@ -35,15 +35,17 @@ def rare_garbage_collection() -> Iterator[None]:
 
 @contextmanager
 def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
-    own, original = name in vars(owner), getattr(owner, name)
-    object.__setattr__(owner, name, value)
+    # Past any `__setattr__`, since some of dbt's objects are frozen.
+    base: Any = type if isinstance(owner, type) else object
+    own, original = name in vars(owner), vars(owner).get(name)
+    base.__setattr__(owner, name, value)
     try:
         yield
     finally:
         if own:
-            object.__setattr__(owner, name, original)
+            base.__setattr__(owner, name, original)
         else:
-            object.__delattr__(owner, name)
+            base.__delattr__(owner, name)
 
 
 dbt_version()

@@ -1,6 +1,7 @@
 """Our own queries, sent through the project's dbt adapter."""
 
 import threading
+import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
@@ -23,6 +24,8 @@ class Database:
         self.profile: Mapping[str, Any] = adapter.config.credentials.to_dict(omit_none=True)
         self.thread = threading.local()
         """Tells the gate whose statement this thread is sending."""
+        self.deadline: tuple[float, str] | None = None
+        """When scans must have ended, by the monotonic clock, and what to say after that."""
         self._unreachable: str | None = None
         self._described: dict[str, tuple[Column, ...] | None] = {}
 
@@ -33,11 +36,43 @@ class Database:
 
     def scan(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a query that reads rows. It is capped and counted; on a metered warehouse, authorize it first."""
-        with self.querying(metered=True):
-            if self.warehouse.has_cursors:
-                # dbt's own result tables are slow to make, and turn text that looks like a number into one.
-                return [tuple(row) for row in self.adapter.connections.add_query(sql, auto_begin=False)[1].fetchall()]
-            return [tuple(row) for row in self.adapter.execute(sql, fetch=True)[1].rows]
+        self._require_time()
+        try:
+            with self.querying(metered=True):
+                if self.warehouse.has_cursors:
+                    # dbt's own result tables are slow to make, and turn text that looks like a number into one.
+                    cursor = self.adapter.connections.add_query(sql, auto_begin=False)[1]
+                    return [tuple(row) for row in cursor.fetchall()]
+                return [tuple(row) for row in self.adapter.execute(sql, fetch=True)[1].rows]
+        except QueryError:
+            self._require_time()
+            raise
+
+    def _require_time(self) -> None:
+        if self.deadline and time.monotonic() >= self.deadline[0]:
+            raise QueryError(self.deadline[1])
+
+    def relations(self, also: Collection[Relation] = ()) -> dict[Relation, str]:
+        """The tables and views of the target's database, and of other schemas, each with its name in SQL."""
+        home, found = self.profile.get("database"), dict[Relation, str]()
+        with self.querying():
+            schemas = {Relation.of(home, name): (home, name) for name in self.adapter.list_schemas(home or None)}
+            schemas |= {
+                place: (place.database, place.schema)
+                for place in also
+                if place.database != Relation.of(home, None).database
+            }
+        for place, (database, schema) in schemas.items():
+            if place.schema not in ("information_schema", "system") and not (place.schema or "").startswith("pg_"):
+                with suppress(QueryError), self.querying():
+                    listed = self.adapter.list_relations(database, schema)
+                    found |= {
+                        Relation.of(database, schema, each.identifier): str(
+                            each.quote(database=True, schema=True, identifier=True)
+                        )
+                        for each in listed
+                    }
+        return found
 
     def records(self, sql: str) -> list[dict[str, Any]]:
         """`rows` by column name, for `show` commands, whose column order is not fixed."""
@@ -64,12 +99,18 @@ class Database:
     def stored_columns(self, node: Node) -> tuple[Column, ...] | None:
         """The columns that a node has in the warehouse now, or `None` when it cannot be read."""
         name = getattr(node.dbt, "relation_name", None)
-        if name and name not in self._described:
+        return self.columns_of(name) if name else None
+
+    def columns_of(self, relation: str) -> tuple[Column, ...] | None:
+        if relation not in self._described:
             try:
-                self._described[name] = self.describe(f"select * from {name}")
+                self._described[relation] = self.describe(f"select * from {relation}")
             except QueryError:
-                self._described[name] = None
-        return self._described[name] if name else None
+                self._described[relation] = None
+        return self._described[relation]
+
+    def forget_columns(self) -> None:
+        self._described.clear()
 
     def catalog(self, nodes: Collection[Node]) -> dict[str, list[Column]]:
         """The columns of the nodes that exist, by id, read afresh from the warehouse's metadata."""

@@ -20,7 +20,7 @@ from dbt_dex.engine.names import NameResolver, Target
 from dbt_dex.engine.spending import Spending
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, has_errors
-from dbt_dex.nodes import Node, NodeResult
+from dbt_dex.nodes import Column, Node, NodeResult
 from dbt_dex.plugin_manager import Plugins
 from dbt_dex.sql.effects import Effects, Level, Write, read_effects
 
@@ -62,7 +62,13 @@ class Invocation:
     """`None` until dbt has parsed the project, and for commands that never do."""
     selected: list[Node] = field(default_factory=list)
     results: list[NodeResult] = field(default_factory=list)
+    columns_before: dict[str, list[Column]] = field(default_factory=dict)
+    """Of the selected relations that existed when the command started, by node id."""
+    stopped: bool = False
+    """Whether it was refused, canceled or ran out of budget."""
     warnings: list[str] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
+    """The report's."""
     state: dict[str, Any] = field(default_factory=dict)
     """For a plugin to keep things between hooks, under its own name."""
 

@@ -42,7 +42,7 @@ class Running:
     bytes: float
     """What it is expected to bill, and then what it did."""
     must_finish: bool
-    started: float = 0.0
+    started: float
 
 
 class Exhausted(Exception):
@@ -64,8 +64,7 @@ class Meter:
         self._server_limit: list[tuple[Any, ...]] | None = None
         self._exhausted: Finding | None = None
         self._closed = threading.Event()
-        if min(limits.statement_seconds, limits.run_seconds) < inf:
-            threading.Thread(target=contextvars.copy_context().run, args=(self._watch,), daemon=True).start()
+        self._watchdog = threading.Thread(target=contextvars.copy_context().run, args=(self._watch,), daemon=True)
 
     def spent(self, unit: Unit) -> float:
         with self._lock:
@@ -127,8 +126,11 @@ class Meter:
                 raise Exhausted(Finding("statement_cap", "error", f"{message} {cap}.", _RAISE_CAP, node=node))
             elif self._is_spent() or expected > size:
                 raise Exhausted(self._exhaust("bytes" if expected > size else "seconds"))
-            running = Running(node, connection, min(limits.statement_seconds, seconds), expected, must_finish)
-            running.started = time.monotonic()
+            now, deadline = time.monotonic(), self._database.deadline
+            seconds = min(limits.statement_seconds, seconds, deadline[0] - now if deadline else inf)
+            running = Running(node, connection, seconds, expected, must_finish, now)
+            if seconds < inf and not self._watchdog.ident:
+                self._watchdog.start()
             self._first_start = self._first_start or running.started
             self._running[threading.get_ident()] = running
             self._begun.add(node)
@@ -165,7 +167,8 @@ class Meter:
             del self._running[threading.get_ident()]
 
     def _explain_failure(self, running: Running) -> None:
-        if time.monotonic() - running.started < _STOP_AT * running.seconds:
+        now, deadline = time.monotonic(), self._database.deadline
+        if now - running.started < _STOP_AT * running.seconds or (deadline and now >= deadline[0]):
             return
         if running.seconds < self.limits.statement_seconds:
             self._exhaust("seconds")

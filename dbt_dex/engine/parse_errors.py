@@ -33,7 +33,7 @@ def jinja_line(error: BaseException, code: str, file_text: str) -> int | None:
     return int(found[1]) + file_text.count("\n", 0, max(start, 0)) if found else None
 
 
-def parse_error(error: BaseException, root: Path) -> Finding:
+def parse_error(error: BaseException, root: Path, details: list[str]) -> Finding:
     node = getattr(error, "node", None)
     named = [getattr(node, "original_file_path", None), *_PATH.findall(f"{error} {getattr(error, 'path', '')}")]
     named += _files_in_hand(error)
@@ -43,6 +43,7 @@ def parse_error(error: BaseException, root: Path) -> Finding:
     text = _text(root, path)
     line = jinja_line(error, getattr(node, "raw_code", "") or text.strip(), text) if path else None
     message = f"dbt cannot parse the project: {dbt_message(error).replace(f'{root}/', '')}"
+    message = " ".join([message, *(" ".join(detail.split()) for detail in details[:5])])
     return Finding("parse_failed", "error", message, None, path, line, getattr(node, "unique_id", None))
 
 

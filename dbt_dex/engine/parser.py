@@ -72,8 +72,15 @@ class Parser:
         flags += ["--target-path", str(session.new_folder()), "--no-write-json"]
         flags += ["--partial-parse", "--partial-parse-file-path", str(saved)] if saved and reuse else []
         loader = _loader(self._cache if save else None, session.root, loaders, self._guard)
+        details: list[str] = []
+
+        def listen(event: Any) -> None:
+            # dbt says what is wrong with the semantic layer only in its log.
+            if event.info.name == "SemanticValidationFailure" and event.info.level == "error":
+                details.append(event.info.msg)
+
         with swapped(dbt_parser, "ManifestLoader", loader):
-            outcome = dbtRunner().invoke(["parse", *flags])
+            outcome = dbtRunner(callbacks=[listen]).invoke(["parse", *flags])
         error = outcome.exception
         if isinstance(error, KeyboardInterrupt):
             raise error
@@ -82,7 +89,7 @@ class Parser:
         manifest = outcome.result or (loaders[-1].manifest if loaders else None)
         dangling = dangling_references(manifest, root) if manifest and _resolved_references(error) else []
         if error:
-            return Parsed(None, dangling or [parse_error(error, root)])
+            return Parsed(None, dangling or [parse_error(error, root, details)])
         project = Project(session, self.gate, loaders[-1].root_project, manifest)
         if cycle := find_cycle(project):
             return Parsed(None, [cycle])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -16,6 +16,7 @@ from dbt_dex.engine.database import Database
 from dbt_dex.engine.estimates import estimate_queries
 from dbt_dex.engine.gate import Gate
 from dbt_dex.engine.session import Session
+from dbt_dex.engine.standins import StandIns
 from dbt_dex.findings import Finding
 from dbt_dex.inputs import read_text
 from dbt_dex.nodes import Column, Node, Relation
@@ -118,6 +119,19 @@ class Project:
         binding, stand_ins = self.bind(node), self._binder.stand_ins
         return stand_ins.select_from(binding.sql, stand_ins.inputs(node), with_rows=True)[0] if binding.sql else None
 
+    def stand_ins(self, from_code: Collection[str]) -> StandIns:
+        """For measuring rows: these nodes are computed from their code, and the others read where they are stored."""
+        return StandIns(self._binder, from_code)
+
+    def name_in_sql(self, node: Node) -> tuple[str, ...]:
+        return self._binder.stand_ins.name_of(node)
+
+    def locate_in_sql(self, node: Node, sql: str, offset: int, name: str | None = None) -> dict[str, Any]:
+        """As `locate`, for a place in a node's compiled SQL."""
+        own = node.package == self.name and node.path.endswith(".sql")
+        line = source_line(self.read(node.path), sql, sql.count("\n", 0, offset) + 1, name) if own else None
+        return self.locate(node) | {"line": line}
+
     def authorize(self, queries: Sequence[str]) -> Finding | None:
         """The cost handshake for our own scanning queries. A finding says why they may not run."""
         return self.gate.spending.authorize(lambda: estimate_queries(self.database, queries))
@@ -152,6 +166,13 @@ class Project:
     def production_targets(self, profiles: Mapping[str, Any] | None = None) -> list[targets.OtherTarget]:
         """The profile's other targets that count as production, from profiles.yml or from the given content."""
         return [other for other in targets.other_targets(self, profiles) if self.policy.why_production(other.name)]
+
+    def other_targets(self) -> list[targets.OtherTarget]:
+        return targets.other_targets(self)
+
+    def relation_under(self, target: targets.OtherTarget, node: Node) -> str:
+        """The name by which this target's connection reaches the relation that another target builds for a node."""
+        return targets.relation_under(self, target, node)
 
     def why_unusable(self, profiles: Any) -> str | None:
         """What would keep dbt from using this content of profiles.yml."""

@@ -45,9 +45,8 @@ class Run:
     def __init__(self, session: Session, invocation: Invocation) -> None:
         self.session, self.invocation = session, invocation
         self.gate = Gate(invocation, session.plugins, ready=self._before)
-        self._outcome = Outcome()
+        self._outcome = Outcome(data=invocation.data)
         self._started = False
-        self._columns_before: dict[str, list[Column]] | None = None
         self._context = contextvars.copy_context()
 
     def execute(self, args: list[str]) -> Outcome:
@@ -136,10 +135,16 @@ class Run:
                     findings.append(objection)
                     return
         if not invocation.read_only and not has_errors(findings):
-            self._columns_before = self._catalog([node for node in invocation.selected if _is_built(node)])
+            invocation.columns_before = self._catalog([node for node in invocation.selected if _is_built(node)]) or {}
+            findings += plugins.findings("dex_start", invocation=invocation)
 
     def _after(self) -> None:
-        invocation, outcome, before = self.invocation, self._outcome, self._columns_before
+        invocation, outcome, before = self.invocation, self._outcome, self.invocation.columns_before
+        invocation.stopped = bool(self.gate.closed) or any(
+            finding.code == "budget_spent" for finding in outcome.findings
+        )
+        if self.gate.database:
+            self.gate.database.forget_columns()
         with self._connection():
             if invocation.project and before and not self.gate.closed:
                 built = [r.node for r in invocation.results if r.status == "success" and r.node.id in before]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from dbt_common.clients import agate_helper
 
+from dbt_dex.errors import QueryError
 from dbt_dex.nodes import Node
 
 if TYPE_CHECKING:
@@ -29,7 +30,9 @@ class Seeds:
             return f"select * from {seed.dbt.relation_name}"
         return self._selects(seed, [[None] * len(self._table(seed).column_names)])[0]
 
-    def rows(self, seed: Node) -> str:
+    def rows(self, seed: Node, *, whole: bool = False) -> str:
+        if whole and len(self._table(seed).rows) > MAX_ROWS:
+            raise QueryError(f"the seed `{seed.name}` is too large to stand in for its table; run `dbt-dex seed`")
         selects = self._selects(seed, self._table(seed).rows[:MAX_ROWS]) or [f"{self.shape(seed)} limit 0"]
         chunks = (selects[at : at + _ROWS_PER_UNION] for at in range(0, len(selects), _ROWS_PER_UNION))
         return " union all ".join(f"select * from ({' union all '.join(chunk)}) as dex_rows" for chunk in chunks)

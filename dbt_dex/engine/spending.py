@@ -36,6 +36,7 @@ class Spending:
         self._request, self.unit = project.session.scope.spend, self._warehouse.unit
         self._ledger = Ledger(project.root, self.unit)
         self._meter: Meter | None = None
+        self.agreed = False
         self.cost: dict[str, Any] | None = None
         self._limits = Limits(**{name: limit for name, limit in project.policy.limits.items() if name != "max_nodes"})
         committed = self._session.config.budget
@@ -49,7 +50,7 @@ class Spending:
 
     def authorize(self, estimates: Callable[[], Sequence[Estimate]]) -> Finding | None:
         """Agree on a budget for work that scans. A finding says why the work may not start."""
-        if not self._warehouse.metered:
+        if not self._warehouse.metered or self.agreed:
             return None
         parts = estimates()
         amount, (quality, basis) = sum(part.amount for part in parts), quality_of(parts)
@@ -84,6 +85,7 @@ class Spending:
                 f"This would spend {told}, and {self._show(left)} is left of today's {self._show(self._daily or 0)}."
             )
             return Finding("over_budget", "error", message, f"{fix} Runs in progress count with their whole budget.")
+        self.agreed = True
         return None
 
     def settle(self) -> None:

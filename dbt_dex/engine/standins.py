@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import TYPE_CHECKING
 
 from dbt_dex.nodes import Column, Node
@@ -27,7 +28,9 @@ class _Cte:
 class StandIns:
     """Two kinds: typed nulls, which bind fastest, and `with_rows`, for SQL whose shape depends on the data."""
 
-    def __init__(self, binder: Binder) -> None:
+    def __init__(self, binder: Binder, from_code: Collection[str] | None = None) -> None:
+        """For measuring, `from_code` has the nodes whose stored rows must not be used, and no row may be left out."""
+        self._from_code, self._serial = from_code, count()
         self._binder, self._project, self._database = binder, binder.project, binder.project.database
         self._ctes: dict[tuple[str, bool], _Cte | None] = {}
 
@@ -52,6 +55,10 @@ class StandIns:
         head = f"{_with_clause(needs)}select * from ("
         return f"{head}{body}\n) as dex_query", head.count("\n")
 
+    def rows_of(self, node: Node) -> str:
+        name = self.name_of(node)
+        return self.select_from(f"select * from {node.dbt.relation_name or name[0]}", {name: node}, with_rows=True)[0]
+
     def inline(self, sql: str, inputs: Mapping[Name, Node]) -> str:
         """Rewrite any read-only statement, such as a macro's `run_query`, to see the planned rows."""
         dialect = self._database.warehouse.dialect
@@ -69,8 +76,7 @@ class StandIns:
         """`None` where the stored relation serves: it is up to date, or there is nothing better."""
         key = (node.id, with_rows)
         if key not in self._ctes:
-            self._ctes[key] = None
-            name = f"dex_{len(self._ctes)}__{re.sub(r'[^a-z0-9_]', '_', node.name.lower())}"[:60]
+            name = f"dex_{next(self._serial)}__{re.sub(r'[^a-z0-9_]', '_', node.name.lower())}"[:60]
             self._ctes[key] = self._make(node, name, with_rows)
         return self._ctes[key]
 
@@ -80,9 +86,13 @@ class StandIns:
             return None
         if not with_rows and self._database.warehouse.exact_types:
             return _Cte(name, self._typed_nulls(binding.columns))
-        if node.id not in self._project.unbuilt and self._database.stored_columns(node) == binding.columns:
+        measuring = self._from_code is not None
+        unbuilt = self._project.unbuilt if self._from_code is None else self._from_code
+        stored = (node.id not in unbuilt and self._database.stored_columns(node)) or ()
+        # A stored table's types can differ a little from its query's, as when a warehouse widens text.
+        if stored == binding.columns or (measuring and [c.name for c in stored] == [c.name for c in binding.columns]):
             return None
-        sql = self._binder.seeds.rows(node) if node.kind == "seed" and with_rows else binding.sql
+        sql = self._binder.seeds.rows(node, whole=measuring) if node.kind == "seed" and with_rows else binding.sql
         return _Cte(name, *self._reading(f"{sql}\n", self.inputs(node), with_rows))
 
     def _typed_nulls(self, columns: tuple[Column, ...]) -> str:

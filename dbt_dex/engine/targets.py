@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from dbt.config.renderer import ProfileRenderer
 from dbt.context.providers import generate_generate_name_macro_context
 from dbt_common.exceptions import DbtBaseException
 
+from dbt_dex.errors import DexError
 from dbt_dex.nodes import Node, Relation
 from dbt_dex.warehouse import Destination
 
@@ -84,9 +86,7 @@ def namespaces_under(project: Project, target: OtherTarget) -> set[Relation]:
     """The schemas that the project's nodes would get under another target, as far as that is certain."""
     if not target.destination:
         return set()
-    home = target.destination.namespace
-    placed = {"name": target.name, "target_name": target.name, "database": home.database, "schema": home.schema}
-    rules = {part: _naming_rule(project, part, placed) for part in ("database", "schema")}
+    home, rules = target.destination.namespace, _naming_rules(project, target.name, target.destination, certain=True)
     found, seen = {home}, set()
     for node in project.nodes.values():
         if node.kind not in ("model", "seed", "snapshot") or not node.relation:
@@ -103,6 +103,27 @@ def namespaces_under(project: Project, target: OtherTarget) -> set[Relation]:
     return found
 
 
+def relation_under(project: Project, target: OtherTarget, node: Node) -> str:
+    database, there = project.database, target.destination
+    if not there or not node.relation or node.kind == "source":
+        reason = target.unknown or "it has no relation of its own there"
+        raise DexError(f"Where the target `{target.name}` builds `{node.name}` is not known: {reason}.")
+    config, rules = node.dbt.config, _naming_rules(project, target.name, there, certain=False)
+    name, schema = (
+        getattr(config, f"target_{part}", None) or rule(getattr(config, part), node.dbt) for part, rule in rules.items()
+    )
+    here = database.warehouse.destination(database.profile)
+    if not here or here.server != there.server:
+        name = database.warehouse.reach(database, there)
+        if not name:
+            raise DexError(
+                f"The target `{target.name}` is on another server.", "Rows are compared inside one warehouse."
+            )
+    moved = copy.copy(node.dbt)
+    moved.database, moved.schema = str(name).strip() if node.relation.database else moved.database, str(schema).strip()
+    return str(database.adapter.Relation.create_from(project.dbt_config, moved))
+
+
 class _Uncertain(DbtBaseException):  # type: ignore[misc]
     """The name depends on something that may be different in production."""
 
@@ -111,12 +132,18 @@ def _uncertain(*_: Any, **__: Any) -> None:
     raise _Uncertain("")
 
 
-def _naming_rule(project: Project, part: str, target: dict[str, Any]) -> Callable[..., Any]:
-    macro = project.manifest.find_generate_macro_by_name(component=part, root_project_name=project.name)
-    context = generate_generate_name_macro_context(macro, project.dbt_config, project.manifest)
-    context.update(target={**context["target"], **target}, env_var=_uncertain, var=_uncertain)
-    rule: Callable[..., Any] = MacroGenerator(macro, context)
-    return rule
+def _naming_rules(project: Project, name: str, home: Destination, *, certain: bool) -> dict[str, Callable[..., Any]]:
+    """The project's `generate_database_name` and `generate_schema_name`, as they behave under another target."""
+    placed = {"name": name, "target_name": name, "database": home.namespace.database, "schema": home.namespace.schema}
+    rules = {}
+    for part in ("database", "schema"):
+        macro = project.manifest.find_generate_macro_by_name(component=part, root_project_name=project.name)
+        context = generate_generate_name_macro_context(macro, project.dbt_config, project.manifest)
+        context.update(
+            {"env_var": _uncertain, "var": _uncertain} if certain else {}, target={**context["target"], **placed}
+        )
+        rules[part] = MacroGenerator(macro, context)
+    return rules
 
 
 def _resolve(node: Node, part: str, rule: Callable[..., Any]) -> str:

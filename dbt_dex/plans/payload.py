@@ -2,12 +2,14 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
+from dbt_dex.declaration import KEYS, Declaration
 from dbt_dex.edits import BOM, Edit, FileChange, in_style_of
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean
@@ -21,10 +23,23 @@ _EXAMPLE = '{"edits": [{"path": "models/orders.sql", "content": "select ..."}]}'
 
 class _Payload(BaseModel):
     model_config = ConfigDict(extra="forbid")
-    edits: list[Edit]
+    edits: list[Edit] = []
+    declarations: list[dict[str, Any]] = []
 
 
 def parse_payload(content: bytes) -> list[Edit]:
+    return read_payload(content)[0]
+
+
+def parse_declarations(given: Sequence[Mapping[str, Any]]) -> list[Declaration]:
+    try:
+        return TypeAdapter(list[Declaration]).validate_python(given)
+    except ValidationError as error:
+        raise explain_invalid("The declarations", error.errors(), KEYS) from error
+
+
+def read_payload(content: bytes) -> tuple[list[Edit], list[dict[str, Any]]]:
+    """The edits, and the declarations as they are written."""
     if len(content) > MAX_PAYLOAD_BYTES:
         raise DexError(
             f"The edits payload is larger than {MAX_PAYLOAD_BYTES >> 20} MiB.", "Split it into several plans."
@@ -33,7 +48,8 @@ def parse_payload(content: bytes) -> list[Edit]:
         given = json.loads(content)
         if not isinstance(given, dict):
             raise DexError("The edits payload must be a JSON object.", f"It looks like this: {_EXAMPLE}")
-        return _Payload.model_validate(given).edits
+        payload = _Payload.model_validate(given)
+        return payload.edits, payload.declarations
     except ValidationError as error:
         known = [*_Payload.model_fields, *(field.name for field in fields(Edit))]
         raise explain_invalid("The edits payload", error.errors(), known) from error

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from dbt_dex.render.data import unmeasured_changes
 from dbt_dex.render.style import counted, some, styled, table
 from dbt_dex.report import Report
 
@@ -17,6 +18,7 @@ def _errors(report: Report) -> str:
 
 
 def _reach(report: Report) -> Iterator[str]:
+    yield from unmeasured_changes(report)
     kinds = Counter(key.partition(".")[0].replace("_", " ") for key in report.data.get("checked", ()))
     if kinds and not report.data.get("unchecked"):
         yield f"Checked {', '.join(counted(count, kind) for kind, count in kinds.most_common())}."

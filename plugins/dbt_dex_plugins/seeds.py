@@ -22,9 +22,12 @@ _TOO_LARGE = "That is data, not a lookup table: load it into the warehouse and r
 def dex_validate_files(files: Sequence[FileChange], project: Project | None, config: Config) -> Iterator[Finding]:
     seeds = [node for node in project.nodes.values() if node.kind == "seed"] if project else []
     delimiters = {seed.path: seed.config["delimiter"] for seed in seeds}
+    committed_rows = {file.before.partition("\n")[2] for file in files if file.kind == "seed_csv" and file.before}
     for file in files:
         if file.kind == "seed_csv" and file.after is not None:
-            yield from _check(file.path, file.after, delimiters.get(file.path), config)
+            # Moving a seed or renaming its columns adds no rows to the repository.
+            adds_rows = file.after.partition("\n")[2] not in committed_rows
+            yield from _check(file.path, file.after, delimiters.get(file.path), config, limited=adds_rows)
 
 
 @hookimpl
@@ -40,14 +43,14 @@ def _any_header(text: str) -> list[str]:
 
 def _personal(path: str, header: Sequence[str], config: Config) -> list[str]:
     seed = PurePosixPath(path).stem
-    return [name for name in header if is_personal(name) and not config.clears(seed, name)]
+    return [name for name in header if is_personal(name, seed) and not config.clears(seed, name)]
 
 
-def _check(path: str, text: str, delimiter: str | None, config: Config) -> Iterator[Finding]:
+def _check(path: str, text: str, delimiter: str | None, config: Config, *, limited: bool) -> Iterator[Finding]:
     def invalid(message: str, fix: str, line: int = 1) -> Finding:
         return Finding("seed_invalid", "error", message, fix, path, line)
 
-    if len(text.encode()) > MAX_BYTES:
+    if limited and len(text.encode()) > MAX_BYTES:
         yield Finding("seed_too_large", "error", "This seed is larger than 1 MiB.", _TOO_LARGE, path)
         return
     known, delimiter = delimiter is not None, delimiter or ","
@@ -84,7 +87,7 @@ def _check(path: str, text: str, delimiter: str | None, config: Config) -> Itera
         yield invalid(
             message, f"Give each row one field for each column, and quote values that hold {delimiter!r}.", ragged[0]
         )
-    if len(rows) > MAX_ROWS:
+    if limited and len(rows) > MAX_ROWS:
         yield Finding(
             "seed_too_large", "error", f"This seed has {len(rows):,} rows; the limit is {MAX_ROWS:,}.", _TOO_LARGE, path
         )

@@ -17,12 +17,20 @@ _LEAST_BILLED_PER_TABLE = 10 * 2**20
 
 class BigQuery(Warehouse):
     dialect = "bigquery"
+    text_type = "string"
+    float_type = "float64"
+    epoch_seconds = "unix_micros(timestamp({0})) / 1e6"
+    estimated_distinct = "approx_count_distinct({0})"
     unit = "bytes"
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         # A dry run is free, and unlike dbt's own method it keeps a struct as one column.
         fields = self._dry_job(database, sql).schema
         return [Column(field.name, database.adapter.Column.create_from_field(field).data_type) for field in fields]
+
+    def as_text(self, expression: str, type_name: str) -> str:
+        nested = type_name.upper().startswith(("STRUCT", "ARRAY", "JSON", "GEOGRAPHY"))
+        return f"to_json_string({expression})" if nested else super().as_text(expression, type_name)
 
     def destination(self, profile: Mapping[str, Any]) -> Destination | None:
         # With no project in the profile dbt asks the default credentials, which are the same for every target.

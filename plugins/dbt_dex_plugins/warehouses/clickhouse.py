@@ -17,6 +17,10 @@ _ROWS_PER_SECOND = 100e6
 
 class ClickHouse(Warehouse):
     dialect = "clickhouse"
+    text_type = "Nullable(String)"
+    float_type = "Nullable(Float64)"
+    epoch_seconds = "toFloat64(toDateTime64({0}, 6))"
+    estimated_distinct = "uniq({0})"
     exact_types = True
     can_cancel = False  # The adapter only closes its client, which stops nothing. The server's cap does.
 

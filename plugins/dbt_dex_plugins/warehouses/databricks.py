@@ -16,6 +16,10 @@ _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 class Databricks(Warehouse):
     dialect = "databricks"
+    text_type = "string"
+    float_type = "double"
+    epoch_seconds = "unix_micros(cast({0} as timestamp)) / 1e6"
+    estimated_distinct = "approx_count_distinct({0})"
     exact_types = True
 
     def describe(self, database: Database, sql: str) -> list[Column]:

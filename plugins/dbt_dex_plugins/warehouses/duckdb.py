@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Column, Destination, Finding, Relation, Warehouse, hookimpl
+from dbt_dex import Column, Destination, DexError, Finding, Relation, Warehouse, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Database, Invocation
@@ -26,6 +26,8 @@ def _location(path: Any, schema: Any = None) -> Destination:
 
 class DuckDB(Warehouse):
     dialect = "duckdb"
+    epoch_seconds = "epoch({0})"
+    estimated_distinct = "approx_count_distinct({0})"
     exact_types = True
     has_cursors = True
     metered = False
@@ -51,6 +53,21 @@ class DuckDB(Warehouse):
     def database_aliases(self, profile: Mapping[str, Any]) -> dict[str, Destination]:
         attached = [(entry.get("alias"), _location(entry["path"])) for entry in profile.get("attach") or ()]
         return {str(alias or place.namespace.database).lower(): place for alias, place in attached}
+
+    def files(self, profile: Mapping[str, Any]) -> list[Path]:
+        found = [
+            _file(path) for path in (profile.get("path"), *(entry["path"] for entry in profile.get("attach") or ()))
+        ]
+        return [Path(f"{file}{suffix}") for file in found for suffix in ("", ".wal")] if all(found) else []
+
+    def reach(self, database: Database, other: Destination) -> str | None:
+        if not Path(other.server).is_file():
+            raise DexError(f"{other.server} does not exist.", "Build that target first.")
+        # Its views name their own database, so it keeps its name unless that is taken.
+        name = Path(other.server).stem
+        name = "dex_other" if name.lower() == str(database.profile.get("database")).lower() else name
+        database.rows(f"attach if not exists {database.literal(other.server)} as {database.quote(name)} (read_only)")
+        return name
 
     def search_path(self, profile: Mapping[str, Any]) -> list[str | None]:
         settings = profile.get("settings") or {}

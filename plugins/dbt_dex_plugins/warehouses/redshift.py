@@ -15,6 +15,8 @@ _BYTES_PER_SECOND = 500e6
 
 class Redshift(PostgresFamily):
     dialect = "redshift"
+    text_type = "varchar(65535)"
+    estimated_distinct = "approximate count(distinct {0})"
 
     def estimate(self, database: Database, sql: str) -> Estimate | None:
         # Redshift's plan costs hold huge penalties for moving data, so the scans say more about time.

@@ -16,6 +16,8 @@ _BYTES_PER_SECOND_AT_XSMALL = 500e6
 
 class Snowflake(Warehouse):
     dialect = "snowflake"
+    epoch_seconds = "date_part(epoch_microsecond, {0}) / 1e6"
+    estimated_distinct = "approx_count_distinct({0})"
     has_cursors = True
 
     def __init__(self) -> None:

@@ -16,12 +16,18 @@ _BYTES_PER_SECOND = 500e6
 
 class Trino(Warehouse):
     dialect = "trino"
+    epoch_seconds = "to_unixtime({0})"
+    estimated_distinct = "approx_distinct({0})"
     exact_types = True
     has_cursors = True
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description
         return [Column(name, kind) for name, kind, *_ in described]
+
+    def as_text(self, expression: str, type_name: str) -> str:
+        nested = type_name.startswith(("row", "array", "map", "json"))
+        return f"json_format(cast({expression} as json))" if nested else super().as_text(expression, type_name)
 
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         if namespace.database in {row[0] for row in database.rows("show catalogs")}:

@@ -1,0 +1,155 @@
+"""The tables that can be explored, in the project or not, and their profiles, made when first needed and cached."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from dbt_dex import state
+from dbt_dex.data.declared import keys_of
+from dbt_dex.data.origins import Origins
+from dbt_dex.data.profiles import Profiler
+from dbt_dex.engine.project import Project
+from dbt_dex.errors import DexError, QueryError
+from dbt_dex.findings import did_you_mean
+from dbt_dex.nodes import Column, Node, Relation
+
+REMOTE_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """The project's name for it, or else `schema.table`."""
+    sql: str
+    relation: Relation | None
+    node: Node | None = None
+
+    @property
+    def short_name(self) -> str:
+        return self.node.dbt.name if self.node else self.name.rpartition(".")[2]
+
+
+class Catalog:
+    def __init__(self, project: Project, *, refresh: bool = False) -> None:
+        self.project, self.database, self._refresh = project, project.database, refresh
+        self.origins = Origins(project)
+        self._started = time.time()
+        self._profiler = Profiler(project.database)
+        if reason := self.database.why_unreachable():
+            raise DexError(f"{reason[0].upper()}{reason[1:]}.", "`dbt-dex doctor` checks the connection.")
+
+    @cached_property
+    def declared(self) -> list[Table]:
+        nodes = [node for node in self.project.nodes.values() if node.has_columns and node.dbt.relation_name]
+        return [Table(node.name, node.dbt.relation_name, node.relation, node) for node in nodes]
+
+    @cached_property
+    def stored(self) -> list[Table]:
+        """All that the warehouse holds in the target's database and the sources' schemas. What is read most comes first."""
+        found = self.database.relations({table.relation.namespace for table in self.declared if table.relation})
+        ours = {
+            table.relation: table
+            for table in sorted(self.declared, key=lambda table: bool(table.node and table.node.kind != "source"))
+        }
+        tables = [ours.get(place) or Table(f"{place.schema}.{place.name}", sql, place) for place, sql in found.items()]
+        tables += [table for table in self.declared if not table.relation]
+        return sorted(tables, key=lambda table: (-self.readers(table), table.name))
+
+    def readers(self, table: Table) -> int:
+        return sum(child.kind == "model" for child in self.project.children(table.node)) if table.node else 0
+
+    def searches(self) -> Iterator[list[Table]]:
+        """The project's tables first, since listing the warehouse's takes queries."""
+        yield self.declared
+        yield self.stored
+
+    def find(self, name: str) -> Table:
+        for tables in self.searches():
+            exact = [table for table in tables if table.name.lower() == name.lower()]
+            matches = exact or [
+                table
+                for table in tables
+                if f".{table.relation}".endswith(f".{name.lower()}") or table.short_name == name
+            ]
+            if len({table.relation for table in matches}) > 1:
+                raise DexError(
+                    f"`{name}` could be {' or '.join(table.name for table in matches)}.", "Give one of these."
+                )
+            if matches:
+                return matches[0]
+        known = [known for table in (*self.declared, *self.stored) for known in (table.name, table.short_name)]
+        raise DexError(f"There is no table `{name}`.", did_you_mean(name, known) or "`dbt-dex explore map` lists them.")
+
+    def columns(self, table: Table) -> tuple[Column, ...]:
+        columns = self.database.columns_of(table.sql)
+        if columns is None:
+            raise QueryError(
+                f"`{table.name}` cannot be read from the warehouse, as {table.sql}.", "Build or load it first."
+            )
+        return columns
+
+    def is_personal(self, table: Table, column: Column) -> bool:
+        return (
+            self.origins.is_personal(table.node, column.name)
+            if table.node
+            else self.origins.is_flagged(table.short_name, column)
+        )
+
+    def personal(self, table: Table) -> list[str]:
+        return [column.name for column in self.columns(table) if self.is_personal(table, column)]
+
+    def queries(self, tables: Sequence[Table]) -> list[str]:
+        """What profiling these would scan, for pricing. Nothing, for those in the cache."""
+        due = (table for table in tables if self.database.columns_of(table.sql) and not self.cached(table))
+        return [self._profiler.scan_sql(table.sql, self.columns(table), self.personal(table)) for table in due]
+
+    def profile(self, table: Table) -> dict[str, Any]:
+        if found := self.cached(table):
+            return found
+        keys = keys_of(self.project, table.node) if table.node else []
+        measured = self._profiler.measure(table.sql, self.columns(table), self.personal(table), keys)
+        profile = {
+            "name": table.name,
+            "relation": str(table.relation or table.name),
+            "profiled_at": state.now(),
+            **measured,
+        }
+        with suppress(OSError):
+            state.state_dir(self.project.root, "cache/profiles")
+            state.save(self._file(table), {"stamp": self._stamp(table), "at": time.time(), "profile": profile})
+        return profile
+
+    def cached(self, table: Table) -> dict[str, Any] | None:
+        with suppress(OSError, DexError, KeyError, TypeError):
+            saved = state.load(self._file(table))
+            recent = (
+                saved["at"] > self._started
+                if self._refresh
+                else self._files or time.time() - saved["at"] < REMOTE_SECONDS
+            )
+            if recent and saved["stamp"] == self._stamp(table):
+                return dict(saved["profile"])
+        return None
+
+    def _file(self, table: Table) -> Path:
+        name = sha256(f"{self.project.target} {self.database.type} {table.sql}".encode()).hexdigest()[:20]
+        return self.project.root / ".dex" / "cache" / "profiles" / f"{name}.json"
+
+    def _stamp(self, table: Table) -> str:
+        """Changes with the table's columns, with what is personal, and with anything that may have changed its rows."""
+        runs = self.project.root / ".dex" / "runs"
+        watched = [(file.stat().st_mtime_ns, file.stat().st_size) for file in self._files or [runs] if file.exists()]
+        keys = [key.columns for key in keys_of(self.project, table.node)] if table.node else []
+        in_a_file = None if table.relation else self._started
+        return sha256(repr([self.columns(table), self.personal(table), keys, watched, in_a_file]).encode()).hexdigest()
+
+    @cached_property
+    def _files(self) -> list[Path]:
+        return self.database.warehouse.files(self.database.profile)

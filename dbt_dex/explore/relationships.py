@@ -1,0 +1,145 @@
+"""Which tables join to which: as tests declare, as names suggest, and as the rows bear out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dbt_dex.data.declared import entity_of, keys_of, tests_of
+from dbt_dex.data.types import family
+from dbt_dex.explore.catalog import Catalog, Table
+from dbt_dex.package import rows_by_key_sql
+
+
+@dataclass(frozen=True)
+class Link:
+    child: Table
+    column: str
+    parent: Table
+    key: str
+    evidence: str
+
+    def described(self) -> dict[str, Any]:
+        return {
+            "from": self.child.name,
+            "column": self.column,
+            "to": self.parent.name,
+            "key": self.key,
+            "evidence": self.evidence,
+        }
+
+
+def links(catalog: Catalog, tables: Sequence[Table]) -> list[Link]:
+    readable = [table for table in tables if catalog.database.columns_of(table.sql)]
+    found: dict[tuple[str, str], Link] = {}
+    for link in (*_declared(catalog, readable), *_inferred(catalog, readable)):
+        found.setdefault((link.child.name, link.column.lower()), link)
+    return sorted(found.values(), key=lambda link: (link.child.name, link.column))
+
+
+def verifying_sql(catalog: Catalog, link: Link) -> str:
+    quote = catalog.database.quote
+    by_key = rows_by_key_sql(link.child.sql, link.parent.sql, {quote(link.column): quote(link.key)})
+    return (
+        "select sum(model_rows), sum(case when other_rows = 0 then model_rows else 0 end), max(model_rows), max(other_rows)"
+        f" from ({by_key}) as by_key where null_key = 0"
+    )
+
+
+def verify(catalog: Catalog, link: Link) -> dict[str, Any]:
+    keyed, orphans, most_children, most_parents = (
+        int(n or 0) for n in catalog.database.scan(verifying_sql(catalog, link))[0]
+    )
+    cardinality = f"{'many' if most_children > 1 else 'one'}_to_{'many' if most_parents > 1 else 'one'}"
+    status = "not_applicable" if not keyed else "contradicted" if orphans or most_parents > 1 else "satisfied"
+    return {"status": status, "cardinality": cardinality, "keyed_rows": keyed, "orphans": orphans}
+
+
+def mermaid(tables: Sequence[dict[str, Any]], relationships: Sequence[dict[str, Any]]) -> str:
+    def word(text: str) -> str:
+        return re.sub(r"^(?=\d)", "_", re.sub(r"\W+", "_", text, flags=re.ASCII).strip("_")) or "_"
+
+    ids = {table["name"]: f"t{at}" for at, table in enumerate(tables)}
+    lines = ["erDiagram"]
+    for table in tables:
+        foreign = {link["column"] for link in relationships if link["from"] == table["name"]}
+        referenced = {link["key"] for link in relationships if link["to"] == table["name"]}
+        lines.append(f'    {ids[table["name"]]}["{re.sub(r"[^A-Za-z0-9_. -]", "_", table["name"])}"] {{')
+        for column in table["columns"]:
+            name = column["name"]
+            marks = ["PK"] * (name in (table.get("grain") or ())) + ["FK"] * (name in foreign)
+            if marks or name in referenced:
+                lines.append(
+                    f"        {word(column['type'].partition('(')[0])} {word(name)} {', '.join(marks)}".rstrip()
+                )
+        lines.append("    }")
+    for link in relationships:
+        line = "--" if link["evidence"] == "declared" or link.get("status") == "satisfied" else ".."
+        lines.append(f'    {ids[link["from"]]} }}o{line}|| {ids[link["to"]]} : "{word(link["column"])}"')
+    return "\n".join(lines)
+
+
+def _declared(catalog: Catalog, tables: Sequence[Table]) -> Iterator[Link]:
+    by_node = {table.node.id: table for table in tables if table.node}
+    for table in tables:
+        for name, arguments, test in tests_of(catalog.project, table.node) if table.node else ():
+            others = [by_node[key] for key in test.parents if key in by_node and by_node[key] is not table]
+            parent = others[0] if others else table if len(test.parents) == 1 else None
+            if name == "relationships" and parent:
+                column, key = (
+                    _spelled(catalog, table, arguments["column_name"]),
+                    _spelled(catalog, parent, arguments["field"]),
+                )
+                yield from [Link(table, column, parent, key, "declared")] if column and key else ()
+
+
+def _spelled(catalog: Catalog, table: Table, name: str) -> str | None:
+    return next(
+        (column.name for column in catalog.columns(table) if column.name.lower() == name.strip('"`').lower()), None
+    )
+
+
+def _inferred(catalog: Catalog, tables: Sequence[Table]) -> Iterator[Link]:
+    """`customer_id` points at the nearest table of customers: one in the same folder or schema, then the same layer."""
+    owners: dict[str, list[tuple[Table, str]]] = {}
+    for table in tables:
+        entity = entity_of(table.short_name)
+        declared = (
+            [key.columns[0] for key in keys_of(catalog.project, table.node) if len(key.columns) == 1]
+            if table.node
+            else []
+        )
+        key = next(
+            filter(
+                None, (_spelled(catalog, table, name) for name in (f"{entity}_id", f"{entity}_key", "id", *declared))
+            ),
+            None,
+        )
+        for name in {entity, entity.rpartition("_")[2]} if key else ():
+            owners.setdefault(name, []).append((table, key or ""))
+    for table in tables:
+        kinds = {column.name: family(column.type) for column in catalog.columns(table)}
+        for column, kind in kinds.items():
+            entity = re.sub(r"_(id|key)$", "", column.lower())
+            candidates = [
+                (parent, key)
+                for parent, key in owners.get(entity, ())
+                if any(each.name == key and family(each.type) == kind for each in catalog.columns(parent))
+            ]
+            if candidates and all(parent is not table for parent, _ in candidates):
+                parent, key = max(candidates, key=lambda pair: _closeness(table, pair[0]))
+                yield Link(table, column, parent, key, "inferred")
+
+
+def _closeness(child: Table, parent: Table) -> tuple[int, ...]:
+    def place(table: Table) -> object:
+        return (
+            table.node.path.rpartition("/")[0]
+            if table.node and table.node.kind == "model"
+            else table.relation and table.relation.namespace
+        )
+
+    shared = set(child.short_name.split("_")) & set(parent.short_name.split("_"))
+    return place(child) == place(parent), len(shared), -len(parent.short_name)
