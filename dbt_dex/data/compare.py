@@ -134,7 +134,10 @@ class Comparison:
     def _tagged(self) -> str:
         keys = ", ".join(pair.alias for pair in self._key)
         repeated = " or ".join(f"sum({side}) over (partition by {keys}) > 1" for side in ("is_old", "is_new"))
-        return f"select *, case when {self._null_key} or {repeated} then 1 else 0 end as unkeyed from ({self._both}) as dex_both"
+        return (
+            f"select *, case when {self._null_key} or {repeated} then 1 else 0"
+            f" end as unkeyed from ({self._both}) as dex_both"
+        )
 
     @property
     def _null_key(self) -> str:
@@ -149,8 +152,10 @@ class Comparison:
     def _key_counts(self) -> str:
         keys = ", ".join(pair.alias for pair in self._key)
         old, new = (
-            f"(select sum(n) as {name}_rows, sum(case when n > 1 or {self._null_key} then 1 else 0 end) as {name}_unkeyed"
-            f" from (select {keys}, count(*) as n from ({sql}) as dex_side group by {keys}) as dex_keys) as dex_{name}_keys"
+            f"(select sum(n) as {name}_rows, sum(case when n > 1 or {self._null_key}"
+            f" then 1 else 0 end) as {name}_unkeyed"
+            f" from (select {keys}, count(*) as n from ({sql}) as dex_side group"
+            f" by {keys}) as dex_keys) as dex_{name}_keys"
             for name, sql in (("old", self._old), ("new", self._new))
         )
         return f"select old_rows, old_unkeyed, new_rows, new_unkeyed from {old} cross join {new}"

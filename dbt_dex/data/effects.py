@@ -183,7 +183,8 @@ class RowEffects:
         line = self._project.locate_in_sql(node, sql, edit.offset)["line"]
         told = {"kind": edit.kind, "in": edit.where, "before": edit.before, "after": edit.after, "line": line}
         reason = model.why_unmeasured or "the model does not build"
-        # Made alone, a change may not bind, as when it drops a join that is still selected from. Then it is undone alone.
+        # Made alone, a change may not bind, as when it drops a join that is still selected from. Then it is
+        # undone alone.
         for alone in (True, False) if found else ():
             query = self._variant(node, edit, alone=alone)
             try:

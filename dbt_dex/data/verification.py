@@ -130,7 +130,8 @@ class Verification:
         """How many rows one of the package's generic tests returns. It is the SQL that plain dbt runs."""
         rows = f"(select * from {self.rows_of(node)} where {where}) as dex_filtered" if where else self.rows_of(node)
         return self.number(
-            f"select count(*) from ({generic_test_sql(test, self.database.type, model=rows, **arguments)}) as dex_failures"
+            f"select count(*) from ({generic_test_sql(test, self.database.type, model=rows, **arguments)})"
+            " as dex_failures"
         )
 
     def counts(self, node: Node) -> Counts:
@@ -152,7 +153,10 @@ class Verification:
         return self.failures("grain", node, " and ".join(f"({condition})" for condition in conditions), columns=columns)
 
     def keys(self, node: Node) -> tuple[list[Key], bool]:
-        """The node's keys, and whether they are declared. If none is, a column named after its rows is taken for one."""
+        """The node's keys, and whether they are declared.
+
+        If none is, a column named after its rows is taken for one.
+        """
         if declared := keys_of(self.project, node):
             return declared, True
         entity = entity_of(node.dbt.name)

@@ -52,7 +52,10 @@ class Catalog:
 
     @cached_property
     def stored(self) -> list[Table]:
-        """All that the warehouse holds in the target's database and the sources' schemas. What is read most comes first."""
+        """All that the warehouse holds in the target's database and the sources' schemas.
+
+        What is read most comes first.
+        """
         found = self.database.relations({table.relation.namespace for table in self.declared if table.relation})
         ours = {
             table.relation: table

@@ -43,7 +43,8 @@ def verifying_sql(catalog: Catalog, link: Link) -> str:
     quote = catalog.database.quote
     by_key = rows_by_key_sql(link.child.sql, link.parent.sql, {quote(link.column): quote(link.key)})
     return (
-        "select sum(model_rows), sum(case when other_rows = 0 then model_rows else 0 end), max(model_rows), max(other_rows)"
+        "select sum(model_rows), sum(case when other_rows = 0 then model_rows"
+        " else 0 end), max(model_rows), max(other_rows)"
         f" from ({by_key}) as by_key where null_key = 0"
     )
 

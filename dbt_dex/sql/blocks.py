@@ -121,7 +121,10 @@ class Outline:
         return self.tokens[first : bisect_left(self.tokens, span[1], key=lambda token: token.start)]
 
     def grouping(self, block: Block) -> list[Span]:
-        """What a block's rows are distinct by. `distinct`, `all` and numbers take their meaning from the select list."""
+        """What a block's rows are distinct by.
+
+        `distinct`, `all` and numbers take their meaning from the select list.
+        """
         keys = [self.words(key) for key in block.group_keys]
         if self.words(block.distinct) == ("distinct",) or keys == [("all",)]:
             return block.items

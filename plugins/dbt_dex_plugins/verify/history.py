@@ -33,7 +33,10 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
             for parent, name, _ in verification.origins.made_from(node, history["at"])
         )
         if from_dbt and snapshot.config.get("strategy") == "check" and not snapshot.config.get("updated_at"):
-            message = f"In the {node.label}, `{history['at']}` is declared business time, but it is when `{snapshot.name}` happened to run."
+            message = (
+                f"In the {node.label}, `{history['at']}` is declared business time,"
+                f" but it is when `{snapshot.name}` happened to run."
+            )
             verification.record("temporal_contracts", node, "time", "contradicted", message)
             fix = "Declare `time: capture`, or give the snapshot an `updated_at`."
             yield Finding(
@@ -62,11 +65,14 @@ def _transitions(
     )
     window = f"over (partition by {entity} order by {since})"
     observed = (
-        f"select {entity} as dex_entity, {status} as dex_status, lag({status}) {window} as dex_previous, row_number() {window} as dex_nth"
-        f" from {verification.rows_of(snapshot)}{f' where {status} is not null' if history.get('null_status') == 'ignore' else ''}"
+        f"select {entity} as dex_entity, {status} as dex_status, lag({status}) {window}"
+        f" as dex_previous, row_number() {window} as dex_nth"
+        " from"
+        f" {verification.rows_of(snapshot)}{f' where {status} is not null' if history.get('null_status') == 'ignore' else ''}"
     )
     is_change = (
-        f"case when dex_nth = 1 then {int(history.get('first_observation') == 'transition')} when dex_status = dex_previous then 0"
+        f"case when dex_nth = 1 then {int(history.get('first_observation') == 'transition')}"
+        " when dex_status = dex_previous then 0"
         " when dex_status is null and dex_previous is null then 0 else 1 end"
     )
     both = (
@@ -77,11 +83,15 @@ def _transitions(
     least = int(history.get("entities") == "all")
     expected = f"case when sum(due) = 0 and sum(known) > 0 then {least} else sum(due) end"
     wrong = verification.number(
-        f"select count(*) from (select dex_entity from ({both}) as dex_both group by dex_entity having sum(held) <> {expected}) as dex_wrong"
+        f"select count(*) from (select dex_entity from ({both}) as dex_both group by"
+        f" dex_entity having sum(held) <> {expected}) as dex_wrong"
     )
     if not wrong:
         return None if verification.counts(snapshot).rows else "the snapshot has no rows"
-    message = f"The {node.label} should have one row for each change of `{history['status']}` in `{snapshot.name}`, but for {wrong:,} entities it does not."
+    message = (
+        f"The {node.label} should have one row for each change of `{history['status']}` in"
+        f" `{snapshot.name}`, but for {wrong:,} entities it does not."
+    )
     fix = "Check how it treats the first observation, null statuses, and versions in which something else changed."
     return Finding(
         "history_broken",

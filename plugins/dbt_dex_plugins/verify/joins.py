@@ -86,7 +86,10 @@ def _judge(verification: Verification, node: Node, outline: Outline, block: Bloc
         and counts.left_keys < counts.left - counts.unmatched + counts.orphans
     )
     if join.kind == "left" and counts.orphans and many_to_one and not (filtered or grouped) and len(join.terms) == 1:
-        message = f"{the_join} leaves {counts.orphans:,} of {counts.left:,} rows with a key that `{join.input.label}` does not have."
+        message = (
+            f"{the_join} leaves {counts.orphans:,} of {counts.left:,} rows with"
+            f" a key that `{join.input.label}` does not have."
+        )
         return found("join_orphans", message, "Look for rows that are missing there.")
     return None
 

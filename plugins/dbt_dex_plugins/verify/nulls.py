@@ -54,7 +54,10 @@ def _explain(verification: Verification, checked: Node, name: str) -> Finding | 
         )
         verification.suppress("fully_null_column", checked, reason)
         return None
-    message = f"In the {node.label}, `{column}` is null in all {verification.counts(node).rows:,} rows, although what it is made from is not."
+    message = (
+        f"In the {node.label}, `{column}` is null in all {verification.counts(node).rows:,}"
+        " rows, although what it is made from is not."
+    )
     where = verification.project.locate(node, column)
     finding = Finding("fully_null_column", "warning", message, column=column, data={"first_model": node.id}, **where)
     outline = verification.outline(node)
