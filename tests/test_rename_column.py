@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 import pytest
 from conftest import codes, only
 from refactoring import CUSTOMERS, ORDERS, applied, assert_edited, before, build, contents, project, refusals, side
@@ -21,6 +23,7 @@ READERS = {
     "qualifying": f"select order_id from {ORDERS} qualify row_number() over (partition by «status|state» order by order_id) = 1",
     "correlated": f"select label, (select count(*) from {ORDERS} o where o.«status|state» = s.status) as n from {{{{ ref('statuses') }}}} s",
     "lateral_read": f"select l.w from {ORDERS} o, lateral (select o.«status|state» || '!' as w) l",
+    "having": f"select order_id, max(«status|state») as status from {ORDERS} group by 1 having status <> max(«status|state».upper())",
     "quoted": f'select «"Status"|state» from {ORDERS}',
     "looped": f"select {{% for s in ['paid', 'open'] %}} count(*) filter («status|state» = '{{{{ s }}}}') as {{{{ s }}}}, {{% endfor %}} from {ORDERS}",
     "loop_list": f"select {{% for c in ['order_id', '«status|state»'] %}} {{{{ c }}}}, {{% endfor %}} from {ORDERS}",
@@ -154,6 +157,8 @@ DEFINITIONS = {
     "alias": "with c as (select 1 as «x|y») select * from c where «x|y» > 0",
     "outermost": "with c as (select 1 as x) select «x|x as y» from c where x > 0 order by «x|y»",
     "star": "select 0 as first, «*|* rename (x as y)» from {{ ref('plain') }} where x > 0",
+    "star_with_exclude": "select * exclude (z)«| rename (x as y)» from {{ ref('plain') }}",
+    "star_with_rename": "select p.* rename («|x as y, »z as w) from {{ ref('plain') }} p",
     "loop_then_star": "with c as (select {% for n in 'xz' %} 1 as {{ n }}, {% endfor %}) select «*|* rename (x as y)» from c",
     "loop": "{{ config(tags='x') }}\n«|select * rename (x as y)\nfrom (\n\n»select {% for n in 'xz' %} 1 as {{ n }}, {% endfor %}«|\n\n) as before_rename»\n",
     "branches": "{% if var('a', true) %} select 1 as «x|y» {% else %} select «*|* rename (x as y)» from {{ this.schema }}.plain {% endif %}\n-- {{ ref('plain') }}",
@@ -207,6 +212,9 @@ REFUSED = {
     "a label too": ({M: f"select\n{{% for c in ['country'] %}} max({{{{ c }}}}) as top_{{{{ c }}}} {{% endfor %}} from {CUSTOMERS}"}, ("not_editable", M, 2)),
     "built from parts": ({M: f"select 1 as k,\n{{{{ 'coun' ~ 'try' }}}} as c from {CUSTOMERS}"}, ("unknown_column", M, 2)),
     "a dead branch": ({M: f"select 1 as k from {CUSTOMERS}\n{{% if var('x', false) %}} where {{{{ gone() }}}}\n= country {{% endif %}}"}, ("branch_not_run", M, 3)),
+    "a ref that did not run": ({M: "select 1 as k,\ncountry from {{ ref('stg_customers') if var('x', false) else source('shop', 'customers') }}"}, ("branch_not_run", M, 2)),
+    "an alternative ref": ({M: "select country from\n{{ source('shop', 'customers') if var('x', false) else ref('stg_customers') }}"}, ("branch_not_run", M, 2)),
+    "an alternative CTE": ({M: f"with a as (from {CUSTOMERS}), b as (select '' as country)\nselect country from {{% if var('x', true) %}} a {{% else %}} b {{% endif %}}"}, ("unproven", M, 1)),
     "a disabled reader": ({M: f"{{{{ config(enabled=false) }}}}\nselect country from {CUSTOMERS}"}, ("branch_not_run", M, 2)),
     "names become values": ({M: f"unpivot (select * from {CUSTOMERS})\non country into name n value v"}, ("unproven", M, 2)),
     "python": ({"models/p.py": "def model(dbt, session):\n    return dbt.ref('stg_customers').select('country')"}, ("untraceable", "models/p.py", 2)),
@@ -233,6 +241,54 @@ def test_what_cannot_be_proven_is_refused_with_file_and_line(shop, case):
     report = shop(files).dex.rename("column", "stg_customers.country", "nation")
     assert expected in refusals(report)
     assert all(found.fix for found in report.findings if found.severity == "error")
+
+
+def test_the_proof_does_not_rest_on_plugins(shop):
+    files = {".dex/config.yml": "disabled_plugins: [binding]", **REFUSED["built from parts"][0]}
+    assert refusals(shop(files).dex.rename("column", "stg_customers.country", "nation")) == {("unproven", M, 2)}
+
+
+@pytest.mark.skipif(version("dbt-core").startswith("1.11"), reason="this YAML needs dbt 1.12")
+def test_semantic_yaml_on_the_model_itself(shop):
+    files = {
+        "models/_m.yml": """\
+models:
+  - {name: days, time_spine: {standard_granularity_column: day}, columns: [{name: day, granularity: day}]}
+  - name: stg_orders
+    semantic_model: {enabled: true}
+    agg_time_dimension: ordered_at
+    columns:
+      - {name: order_id, entity: {type: primary, name: sale}}
+      - {name: ordered_at, granularity: day, dimension: {type: time}}
+      - name: «amount|price»
+        dimension:
+          type: categorical«|
+          name: amount»
+    metrics:
+      - {name: takings, label: T, type: simple, agg: sum, expr: «amount|price»}
+"""
+    }
+    sandbox = shop(before(files) | {"models/days.sql": UNRELATED["models/days.sql"]})
+    assert {(at["line"], at["form"]) for at in sandbox.dex.references("takings").data["results"][0]["references"]} == {
+        (13, "definition")
+    }
+    assert "metric.sandbox.takings" in sandbox.dex.lineage("stg_orders.amount").data["nodes"]
+    applied(sandbox, sandbox.dex.rename("column", "stg_orders.amount", "price"))
+    assert_edited(sandbox, files)
+
+
+def test_on_every_warehouse(engine):
+    sandbox = engine.project(
+        {
+            "models/everything.sql": f"select * from {ORDERS}",
+            "models/joined.sql": "select * from {{ ref('everything') }} as e join {{ ref('revenue') }} as r using (customer_id)",
+        }
+    )
+    was = sandbox.dex.lineage("joined.total", direction="upstream").data["nodes"]
+    assert list(was.values())[-1]["label"].lower().endswith("orders.cents")
+    applied(sandbox, sandbox.dex.rename("column", "everything.customer_id", "buyer_id"))
+    assert sandbox.dex.dbt("build", "--quiet").ok
+    assert set(engine.sql(f"select buyer_id, total from {engine.dev}.joined")) == {(1, 1250)}
 
 
 def test_a_file_that_dbt_cannot_load_blocks_only_on_the_columns_path(shop):

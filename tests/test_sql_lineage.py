@@ -47,6 +47,10 @@ CASES = [
     ("select X from A", {"x": "a.x"}),
     ("select w from open", {"w": "open.w"}),
     ("select w, nowhere.v from elsewhere", {"w": "elsewhere.w?", "v": "elsewhere.nowhere~?"}),
+    (
+        "select x.upper() as u, a.id.abs().abs() as v, #2 as w, list_transform(arr, x -> x.f()) as l from a",
+        {"u": "a.x~", "v": "a.id~", "w": "a.x~", "l": "a.arr~"},
+    ),
     ("select missing from a", {"missing": "?"}),
     ("select c from read_csv('f.csv')", {"c": "?"}),
 ]

@@ -106,6 +106,8 @@ def _offer(
     if report.ok and not proven:
         message = "The project does not load after these edits, so nothing could be proven."
         report.findings.insert(0, Finding("unproven", "error", message, "Make `dbt parse` pass first."))
+    explained = {f.node for f in report.findings if f.severity == "error" and f.code != "unproven" and f.node}
+    report.findings = [f for f in report.findings if not (f.code == "unproven" and f.node in explained)]
     if intent.renames:
         report.findings = [finding for finding in report.findings if finding.code not in _SAID_BETTER]
         report.data.pop("impact", None)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
-from pathlib import PurePosixPath
 
 from dbt_dex.errors import DexError
 from dbt_dex.lineage import files
 from dbt_dex.lineage.entries import is_written_in_sql
-from dbt_dex.lineage.mentions import Mention, csv_header, in_jinja
+from dbt_dex.lineage.mentions import Mention, csv_header
 from dbt_dex.lineage.tracing import Traced, column_names, owner_names, snapshot_columns
 from dbt_dex.lineage.yaml_text import Document, Entry
 from dbt_dex.nodes import Node
@@ -18,10 +16,10 @@ from dbt_dex.refactor.column_jinja import rename_in_jinja
 from dbt_dex.refactor.column_sql import Edits, RunRename
 from dbt_dex.refactor.draft import Draft, require_plain_name
 from dbt_dex.refactor.proof import Intent
-from dbt_dex.refactor.readers import refuse_hard_coded_readers
+from dbt_dex.refactor.readers import TURN_IT_ON, called, refuse_hard_coded_readers, refuse_readers_that_do_not_run
 from dbt_dex.refactor.sql_edits import STAR_RENAME, all_runs, identifier, wrapping
 from dbt_dex.sql.splices import Splice
-from dbt_dex.sql.templates import Template, whole_word
+from dbt_dex.sql.templates import whole_word
 from dbt_dex.sql.traces import Untraceable
 
 _BY_HAND = "Rewrite that part so that it does not name the column, or write the edits for `dbt-dex transform plan`."
@@ -67,8 +65,12 @@ class _ColumnRename:
         for node in holders:
             self._settle(node)
         self._rename_mentions(holders)
-        self._refuse_uncompiled_readers(holders)
+        refuse_readers_that_do_not_run(self.draft, holders, self.old)
         refuse_hard_coded_readers(self.draft, holders, self.old)
+        exposures = {
+            child.name for node in holders for child in self.project.children(node) if child.kind == "exposure"
+        }
+        self.draft.notes += [f"The exposure `{name}` may read `{self.old}` outside dbt." for name in sorted(exposures)]
         return self.intent
 
     def _is_renamed(self, column: tuple[str, str]) -> bool:
@@ -82,17 +84,15 @@ class _ColumnRename:
 
     def _rename_in(self, node: Node) -> None:
         path, defines = self.tracer.path(node), node is self.origin
-        wanted = re.compile(rf"{self.word.pattern}|(?<!\()\*" if defines else self.word.pattern, re.IGNORECASE)
+        named = bool(self.word.search(self.tracer.template(node).text))
         try:
-            found = list(all_runs(self.tracer, node, wanted))
+            found = list(all_runs(self.tracer, node, self.word, every=defines or named))
         except Untraceable as error:
             self._pass_through(node, str(error))
             return
         for offset in (each for each in found if isinstance(each, int)):
-            if self.word.match(self.tracer.template(node).text, offset):
-                message = f"`{self.old}` is named in a branch that does not run now, and that cannot be compiled."
-                fix = "Run the rename with the --vars or --target that turn the branch on, or remove the branch."
-                self.draft.refuse("branch_not_run", message, fix, path, offset, node)
+            message = f"`{self.old}` is named in a branch that does not run now, and that cannot be compiled."
+            self.draft.refuse("branch_not_run", message, TURN_IT_ON, path, offset, node)
         runs = [each for each in found if isinstance(each, Traced)]
         self.intent.variants[node.id] = {run.variant for run in runs}
         renames = [RunRename(self.tracer, run, self.old, self.new) for run in runs]
@@ -149,7 +149,7 @@ class _ColumnRename:
         self.draft.notes += edits.notes
         read = [parent for parent in self.project.parents(run.node) if parent.id in self.holders]
         if read or edits.generated:
-            names = {parent.name if parent.kind == "source" else parent.dbt.name for parent in read}
+            names = set(map(called, read))
             rename_in_jinja(self.draft, run, edits.generated, self.old, self.new, names)
 
     def _pass_through(self, node: Node, reason: str) -> None:
@@ -242,26 +242,3 @@ class _ColumnRename:
             return yaml_edits.add_key(element[key], "name", mention.name, after="type")
 
         self.draft.edit_yaml(path, mention.start, make, "semantic")
-
-    def _refuse_uncompiled_readers(self, holders: list[Node]) -> None:
-        """Disabled nodes and macros that only `run-operation` calls read the column where no compile shows it."""
-        draft, nodes = self.draft, self.project.nodes.values()
-        compiled = {self.tracer.path(node) for node in nodes}
-        names = {node.name if node.kind == "source" else node.dbt.name for node in holders}
-        for path in draft.paths:
-            text = draft.read(path) if path.endswith((".sql", ".py")) and path not in compiled else ""
-            if path in draft.splices or not self.word.search(text) or not any(name in text for name in names):
-                continue
-            mentions = files.scan(path, text) if path.endswith(".py") else list(in_jinja(text))
-            starts = [
-                0,
-                *(piece.start for piece in Template(text).pieces if piece.kind in ("macro", "test")),
-                len(text),
-            ]
-            for read in (each for each in mentions if each.kind in ("ref", "source") and each.name in names):
-                block = max(at for at in starts if at <= read.start), min(at for at in starts if at > read.start)
-                if hit := self.word.search(text, *block):
-                    what = f"`{PurePosixPath(path).stem}` reads `{read.name}` and names `{self.old}`"
-                    message = f"{what}, but it is disabled or is a macro, so no compile can prove an edit."
-                    fix = "Run the rename with the --vars that enable it, or pass the column to the macro."
-                    draft.refuse("branch_not_run", message, fix, path, hit.start())

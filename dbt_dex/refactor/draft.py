@@ -39,6 +39,7 @@ class Draft:
         self.moves: dict[str, str | None] = {}
         """The new path of a file, or `None` to delete it."""
         self._given = given or {}
+        self._mentions: dict[str, list[Mention]] = {}
         self._texts = {path: text or "" for path, text in self._given.items()}
 
     def read(self, path: str) -> str:
@@ -59,7 +60,12 @@ class Draft:
         wanted = re.compile("|".join(map(re.escape, texts)), re.IGNORECASE)
         for path in self.paths:
             if files.is_scanned(path) and "/fixtures/" not in path and wanted.search(self.read(path)):
-                yield from ((path, mention) for mention in files.scan(path, self.read(path)))
+                yield from ((path, mention) for mention in self.mentions_in(path))
+
+    def mentions_in(self, path: str) -> list[Mention]:
+        if path not in self._mentions:
+            self._mentions[path] = files.scan(path, self.read(path))
+        return self._mentions[path]
 
     def node(self, name: str, kinds: tuple[str, ...]) -> Node:
         candidates = [node for node in self.project.nodes.values() if node.kind in kinds]

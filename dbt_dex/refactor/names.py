@@ -80,7 +80,7 @@ def rename_node(draft: Draft, kind: str, old: str, new: str) -> Intent:
         if is_written_in_sql(reader) and not reader.is_python:
             _keep_qualifier(draft, reader, nodes, intent)
             path = draft.tracer.path(reader)
-            if path not in named_in or any(not m.name for p, m in draft.mentions(old) if (p, m.kind) == (path, "ref")):
+            if path not in named_in or any(m.kind == "ref" and not m.name for m in draft.mentions_in(path)):
                 # Its `ref` is computed. The proof will show whether the strings that spell the name are the cause.
                 for start, end in _strings_equal_to(draft.read(path), old):
                     draft.edit(path, Splice(start, end, new), "ref")

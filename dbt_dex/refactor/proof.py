@@ -71,6 +71,11 @@ class Proof:
 
     def _fault(self, was: Node, now: Node) -> str | None:
         before, after = self._before.project, self._change.after
+        if is_written_in_sql(now) or now.kind == "test":
+            if any(self._breaks(parent) for parent in after.parents(now)):
+                return None  # It is reported there.
+            if self._breaks(now):
+                return "it would no longer compile or bind"
         if was.kind in ("test", "unit_test") and not is_written_in_sql(was):
             return (
                 self._query_fault(was, now, Variant()) if was.kind == "test" and now.id in self._change.edited else None
@@ -88,6 +93,10 @@ class Proof:
         )
         return next(filter(None, (self._query_fault(was, now, variant) for variant in sorted(variants, key=str))), None)
 
+    def _breaks(self, now: Node) -> bool:
+        was = self._before.project.nodes.get(self._old_id(now.id))
+        return bool(was and self._change.after.bind(now).problem and not self._before.project.bind(was).problem)
+
     def _config_fault(self, was: Node, now: Node) -> str | None:
         intent, word = self._intent, whole_word(self._intent.old)
         for key in sorted(was.config.keys() | now.config.keys()):
@@ -100,10 +109,10 @@ class Proof:
 
     def _column_fault(self, was: Node, now: Node) -> str | None:
         old, new = self._before.project.bind(was).columns, self._change.after.bind(now)
-        if old is None or new.problem:  # The plan's own checks report what does not build.
+        if old is None:
             return None
         if new.columns is None:
-            return f"it could not be checked, as {new.unchecked}"
+            return f"it could not be checked, as {new.problem.message if new.problem else new.unchecked}"
         expected = [(name, column.type) for column in old if (name := self._expected(was, column.name))]
         found = [
             (column.name.lower(), column.type) for column in new.columns if not self._is_added(column.name, expected)
@@ -128,9 +137,7 @@ class Proof:
         try:
             new = self.after.traced(now, variant)
         except Untraceable as error:
-            return None if self._change.after.bind(now).problem else f"afterwards {error}"
-        if self._change.after.bind(now).problem and not self._before.project.bind(was).problem:
-            return None
+            return f"afterwards {error}"
         when = "in a branch that does not run now, " * bool(variant.branches)
         if was.has_columns:
             old_shapes, new_shapes = (_shapes(*side) for side in ((self._before, old), (self.after, new)))

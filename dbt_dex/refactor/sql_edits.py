@@ -14,7 +14,9 @@ from dbt_dex.sql.splices import Splice, line_end, line_start
 from dbt_dex.sql.templates import Template
 from dbt_dex.sql.traces import Result, Span, Star, Untraceable
 
+_NOT_CODE = re.compile(r"'[^'\n]*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
 STAR_RENAME = ("duckdb", "snowflake")
+_MODIFIERS = re.compile(r"(?i)(\s*exclude\b\s*(\([^()]*\)|\w+))?(?P<rename>\s*rename\s*\()?")
 STAR_EXCLUDE = {"duckdb": "exclude", "snowflake": "exclude", "bigquery": "except", "databricks": "except"}
 
 
@@ -28,6 +30,15 @@ def identifier(tracer: Tracer, name: str) -> str:
 def written_star(run: Traced, star: Star | None) -> Span | None:
     """Where a star with no `exclude` or the like stands in the source, if it is written out there."""
     return run.alignment.literal(star.span) if star and star.plain and run.sql[: star.span[1]].endswith("*") else None
+
+
+def renaming_star(run: Traced, star: Star, renaming: str) -> Splice | None:
+    """Add `old as new` to a star, after its `exclude` or inside its `rename`."""
+    end = _MODIFIERS.match(run.sql, star.span[1])
+    written = end and run.sql[: star.span[1]].endswith("*") and run.alignment.literal((star.span[0], end.end()))
+    if not end or not written or re.match(r"(?i)\s*(replace|rename|ilike)\b", run.sql[end.end() :]):
+        return None
+    return Splice(written[1], written[1], f"{renaming}, " if end["rename"] else f" rename ({renaming})")
 
 
 def source_span(run: Traced, span: Span) -> Span | None:
@@ -82,29 +93,31 @@ def wrapping(template: Template, columns: str, alias: str) -> list[Splice]:
     return [Splice(start, start, f"select {columns}\nfrom (\n\n"), Splice(end, end, f"\n\n) as {alias}")]
 
 
-def all_runs(tracer: Tracer, node: Node, wanted: re.Pattern[str]) -> Iterator[Traced | int]:
+def all_runs(tracer: Tracer, node: Node, wanted: re.Pattern[str], *, every: bool = False) -> Iterator[Traced | int]:
     """A node as dbt compiles it, then each branch that holds a pattern but did not run, made to run.
 
-    For a branch that cannot be made to run, it gives the pattern's offset. Raises `Untraceable` for the node itself.
+    Where such a branch cannot be made to run, it gives the pattern's offset. With `every` it tries the other branches
+    too, since they may change what a name means. Raises `Untraceable` for the node itself.
     """
     runs = [tracer.traced(node, variant) for variant in tracer.variants(node)]
     yield from runs
     template = tracer.template(node)
-    for piece in template.pieces:
-        code = re.sub(r"(?s)'[^'\n]*'|--[^\n]*|/\*.*?\*/", _blank, text := template.text[piece.start : piece.end])
-        hit = wanted.search(code if piece.kind == "text" else text) if piece.branches else None
-        ran = (other for run in runs for other in run.alignment.ran)
-        if not hit or any(other.branches[: len(piece.branches)] == piece.branches for other in ran):
+    tried = {piece.branches for run in runs for piece in run.alignment.ran}
+    for piece in (piece for piece in template.pieces if piece.branches):
+        text = template.text[piece.start : piece.end]
+        hit = wanted.search(re.sub(_NOT_CODE, _blank, text) if piece.kind == "text" else text)
+        ran = any(branches[: len(piece.branches)] == piece.branches for branches in tried)
+        if ran or not (hit or (every and piece.kind in ("text", "output") and not piece.in_loop)):
             continue
         incremental = node.materialized == "incremental" and "is_incremental" in str(piece.branches)
         try:
-            runs.append(tracer.traced(node, Variant(incremental, piece.branches)))
-            yield (
-                runs[-1]
-                if piece.kind != "text" or piece.silent or piece in runs[-1].alignment.ran
-                else piece.start + hit.start()
-            )
+            run = tracer.traced(node, Variant(incremental, piece.branches))
         except Untraceable:
+            run = None
+        if run and (piece.kind != "text" or piece.silent or piece in run.alignment.ran):
+            tried |= {piece.branches, *(other.branches for other in run.alignment.ran)}
+            yield run
+        elif hit:
             yield piece.start + hit.start()
 
 

@@ -15,6 +15,15 @@ from dbt_dex.sql.traces import Field, Origin, Result, Table, TableUse, Using
 Tables = Callable[[Name], Table | None]
 """Finds a table by the lower-case parts of its name."""
 
+_SELF_CONTAINED = (
+    exp.GenerateSeries,
+    exp.GenerateDateArray,
+    exp.Array,
+    exp.Column,
+    exp.Explode,
+    exp.Split,
+    exp.Generator,
+)
 _KEYS_STAY_IN_PLACE = ("duckdb", "clickhouse")
 
 
@@ -180,10 +189,8 @@ class FromClauses(ABC):
     def _elements(self, arguments: Sequence[exp.Expr], scope: Scope, alias: exp.Expr | None) -> Result:
         values = [self._computed("", [argument], scope) for argument in arguments]
         whole = combined("", "", values)
-        # A function of no column that is not a series reads something that we cannot see, such as a file.
-        reads_outside = not whole.origins and any(
-            isinstance(argument, exp.Anonymous | exp.ReadCSV | exp.ReadParquet) for argument in arguments
-        )
+        # A function of no column that is not a series or an array reads something unseen, such as a file.
+        reads_outside = not whole.origins and not all(isinstance(argument, _SELF_CONTAINED) for argument in arguments)
         whole.unknown |= reads_outside
         result = Result([], whole.shape, whole.origins)
         columns = alias.args.get("columns") or [] if alias else []

@@ -167,6 +167,7 @@ class _Tracer(FromClauses):
                 result.anchor = next((span[0] for part in item.walk(prune=_is_query) if (span := span_of(part))), None)
         for name, clause_name in _CLAUSES.items():
             if condition := node.args.get(name):
+                scope.totals = {found.key: found for found in result.fields if name == "having" and found not in plain}
                 shapes.append(names.read(condition, scope, clause_name, rows))
         if group := node.args.get("group"):
             keys = [self._key(key, result.fields, scope, "group", rows) for key in group.iter_expressions()]

@@ -44,6 +44,8 @@ class Scope:
     """What `*` stands for: the fields of the sources, with the keys of `using` joins merged."""
     aliases: dict[str, Field] = field(default_factory=dict)
     windows: dict[str, exp.Expr] = field(default_factory=dict)
+    totals: dict[str, Field] = field(default_factory=dict)
+    """While `having` is read, the aggregates of the select list, whose aliases hide columns there."""
     joins: bool = False
 
     @property
@@ -117,7 +119,7 @@ class Expressions:
                     self.use(name, found, clause, qualified=True)
                     return found, parts[at + 2 :]
         name = parts[0]
-        found = scope.find(self.key_of(name))
+        found = (clause == "filter" and scope.totals.get(self.key_of(name))) or scope.find(self.key_of(name))
         if not found and len(parts) == 1 and (source := scope.source(self.key_of(name))):
             return self._whole_row(name.name, source), ()
         if not found and (candidates := [source.other(name.name) for source in scope.open_sources if source.other]):
@@ -147,10 +149,15 @@ class Expressions:
             into.unknown |= bool(scope.open_sources)
             # Such values may hold the names of their columns, as keys.
             return hash(tuple((found.key, into.add(found, how)) for found in self.matching(node, scope)))
-        if isinstance(node, exp.Comprehension):
-            variable = node.args["expression"]
-            local = Field(variable.name, self.key(variable.name, False), 0)
-            scope = Scope(scope.ctes, scope, visible=[local])
+        if isinstance(node, exp.PositionalColumn) and 0 < int(node.name) <= len(scope.visible):
+            return into.add(scope.visible[int(node.name) - 1], how)
+        if isinstance(node, exp.Dot) and (receiver := _receiver(node, scope, self.key_of)):
+            return hash(
+                (self.read(receiver, scope, clause, into, how), self.read(node.expression, scope, clause, into, how))
+            )
+        if isinstance(node, exp.Comprehension | exp.Lambda):
+            variables = node.expressions or [node.args["expression"]]
+            scope = Scope(scope.ctes, scope, visible=[Field(v.name, self.key(v.name, False), 0) for v in variables])
         elif isinstance(node, exp.Window):
             return self._window(node, scope, clause, into, how)
         elif isinstance(node, exp.AggFunc):
@@ -200,6 +207,18 @@ class Expressions:
         if source.written:
             source.written.needs_name = True
         return row
+
+
+def _receiver(call: exp.Dot, scope: Scope, key_of: Callable[[exp.Expr], str]) -> exp.Column | None:
+    """The column in `name.upper()`, which sqlglot takes for the schema of a function."""
+    parts = list(call.this.flatten()) if isinstance(call.this, exp.Dot) else [call.this]
+    if not isinstance(call.expression, exp.Func) or not all(isinstance(part, exp.Identifier) for part in parts):
+        return None
+    if len(parts) > 4 or not (scope.find(key_of(parts[0])) or scope.source(key_of(parts[0])) or scope.open_sources):
+        return None
+    return exp.Column(
+        **{name: part.copy() for name, part in zip(("this", "table", "db", "catalog"), parts[::-1], strict=False)}
+    )
 
 
 def combined(name: str, key: str, fields: Sequence[Field], how: How = "derived", *, unknown: bool = False) -> Field:
