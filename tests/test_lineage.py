@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import codes, only
+from conftest import RAW, codes, only
 from refactoring import CUSTOMERS, ORDERS, project
 
 from dbt_dex.lineage import entries
@@ -207,6 +207,13 @@ def test_a_missing_source_is_unknown_and_a_project_that_does_not_load_is_an_erro
     assert data["completeness"] == "incomplete" and any("not in the warehouse" in limit for limit in data["limits"])
     sandbox.write({"models/m.sql": "select {{ ref('nowhere') }}"})
     assert sandbox.dex.references("status").errors[0].startswith("models/m.sql:1: ")
+
+
+def test_sources_are_seen_as_soon_as_their_database_exists(shop):
+    sandbox = shop(sql="")
+    assert sandbox.dex.references("status").data["completeness"] == "incomplete"
+    sandbox.sql(RAW)
+    assert sandbox.dex.references("status").data["completeness"] == "complete"
 
 
 def test_a_plan_names_the_columns_and_metrics_that_it_reaches(shop):

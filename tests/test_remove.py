@@ -36,6 +36,20 @@ def test_a_column_takes_its_documentation_along_also_where_a_star_passed_it_on(s
     assert "`m` loses `country` too" in report.data["notes"][0]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '\ufeff«x,|»a,b\r\n«"1,\r\n""2",|»é,\r\n\r\n«,|»c,"d,e"',
+        'a«,x|»,b\n"p\nq"«,"1,2"|»,3\nr«,|»,4\n',
+        "a,b«,x|»\n1,2«,3|»\n",
+    ],
+)
+def test_a_seed_loses_one_cell_of_each_row(shop, text):
+    sandbox = shop(before({"seeds/s.csv": text}))
+    applied(sandbox, sandbox.dex.remove("column", "s.x"))
+    assert_edited(sandbox, {"seeds/s.csv": text})
+
+
 def test_a_removal_is_refused_until_its_reads_go_in_the_same_plan(shop, cli):
     dead = f"select 1 as k from {ORDERS}\n{{% if var('x', false) %}} where status = '' {{% endif %}}"
     sandbox = shop({"models/m.sql": dead})

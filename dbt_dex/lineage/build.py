@@ -45,7 +45,9 @@ def rebuild(scope: Scope, saved: Record | None) -> Record:
         record = _record(project, saved)
         variables = _variables(project)
         local = _warehouse_files(project)
-        seconds = 0 if project.database.why_unreachable() else cache.REMOTE_SECONDS
+        # DuckDB's sources may be in files that cannot be watched, or in a database that does not exist yet.
+        unwatched = project.database.type == "duckdb" and project.sources and not local
+        seconds = 0 if unwatched or project.database.why_unreachable() else cache.REMOTE_SECONDS
     record["watch"] = {
         "folders": folders,
         "files": stamp,

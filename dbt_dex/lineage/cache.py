@@ -23,7 +23,7 @@ _ROOT_FILES = (
     *("dbt_project.yml", "packages.yml", "dependencies.yml", "package-lock.yml", "selectors.yml", "vars.yml"),
     *(".dbtignore", ".env", ".dex/config.yml"),
 )
-_VERSION = f"{state.FORMAT}/{__version__}/2"
+_VERSION = f"{state.FORMAT}/{__version__}/3"
 
 
 def load_index(scope: Scope, *, refresh: bool = False) -> Index:

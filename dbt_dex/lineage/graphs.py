@@ -57,7 +57,10 @@ def graph(index: Index, start: ColumnId, directions: Iterable[str], depth: int |
         edges, levels, queue = [], {start: 0}, [start]
         for at in queue:
             ends_here = levels[at] == depth or (start.column and not at.column)
-            for link in [] if ends_here else sorted(steps[direction](at)):
+            # A column that is read in several ways gets one edge, for the most direct of them.
+            links = sorted([] if ends_here else steps[direction](at), key=lambda link: link.how != "copied")
+            direct = {link.id: link for link in reversed(links) if link.how in ("copied", "derived")}
+            for link in sorted(({link.id: link for link in reversed(links)} | direct).values()):
                 pair = (_id(link.id), _id(at)) if direction == "upstream" else (_id(at), _id(link.id))
                 edges.append({"from": pair[0], "to": pair[1], "how": link.how or None})
                 if link.id not in levels:

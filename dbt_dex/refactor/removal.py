@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from functools import partial
 
+from dbt_dex.edits import BOM
 from dbt_dex.errors import DexError
 from dbt_dex.lineage.build import index_of
 from dbt_dex.lineage.files import line_finder
 from dbt_dex.lineage.index import ColumnId, Index
-from dbt_dex.lineage.mentions import Mention
+from dbt_dex.lineage.mentions import Mention, csv_header
 from dbt_dex.lineage.references import references
 from dbt_dex.lineage.tracing import Traced, owner_names
 from dbt_dex.lineage.yaml_text import Document
@@ -102,13 +103,16 @@ def _delete_emptied_files(draft: Draft) -> None:
 
 
 def _remove_column(draft: Draft, node: Node, column: str) -> Intent:
-    if node.kind in ("source", "seed") or node.is_python:
+    if node.kind == "source" or node.is_python:
         raise DexError(f"The {node.label} has no select list to take `{column}` from.", _BY_HAND)
     index = index_of(draft.project)
     losing = _losing(index, ColumnId(node.id, column))
     holders = [draft.project.nodes[key] for key in losing]
     intent = Intent(column, holders=set(losing))
-    intent.variants[node.id] = {run.variant for run in _remove_from_sql(draft, node, column)}
+    if node.kind == "seed":
+        _remove_from_csv(draft, node, column)
+    else:
+        intent.variants[node.id] = {run.variant for run in _remove_from_sql(draft, node, column)}
     owners = {name for holder in holders for name in owner_names(holder)}
     for path, mention in draft.mentions(column):
         if mention.form == "yaml_column" and mention.name.lower() == column.lower() and mention.owner in owners:
@@ -155,6 +159,23 @@ def _refuse_column_reads(draft: Draft, index: Index, node: Node, column: str, lo
 
 def _line(draft: Draft, path: str, line: int) -> str:
     return draft.read(path).split("\n")[line - 1]
+
+
+def _remove_from_csv(draft: Draft, seed: Node, column: str) -> None:
+    path, delimiter = draft.tracer.path(seed), seed.config["delimiter"]
+    text = draft.read(path)
+    header = [name.lower() for name, *_ in csv_header(text, delimiter)]
+    if len(header) == 1 or column.lower() not in header:
+        raise DexError(f"`{column}` cannot be taken out of the {seed.label}.", "Remove the whole seed instead.")
+    at, mark = header.index(column.lower()), re.escape(delimiter)
+    cell = rf'(?:"(?:[^"]|"")*"|[^{mark}\r\n])*+'
+    # The first cell goes with the delimiter after it, and any other with the one before it.
+    record = rf"{cell}(?:{mark}{cell}){{{at - 1}}}({mark}{cell})" if at else rf"({cell}{mark})"
+    rows = re.compile(rf"{record}(?:{cell}{mark}?)*+").finditer(text, int(text.startswith(BOM)))
+    for count, row in enumerate(rows):
+        draft.edit(path, Splice(*row.span(1), ""), "" if count else "seed_header")
+    message = f"The stored table of the {seed.label} still has `{column}`."
+    draft.advise(seed, message, f"Load it once with: dbt-dex seed --full-refresh --select {seed.name}")
 
 
 def _remove_from_sql(draft: Draft, node: Node, column: str) -> list[Traced]:

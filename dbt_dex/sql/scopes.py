@@ -161,7 +161,8 @@ class Expressions:
         elif isinstance(node, exp.Window):
             return self._window(node, scope, clause, into, how)
         elif isinstance(node, exp.AggFunc):
-            how = max(how, "counted" if isinstance(node, _COUNTS) else "aggregated", key=HOWS.index)
+            own: How = "counted" if isinstance(node, _COUNTS) else "derived" if clause == "window" else "aggregated"
+            how = max(how, own, key=HOWS.index)
             if clause != "window":
                 clause, into.aggregates = "aggregate", True
         return self._parts(node, scope, clause, into, how)
