@@ -43,6 +43,13 @@ def test_explain_stores_nothing_and_each_fallback_gives_its_reason(shop, cli):
     assert code == 0 and "`stg_orders` is the lowest common ancestor" in text and not sandbox.dex.plans().data["plans"]
 
 
+def test_it_comes_from_further_up_when_a_target_could_not_compute_it(shop):
+    files = {"models/a.sql": f"select order_id«|, half» from {ORDERS}", "models/b.sql": "select * from {{ ref('a') }}"}
+    sandbox = shop(before(files))
+    assert applied(sandbox, sandbox.dex.place("half", ["a", "b"], "amount / 2")).data["ancestor"] == "stg_orders"
+    assert_edited(sandbox, files)
+
+
 def test_the_fallback_defines_it_in_each_target(shop):
     files = {
         "models/a.sql": f"select customer_id, sum(amount) as total«|, sum(amount) / 2 as half» from {ORDERS} group by 1",

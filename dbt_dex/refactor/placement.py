@@ -103,14 +103,16 @@ class Placement:
     def _ancestor(self) -> Node | None:
         say, targets = self._reasoning.append, _listed([target.name for target in self._targets])
         common = set.intersection(*(self._lineage(target) for target in self._targets))
-        above = {parent for node in common for parent in self._project.parents(node)}
-        lowest = sorted(common - above, key=lambda node: node.name)
+        lowest = self._lowest(common)
         able = [node for node in lowest if not self._missing(node)]
+        if not able and any(self._missing(target) for target in self._targets):
+            # Not every target could compute a copy of its own, so the column has to come from further up.
+            able = self._lowest({node for node in common if not self._missing(node)})
         inputs = _listed(self._inputs) if self._inputs else "no column"
         if not common:
             say(f"No model of this project is an ancestor of {targets}.")
         elif len(able) == 1:
-            say(f"`{able[0].name}` is the lowest common ancestor of {targets}, and has the inputs ({inputs}).")
+            say(f"`{able[0].name}` is the lowest common ancestor of {targets} that has the inputs ({inputs}).")
             return able[0]
         elif able:
             say(f"{_listed([node.name for node in able])} tie: each is a lowest common ancestor that has {inputs}.")
@@ -120,6 +122,10 @@ class Placement:
                 " Add that to it first to share one definition."
             )
         return None
+
+    def _lowest(self, nodes: set[Node]) -> list[Node]:
+        above = {other for node in nodes for other in self._lineage(node) if other is not node}
+        return sorted(nodes - above, key=lambda node: node.name)
 
     def _lineage(self, target: Node) -> set[Node]:
         """A model and the project's own SQL models above it."""

@@ -77,9 +77,9 @@ class Proof:
             if self._breaks(now):
                 return "it would no longer compile or bind"
         if was.kind in ("test", "unit_test") and not is_written_in_sql(was):
-            return (
-                self._query_fault(was, now, Variant()) if was.kind == "test" and now.id in self._change.edited else None
-            )
+            # A generic test with the same id has the same arguments, so only its `where` can differ.
+            edited = was.kind == "test" and was.dbt.config.where != now.dbt.config.where
+            return self._query_fault(was, now, Variant()) if edited else None
         if {self._old_id(key) for key in _inputs(after, now)} != _inputs(before, was):
             return "it would depend on other nodes than now"
         if was.kind == "source" and was.dbt.relation_name != now.dbt.relation_name:
