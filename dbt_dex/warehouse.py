@@ -46,6 +46,8 @@ class Warehouse:
     float_type = "double precision"
     epoch_seconds: str | None = None
     """A timestamp `{0}` as seconds with a fraction."""
+    row_hash: str | None = None
+    """A cheap 64-bit hash of the columns `{0}`, for a warehouse that also has DuckDB's semi joins."""
     estimated_distinct = "count(distinct {0})"
 
     def as_text(self, expression: str, type_name: str) -> str:

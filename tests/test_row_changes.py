@@ -212,9 +212,10 @@ ROWS = st.lists(
 
 
 @settings(max_examples=150)
-@given(ROWS, ROWS, st.sampled_from([(), (0,), (0, 1)]))
-def test_the_diff_agrees_with_plain_python(compare, old, new, key):
-    found = compare(old, new, [f"c{at}" for at in key])
+@given(ROWS, ROWS, st.sampled_from([(), (0,), (0, 1)]), st.sampled_from(["int", "bigint"]))
+def test_the_diff_agrees_with_plain_python(compare, old, new, key, key_type):
+    # Equal types take DuckDB's path by hash, and others the path of every warehouse.
+    found = compare(old, new, [f"c{at}" for at in key], new_types=(key_type, "varchar", "double"))
     old, new = ([(a, b, c if c is None else f"{c:.9g}") for a, b, c in rows] for rows in (old, new))
 
     def key_of(row):

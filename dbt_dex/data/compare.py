@@ -68,6 +68,7 @@ class Comparison:
         }
         named = {pair.name.lower(): pair for pair in self._pairs}
         self._key = [named[name.lower()] for name in key] if all(name.lower() in named for name in key) else []
+        self._hashable = bool(self._warehouse.row_hash) and all(was.type == now.type for was, now in shared)
         self._values = [pair for pair in self._pairs if pair not in self._key]
         self._old, self._new = (
             f"select {''.join(f'{getattr(pair, which)} as {pair.alias}, ' for pair in self._pairs)}"
@@ -91,18 +92,18 @@ class Comparison:
             )
             found.changed, found.columns = None, self._by_column(self._both, self._pairs, found)
             return found
-        old_rows, old_unkeyed, new_rows, new_unkeyed = self._numbers(self._key_counts())
-        found.rows_before, found.rows_after, (old, new) = (
-            old_rows,
-            new_rows,
-            self._keyed(bool(old_unkeyed or new_unkeyed)),
-        )
-        if old_unkeyed or new_unkeyed:
+        if self._hashable:
+            old_rows, new_rows, unkeyed, matched, _, found.changed, *counts = self._numbers(self._by_hash())
+        else:
+            old_rows, new_rows, unkeyed = self._numbers(self._key_counts())
+        found.rows_before, found.rows_after = old_rows, new_rows
+        if unkeyed:
             rest = f"select * from ({self._tagged}) as dex_tagged where unkeyed = 1"
             old_rest, new_rest, found.removed, found.added = self._numbers(self._multiset(rest, self._pairs))
             found.columns = self._by_column(rest, self._values, found)
             found.unkeyed_rows, old_rows, new_rows = max(old_rest, new_rest), old_rows - old_rest, new_rows - new_rest
-        matched, found.changed, *counts = self._numbers(self._joined(old, new))
+        if unkeyed or not self._hashable:
+            matched, found.changed, *counts = self._numbers(self._joined(*self._keyed(bool(unkeyed))))
         found.removed, found.added = found.removed + old_rows - matched, found.added + new_rows - matched
         totals = {
             pair.name: count + found.columns.get(pair.name, 0) for pair, count in zip(self._values, counts, strict=True)
@@ -158,7 +159,24 @@ class Comparison:
             f" by {keys}) as dex_keys) as dex_{name}_keys"
             for name, sql in (("old", self._old), ("new", self._new))
         )
-        return f"select old_rows, old_unkeyed, new_rows, new_unkeyed from {old} cross join {new}"
+        return f"select old_rows, new_rows, coalesce(old_unkeyed, 0) + coalesce(new_unkeyed, 0) from {old} cross join {new}"
+
+    def _by_hash(self) -> str:
+        """Both steps in one: count the keys, and join only the rows whose hashes differ, which are usually few."""
+        keys = ", ".join(pair.alias for pair in self._key)
+        row_hash = str(self._warehouse.row_hash).format(", ".join(pair.alias for pair in self._pairs))
+        by_key = (
+            f"select {keys}, sum(is_old) as olds, sum(is_new) as news, min(row_hash) <> max(row_hash) as differs"
+            f" from (select {keys}, is_old, is_new, {row_hash} as row_hash from ({self._both})) group by {keys}"
+        )
+        matched = "olds = 1 and news = 1"
+        totals = f"sum(olds), sum(news), count_if(olds > 1 or news > 1 or {self._null_key}), count_if({matched})"
+        old, new = (
+            f"select * from ({sql}) semi join (select {keys} from dex_keys where differs and {matched}) using ({keys})"
+            for sql in (self._old, self._new)
+        )
+        parts = f"(select {totals} from dex_keys) as dex_totals, ({self._joined(old, new)}) as dex_changes"
+        return f"with dex_keys as materialized ({by_key}) select * from {parts}"
 
     def _joined(self, old: str, new: str) -> str:
         flags = "".join(

@@ -64,11 +64,10 @@ def _transitions(
         for name in (history["entity"], history["status"], renamed.get("dbt_valid_from") or "dbt_valid_from")
     )
     window = f"over (partition by {entity} order by {since})"
+    kept = f" where {status} is not null" if history.get("null_status") == "ignore" else ""
     observed = (
-        f"select {entity} as dex_entity, {status} as dex_status, lag({status}) {window}"
-        f" as dex_previous, row_number() {window} as dex_nth"
-        " from"
-        f" {verification.rows_of(snapshot)}{f' where {status} is not null' if history.get('null_status') == 'ignore' else ''}"
+        f"select {entity} as dex_entity, {status} as dex_status, lag({status}) {window} as dex_previous,"
+        f" row_number() {window} as dex_nth from {verification.rows_of(snapshot)}{kept}"
     )
     is_change = (
         f"case when dex_nth = 1 then {int(history.get('first_observation') == 'transition')}"

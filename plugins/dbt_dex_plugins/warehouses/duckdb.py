@@ -27,6 +27,7 @@ def _location(path: Any, schema: Any = None) -> Destination:
 class DuckDB(Warehouse):
     dialect = "duckdb"
     epoch_seconds = "epoch({0})"
+    row_hash = "hash({0})"
     estimated_distinct = "approx_count_distinct({0})"
     exact_types = True
     has_cursors = True
