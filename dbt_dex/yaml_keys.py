@@ -105,7 +105,13 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if re.search(r"\n.*\S\n?\Z", text) else None
+        style = (
+            '"'
+            if re.search("^{{.*'.*}}$|[\x85\u2028\u2029]", text)
+            else "|"
+            if re.search(r"\n.*\S\n?\Z", text)
+            else None
+        )
         return self.represent_scalar("tag:yaml.org,2002:str", text, '"' if "\n" in text and not style else style)
 
 

@@ -27,13 +27,14 @@ DEPLOY_FIRST = (
     "Before you merge this: once the package is installed, plain dbt refuses to build on production. Set "
     "DBT_DEX_DEPLOY=<target name> in every production job first. dbt Cloud's deployment jobs need nothing."
 )
-_GUARD = "{{ dbt_dex.guard_connection(node) }}"
-_DEFAULT_COMMENT = "{{ dbt_dex.default_comment(node, connection_name) }}"
-_ROOT_MACRO = """\
+GUARD = "{{ dbt_dex.guard_connection(node) }}"
+DEFAULT_COMMENT = "{{ dbt_dex.default_comment(node, connection_name) }}"
+ROOT_MACRO_FILE = "dbt_dex_statement.sql"
+ROOT_MACRO = """\
 {# Sends every statement through dbt-dex's caps. dbt takes this override only from the root project. #}
 {% macro statement() %}{{ dbt_dex.capped_statement(caller, *varargs, **kwargs) }}{% endmacro %}
 """
-_CONFIG = """\
+NEW_CONFIG = """\
 # dbt-dex's settings. Commit this file. Amounts are in the warehouse's unit: seconds, or bytes on BigQuery.
 budget:
   # ceiling: 10min         # for one command; it stands in for --confirm --budget
@@ -93,18 +94,18 @@ def _package(project: Project, origin: dict[str, str] | None) -> Iterator[tuple[
 def _guards(project: Project, warnings: list[str]) -> Iterator[tuple[str, str, str]]:
     own = project.manifest.macros.get(f"macro.{project.name}.statement")
     if not own:
-        yield f"{Layout.at(project.root).folders['macro'][0]}/dbt_dex_statement.sql", "macro_sql", _ROOT_MACRO
+        yield f"{Layout.at(project.root).folders['macro'][0]}/{ROOT_MACRO_FILE}", "macro_sql", ROOT_MACRO
     elif "capped_statement" not in own.macro_sql:
         warnings.append(
             f"{own.original_file_path} overrides `statement`. For caps, have it call dbt_dex.capped_statement."
         )
 
     text = project.read("dbt_project.yml")
-    setting = load_yaml_mapping(text, "dbt_project.yml").get("query-comment", _DEFAULT_COMMENT)
+    setting = load_yaml_mapping(text, "dbt_project.yml").get("query-comment", DEFAULT_COMMENT)
     keys, comment = ["query-comment"], setting
     if isinstance(setting, dict):
-        keys, comment = ["query-comment", "comment"], setting.get("comment", _DEFAULT_COMMENT)
+        keys, comment = ["query-comment", "comment"], setting.get("comment", DEFAULT_COMMENT)
     if "guard_connection" not in (comment or ""):
-        yield "dbt_project.yml", "project_yml", set_key(text, "dbt_project.yml", keys, f"{_GUARD}{comment or ''}")
+        yield "dbt_project.yml", "project_yml", set_key(text, "dbt_project.yml", keys, f"{GUARD}{comment or ''}")
     if not (project.root / CONFIG_PATH).exists():
-        yield CONFIG_PATH, "dex_config", _CONFIG
+        yield CONFIG_PATH, "dex_config", NEW_CONFIG

@@ -1,0 +1,219 @@
+"""The files that an authoring command is writing, laid over the project's own."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
+from typing import Any
+
+from sqlglot import Dialect, exp
+from sqlglot.dialects import DuckDB
+
+from dbt_dex.author.conventions import Conventions
+from dbt_dex.author.naming import entity
+from dbt_dex.author.questions import Stop
+from dbt_dex.edits import Edit, FileChange
+from dbt_dex.engine.parser import Parser
+from dbt_dex.engine.project import Project
+from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding, did_you_mean, has_errors
+from dbt_dex.inputs import load_yaml_mapping
+from dbt_dex.layout import Layout
+from dbt_dex.nodes import Column, Node
+from dbt_dex.plans.payload import resolve
+from dbt_dex.privacy import is_personal
+from dbt_dex.sql.tables import as_plain_text
+from dbt_dex.yaml_keys import append_item, dump, remove_item, set_key
+
+Entry = dict[str, Any]
+_RESERVED = frozenset(
+    "user current_user session_user current_role current_date current_time current_timestamp current_schema "
+    "current_catalog localtime localtimestamp authorization binary collation concurrently cross freeze full ilike "
+    "inner is isnull join left like natural notnull outer overlaps right similar tablesample verbose between by "
+    "anti asof at glob lambda positional semi unpack pivot unpivot describe show summarize qualify".split()
+)
+
+
+def parsed(parser: Parser, overlay: Mapping[str, str | None]) -> Project:
+    result = parser.parse(overlay)
+    if not result.project or (overlay and has_errors([f for f in result.findings if f.path in overlay])):
+        raise Stop(*result.findings)
+    return result.project
+
+
+def model_named(project: Project, name: str) -> Node:
+    models = [node for node in project.nodes.values() if node.kind == "model"]
+    found = [node for node in models if name in (node.name, node.id, node.path)] or [
+        node for node in models if node.dbt.name == name and node.dbt.is_latest_version
+    ]
+    if not found:
+        raise DexError(f"There is no model `{name}`.", did_you_mean(name, (node.name for node in models)) or "")
+    return min(found, key=lambda node: node.package != project.name)
+
+
+def sql_of(project: Project, model: Node) -> tuple[str, tuple[Column, ...]]:
+    """The compiled select of a model that must bind, and its columns."""
+    binding = project.bind(model)
+    if not (binding.sql and binding.columns):
+        reason = binding.problem.message if binding.problem else binding.unchecked
+        raise DexError(f"The {model.label} cannot be tested: {str(reason).rstrip('.')}.")
+    return binding.sql, binding.columns
+
+
+def call(function: str, *names: str) -> str:
+    """`ref('orders')`, whatever the name holds."""
+    return f"{function}({', '.join(map(repr, names))})"
+
+
+def call_for(node: Node) -> str:
+    if node.kind == "source":
+        return call("source", node.dbt.source_name, node.dbt.name)
+    version = getattr(node.dbt, "version", None)
+    return call("ref", node.dbt.name) if version is None else f"ref({node.dbt.name!r}, v={version!r})"
+
+
+class Workbench:
+    def __init__(self, parser: Parser) -> None:
+        self.parser, self.scope = parser, parser.session.scope
+        self.texts: dict[str, str | None] = {}
+        self.project = parsed(parser, self.texts)
+        self.database, self.dialect = self.project.database, self.project.database.warehouse.dialect
+        self.conventions, self.layout = Conventions(self.project), Layout.at(self.project.root)
+        self.text_type = exp.DataType.build("text").sql(self.dialect) if self.dialect != "redshift" else "varchar(max)"
+        self.findings: list[Finding] = []
+        self.notes: list[str] = []
+
+    def read(self, path: str) -> str:
+        return (self.texts[path] or "") if path in self.texts else self.project.read(path)
+
+    def planned(self) -> Project:
+        """The project with all that is written so far."""
+        project = parsed(self.parser, self.texts)
+        project.unbuilt = {node.id for node in project.nodes.values() if node.path in self.texts}
+        return project
+
+    def changes(self) -> list[FileChange]:
+        edits = [
+            Edit(path, text, op="delete" if text is None else "upsert")
+            for path, text in self.texts.items()
+            if text is not None or (self.project.root / path).exists()
+        ]
+        files, refusals = resolve(self.project.root, edits)
+        if refusals:
+            raise Stop(*refusals)
+        return files
+
+    def existing(self, name: str) -> Node | None:
+        """The node that `ref(name)` already means."""
+        nodes = (node for node in self.project.nodes.values() if node.has_columns and node.kind != "source")
+        return next((node for node in nodes if node.dbt.name.lower() == name.lower()), None)
+
+    def entries(self, path: str, section: str) -> list[Entry]:
+        return list(load_yaml_mapping(self.read(path), path).get(section) or ())
+
+    def position(self, path: str, section: str, name: str) -> int | None:
+        return next((at for at, entry in enumerate(self.entries(path, section)) if entry.get("name") == name), None)
+
+    def add(self, path: str, keys: Sequence[str | int], item: Any) -> None:
+        text = self.read(path)
+        self.texts[path] = (
+            append_item(text, path, keys, item) if text else self.conventions.yaml_header + dump({keys[0]: [item]})
+        )
+
+    def set(self, path: str, keys: Sequence[str | int], value: Any) -> None:
+        self.texts[path] = set_key(self.read(path), path, keys, value)
+
+    def remove_at(self, path: str, keys: Sequence[str | int], at: int) -> None:
+        self.texts[path] = remove_item(self.read(path), path, keys, at)
+
+    def remove(self, path: str, section: str, name: str) -> None:
+        if (at := self.position(path, section, name)) is not None:
+            self.remove_at(path, [section], at)
+            left = load_yaml_mapping(self.read(path), path)
+            if "#" not in self.read(path) and not any(value for key, value in left.items() if key != "version"):
+                self.texts[path] = None
+
+    def describe(self, sql_path: str, entry: Entry) -> str:
+        """Put a model's entry where it belongs, and return that file. What a person has added to it stays."""
+        earlier, path = self.existing(entry["name"]), self.conventions.yaml_path(sql_path)
+        if earlier and earlier.yaml_path != earlier.path:
+            path = path if self.position(earlier.yaml_path, "models", entry["name"]) is None else earlier.yaml_path
+        self.merge(path, "models", entry)
+        return path
+
+    def merge(self, path: str, section: str, entry: Entry) -> None:
+        self._merge_list(path, [section], self.entries(path, section), [entry])
+
+    def _merge_list(self, path: str, keys: list[str | int], old: list[Any], new: list[Any]) -> None:
+        for item in new:
+            at = next((at for at, other in enumerate(old) if _identity(other) == _identity(item)), None)
+            if at is None:
+                self.add(path, keys, item)
+            elif isinstance(item, dict) and "name" in item:
+                self._merge_mapping(path, [*keys, at], old[at], item)
+
+    def _merge_mapping(self, path: str, keys: list[str | int], old: Entry, new: Entry) -> None:
+        for key, value in new.items():
+            if key in ("tests", "data_tests"):
+                key = next((used for used in ("tests", "data_tests") if used in old), key)
+            if isinstance(value, dict) and isinstance(old.get(key), dict):
+                self._merge_mapping(path, [*keys, key], old[key], value)
+            elif key in ("columns", "tests", "data_tests") and old.get(key):
+                self._merge_list(path, [*keys, key], old[key], value)
+            elif old.get(key) != value:
+                self.set(path, [*keys, key], value)
+
+    def identifier(self, name: str) -> str:
+        """A column's name in SQL, quoted only where it must be."""
+        plain = r"[A-Z_][A-Z0-9_]*" if self.database.type == "snowflake" else r"[a-z_][a-z0-9_]*"
+        if re.fullmatch(plain, name) and not self.is_reserved(name):
+            return name.lower()
+        return as_plain_text(self.database.quote(name))
+
+    def is_reserved(self, word: str) -> bool:
+        own = Dialect.get_or_raise(self.dialect).generator_class.RESERVED_KEYWORDS
+        return any(word.lower() in words for words in (_RESERVED, own, DuckDB.generator_class.RESERVED_KEYWORDS))
+
+    def is_personal(self, tables: Sequence[str], column: str) -> bool:
+        """A bare `name` is judged with what its table holds. An override may name any of the tables."""
+        named = is_personal(column) or (column.lower() == "name" and is_personal(f"{entity(tables[0])}_name"))
+        return named and not any(self.parser.session.config.clears(table, column) for table in tables)
+
+    def column(self, name: str, tests: Sequence[Any] = (), *, personal: bool = False, **more: Any) -> Entry:
+        quoted = self.identifier(name) != name.lower()
+        entry: Entry = {"name": as_plain_text(name) if quoted else name.lower(), **({"quote": True} if quoted else {})}
+        entry |= {key: value for key, value in more.items() if value}
+        entry |= {"config": {"meta": {"contains_pii": True}}} if personal else {}
+        return entry | ({self.conventions.tests_key: list(tests)} if tests else {})
+
+    def test(self, name: str, **arguments: Any) -> Entry:
+        flags = load_yaml_mapping(self.read("dbt_project.yml"), "dbt_project.yml").get("flags") or {}
+        nested = flags.get("require_generic_test_arguments_property", True)
+        return {name: {"arguments": arguments} if nested else arguments}
+
+    def grain_test(self, model: str, columns: Sequence[str], where: str | None = None) -> Entry:
+        """The model-level keys that test a composite key. With no package to do it, a singular test is written."""
+        names, installed = [self.identifier(column) for column in columns], self.project.dbt_config.dependencies
+        if "dbt_dex" in installed:
+            test = self.test("dbt_dex.grain", columns=names)
+        elif "dbt_utils" in installed:
+            test = self.test("dbt_utils.unique_combination_of_columns", combination_of_columns=names)
+        else:
+            listed, only = ", ".join(names), f"where {where}\n" if where else ""
+            self.texts[self.grain_test_path(model)] = (
+                f"select {listed}, count(*) as row_count\nfrom {{{{ {call('ref', model)} }}}}\n"
+                f"{only}group by {listed}\nhaving count(*) > 1\n"
+            )
+            return {}
+        for settings in test.values() if where else ():
+            settings["config"] = {"where": where}
+        return {self.conventions.tests_key: [test]}
+
+    def grain_test_path(self, model: str) -> str:
+        return str(PurePosixPath(next(iter(self.layout.folders["test"]), "tests"), f"{model}_grain.sql"))
+
+
+def _identity(item: Any) -> Any:
+    """What makes two list items the same: a column's name, or a test's."""
+    if not isinstance(item, dict):
+        return item
+    return str(item["name"]).lower() if "name" in item else next(iter(item), None)
