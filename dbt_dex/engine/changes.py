@@ -8,7 +8,7 @@ from dbt_dex.engine.project import Project
 from dbt_dex.nodes import Node
 
 _DEFINING = (
-    *("raw_code", "checksum", "config", "relation_name", "constraints", "time_spine", "test_metadata"),
+    *("raw_code", "config", "relation_name", "constraints", "time_spine", "test_metadata"),
     *("given", "expect", "overrides", "entities", "dimensions", "measures", "node_relation", "type_params", "filter"),
 )
 _WORD = re.compile(r"\w+")
@@ -16,7 +16,10 @@ _WORD = re.compile(r"\w+")
 
 def edited_nodes(before: Project, after: Project) -> set[str]:
     def definition(node: Node) -> list[Any]:
-        return [sorted(node.parents), node.declared_columns, *(getattr(node.dbt, name, None) for name in _DEFINING)]
+        # dbt's own comparison of two empty hashes, which generic tests have, is always false.
+        checksum = getattr(getattr(node.dbt, "checksum", None), "checksum", None)
+        fields = (getattr(node.dbt, name, None) for name in _DEFINING)
+        return [sorted(node.parents), node.declared_columns, checksum, *fields]
 
     earlier = before.nodes
     return {
