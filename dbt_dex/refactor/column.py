@@ -147,7 +147,8 @@ class _ColumnRename:
             fix = "Write it as an `on` join between aliased tables first."
             self.draft.refuse("not_editable", f"In the {run.node.label}, {reason}.", fix, path, offset, run.node)
         self.draft.notes += edits.notes
-        read = [parent for parent in self.project.parents(run.node) if parent.id in self.holders]
+        inputs = [*self.project.parents(run.node), *[run.node] * run.variant.incremental]
+        read = [node for node in inputs if node.id in self.holders]
         if read or edits.generated:
             names = set(map(called, read))
             rename_in_jinja(self.draft, run, edits.generated, self.old, self.new, names)
