@@ -38,6 +38,12 @@ if TYPE_CHECKING:
     from dbt_dex.privacy import is_personal as is_personal
     from dbt_dex.privacy import is_secret_name as is_secret_name
     from dbt_dex.report import Report as Report
+    from dbt_dex.semantic.model import Dataset as Dataset
+    from dbt_dex.semantic.model import Definition as Definition
+    from dbt_dex.semantic.model import Field as Field
+    from dbt_dex.semantic.model import Layer as Layer
+    from dbt_dex.semantic.model import Metric as Metric
+    from dbt_dex.semantic.model import SemanticJoin as SemanticJoin
     from dbt_dex.sql.blocks import Block as Block
     from dbt_dex.sql.blocks import Input as Input
     from dbt_dex.sql.blocks import Join as Join
@@ -72,6 +78,7 @@ _HOMES = {
     "policy": "Policy",
     "privacy": "is_personal is_secret_name",
     "report": "Report",
+    "semantic.model": "Dataset Definition Field Layer Metric SemanticJoin",
     "sql.blocks": "Block Input Join Outline",
     "sql.tables": "tables_named",
     "warehouse": "Destination PostgresFamily Warehouse",

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         FileChange,
         Finding,
         Invocation,
+        Layer,
         Node,
         Project,
         Statement,
@@ -101,3 +102,8 @@ def dex_before_statement(statement: Statement, invocation: Invocation) -> list[F
 @hookspec
 def dex_after_invoke(invocation: Invocation) -> list[Finding] | None:
     """The dbt command has ended, well or badly. `invocation.results` holds what ran."""
+
+
+@hookspec
+def dex_semantic_layer(project: Project) -> Layer | None:
+    """Read one format's semantic layer, or return nothing if the project has none in that format."""

@@ -1,0 +1,1 @@
+"""What has moved since the baseline, and what to do about it."""

@@ -1,0 +1,1 @@
+"""Semantic layers, whichever format they are written in."""
