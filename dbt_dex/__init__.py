@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from dbt_dex.privacy import is_personal as is_personal
     from dbt_dex.privacy import is_secret_name as is_secret_name
     from dbt_dex.report import Report as Report
+    from dbt_dex.semantic.dbt_layer import dbt_layer as dbt_layer
     from dbt_dex.semantic.model import Dataset as Dataset
     from dbt_dex.semantic.model import Definition as Definition
     from dbt_dex.semantic.model import Field as Field
@@ -78,6 +79,7 @@ _HOMES = {
     "policy": "Policy",
     "privacy": "is_personal is_secret_name",
     "report": "Report",
+    "semantic.dbt_layer": "dbt_layer",
     "semantic.model": "Dataset Definition Field Layer Metric SemanticJoin",
     "sql.blocks": "Block Input Join Outline",
     "sql.tables": "tables_named",

@@ -9,6 +9,7 @@ import click
 from dbt_dex import __version__
 from dbt_dex.cli import author, data, refactor
 from dbt_dex.cli.options import Options
+from dbt_dex.cli.semantic import semantic
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
 
@@ -243,3 +244,4 @@ for command in (*author.COMMANDS, *refactor.COMMANDS):
     transform.add_command(command)
 for command in data.COMMANDS:
     cli.add_command(command)
+cli.add_command(semantic)
