@@ -68,6 +68,8 @@ class Config(Section):
     redshift: Pinned | None = None
     snowflake: Pinned | None = None
     trino: Pinned | None = None
+    semantic_folders: dict[str, list[str]] = {}
+    """For each of `ossie`, `slayer` and `cube`, where its files are, in place of the usual folders."""
     plugins: list[str] = []
     disabled_plugins: list[str] = []
     pii_overrides: list[PiiOverride] = []

@@ -1,0 +1,82 @@
+"""What the warehouse holds under a dataset, and, when it holds nothing, how sure that is."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import sqlglot
+from sqlglot import exp
+
+from dbt_dex.engine.project import Project
+from dbt_dex.errors import QueryError
+from dbt_dex.nodes import Column, Relation
+from dbt_dex.semantic.model import Dataset
+
+
+@dataclass(frozen=True)
+class Table:
+    state: Literal["present", "unbuilt", "dropped", "broken", "unknown", "none"]
+    """`none` is for a dataset that names no rows of its own, such as a view."""
+    reason: str = ""
+    rows: str | None = None
+    columns: dict[str, Column] | None = None
+    """By name in lower case."""
+
+
+class Stored:
+    def __init__(self, project: Project) -> None:
+        self._project, self._database = project, project.database
+        self._tables: dict[str, Table] = {}
+
+    def table(self, dataset: Dataset) -> Table:
+        if dataset.name not in self._tables:
+            try:
+                self._tables[dataset.name] = self._look_up(dataset)
+            except QueryError as error:
+                self._tables[dataset.name] = Table("unknown", str(error))
+        return self._tables[dataset.name]
+
+    def _look_up(self, dataset: Dataset) -> Table:
+        node = self._project.nodes.get(dataset.node or "")
+        names = [name for name in (dataset.rows, getattr(node and node.dbt, "relation_name", None)) if name]
+        for rows in names:
+            if (columns := self._database.columns_of(rows)) is not None:
+                return Table("present", rows=rows, columns=_by_name(columns))
+        if node and node.kind != "source":
+            planned = self._project.columns(node)
+            reason = f"the {node.label} is not built on this target, or cannot be read" if names else ""
+            return Table("unbuilt", reason, columns=_by_name(planned) if planned else None)
+        return self._absent(names[-1], is_source=bool(node)) if names else Table("none")
+
+    def _absent(self, rows: str, *, is_source: bool) -> Table:
+        """A table is dropped only if its schema is here: a layer often points at another target or data source."""
+        try:
+            query = sqlglot.parse_one(f"select * from {rows}", self._database.warehouse.dialect)
+        except sqlglot.errors.SqlglotError:
+            return Table("unknown", "neither the warehouse nor dbt-dex can read its SQL")
+        own = {cte.alias for cte in query.find_all(exp.CTE)}
+        home = self._database.profile.get("database")
+        places = [
+            Relation.of(table.catalog or home, table.db, table.name)
+            for table in query.find_all(exp.Table)
+            if table.db or table.name not in own
+        ]
+        schemas = {relation.namespace for relation in self._relations}
+        for place in places:
+            if place.namespace not in schemas and not is_source:
+                return Table("unknown", f"`{place.name}` is in no schema that this target shows")
+        if rows.startswith("("):
+            return Table("broken", "the warehouse rejects its SQL")
+        if not places or places[0] in self._relations:
+            return Table("unknown", "its table exists but cannot be read")
+        return Table("dropped", f"`{places[0]}` is not in the warehouse")
+
+    @cached_property
+    def _relations(self) -> set[Relation]:
+        return set(
+            self._database.relations({node.relation.namespace for node in self._project.sources if node.relation})
+        )
+
+
+def _by_name(columns: tuple[Column, ...]) -> dict[str, Column]:
+    return {column.name.lower(): column for column in columns}
