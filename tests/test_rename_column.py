@@ -160,6 +160,7 @@ DEFINITIONS = {
     "star_with_exclude": "select * exclude (z)«| rename (x as y)» from {{ ref('plain') }}",
     "star_with_rename": "select p.* rename («|x as y, »z as w) from {{ ref('plain') }} p",
     "asking_itself": "{{ config(materialized='incremental') }} select 1 as «x|y»{% if is_incremental() %} where {{ run_query('select count(«x|y») from ' ~ this)[0][0] }} >= 0{% endif %}",
+    "inner_in_one_branch": "with c as (select 1 as «x|y») {% if var('a', true) %} select * from c {% else %} select c.«x|y» + 1 as «x|y» from c {% endif %}",
     "loop_then_star": "with c as (select {% for n in 'xz' %} 1 as {{ n }}, {% endfor %}) select «*|* rename (x as y)» from c",
     "loop": "{{ config(tags='x') }}\n«|select * rename (x as y)\nfrom (\n\n»select {% for n in 'xz' %} 1 as {{ n }}, {% endfor %}«|\n\n) as before_rename»\n",
     "branches": "{% if var('a', true) %} select 1 as «x|y» {% else %} select «*|* rename (x as y)» from {{ this.schema }}.plain {% endif %}\n-- {{ ref('plain') }}",

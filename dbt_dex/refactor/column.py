@@ -114,7 +114,11 @@ class _ColumnRename:
             output = listed[0] if listed else None if run.variant.branches else self.tracer.outputs(run)[self.old]
             chosen.append(rename.defining(output, self._is_renamed) if output else rename.following(self._is_renamed))
         if all(chosen):
-            return list(filter(None, chosen))
+            found = list(filter(None, chosen))
+            ends = {change.end for edits in found for change, form in edits.splices.items() if form == "definition"}
+            for rename, edits in zip(renames, found, strict=True):
+                rename.add_shared(edits, ends, self._is_renamed)
+            return found
         self._wrap()
         return [rename.following(self._is_renamed) for rename in renames]
 

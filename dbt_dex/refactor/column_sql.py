@@ -28,10 +28,10 @@ class RunRename:
     def __init__(self, tracer: Tracer, run: Traced, old: str, new: str) -> None:
         self._tracer, self._run, self._old, self._new = tracer, run, old.lower(), new
 
-    def following(self, is_renamed: Callable[[tuple[str, str]], bool], root: Field | None = None) -> Edits:
-        """The edits that follow from renamed columns of tables, and from a field that is given the new name."""
+    def following(self, is_renamed: Callable[[tuple[str, str]], bool], *roots: Field) -> Edits:
+        """The edits that follow from renamed columns of tables, and from fields that are given the new name."""
         run, literal = self._run, self._run.alignment.literal
-        edits = Edits({root} if root else set())
+        edits = Edits(set(roots))
         for each in run.trace.fields:
             if each.named_by in edits.renamed or (each.column and is_renamed(each.column)):
                 edits.renamed.add(each)
@@ -65,6 +65,13 @@ class RunRename:
                 edits.notes += filter(None, [note])
                 return edits
         return None
+
+    def add_shared(self, edits: Edits, ends: set[int], is_renamed: Callable[[tuple[str, str]], bool]) -> None:
+        """Follow the names that another run's definition changes, which end at these offsets of the source."""
+        spans = ((each, each.span and self._run.alignment.literal(each.span)) for each in self._run.trace.fields)
+        more = self.following(is_renamed, *edits.renamed, *(each for each, span in spans if span and span[1] in ends))
+        edits.splices = more.splices | edits.splices
+        edits.generated |= more.generated
 
     def name_of(self, each: Field, edits: Edits) -> str:
         return self._new if each in edits.renamed else identifier(self._tracer, each.name)
