@@ -28,11 +28,15 @@ class Style:
     year: int = 2024
     copies: int = 1
     plain: bool = False
+    """Whether to ignore the conditions."""
+    spread: bool = True
+    """Whether values that are compared with each other lie apart."""
 
 
 STYLES = (
     Style(),
     Style(copies=3),
+    Style(spread=False),
     Style(year=2099),
     Style("integer"),
     Style("date"),
@@ -66,7 +70,7 @@ class MadeUp:
         self._keys = {led for cell, led in self._leader.items() if cell != led}
         self._conditions = [each for each in demands.conditions if each.cell in self._columns and not style.plain]
         self._rank = dict.fromkeys(self._columns, 0)
-        for _ in range(3):
+        for _ in range(3 * style.spread):
             for less, more in demands.ordered:
                 if less in self._rank and more in self._rank:
                     less, more = self._leader[less], self._leader[more]
@@ -136,7 +140,8 @@ class MadeUp:
         """A value that no other story has."""
         column, kind, rank = self._columns[cell], self._kind(cell), self._rank[cell]
         name, sizes = re.sub(r"\W+", "_", cell[1]).strip("_"), [int(n) for n in re.findall(r"\d+", column.type)]
-        moment = datetime(self._style.year, 1, 1, 9, 30) + timedelta(days=number - 1 + 40 * rank, hours=position % 8)
+        moment = datetime(self._style.year, 1 + rank, 1, 9, 30) + timedelta(days=number - 1, hours=position % 8)
+        moment = moment if self._style.spread else moment.replace(hour=0, minute=0)
         if kind == "text":
             text = f"user{number}@example.com" if name.endswith("email") else f"{name}_{number}"
             return text if not sizes or len(text) <= sizes[0] else str(number)[-sizes[0] :]

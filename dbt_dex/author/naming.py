@@ -27,7 +27,7 @@ def singular(name: str) -> str:
     return re.sub(r"(?<=\w\w)ies$", "y", name) if word.endswith("ies") else re.sub(_PLURAL_ENDING, "", name)
 
 
-_PLURAL_ENDING = r"((?<=ss)|(?<=sh)|(?<=[^a]ch)|(?<=ach)|(?<=x)|(?<=tus))es$|(?<=\w\w)s$"
+_PLURAL_ENDING = r"((?<=ss)|(?<=sh)|(?<=[^a]ch)|(?<=[eo]ach)|(?<=x)|(?<=tus))es$|(?<=\w\w)s$"
 
 
 def stem(name: str) -> str:

@@ -28,8 +28,7 @@ class Readable:
 
     @classmethod
     def of(cls, node: Node) -> "Readable":
-        name = "" if node.materialized == "ephemeral" else node.dbt.identifier
-        return cls(call_for(node), name, node, source=getattr(node.dbt, "source_name", ""))
+        return cls(call_for(node), node.dbt.identifier, node, source=getattr(node.dbt, "source_name", ""))
 
     @property
     def jinja(self) -> str:
@@ -143,12 +142,12 @@ class Sources:
         known: Mapping[tuple[str, ...], Readable] | None = None,
     ) -> str:
         """The SQL with each table that it names outright read through `ref()` or `source()`."""
-        found: dict[TableName, tuple[str, str]] = {}
+        found: dict[TableName, str] = {}
         for table in tables_named(sql, self._bench.dialect, jinja=jinja):
             if table.parts[-2:-1] not in (("information_schema",), ("pg_catalog",)):
                 readable = (known or {}).get(table.parts[-2:])
                 readable = readable or self.find(table.parts, models=True, but=model, home=home)
-                found[table] = readable.jinja, readable.name
+                found[table] = readable.jinja
         return with_tables_replaced(sql, found, self._bench.dialect, jinja=jinja)
 
     def _built_nodes(self, parts: tuple[str, ...]) -> list[Node]:

@@ -21,6 +21,7 @@ from dbt_dex.yaml_keys import OneLine
 
 MOST_ROWS = 200
 _MACRO_CALL = re.compile(r"\{\{-?\s*([\w.]+)\s*\(.*?\)\s*-?\}\}", re.DOTALL)
+_SET = re.compile(r"\{%-?\s*set\s+\w+\s*=.*?%\}", re.DOTALL)
 _REVIEW = "Scaffolded by dbt-dex. The inputs are made up, and the expected rows are what the model gave: review them."
 
 
@@ -48,7 +49,7 @@ def write(bench: Workbench, name: str) -> dict[str, Any]:
         raise DexError(f"The {model.label} belongs to the package {model.package}, and dbt tests only your own.")
     subject = _Subject(bench, model)
     trial = subject.best_trial()
-    if len(trial.rows) > MOST_ROWS and subject.take_generators():
+    if (len(trial.rows) > MOST_ROWS or not subject.inputs) and subject.take_generators():
         trial = subject.best_trial()
     if len(trial.rows) > MOST_ROWS:
         raise DexError(
@@ -110,7 +111,7 @@ class _Subject:
         """Treat each macro call that is a whole select as one more input."""
         code, numbers = self._model.code, count()
         for text, macro in self._single_calls().items():
-            sql = render(self._project, self._model, text) or ""
+            sql = render(self._project, self._model, self._alone(text)) or ""
             if re.search(r"(?i)\bselect\b", sql) and not tables_named(sql, self._bench.dialect, jinja=False):
                 try:
                     columns = self._database.describe(sql)
@@ -199,15 +200,19 @@ class _Subject:
         own = {text: name for text, name in calls.items() if name.rpartition(".")[2] in self._project.macro_names}
         return {text: name for text, name in own.items() if list(own.values()).count(name) == 1}
 
+    def _alone(self, call: str) -> str:
+        """A macro call with the variables that are set above it."""
+        return "".join(_SET.findall(self._model.code.partition(call)[0])) + call
+
     def _override_introspection(self) -> None:
         """In a unit test an input is a CTE, which a macro cannot look up. So it gets its answer now."""
         code = self._model.code
         for text, macro in self._single_calls().items():
             if (
                 re.search(r"\b(ref|source)\s*\(", text)
-                and asks_warehouse(self._project, self._model, text) == "columns"
+                and asks_warehouse(self._project, self._model, self._alone(text)) == "columns"
             ):
-                sql = render(self._project, self._model, text) or ""
+                sql = render(self._project, self._model, self._alone(text)) or ""
                 if not re.search(r"(?i)\bfrom\b", sql):
                     self._overrides[macro] = as_plain_text(" ".join(sql.split()))
                     code = code.replace(text, " ")

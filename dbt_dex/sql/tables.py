@@ -47,7 +47,7 @@ def tables_named(sql: str, dialect: str | None, *, jinja: bool = True) -> list[T
     """Every table in a `from` or a `join`, but for CTEs, table functions and what Jinja supplies."""
     tokens, frames, found, at = _tokens(sql, dialect, jinja), [_Frame()], [], 0
     while at < len(tokens):
-        token, frame, before = tokens[at], frames[-1], peek(tokens, at - 1).key
+        token, frame, before = tokens[at], frames[-1], peek(tokens, at - 1).key if at else "("
         key = "" if before == "." else token.key
         if key in ("(", "[", "{"):
             nested_join = frame.expects_table and key == "("
@@ -58,7 +58,7 @@ def tables_named(sql: str, dialect: str | None, *, jinja: bool = True) -> list[T
             if frames[-1].defining and peek(tokens, at + 1).key != "as":
                 frames[-1].ctes.add(frames[-1].defining)
                 frames[-1].defining = None
-        elif key == "with" and before in ("", "(", ";", _STAND_IN) and peek(tokens, at + 1).key != "offset":
+        elif key == "with" and before in ("(", ";", _STAND_IN) and peek(tokens, at + 1).key != "offset":
             frame.in_with, frame.in_from, frame.expects_table = True, False, False
             frame.recursive = peek(tokens, at + 1).key == "recursive"
         elif frame.in_with and before in ("with", "recursive", ",", _STAND_IN) and key not in ("recursive", "select"):
@@ -69,7 +69,7 @@ def tables_named(sql: str, dialect: str | None, *, jinja: bool = True) -> list[T
         elif key in _ENDS_FROM and not (frame.expects_table and key != "select"):
             frame.selects |= key == "select"
             frame.in_from = frame.expects_table = frame.in_with = False
-        elif key == "from" and before != "distinct" and (frame.selects or frame.in_with or before in ("", "(")):
+        elif key == "from" and before != "distinct" and (frame.selects or frame.in_with or before == "("):
             frame.in_from = frame.expects_table = True
             frame.in_with = False
         elif key == "join" or (key == "," and frame.in_from):
@@ -100,9 +100,9 @@ def _table(
 
 
 def with_tables_replaced(
-    sql: str, replacements: Mapping[TableName, tuple[str, str]], dialect: str | None, *, jinja: bool = True
+    sql: str, replacements: Mapping[TableName, str], dialect: str | None, *, jinja: bool = True
 ) -> str:
-    """Put other text in place of tables. Each comes with the name that it goes by, so that qualifiers keep working.
+    """Put other text in place of tables. One whose name qualifies a column keeps that name, as an alias.
 
     Unless the SQL is `jinja` already, whatever in it looks like Jinja is escaped.
     """
@@ -117,8 +117,8 @@ def with_tables_replaced(
             if len(qualifier) > 1 and any(table.parts[-2:] == qualifier[-2:] for table in replacements):
                 edits.append((tokens[at].start, tokens[max(at, end - (2 if starred else 3))].start, ""))
         at = max(end, at + 1)
-    for table, (text, goes_by) in replacements.items():
-        renamed = not table.aliased and table.parts[-1] in qualifiers and goes_by != table.own_name
+    for table, text in replacements.items():
+        renamed = not table.aliased and table.parts[-1] in qualifiers
         edits.append((table.start, table.end, f"{text} as {table.own_name}" if renamed else text))
     keep, pieces, copied = str if jinja else as_plain_text, [], 0
     for start, stop, text in sorted(edits):

@@ -24,8 +24,12 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
     except DexError as error:
         yield Finding("layers_invalid", "error", str(error), path=".dex/config.yml")
         return
-    for node in nodes if layers else ():
-        assert layers
+    if not layers:
+        return
+    # Moving a model's description to another file does not change the model.
+    paths = {file.path for file in change.files} if change else set()
+    described = [node for node in project.nodes.values() if node.has_columns and node.yaml_path in paths]
+    for node in dict.fromkeys([*nodes, *described]):
         if node.package != project.name or not (found := list(_breaches(project, layers, node, bound=bool(change)))):
             continue
         earlier = change.earlier(node) if change else None
@@ -34,7 +38,8 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
         )
         for finding in found:
             is_new = change and all(finding.message != other.message for other in old)
-            yield finding if is_new else replace(finding, severity="warning")
+            if is_new or node in nodes:
+                yield finding if is_new else replace(finding, severity="warning")
 
 
 def _breaches(project: Project, layers: Layers, node: Node, *, bound: bool) -> Iterator[Finding]:
