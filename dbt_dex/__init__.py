@@ -15,6 +15,9 @@ if TYPE_CHECKING:
     from dbt_dex.data.joins import JoinCounts as JoinCounts
     from dbt_dex.data.scanning import Scanning as Scanning
     from dbt_dex.data.verification import Verification as Verification
+    from dbt_dex.drift.baseline import TableState as TableState
+    from dbt_dex.drift.comparison import Drift as Drift
+    from dbt_dex.drift.comparison import Pair as Pair
     from dbt_dex.edits import Edit as Edit
     from dbt_dex.edits import FileChange as FileChange
     from dbt_dex.engine.binder import Binding as Binding
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
     from dbt_dex.errors import DexError as DexError
     from dbt_dex.errors import QueryError as QueryError
     from dbt_dex.findings import Finding as Finding
+    from dbt_dex.findings import Severity as Severity
     from dbt_dex.findings import did_you_mean as did_you_mean
     from dbt_dex.nodes import Column as Column
     from dbt_dex.nodes import Node as Node
@@ -65,13 +69,15 @@ _HOMES = {
     "data.joins": "JoinCounts",
     "data.scanning": "Scanning",
     "data.verification": "Verification",
+    "drift.baseline": "TableState",
+    "drift.comparison": "Drift Pair",
     "edits": "Edit FileChange",
     "engine.binder": "Binding Problem",
     "engine.database": "Database",
     "engine.gate": "Invocation Statement",
     "engine.project": "Project",
     "errors": "DexError QueryError",
-    "findings": "Finding did_you_mean",
+    "findings": "Finding Severity did_you_mean",
     "nodes": "Column Node NodeResult Relation",
     "package": "helper_macros",
     "plans.change": "Change",

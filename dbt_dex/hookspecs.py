@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         Change,
         Column,
         Config,
+        Drift,
         Estimate,
         FileChange,
         Finding,
@@ -107,3 +108,18 @@ def dex_after_invoke(invocation: Invocation) -> list[Finding] | None:
 @hookspec
 def dex_semantic_layer(project: Project) -> Layer | None:
     """Read one format's semantic layer, or return nothing if the project has none in that format."""
+
+
+@hookspec
+def dex_snapshot(project: Project) -> dict[str, object] | None:
+    """Add JSON values to the baseline, under a key of your own. It is committed: no row values, and no clock."""
+
+
+@hookspec
+def dex_drift(drift: Drift) -> list[Finding] | None:
+    """Compare the project and the warehouse with the baseline. What you added is in `drift.baseline.plugins`."""
+
+
+@hookspec(firstresult=True)
+def dex_reconcile(project: Project, finding: Finding) -> dict[str, str] | None:
+    """Answer one finding of drift with the new text of files, by path, or return nothing to leave it to dbt-dex."""

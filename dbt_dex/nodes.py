@@ -56,6 +56,13 @@ class Node:
         return f"{self.kind.replace('_', ' ')} `{self.name}`"
 
     @property
+    def call(self) -> str:
+        """How YAML refers to it."""
+        if self.kind == "source":
+            return f"source({self.dbt.source_name!r}, {self.dbt.name!r})"
+        return f"ref({self.dbt.name!r})"
+
+    @property
     def package(self) -> str:
         return str(self.dbt.package_name)
 

@@ -20,7 +20,15 @@ from dbt_dex.privacy import redact
 hookimpl = pluggy.HookimplMarker("dbt_dex")
 
 GUARDS = frozenset({"guard", "secrets"})
-_NO_FINDINGS = ("dex_add_commands", "dex_warehouse", "dex_is_private", "dex_estimate_cost", "dex_semantic_layer")
+_NO_FINDINGS = (
+    "dex_add_commands",
+    "dex_warehouse",
+    "dex_is_private",
+    "dex_estimate_cost",
+    "dex_semantic_layer",
+    "dex_snapshot",
+    "dex_reconcile",
+)
 _GATES = ("dex_before_invoke", "dex_before_statement")
 
 

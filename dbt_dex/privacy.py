@@ -27,6 +27,10 @@ _EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+")
 _URL_PASSWORD = re.compile(r"(?<=://)[^\s/@]+(?=@)")
 _QUOTED = re.compile(r"""'[^\n]*?'(?!\w)|"[^\n]*?"(?!\w)""")
 _ROW_DETAIL = re.compile(r"(?im)((?:failing row contains|original line:|^\s*context:|key \(.*?\)=)).*$")
+_ABOUT_A_NAME = re.compile(
+    r"(?i)(binder|catalog|compilation|syntax|parser|dependency) (error|exception)|does not exist|not found"
+    r"|permission denied|ambiguous|must appear in|dbt-dex refused"
+)
 _ABOUT_A_VALUE = re.compile(
     r"(?i)conver|constraint|invalid|duplicate|pars(e|ing)\b|cast|range|recognized|malformed|csv"
 )
@@ -61,7 +65,7 @@ def redact(message: str, secrets: Iterable[str] = (), sql: str | None = None) ->
     if sql is None:
         return message
     message = _ROW_DETAIL.sub(rf"\1 {MASK}", message)
-    if not _ABOUT_A_VALUE.search(message):
+    if _ABOUT_A_NAME.search(message) and not _ABOUT_A_VALUE.search(message):
         return message
     written = sql.lower()
     return _QUOTED.sub(lambda quoted: quoted[0] if quoted[0][1:-1].lower() in written else f"'{MASK}'", message)

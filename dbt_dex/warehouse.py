@@ -76,6 +76,10 @@ class Warehouse:
         """The columns of those relations that exist, in one query; `None` to have dbt ask for each."""
         return None
 
+    def row_counts(self, database: Database) -> dict[Relation, int]:
+        """The rows of those tables for which free metadata knows them, at least roughly."""
+        return {}
+
     def destination(self, profile: Profile) -> Destination | None:
         """Read only the keys that locate the target: its secrets may not be set on this machine."""
         host = next((str(profile[key]) for key in ("host", "account", "server") if key in profile), "").lower()

@@ -8,6 +8,7 @@ from typing import Any
 
 from dbt_dex.api.author import Authoring
 from dbt_dex.api.data import Data
+from dbt_dex.api.drift import Maintenance
 from dbt_dex.api.refactor import Refactoring
 from dbt_dex.commands import apply, declare, demo, doctor, macro, plan, plugins, run, setup
 from dbt_dex.edits import Edit
@@ -17,7 +18,7 @@ from dbt_dex.scope import Scope, Spend
 StrPath = str | PathLike[str]
 
 
-class Dex(Authoring, Data, Refactoring):
+class Dex(Authoring, Data, Maintenance, Refactoring):
     """One project. Calls take turns within a process, and change its working directory while they run."""
 
     def __init__(

@@ -7,7 +7,7 @@ from typing import IO
 import click
 
 from dbt_dex import __version__
-from dbt_dex.cli import author, data, refactor
+from dbt_dex.cli import author, data, drift, refactor
 from dbt_dex.cli.options import Options
 from dbt_dex.cli.semantic import semantic
 from dbt_dex.report import Report
@@ -242,6 +242,8 @@ transform.add_command(
 
 for command in (*author.COMMANDS, *refactor.COMMANDS):
     transform.add_command(command)
+for command in drift.COMMANDS:
+    data.maintain.add_command(command)
 for command in data.COMMANDS:
     cli.add_command(command)
 cli.add_command(semantic)

@@ -29,7 +29,7 @@ def diff(options: Options, model: str, base: str | None, against: str | None, sa
 
 @click.group()
 def maintain() -> None:
-    """Check that what is built is right."""
+    """Check that what is built is right, and stays so."""
 
 
 @maintain.command()

@@ -65,11 +65,11 @@ def relationships(scope: Scope) -> Report:
         described = [link.described() for link in links]
         if not scope.measure or not links:
             return Report({"relationships": described})
-        if objection := project.authorize([joins.verifying_sql(catalog, link) for link in links]):
+        if objection := project.authorize([joins.verifying_sql(project.database, link) for link in links]):
             return objected(objection)
         for link, entry in zip(links, described, strict=True):
             try:
-                entry |= joins.verify(catalog, link)
+                entry |= joins.verify(project.database, link)
             except QueryError as error:
                 entry |= {"status": "unchecked", "reason": str(error).splitlines()[0]}
         return Report({"relationships": described})

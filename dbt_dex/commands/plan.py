@@ -58,6 +58,7 @@ def store(parser: Parser, intent: str, files: Sequence[FileChange], report: Repo
         stored = Plan(intent, planned, report.findings, report.data)
         PlanStore(session.root).save(stored)
         plan_id, report.needs_confirmation = stored.id, stored.loosens_a_guard and not confirm
+    _settle(parser, report)
     report.data, report.view = {"plan_id": plan_id, "intent": intent, **report.data}, "plan"
     return report
 
@@ -72,7 +73,14 @@ def review(scope: Scope, base: str | None = None, *, confirm: bool = False) -> R
         from dbt_dex.plans.pipeline import judge
 
         with open_session(scope) as session:
-            report = judge(Parser(session, "review"), files, written=True)
-    report.needs_confirmation = not confirm and any(finding.code == "guard_loosened" for finding in report.findings)
+            parser = Parser(session, "review")
+            report = judge(parser, files, written=True)
+            _settle(parser, report)
+    report.needs_confirmation |= not confirm and any(finding.code == "guard_loosened" for finding in report.findings)
     report.data, report.view = {"base": commit, **report.data}, "review"
     return report
+
+
+def _settle(parser: Parser, report: Report) -> None:
+    report.cost = parser.gate.settle()
+    report.needs_confirmation |= any(finding.code == "cost_unconfirmed" for finding in report.findings)

@@ -159,7 +159,10 @@ class Comparison:
             f" by {keys}) as dex_keys) as dex_{name}_keys"
             for name, sql in (("old", self._old), ("new", self._new))
         )
-        return f"select old_rows, new_rows, coalesce(old_unkeyed, 0) + coalesce(new_unkeyed, 0) from {old} cross join {new}"
+        return (
+            "select old_rows, new_rows, coalesce(old_unkeyed, 0) +"
+            f" coalesce(new_unkeyed, 0) from {old} cross join {new}"
+        )
 
     def _by_hash(self) -> str:
         """Both steps in one: count the keys, and join only the rows whose hashes differ, which are usually few."""

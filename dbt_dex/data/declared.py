@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,11 @@ class Key:
     @property
     def where(self) -> str | None:
         return self.test.config.get("where") if self.test else None
+
+    def condition(self, quoted: Sequence[str]) -> str:
+        """The rows among which it must be unique. As for dbt's `unique`, nulls do not repeat each other."""
+        conditions = [*filter(None, [self.where]), *([f"{quoted[0]} is not null"] if len(quoted) == 1 else [])]
+        return " and ".join(f"({condition})" for condition in conditions)
 
     @property
     def binds(self) -> bool:
@@ -83,3 +89,9 @@ def entity_of(name: str) -> str:
     """What one row of a table is, going by its name: `stg_shop__order_items` holds an `order_item`."""
     words = re.sub(r"^(stg|int|fct|fact|dim|raw|base|src|mart)_+", "", name.lower()).rpartition("__")[2]
     return re.sub(r"(?<=ss|us)es$|(?<![su])s$", "", re.sub(r"ies$", "y", words))
+
+
+def likely_key(table: str, columns: Collection[str]) -> str | None:
+    """The column that is named after a table's rows. Names are in lower case."""
+    entity = entity_of(table)
+    return next((name for name in ("id", f"{entity}_id", f"{entity}_key") if name in columns), None)

@@ -38,7 +38,7 @@ class RowEffects:
         self._project, self._changed = after, {node.id for node in changed}
         self._reached = after.downstream(changed)
         ids = {node.id for node in self._reached}
-        self.old, self.new = Version(before, ids), Version(after, ids)
+        self.old, self.new = Version(before, ids, one_moment=True), Version(after, ids, one_moment=True)
         self._comparisons: dict[str, Comparison | None] = {}
 
     def measure(self, data: dict[str, Any]) -> list[Finding]:
@@ -259,4 +259,4 @@ def describe_change(change: dict[str, Any]) -> str:
 
 
 def _reason(error: QueryError) -> str:
-    return str(error).splitlines()[0].rstrip(".")
+    return str(error).splitlines()[0].rstrip(".!")

@@ -22,10 +22,15 @@ NotAdditive = tuple[str, Node, set[str]]
 """What a column is, the node in which it becomes that, and the columns of the time that it runs along."""
 CLOCK = "dex_clock"
 _CLOCK_WORDS = {"current_timestamp", "current_date", "current_time", "localtimestamp", "localtime", "sysdate"}
-_CLOCK_CALLS = _CLOCK_WORDS | set(
-    "now now64 today getdate get_current_timestamp clock_timestamp statement_timestamp transaction_timestamp "
-    "current_datetime random rand uuid uuidv4 uuidv7 gen_random_uuid generate_uuid uuid_string generateuuidv4".split()
+_NEVER_TWICE_THE_SAME = set(
+    "clock_timestamp now64 random rand uuid uuidv4 uuidv7 gen_random_uuid generate_uuid uuid_string "
+    "generateuuidv4".split()
 )
+_CLOCK_CALLS = {
+    *_CLOCK_WORDS,
+    *_NEVER_TWICE_THE_SAME,
+    *"now today getdate get_current_timestamp statement_timestamp transaction_timestamp current_datetime".split(),
+}
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
@@ -35,7 +40,11 @@ class Origins:
         project: Project,
         sql_of: Callable[[Node], str | None] | None = None,
         columns_of: Callable[[Node], Sequence[Column] | None] | None = None,
+        *,
+        one_moment: bool = False,
     ) -> None:
+        """At `one_moment`, as within a statement, the clock stands still and only chance differs."""
+        self._one_moment = one_moment
         self.project, self._dialect = project, project.database.warehouse.dialect
         self._sql_of = sql_of or (lambda node: project.bind(node).sql)
         self.columns_of = columns_of or project.columns
@@ -149,7 +158,7 @@ class Origins:
     def reading_the_clock(self, node: Node) -> set[str]:
         """The columns that differ from one run to the next by themselves, in lower case."""
         sql = self._sql_of(node) if node.kind == "model" else None
-        marked = _with_clock_marked(sql, node.code, self._dialect) if sql else None
+        marked = _with_clock_marked(sql, node.code, self._dialect, self._one_moment) if sql else None
         own = self._trace(node, marked) if marked != sql and marked else None
         found = {name for name, made in (own or {}).items() if any(origin.table == CLOCK for origin in made.origins)}
         parents = {parent.id: self._clocks(parent) for parent in self.project.parents(node) if parent.kind == "model"}
@@ -208,7 +217,7 @@ class Origins:
         )
 
 
-def _with_clock_marked(sql: str, code: str, dialect: str | None) -> str:
+def _with_clock_marked(sql: str, code: str, dialect: str | None, one_moment: bool) -> str:
     """Replace each reading of the clock with a column, which lineage can then follow."""
     try:
         tokens = tokenize(sql, dialect)
@@ -224,7 +233,8 @@ def _with_clock_marked(sql: str, code: str, dialect: str | None) -> str:
             and token.text not in code
             and (token.text[:10] in today or re.fullmatch(_UUID, token.text))
         )
-        if written or token.key in (_CLOCK_CALLS if called else _CLOCK_WORDS):
+        ticks = written or token.key in (_CLOCK_CALLS if called else _CLOCK_WORDS)
+        if ticks and (not one_moment or token.key in _NEVER_TWICE_THE_SAME):
             typed = written and peek(tokens, at - 1).key in ("timestamp", "date", "timestamptz")
             start, end = tokens[at - 1].start if typed else token.start, tokens[at + 2].end if called else token.end
             marks.append(Splice(start, end, f"(select tick from {CLOCK})"))
@@ -241,7 +251,8 @@ def _running_order(sql: str, column: str, dialect: str | None) -> set[str]:
         return set()
     nested = r"(?:[^()]|\((?:[^()]|\([^()]*\))*\))*"
     found = re.search(
-        rf"\b(?:sum|count) \({nested}\) over \({nested}?\border by ({nested})\) as {re.escape(column.lower())}\b", words
+        rf"\b(?:sum|count) \({nested}\) over \({nested}?\border by ({nested})\) (?:as )?{re.escape(column.lower())}\b",
+        words,
     )
     return (
         set(re.findall(r"(\w+)(?! \.)\b", re.split(r"\b(?:rows|range)\b", found[1])[0])) - {"asc", "desc"}

@@ -18,7 +18,7 @@ from dbt_dex.privacy import redact
 MOST_VALUES = 20
 MOST_CANDIDATES = 3
 _LEAST_ESTIMATED_SHARE = 0.6  # An estimate of distinct values can be a third too low.
-_NAMED_LIKE_A_KEY = re.compile(r"(?i)(^|_)(id|key|uuid|sku|code|number|no)$")
+NAMED_LIKE_A_KEY = re.compile(r"(?i)(^|_)(id|key|uuid|sku|code|number|no)$")
 
 
 class Profiler:
@@ -111,10 +111,10 @@ class Profiler:
             if by_name.keys() >= set(key.columns) and not key.where
         ]
         usable = [column for column in described if "distinct" in column and not column["nulls"]]
-        usable.sort(key=lambda column: not _NAMED_LIKE_A_KEY.search(column["name"]))
+        usable.sort(key=lambda column: not NAMED_LIKE_A_KEY.search(column["name"]))
         alone = [[column] for column in usable if column["distinct"] >= _LEAST_ESTIMATED_SHARE * total]
         # A measure that happens to be unique is no key, so those are tried only when nothing else can be one.
-        named = [key for key in alone if _NAMED_LIKE_A_KEY.search(key[0]["name"])]
+        named = [key for key in alone if NAMED_LIKE_A_KEY.search(key[0]["name"])]
         pairs = [
             list(pair)
             for pair in combinations(usable[:6], 2)

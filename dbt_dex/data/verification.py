@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
-from dbt_dex.data.declared import Key, column_meta, entity_of, keys_of, meta_of
+from dbt_dex.data.declared import Key, column_meta, entity_of, keys_of, likely_key, meta_of
 from dbt_dex.data.joins import JoinCounts, measure_join
 from dbt_dex.data.literals import miss_finding, misses
 from dbt_dex.data.origins import Origins
@@ -148,9 +148,7 @@ class Verification:
         if key.test and key.test.id in self.passed:
             return 0
         columns = [self.quoted(node, name) for name in key.columns]
-        # As for dbt's `unique`, nulls do not repeat each other.
-        conditions = [*filter(None, [key.where]), *([f"{columns[0]} is not null"] if len(columns) == 1 else [])]
-        return self.failures("grain", node, " and ".join(f"({condition})" for condition in conditions), columns=columns)
+        return self.failures("grain", node, key.condition(columns), columns=columns)
 
     def keys(self, node: Node) -> tuple[list[Key], bool]:
         """The node's keys, and whether they are declared.
@@ -161,7 +159,7 @@ class Verification:
             return declared, True
         entity = entity_of(node.dbt.name)
         names = {column.name.lower() for column in self.columns(node) or ()}
-        guess = next((name for name in ("id", f"{entity}_id", f"{entity}_key") if name in names), None)
+        guess = likely_key(node.dbt.name, names)
         # A namesake that is known to have a finer key, which this node carries on, shows the name to mislead.
         namesakes = (
             parent

@@ -15,8 +15,9 @@ from dbt_dex.nodes import Node
 class Version:
     """One state of the project. What the change reaches is computed from code; the rest is read where it is stored."""
 
-    def __init__(self, project: Project, reached: Iterable[str]) -> None:
-        self.project = project
+    def __init__(self, project: Project, reached: Iterable[str], *, one_moment: bool = False) -> None:
+        """It is compared at `one_moment` if the other side is computed in the same statement."""
+        self.project, self._one_moment = project, one_moment
         # A snapshot's rows are its history, which its code cannot give.
         self._stand_ins = project.stand_ins({key for key in reached if not key.startswith("snapshot.")})
 
@@ -41,7 +42,7 @@ class Version:
 
     @cached_property
     def origins(self) -> Origins:
-        return Origins(self.project)
+        return Origins(self.project, one_moment=self._one_moment)
 
 
 def comparison(version: Version, node: Node, old: Side, new: Side, also_ignore: Iterable[str] = ()) -> Comparison:

@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-import yaml
 
 from dbt_dex.declaration import Declaration
 from dbt_dex.declarations.tests import NAME_PREFIX, declared_tests, standalone_tests
 from dbt_dex.engine.project import Project
 from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.layout import Layout
-from dbt_dex.lineage.yaml_text import Document, Entry
 from dbt_dex.nodes import Node
-from dbt_dex.refactor.yaml_edits import SharedEntry, add_item, add_key, remove, written
-from dbt_dex.sql.splices import Splice, line_end, line_start, splice
-
-Finder = Callable[[Entry], Entry]
+from dbt_dex.refactor.yaml_edits import SharedEntry, remove
+from dbt_dex.refactor.yaml_writer import Finder, YamlWriter
 
 
 def spliced(project: Project, declarations: Sequence[Declaration]) -> tuple[dict[str, str], list[Finding]]:
@@ -109,44 +104,37 @@ def _inert(value: Any) -> Any:
     return re.sub(r"\{(?=[{%#])", "{{ '{' }}", value) if isinstance(value, str) else value
 
 
-class _Writer:
+class _Writer(YamlWriter):
     def __init__(self, text: str, project: Project, node: Node, declared: Declaration, prefix: str) -> None:
-        self._text, self._declared, self._name = text, declared, node.dbt.name
+        super().__init__(text)
+        self._declared, self._node = declared, node
         parent = (
             declared.population and declared.population.parent and _named(project, declared.population.parent.model)
         )
-        call = parent and (
-            f"source({parent.dbt.source_name!r}, {parent.dbt.name!r})"
-            if parent.kind == "source"
-            else f"ref({parent.dbt.name!r})"
-        )
         filtered = [rule.column for rule in declared.population.filters] if declared.population else []
         selected = [column.name for column in project.columns(node) or ()] or filtered
-        self._tests = list(declared_tests(declared, prefix, set(map(str.lower, selected)), call or None))
+        self._tests = list(
+            declared_tests(declared, prefix, set(map(str.lower, selected)), parent.call if parent else None)
+        )
 
     def write(self) -> str:
         declared = self._declared
-        if not Document(self._text).root.pairs():
-            self._text += "\n" * bool(self._text and not self._text.endswith("\n")) + "version: 2\n"
-        model = self._item(lambda root: root, "models", self._name)
+        model = self.entry_of(self._node)
         if declared.description:
-            self._set(model, ["description"], _inert(declared.description))
+            self.set(model, ["description"], _inert(declared.description))
         for key, value in declared.meta().items():
-            self._set(model, [*self._meta_path(model), "dex", key], _inert(value))
+            self.set(model, [*self._meta_path(model), "dex", key], _inert(value))
         for name, meaning in declared.columns.items():
-            column = self._item(model, "columns", name)
+            column = self.item(model, "columns", name)
             if meaning.description:
-                self._set(column, ["description"], _inert(meaning.description))
+                self.set(column, ["description"], _inert(meaning.description))
             if said := meaning.model_dump(exclude={"description"}, exclude_none=True):
-                self._set(column, [*self._meta_path(column), "dex"], _inert(said))
+                self.set(column, [*self._meta_path(column), "dex"], _inert(said))
         self._drop_earlier_tests(model)
         for under, test in self._tests:
-            holder = self._item(model, "columns", under) if under else model
-            key = "tests" if self._find(holder)["tests"] else "data_tests"
-            listed = {item.value or item.pairs()[0].name for item in self._find(holder)[key]}
-            if not listed & {"unique", "not_null"} & test.keys():
-                self._append(holder, key, _inert(test))
-        return self._text
+            holder = self.item(model, "columns", under) if under else model
+            self.add_test(holder, _inert(test), once=("unique", "not_null"))
+        return self.text
 
     def _drop_earlier_tests(self, model: Finder) -> None:
         """What is declared again replaces the tests that were written for it before."""
@@ -155,90 +143,15 @@ class _Writer:
         topics += [f"{re.escape(name)}_unit" for name in declared.columns]
         outdated = re.compile(f"{NAME_PREFIX}{re.escape(declared.model)}_({'|'.join(topics)})")
         while True:
-            holders = [self._find(model), *self._find(model)["columns"]]
+            holders = [self.find(model), *self.find(model)["columns"]]
             items = (item for holder in holders for key in ("tests", "data_tests") for item in holder[key])
             stale = next(
                 (item for item in items if any(outdated.fullmatch(body["name"].value) for body in item.pairs())), None
             )
             if not stale:
                 return
-            self._apply(remove(stale))
+            self.apply(remove(stale))
 
     def _meta_path(self, holder: Finder) -> list[str]:
         """dbt refuses `meta` in both its old and its new place."""
-        return ["meta"] if self._find(holder)["meta"] else ["config", "meta"]
-
-    def _find(self, finder: Finder) -> Entry:
-        return finder(Document(self._text).root)
-
-    def _apply(self, *splices: Splice) -> None:
-        self._text = splice(self._text, splices)
-
-    def _item(self, holder: Finder, key: str, name: str) -> Finder:
-        """The entry of that name in a list, made if it is not there."""
-
-        def finder(root: Entry) -> Entry:
-            listed = holder(root)[key]
-            return next((item for item in listed if item["name"].value.lower() == name.lower()), listed["absent"])
-
-        if not self._find(finder):
-            self._append(holder, key, {"name": name})
-        return finder
-
-    def _append(self, holder: Finder, key: str, item: Any) -> None:
-        listed = self._find(holder)[key]
-        if list(listed) or listed.is_flow:
-            self._apply(self._as_block(add_item(listed, item), listed, [item]))
-        else:
-            self._set(holder, [key], [item])
-
-    def _set(self, holder: Finder, keys: Sequence[str], value: Any) -> None:
-        mapping, keys = self._find(holder), list(keys)
-        while len(keys) > 1 and isinstance(mapping[keys[0]].node, yaml.MappingNode):
-            mapping = mapping[keys.pop(0)]
-        for key in reversed(keys[1:]):
-            value = {key: value}
-        existing = mapping[keys[0]]
-        if not existing or not existing.key or existing.parent is not mapping:
-            after = "name" if keys[0] == "description" else None
-            self._apply(self._as_block(add_key(mapping, keys[0], value, after=after), mapping, {keys[0]: value}))
-        elif existing.is_shared or mapping.is_shared:
-            raise SharedEntry
-        elif existing.node and yaml.constructor.SafeConstructor().construct_document(existing.node) != value:
-            start, end = existing.key.span[0], max(existing.span[1], existing.key.span[1] + 1)
-            if mapping.is_flow or not isinstance(value, dict | list):
-                self._apply(Splice(start, end, f"{keys[0]}: {written(value)}"))
-            else:
-                self._apply(
-                    Splice(
-                        start,
-                        line_end(self._text, end),
-                        _block({keys[0]: value}, start - line_start(self._text, start)).lstrip(),
-                    )
-                )
-
-    def _as_block(self, one_line: Splice, collection: Entry, value: Any) -> Splice:
-        """Spread what would be one long line, unless its surroundings are in flow style."""
-        if collection.is_flow:
-            return one_line
-        indent = len(one_line.text) - len(one_line.text.lstrip()) - 1
-        return one_line._replace(text=f"\n{_block(value, indent)}")
-
-
-class _Dumper(yaml.SafeDumper):
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_list(self, data: Any) -> yaml.SequenceNode:
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, not any(isinstance(item, dict) for item in data))
-
-
-_Dumper.add_representer(list, _Dumper.represent_list)
-
-
-def _block(value: Any, indent: int) -> str:
-    text = yaml.dump(value, Dumper=_Dumper, sort_keys=False, width=100_000, allow_unicode=True)
-    return re.sub(r"(?m)^(?=.)", " " * indent, text.rstrip("\n"))
+        return ["meta"] if self.find(holder)["meta"] else ["config", "meta"]

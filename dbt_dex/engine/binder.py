@@ -14,11 +14,13 @@ from dbt_dex.engine.standins import StandIns
 from dbt_dex.errors import QueryError, Unreachable
 from dbt_dex.findings import did_you_mean
 from dbt_dex.nodes import Column, Node
+from dbt_dex.privacy import is_personal
 from dbt_dex.sql.effects import Name, read_effects
 from dbt_dex.sql.positions import source_line
 from dbt_dex.sql.queries import not_one_select
 
 _SHAPED_BY_DATA = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)
+_PIVOTED = re.compile(r"(?is)\bpivot(?:_wider)?\b[^;]*?\bon\s+(\w[\w\s,.]*?)(?=\s*(?:\busing\b|\bgroup\b|\)|$))")
 _UNDEFINED = re.compile(r"'(\w+)' is undefined|has no attribute '(\w+)'|No macro named '(\w+)'")
 _BINDING_CODES = {"unknown_column": "unknown_column", "ambiguous_column": "ambiguous_column"}
 
@@ -92,8 +94,9 @@ class Binder:
     def check_hooks(self, node: Node) -> Problem | None:
         if node.is_python or node.kind == "seed":
             return None
-        inputs = {**self.stand_ins.inputs(node), self.stand_ins.name_of(node): node}
-        for hook in node.hooks:
+        own = {} if node.kind == "operation" else {self.stand_ins.name_of(node): node}
+        inputs = {**self.stand_ins.inputs(node), **own}
+        for hook in node.hooks if own else [node.code]:
             try:
                 sql = self._render(node, inputs, hook)
             except _Stop as stop:
@@ -134,7 +137,7 @@ class Binder:
         self._require_distinct_names(node, columns)
         binding = self._bindings[node.id] = Binding(columns, sql=sql)
         if node.materialized == "incremental":
-            self._bind_incremental_branch(node, sql, {**inputs, self.stand_ins.name_of(node): node})
+            self._bind_incremental_branch(node, binding, {**inputs, self.stand_ins.name_of(node): node})
         return binding
 
     def _bind_source(self, source: Node) -> Binding:
@@ -153,18 +156,26 @@ class Binder:
             )
         return Binding(self._describe(seed, sql, {}), sql=sql)
 
-    def _bind_incremental_branch(self, node: Node, full_refresh: str, inputs: Mapping[Name, Node]) -> None:
+    def _bind_incremental_branch(self, node: Node, full_refresh: Binding, inputs: Mapping[Name, Node]) -> None:
         try:
             sql = self._render(node, inputs)
-            if sql != full_refresh:
+            if sql != full_refresh.sql:
                 self._require_one_select(node, sql)
-                self._describe(node, sql, inputs)
+                self._require_same_columns(node, full_refresh.columns or (), self._describe(node, sql, inputs))
         except _Stop as stop:
             if problem := stop.binding.problem:
                 raise _Stop(
                     Binding(problem=replace(problem, message=f"on an incremental run, {problem.message}"))
                 ) from None
             raise
+
+    def _require_same_columns(self, node: Node, stored: tuple[Column, ...], arriving: tuple[Column, ...]) -> None:
+        old, new = ({column.name.lower() for column in side} for side in (stored, arriving))
+        policy = node.config.get("on_schema_change") or "ignore"
+        if odd := {"ignore": old - new, "fail": old ^ new}.get(policy):
+            name = min(odd)
+            message = f"it {'lacks' if name in old else 'adds'} `{name}`, unlike a full refresh"
+            raise _Stop(Binding(problem=Problem("bind_failed", message, "Select the same columns in both.", name)))
 
     def _with_snapshot_columns(self, node: Node, sql: str, columns: tuple[Column, ...]) -> str:
         config = node.config
@@ -229,6 +240,9 @@ class Binder:
     def _describe(self, node: Node, sql: str, inputs: Mapping[Name, Node]) -> tuple[Column, ...]:
         """Bind against typed nulls. Before blaming the SQL, try the real thing: stand-ins are not perfect."""
         self.project.activate()
+        turned = (name for listed in _PIVOTED.findall(sql) for name in re.findall(r"\w+", listed))
+        if personal := next((name for name in turned if is_personal(name)), None):
+            raise _Stop(Binding(unchecked=f"its columns would be named after the values of `{personal}`"))
         failure: tuple[str, int] | None = None
         tried = ""
         for with_rows in (True,) if _SHAPED_BY_DATA.search(sql) else (False, True):

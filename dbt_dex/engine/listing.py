@@ -47,10 +47,11 @@ class Listing:
         ]
 
     def columns(self, table: Table) -> tuple[Column, ...]:
+        return self._database.describe(f"select * from {self.sql_name(table)}")
+
+    def sql_name(self, table: Table) -> str:
         parts = filter(None, (table.database, table.schema, table.name))
-        database = self._database
-        name = ".".join(part if part == self.name and self._folds_up else database.quote(part) for part in parts)
-        return database.describe(f"select * from {name}")
+        return ".".join(part if part == self.name and self._folds_up else self._database.quote(part) for part in parts)
 
     @property
     def _takes_sql(self) -> bool:

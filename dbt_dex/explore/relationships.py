@@ -9,6 +9,7 @@ from typing import Any
 
 from dbt_dex.data.declared import entity_of, keys_of, tests_of
 from dbt_dex.data.types import family
+from dbt_dex.engine.database import Database
 from dbt_dex.explore.catalog import Catalog, Table
 from dbt_dex.package import rows_by_key_sql
 
@@ -31,16 +32,19 @@ class Link:
         }
 
 
-def links(catalog: Catalog, tables: Sequence[Table]) -> list[Link]:
-    readable = [table for table in tables if catalog.database.columns_of(table.sql)]
+def links(catalog: Catalog, tables: Sequence[Table], inferring: Sequence[Table] | None = None) -> list[Link]:
+    """Names are compared among the tables given as `inferring`, or else among all."""
+    readable = [
+        table for table in (tables if inferring is None else inferring) if catalog.database.columns_of(table.sql)
+    ]
     found: dict[tuple[str, str], Link] = {}
-    for link in (*_declared(catalog, readable), *_inferred(catalog, readable)):
+    for link in (*_declared(catalog, tables), *_inferred(catalog, readable)):
         found.setdefault((link.child.name, link.column.lower()), link)
     return sorted(found.values(), key=lambda link: (link.child.name, link.column))
 
 
-def verifying_sql(catalog: Catalog, link: Link) -> str:
-    quote = catalog.database.quote
+def verifying_sql(database: Database, link: Link) -> str:
+    quote = database.quote
     by_key = rows_by_key_sql(link.child.sql, link.parent.sql, {quote(link.column): quote(link.key)})
     return (
         "select sum(model_rows), sum(case when other_rows = 0 then model_rows"
@@ -49,10 +53,8 @@ def verifying_sql(catalog: Catalog, link: Link) -> str:
     )
 
 
-def verify(catalog: Catalog, link: Link) -> dict[str, Any]:
-    keyed, orphans, most_children, most_parents = (
-        int(n or 0) for n in catalog.database.scan(verifying_sql(catalog, link))[0]
-    )
+def verify(database: Database, link: Link) -> dict[str, Any]:
+    keyed, orphans, most_children, most_parents = (int(n or 0) for n in database.scan(verifying_sql(database, link))[0])
     cardinality = f"{'many' if most_children > 1 else 'one'}_to_{'many' if most_parents > 1 else 'one'}"
     status = "not_applicable" if not keyed else "contradicted" if orphans or most_parents > 1 else "satisfied"
     return {"status": status, "cardinality": cardinality, "keyed_rows": keyed, "orphans": orphans}
@@ -97,9 +99,8 @@ def _declared(catalog: Catalog, tables: Sequence[Table]) -> Iterator[Link]:
 
 
 def _spelled(catalog: Catalog, table: Table, name: str) -> str | None:
-    return next(
-        (column.name for column in catalog.columns(table) if column.name.lower() == name.strip('"`').lower()), None
-    )
+    columns = catalog.database.columns_of(table.sql) or ()
+    return next((column.name for column in columns if column.name.lower() == name.strip('"`').lower()), None)
 
 
 def _inferred(catalog: Catalog, tables: Sequence[Table]) -> Iterator[Link]:

@@ -20,6 +20,8 @@ class Change:
     """The ids of the nodes whose own code or config differs."""
     changed: list[Node]
     """Those, and the nodes that use an edited macro or var."""
+    refused: bool = False
+    """Whether validation found an error. Then nothing is worth a scan."""
 
     def earlier(self, node: Node) -> Node | None:
         return self.before.nodes.get(node.id) if self.before else None

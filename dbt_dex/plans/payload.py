@@ -95,6 +95,8 @@ def _refusal(root: Path, edit: Edit, path: str, layouts: Sequence[Layout], seen:
     identity = str((root / path).resolve()).casefold()
     if identity in seen:
         return refuse("invalid_edit", "The payload edits this file twice.", "Keep one edit for each file.")
+    if any(identity.startswith(f"{other}/") or other.startswith(f"{identity}/") for other in seen):
+        return refuse("invalid_edit", "The payload uses one path as a file and as a folder.", "Rename one of them.")
     seen.add(identity)
     if (edit.op == "delete") != (edit.content is None):
         fix = 'Give `content` to write the file, or `"op": "delete"` and no `content` to remove it.'

@@ -43,6 +43,7 @@ def judge(
         change = _change(files, states.before, states.after)
         findings += _validate(session, change)
         findings += proof(change) if proof else ()
+        change.refused = has_errors(findings)
         findings += _diff(session.plugins, change, report)
     report.findings = sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))
     report.data["unchecked"] = sorted(

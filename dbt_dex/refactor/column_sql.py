@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from dbt_dex.lineage.tracing import Traced, Tracer
-from dbt_dex.refactor.sql_edits import STAR_RENAME, identifier, renaming_star, written_star
+from dbt_dex.refactor.sql_edits import STAR_RENAME, identifier, renaming_in_star
 from dbt_dex.sql.splices import Splice
 from dbt_dex.sql.traces import Field, Span, Star, Using
 
@@ -95,21 +95,10 @@ class RunRename:
         if explicit and explicit.span and (span := run.alignment.literal(explicit.span)):
             yield explicit, Splice(span[1], span[1], f" as {new}") if explicit.named_by else Splice(*span, new), None
         for step in naming[: naming.index(explicit) if explicit else None]:
-            if not (step.star and step.named_by):
-                continue
-            old = identifier(self._tracer, step.named_by.name)
-            if self._tracer.dialect in STAR_RENAME:
-                if change := renaming_star(run, step.star, f"{old} as {new}"):
-                    yield step, change, None
-            elif (span := written_star(run, step.star)) and not run.trace.result.other:
-                prefix = len({each.qualifier for each in step.star.fields}) > 1 or step.star.qualifier
-                listed = (
-                    f"{f'{each.qualifier}.' * bool(prefix and each.qualifier)}{identifier(self._tracer, each.name)}"
-                    + f" as {new}" * (each is step.named_by)
-                    for each in step.star.fields
-                )
+            old = identifier(self._tracer, step.named_by.name) if step.named_by else ""
+            if change := renaming_in_star(self._tracer, run, step, f"{old} as {new}"):
                 note = f"A `*` in `{run.node.name}` is written out, so it will not pick up new columns."
-                yield step, Splice(*span, ", ".join(listed)), note
+                yield step, change, None if self._tracer.dialect in STAR_RENAME else note
 
 
 class _Joins:

@@ -53,7 +53,7 @@ def remove_definition(draft: Draft, kind: str, name: str) -> Intent:
             if node.relation:
                 names.advise_dropping(draft, node)
     for path, mention in (each for each in found if each[1].form in _DESCRIBING):
-        (_remove_block if path.endswith(".sql") else _remove_entry)(draft, path, mention)
+        (_remove_block if path.endswith(".sql") else remove_entry)(draft, path, mention)
     _refuse_reads(draft, f"The {kind} `{name}`", found, nodes)
     _delete_emptied_files(draft)
     return intent
@@ -73,7 +73,7 @@ def _refuse_reads(draft: Draft, subject: str, found: Found, nodes: list[Node]) -
             draft.refuse("still_read", f"{subject} is still read by the {child.label}.", _FIX, path, 0, child)
 
 
-def _remove_entry(draft: Draft, path: str, mention: Mention) -> None:
+def remove_entry(draft: Draft, path: str, mention: Mention) -> None:
     """Remove the YAML entry that a name heads: a key with its value, or an item of a list."""
     document = Document(draft.read(path))
     scalar = document.scalars_at(mention.start)[0]
@@ -112,11 +112,11 @@ def _remove_column(draft: Draft, node: Node, column: str) -> Intent:
     if node.kind == "seed":
         _remove_from_csv(draft, node, column)
     else:
-        intent.variants[node.id] = {run.variant for run in _remove_from_sql(draft, node, column)}
+        intent.variants[node.id] = {run.variant for run in remove_from_sql(draft, node, column)}
     owners = {name for holder in holders for name in owner_names(holder)}
     for path, mention in draft.mentions(column):
         if mention.form == "yaml_column" and mention.name.lower() == column.lower() and mention.owner in owners:
-            _remove_entry(draft, path, mention)
+            remove_entry(draft, path, mention)
     _refuse_column_reads(draft, index, node, column, losing)
     refuse_hard_coded_readers(draft, holders, column)
     for holder in holders:
@@ -178,7 +178,7 @@ def _remove_from_csv(draft: Draft, seed: Node, column: str) -> None:
     draft.advise(seed, message, f"Load it once with: dbt-dex seed --full-refresh --select {seed.name}")
 
 
-def _remove_from_sql(draft: Draft, node: Node, column: str) -> list[Traced]:
+def remove_from_sql(draft: Draft, node: Node, column: str) -> list[Traced]:
     path, word = draft.tracer.path(node), whole_word(column)
     try:
         runs = [run for run in all_runs(draft.tracer, node, word) if isinstance(run, Traced)]

@@ -12,7 +12,7 @@ from dbt_dex.nodes import Node
 from dbt_dex.sql.select_lists import select_list
 from dbt_dex.sql.splices import Splice, line_end, line_start
 from dbt_dex.sql.templates import Template
-from dbt_dex.sql.traces import Result, Span, Star, Untraceable
+from dbt_dex.sql.traces import Field, Result, Span, Star, Untraceable
 
 _NOT_CODE = re.compile(r"'[^'\n]*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
 STAR_RENAME = ("duckdb", "snowflake")
@@ -32,7 +32,25 @@ def written_star(run: Traced, star: Star | None) -> Span | None:
     return run.alignment.literal(star.span) if star and star.plain and run.sql[: star.span[1]].endswith("*") else None
 
 
-def renaming_star(run: Traced, star: Star, renaming: str) -> Splice | None:
+def renaming_in_star(tracer: Tracer, run: Traced, given: Field, renaming: str) -> Splice | None:
+    """Put `old as new` in the place of a field that a star gives. Without `rename`, the star is written out."""
+    star = given.star
+    if not (star and given.named_by):
+        return None
+    if tracer.dialect in STAR_RENAME:
+        return _with_rename(run, star, renaming)
+    if not (span := written_star(run, star)) or run.trace.result.other:
+        return None
+    prefix = len({each.qualifier for each in star.fields}) > 1 or star.qualifier
+    listed = (
+        f"{each.qualifier}." * bool(prefix and each.qualifier)
+        + (renaming if each is given.named_by else identifier(tracer, each.name))
+        for each in star.fields
+    )
+    return Splice(*span, ", ".join(listed))
+
+
+def _with_rename(run: Traced, star: Star, renaming: str) -> Splice | None:
     """Add `old as new` to a star, after its `exclude` or inside its `rename`."""
     end = _MODIFIERS.match(run.sql, star.span[1])
     written = end and run.sql[: star.span[1]].endswith("*") and run.alignment.literal((star.span[0], end.end()))

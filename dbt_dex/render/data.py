@@ -14,7 +14,7 @@ def _grid(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> list[str]:
     return table([[styled(name, bold=True) for name in header], *cells])
 
 
-def _offer(report: Report, what: str) -> Iterator[str]:
+def offered(report: Report, what: str) -> Iterator[str]:
     if offer := report.data.get("offer"):
         price = (
             "an unknown amount"
@@ -76,7 +76,7 @@ def _verify(report: Report) -> Iterator[str]:
     tally = ", ".join(
         f"{count:,} {status.replace('_', ' ')}" for status, count in Counter(r["status"] for r in records).most_common()
     )
-    yield from _offer(report, "The checks that scan")
+    yield from offered(report, "The checks that scan")
     reasons = Counter(record["reason"] for record in records if record["status"] == "unchecked")
     yield from (styled(f"{count:,} unchecked: {reason}") for reason, count in reasons.most_common(3))
     suppressed = (
@@ -136,7 +136,7 @@ def _map(report: Report) -> Iterator[str]:
     yield from _grid(["table", "kind", "rows", "key", "personal data"], rows)
     yield ""
     yield from _relationships(report)
-    yield from _offer(report, "Counting rows and proving keys")
+    yield from offered(report, "Counting rows and proving keys")
 
 
 def _relationships(report: Report) -> Iterator[str]:

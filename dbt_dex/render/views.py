@@ -31,7 +31,7 @@ def _plan(report: Report) -> Iterator[str]:
     plan_id = report.data.get("plan_id")
     if not plan_id:
         yield _verdict(report, f"Refused, with {_errors(report)}. Nothing was stored or written.")
-    elif report.needs_confirmation:
+    elif report.needs_confirmation and any(finding.code == "guard_loosened" for finding in report.findings):
         yield _verdict(report, f"This loosens a guard. To agree: dbt-dex transform apply {plan_id} --confirm")
     else:
         partly = ", but not all of it could be checked" if report.data.get("unchecked") else ""
@@ -58,9 +58,9 @@ def _review(report: Report) -> Iterator[str]:
     yield from _reach(report)
     if not report.diffs:
         yield "No dbt file has changed."
-    elif report.needs_confirmation:
+    elif report.needs_confirmation and any(finding.code == "guard_loosened" for finding in report.findings):
         yield _verdict(report, "This change loosens a guard. If you mean that, pass --confirm.")
-    elif not report.ok:
+    elif report.exit_code == 1:
         yield _verdict(report, f"This change has {_errors(report)}.")
     else:
         partly = report.data.get("unchecked")

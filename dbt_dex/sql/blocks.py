@@ -143,6 +143,15 @@ class Outline:
         """The subquery or CTE that an input reads."""
         return found.query or (self.queries.get(found.name[0]) if len(found.name) == 1 else None)
 
+    def sums(self, block: Block) -> Iterator[tuple[str, int]]:
+        """The column and offset of each `sum(column)` or `sum(table.column)` of a block that is no window."""
+        tokens = self.tokens_in(block.clauses["select"])
+        keys = [token.key or token.text.lower() for token in tokens] + [""] * 6
+        for at in (at for at, key in enumerate(keys) if key == "sum" and keys[at + 1] == "("):
+            last = at + (4 if keys[at + 3] == "." else 2)
+            if keys[last + 1] == ")" and keys[last + 2] != "over":
+                yield keys[last], tokens[at].start
+
     def _pair_brackets(self) -> dict[int, int]:
         pairs, opened = {}, list[int]()
         for at, key in enumerate(self._keys):

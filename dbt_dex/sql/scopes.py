@@ -160,6 +160,8 @@ class Expressions:
             scope = Scope(scope.ctes, scope, visible=[Field(v.name, self.key(v.name, False), 0) for v in variables])
         elif isinstance(node, exp.Window):
             return self._window(node, scope, clause, into, how)
+        elif isinstance(node, exp.Filter) and isinstance(node.this, _COUNTS):
+            how = "counted"
         elif isinstance(node, exp.AggFunc):
             own: How = "counted" if isinstance(node, _COUNTS) else "derived" if clause == "window" else "aggregated"
             how = max(how, own, key=HOWS.index)

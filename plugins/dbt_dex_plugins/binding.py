@@ -38,6 +38,22 @@ def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
         )
         finding.data["nodes"] = [node.id for node in nodes]
         yield finding
+    yield from _run_only_by_dbt(project, change)
+
+
+def _run_only_by_dbt(project: Project, change: Change) -> Iterator[Finding]:
+    paths = {file.path for file in change.files}
+    macros = project.manifest.macros.values()
+    edited = [macro for macro in macros if macro.package_name == project.name and macro.original_file_path in paths]
+    built_in = {
+        macro.name for macro in macros if "materializations" in macro.path and macro.package_name != project.name
+    }
+    earlier = change.before.manifest.macros if change.before else {}
+    for macro in edited:
+        overrides = {macro.name, macro.name.partition("__")[2]} & built_in or macro.name.startswith("materialization_")
+        if overrides and getattr(earlier.get(macro.unique_id), "macro_sql", None) != macro.macro_sql:
+            reason = "dbt runs it only while it builds a relation. Build one model with it."
+            yield Finding.unchecked("binding", f"The macro `{macro.name}`", reason, path=macro.original_file_path)
 
 
 def _finding(project: Project, change: Change, node: Node, problem: Problem) -> Finding:

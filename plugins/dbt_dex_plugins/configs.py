@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -29,14 +30,17 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
     for node in change.affected:
         if node.materialized in _COLUMN_KEYS and project.bind(node).columns:
             yield from _configured_columns(project, node)
+        if node.kind == "model" and node.config.get("indexes") and project.database.type == "postgres":
+            yield from _indexed_columns(project, node)
     for node in nodes:
         if node.materialized == "incremental":
             yield from _unknown_strategy(project, node)
-        if node.hooks and (problem := project.check_hooks(node)):
+        if (node.hooks or node.kind == "operation") and (problem := project.check_hooks(node)):
             message = f"A hook of the {node.label} will not run: {problem.message.rstrip('.')}."
             yield Finding(
                 problem.code, "error", message, problem.fix, **project.locate(node, problem.name or "post_hook")
             )
+    yield from _unusable_names(project, [node for node in nodes if node.id in change.edited])
     yield from _orphan_entries(project, change)
 
 
@@ -74,6 +78,32 @@ def _configured_columns(project: Project, node: Node) -> Iterator[Finding]:
                 in_yaml = key not in node.code and node.yaml_path != node.path
                 where = project.locate(node, key, in_yaml=in_yaml)
                 yield Finding(problem.code, "error", message, problem.fix, column=problem.name, **where)
+
+
+def _indexed_columns(project: Project, node: Node) -> Iterator[Finding]:
+    indexes = [index for index in node.config["indexes"] if isinstance(index, dict)]
+    names = [str(name) for index in indexes for name in index.get("columns") or () if str(name).isidentifier()]
+    if names and project.bind(node).columns and (problem := project.probe(node, ", ".join(names))):
+        message = f"The `indexes` of the {node.label} do not fit its columns: {problem.message}."
+        yield Finding(
+            problem.code, "error", message, problem.fix, column=problem.name, **project.locate(node, "indexes")
+        )
+
+
+def _unusable_names(project: Project, edited: Sequence[Node]) -> Iterator[Finding]:
+    built = [node for node in edited if node.kind in _SECTIONS.values() and node.relation]
+    owners = [node for node in project.nodes.values() if node.kind in _SECTIONS.values()] if built else []
+    shared = Counter(node.relation for node in owners)
+    relation = project.database.adapter.Relation
+    longest = relation.create().relation_max_name_length() if hasattr(relation, "relation_max_name_length") else None
+    for node in built:
+        if shared[node.relation] > 1:
+            other = next(each for each in owners if each.relation == node.relation and each is not node)
+            message = f"The {node.label} and the {other.label} build names that differ only in letter case."
+            yield Finding("name_taken", "error", message, "Give one of them another alias.", **project.locate(node))
+        elif longest and len(node.dbt.alias) > longest:
+            message = f"The name of the {node.label} is longer than the {longest} characters that the warehouse allows."
+            yield Finding("bind_failed", "error", message, "Shorten it, or give it an alias.", **project.locate(node))
 
 
 def _orphan_entries(project: Project, change: Change) -> Iterator[Finding]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @hookimpl(trylast=True)
 def dex_diff(project: Project, change: Change | None, data: dict[str, Any]) -> list[Finding]:
-    if not change or not change.before:
+    if not change or not change.before or change.refused:
         return []
     edited = [node for node in change.changed if node.id in change.edited]
     return dbt_dex.draft_declarations(project, edited, project.downstream(change.changed), data)

@@ -13,6 +13,6 @@ if TYPE_CHECKING:
 
 @hookimpl
 def dex_diff(change: Change | None, data: dict[str, Any]) -> list[Finding]:
-    if not change or not change.before:
+    if not change or not change.before or change.refused:
         return []
     return dbt_dex.RowEffects(change.before, change.after, change.changed).measure(data)

@@ -1,4 +1,4 @@
-"""Keeps literal credentials in profiles.yml out of plans and diffs."""
+"""Keeps literal credentials in profiles.yml and in package URLs out of plans and diffs."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ if TYPE_CHECKING:
     from dbt_dex import Project
 
 _FROM_ENVIRONMENT = re.compile(r"""\{\{-?\s*env_var\(\s*(['"])\w+\1\s*(,\s*(''|""))?\s*\)(\s*\|\s*\w+)*\s*-?\}\}""")
-_INSIDE_A_VALUE = re.compile(r"(?i)://[^\s/:@]+:[^\s/@]+@|(password|pwd|token|secret)=[^\s&;]|BEGIN [A-Z ]*PRIVATE KEY")
+_INSIDE_A_VALUE = re.compile(
+    r"(?i)://[^\s/:@]+:[^\s/@]+@|(password|pwd|token|secret|key|sig)=[^\s&;]|BEGIN [A-Z ]*PRIVATE KEY"
+)
+_IN_A_URL = re.compile(r"(?i)://[^\s/:@]+:[^\s/@]+@|https?://[^\s/:@]{20,}@")
 _IN_A_COMMENT = re.compile(r"(?:^|\s)#.*?([\w-]+)\s*[:=]\s*(\S.*)")
 _SETTINGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:bool")
 
@@ -22,6 +25,9 @@ _SETTINGS = ("tag:yaml.org,2002:null", "tag:yaml.org,2002:bool")
 @hookimpl
 def dex_validate_files(files: Sequence[FileChange], project: Project | None) -> Iterator[Finding]:
     for file in files:
+        if file.kind == "packages_yml" and (line := _line_with_token(file.after or "")):
+            fix = "Write {{ env_var('DBT_ENV_SECRET_GIT_TOKEN') }} in its place, and set that variable."
+            yield Finding("literal_secret", "error", "This URL holds a literal credential.", fix, file.path, line)
         if file.kind != "profiles_yml" or file.after is None:
             continue
         try:
@@ -45,10 +51,17 @@ def dex_validate_files(files: Sequence[FileChange], project: Project | None) -> 
 
 @hookimpl
 def dex_is_private(kind: str, text: str) -> bool | None:
+    if kind == "packages_yml" and _line_with_token(text):
+        return True
     try:
         return True if kind == "profiles_yml" and _literals(text) else None
     except yaml.YAMLError:
         return True
+
+
+def _line_with_token(text: str) -> int | None:
+    lines = enumerate(_FROM_ENVIRONMENT.sub(" ", text).split("\n"), 1)
+    return next((number for number, line in lines if _IN_A_URL.search(line)), None)
 
 
 def _literals(text: str) -> list[tuple[str, int]]:

@@ -32,7 +32,12 @@ def dex_validate_files(files: Sequence[FileChange], project: Project | None, con
 
 @hookimpl
 def dex_is_private(path: str, kind: str, text: str, config: Config) -> bool | None:
-    return True if kind == "seed_csv" and _personal(path, _any_header(text), config) else None
+    if kind != "seed_csv":
+        return None
+    # An export may have a title above its header.
+    title, _, rest = text.lstrip("\ufeff\r\n").partition("\n")
+    below = _any_header(rest) if len(_any_header(title)) < len(_any_header(rest)) else []
+    return True if _personal(path, [*_any_header(text), *below], config) else None
 
 
 def _any_header(text: str) -> list[str]:

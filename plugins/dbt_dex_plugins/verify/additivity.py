@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from dbt_dex import Finding, Node, hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Block, Outline, Verification
+    from dbt_dex import Verification
 
 
 @hookimpl
 def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
     outline = verification.outline(node)
     for block in outline.blocks if outline else ():
-        for name, offset in _sums(outline, block) if outline else ():
+        for name, offset in outline.sums(block) if outline else ():
             if not outline or not (found := verification.origins.not_additive(node, outline, block, name)):
                 continue
             what, first, along = found
@@ -34,13 +34,3 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
                 "non_additive_summed", "warning", message, fix, column=name, data={"first_model": first.id}
             )
             yield verification.at(finding, node, offset, name)
-
-
-def _sums(outline: Outline, block: Block) -> Iterator[tuple[str, int]]:
-    """Each `sum(column)` or `sum(table.column)` of a block that is no window."""
-    tokens = outline.tokens_in(block.clauses["select"])
-    keys = [token.key or token.text.lower() for token in tokens] + [""] * 6
-    for at in (at for at, key in enumerate(keys) if key == "sum" and keys[at + 1] == "("):
-        last = at + (4 if keys[at + 3] == "." else 2)
-        if keys[last + 1] == ")" and keys[last + 2] != "over":
-            yield keys[last], tokens[at].start

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 import dbt_dex
-from dbt_dex import Finding, Node, hookimpl
+from dbt_dex import Finding, Node, QueryError, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Block, Input, Join, JoinCounts, Outline, Verification
@@ -105,6 +106,8 @@ def _harm(
             rf"\b(?:sum|avg) \( (?:coalesce \( )?\"?{re.escape(name)}\"? \. (\S+) (?:, \S+ \) )?\)(?! over)", listed
         ):
             return f"so `{name}.{summed[1]}` is counted more than once", False
+    if later_sum := _summed_later(verification, node, outline, block, join):
+        return f"so `{later_sum}` is counted more than once", False
     keys, declared = verification.keys(node) if node.relation else ([], False)
     if broken := next((key for key in keys if verification.repeats(node, key)), None):
         return f"which repeats {', '.join(f'`{name}`' for name in broken.columns)}", declared and broken.binds
@@ -122,6 +125,43 @@ def _harm(
     ]
     if identifiers and all(verification.repeats(node, dbt_dex.Key((name,))) for name in identifiers):
         return "and no id column identifies the result", False
+    return None
+
+
+def _summed_later(verification: Verification, node: Node, outline: Outline, block: Block, join: Join) -> str | None:
+    """A column of the join's left side that a select further on adds up, row for row."""
+    left = outline.text((block.clauses["from"][0], join.span[0]))
+    for reader in outline.blocks:
+        for name, offset in outline.sums(reader):
+            # With a table's name in front, the caller has seen whose column it is.
+            if reader is block and not re.match(r"\w+\s*\(\s*\w+\s*\)", outline.sql[offset:]):
+                continue
+            if column := _as_selected_in(outline, block, reader, name):
+                with suppress(QueryError):
+                    verification.database.describe(verification.runnable(block.within(f"select {column} {left}"), node))
+                    return name
+    return None
+
+
+def _as_selected_in(outline: Outline, block: Block, reader: Block, name: str) -> str | None:
+    """Follow a column back to a block, through selects that keep every row."""
+    column = name
+    for _ in outline.blocks:
+        if reader is block:
+            return column
+        query = reader.source and outline.behind(reader.source)
+        if not query or len(query.blocks) != 1:
+            return None
+        reader, name = query.blocks[0], column.rpartition(".")[2]
+        # A window function here is usually there to pick one row of several.
+        numbered = "over" in outline.words(reader.clauses["select"]) or reader.filters["qualify"]
+        if numbered or outline.text(reader.clauses["group"]) or outline.text(reader.distinct):
+            return None
+        item = next((words for words in map(outline.words, reader.items) if words[-1:] == (name,)), (name,))
+        plain = re.fullmatch(r"((?:[a-z_]\w* \. )?[a-z_]\w*)(?: as \w+)?", " ".join(item))
+        if not plain:
+            return None
+        column = plain[1].replace(" ", "")
     return None
 
 

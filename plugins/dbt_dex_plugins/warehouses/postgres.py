@@ -45,6 +45,15 @@ class Postgres(PostgresFamily):
             f" where attnum > 0 and not attisdropped and lower(relname) in ({names}) order by attnum"
         )
 
+    def row_counts(self, database: Database) -> dict[Relation, int]:
+        # The counters start from zero after a crash or a reset, and on a replica; then they say nothing.
+        counted = database.rows(
+            "select current_database(), schemaname, relname, n_live_tup from pg_stat_user_tables"
+            " join pg_class using (relname) where pg_class.oid = relid and relkind = 'r'"
+            " and (coalesce(last_analyze, last_autoanalyze) is not null or (n_tup_ins > 0 and reltuples < 0))"
+        )
+        return {Relation.of(*name): int(rows) for *name, rows in counted}
+
     def before_read_only_statement(self, handle: Any) -> None:
         # Set for each transaction, not for the session, which a connection pooler would pass on to other clients.
         handle.rollback()

@@ -1,0 +1,68 @@
+"""What the project says, in a form that is the same on every checkout and target."""
+
+from __future__ import annotations
+
+import json
+from hashlib import sha256
+from typing import Any
+
+from dbt_dex.data.declared import column_meta, meta_of
+from dbt_dex.drift.baseline import Definitions, LayerState
+from dbt_dex.engine.project import Project
+from dbt_dex.nodes import Node
+from dbt_dex.semantic.model import Layer
+
+_DECIDING_ROWS = (
+    *("materialized", "unique_key", "incremental_strategy", "incremental_predicates", "event_time"),
+    *("strategy", "updated_at", "check_cols", "hard_deletes"),
+)
+
+
+def key_of(project: Project, node: Node) -> str:
+    """A name that outlasts a move of the file, a rename of the project and a change of target."""
+    return f"{node.kind}:{'' if node.package == project.name else f'{node.package}.'}{node.name}"
+
+
+def definitions_of(project: Project, layers: list[Layer]) -> Definitions:
+    nodes = [node for node in project.nodes.values() if node.has_columns]
+    return Definitions(
+        models={key_of(project, node): _model(project, node) for node in nodes if node.kind in ("model", "snapshot")},
+        declarations={key_of(project, node): said for node in nodes if (said := _declaration(node))},
+        layers={layer.vendor: _layer(project, layer) for layer in layers},
+    )
+
+
+def _model(project: Project, node: Node) -> dict[str, Any]:
+    written = node.dbt.unrendered_config
+    macros, every = list(node.dbt.depends_on.macros), project.manifest.macros
+    for key in macros:
+        macros += [inner for inner in every[key].depends_on.macros if inner not in macros] if key in every else []
+    # dbt's own macros change with its version, which is not the project's doing.
+    code = sorted(every[key].macro_sql for key in macros if key.split(".")[1] == project.name)
+    return {
+        "sql": _digest(node.code),
+        **({"macros": _digest("".join(code))} if code else {}),
+        **{name: _plain(written[name]) for name in _DECIDING_ROWS if written.get(name)},
+    }
+
+
+def _declaration(node: Node) -> dict[str, Any]:
+    columns = {f"columns.{name}.{key}": said for name, meta in column_meta(node).items() for key, said in meta.items()}
+    return dict(_plain({**meta_of(node.dbt), **columns}))
+
+
+def _layer(project: Project, layer: Layer) -> LayerState:
+    return LayerState(
+        format=layer.format,
+        definitions={each.id: _plain(each.says) for each in layer.definitions},
+        unread={path: _digest((project.root / path).read_bytes().decode(errors="replace")) for path in layer.unread},
+    )
+
+
+def _plain(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=str))
+
+
+def _digest(text: str) -> str:
+    """Git may check a file out with other line ends."""
+    return sha256(text.removeprefix("\ufeff").replace("\r\n", "\n").strip().encode()).hexdigest()[:16]
