@@ -43,6 +43,8 @@ if TYPE_CHECKING:
     from dbt_dex.privacy import is_secret_name as is_secret_name
     from dbt_dex.report import Report as Report
     from dbt_dex.semantic.dbt_layer import dbt_layer as dbt_layer
+    from dbt_dex.semantic.dbt_rules import broken_semantic_rules as broken_semantic_rules
+    from dbt_dex.semantic.metric_changes import MetricChanges as MetricChanges
     from dbt_dex.semantic.model import Dataset as Dataset
     from dbt_dex.semantic.model import Definition as Definition
     from dbt_dex.semantic.model import Field as Field
@@ -86,6 +88,8 @@ _HOMES = {
     "privacy": "is_personal is_secret_name",
     "report": "Report",
     "semantic.dbt_layer": "dbt_layer",
+    "semantic.dbt_rules": "broken_semantic_rules",
+    "semantic.metric_changes": "MetricChanges",
     "semantic.model": "Dataset Definition Field Layer Metric SemanticJoin",
     "sql.blocks": "Block Input Join Outline",
     "sql.tables": "tables_named",

@@ -29,6 +29,12 @@ def commands_page():
     return (DOCS / "commands.md").read_text().partition(MARK)[0] + MARK + helps
 
 
+def method_name(context):
+    """`explore semantic list` is `semantic_list`; any other command has its last word."""
+    words = context.command_path.split()
+    return "_".join(words[words.index("semantic") :] if "semantic" in words[1:-1] else words[-1:])
+
+
 def block(page, language, containing):
     return next(
         text
@@ -41,7 +47,7 @@ def test_the_help_texts_are_current_and_have_examples():
     assert (DOCS / "commands.md").read_text() == commands_page(), "run `make docs`"
     leaves = [context for context in contexts() if not isinstance(context.command, click.Group)]
     assert [context.command_path for context in leaves if "Example" not in context.get_help()] == []
-    assert [context.command_path for context in leaves if not hasattr(Dex, context.info_name)] == []
+    assert [context.command_path for context in leaves if not hasattr(Dex, method_name(context))] == []
 
 
 def test_every_finding_code_hook_kind_and_setting_is_documented():

@@ -1,14 +1,19 @@
 """Where a YAML file writes dbt's semantic definitions, in the classic form or on the model, as dbt 1.12 allows."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from yaml.constructor import SafeConstructor
 
 from dbt_dex.lineage.yaml_text import Document, Entry
+
+_ON_A_MODEL = ("name", "semantic_model", "agg_time_dimension", "primary_entity", "derived_semantics")
+_ON_A_COLUMN = ("name", "entity", "dimension", "granularity")
 
 
 class Written(NamedTuple):
     kind: str
-    """`semantic model`, `metric`, `saved query`, `entity`, `dimension` or `measure`."""
+    """`semantic model`, `metric`, `saved query`, `time spine`, `entity`, `dimension` or `measure`."""
     name: str
     """The last three kinds are named `semantic_model.element`."""
     entry: Entry
@@ -16,6 +21,26 @@ class Written(NamedTuple):
     @property
     def line(self) -> int:
         return line_of(self.entry)
+
+    @property
+    def section(self) -> str:
+        """The key at the top of the file that it is written under."""
+        entry = self.entry
+        while entry.parent and entry.parent.parent:
+            entry = entry.parent
+        return entry.name
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """What it says, whatever the layout. Of a model's entry, only the semantic part."""
+        said: dict[str, Any] = SafeConstructor().construct_document(self.entry.node)
+        if (self.kind, self.section) != ("semantic model", "models"):
+            return said
+        columns = [column for column in self.entry["columns"] if column["entity"] or column["dimension"]]
+        described = [Written("column", "", column).content for column in columns]
+        return {key: said.get(key) for key in _ON_A_MODEL} | {
+            "columns": [[column.get(key) for key in _ON_A_COLUMN] for column in described]
+        }
 
 
 def line_of(entry: Entry) -> int:
@@ -36,6 +61,7 @@ def written_in(text: str) -> list[Written]:
         found += [Written("metric", measure["name"].value, measure) for measure in created]
     for model in root["models"]:
         found += _on_a_model(model)
+        found += [Written("time spine", model["name"].value, model)] if model["time_spine"] else []
     return [each for each in found if each.name]
 
 

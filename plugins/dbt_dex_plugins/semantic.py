@@ -1,10 +1,11 @@
-"""Binds semantic expressions and time spines, which dbt builds green without ever reading."""
+"""Binds semantic expressions, metrics and time spines, which dbt builds green without ever reading."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import dbt_dex
 from dbt_dex import Finding, Node, hookimpl
 
 if TYPE_CHECKING:
@@ -16,8 +17,18 @@ Expression = tuple[str, str, str]
 
 
 @hookimpl
-def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
-    for node in change.affected if change else ():
+def dex_validate(project: Project, change: Change | None) -> list[Finding]:
+    if not change:
+        return []
+    findings = list(_expressions(project, change))
+    if project.manifest.semantic_models:
+        findings += dbt_dex.broken_semantic_rules(change)
+    # A metric's query would only stumble over the same expressions again.
+    return findings or (list(dbt_dex.MetricChanges(change).unbound()) if project.manifest.metrics else [])
+
+
+def _expressions(project: Project, change: Change) -> Iterator[Finding]:
+    for node in change.affected:
         if node.kind == "semantic_model":
             yield from _bind(project, node, node, list(_elements(node.dbt)), "semantic_broken")
         elif node.kind == "metric" and (how := getattr(node.dbt.type_params, "metric_aggregation_params", None)):
