@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from dbt_dex.findings import Finding as Finding
     from dbt_dex.findings import Severity as Severity
     from dbt_dex.findings import did_you_mean as did_you_mean
+    from dbt_dex.lineage.yaml_text import Document as Document
+    from dbt_dex.lineage.yaml_text import Entry as Entry
     from dbt_dex.nodes import Column as Column
     from dbt_dex.nodes import Node as Node
     from dbt_dex.nodes import NodeResult as NodeResult
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from dbt_dex.report import Report as Report
     from dbt_dex.semantic.dbt_layer import dbt_layer as dbt_layer
     from dbt_dex.semantic.dbt_rules import broken_semantic_rules as broken_semantic_rules
+    from dbt_dex.semantic.expressions import Expression as Expression
     from dbt_dex.semantic.metric_changes import MetricChanges as MetricChanges
     from dbt_dex.semantic.model import Dataset as Dataset
     from dbt_dex.semantic.model import Definition as Definition
@@ -51,6 +54,7 @@ if TYPE_CHECKING:
     from dbt_dex.semantic.model import Layer as Layer
     from dbt_dex.semantic.model import Metric as Metric
     from dbt_dex.semantic.model import SemanticJoin as SemanticJoin
+    from dbt_dex.semantic.reader import LayerReader as LayerReader
     from dbt_dex.sql.blocks import Block as Block
     from dbt_dex.sql.blocks import Input as Input
     from dbt_dex.sql.blocks import Join as Join
@@ -80,6 +84,7 @@ _HOMES = {
     "engine.project": "Project",
     "errors": "DexError QueryError",
     "findings": "Finding Severity did_you_mean",
+    "lineage.yaml_text": "Document Entry",
     "nodes": "Column Node NodeResult Relation",
     "package": "helper_macros",
     "plans.change": "Change",
@@ -90,7 +95,9 @@ _HOMES = {
     "semantic.dbt_layer": "dbt_layer",
     "semantic.dbt_rules": "broken_semantic_rules",
     "semantic.metric_changes": "MetricChanges",
+    "semantic.expressions": "Expression",
     "semantic.model": "Dataset Definition Field Layer Metric SemanticJoin",
+    "semantic.reader": "LayerReader",
     "sql.blocks": "Block Input Join Outline",
     "sql.tables": "tables_named",
     "warehouse": "Destination PostgresFamily Warehouse",

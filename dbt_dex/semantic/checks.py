@@ -109,13 +109,14 @@ class _Check:
 
     def undefined(self, each: Definition) -> Iterator[Finding]:
         for key in (key for key in each.uses if key not in self._known):
-            owner = key.partition(":")[2].partition(".")[0]
-            if self._layer.unread and owner not in self._datasets:
+            kind, _, name = key.partition(":")
+            if self._layer.unread and (kind == "join" or name.partition(".")[0] not in self._datasets):
                 yield self._unchecked(each, f"the {label(key)} may be in a file that could not be read")
-            else:
-                kind, _, name = key.partition(":")
-                others = (other.name for other in self._known.values() if other.id.startswith(kind))
-                yield self._dropped(each, key, "is not defined", did_you_mean(name, others))
+                return
+            others = (other.name for other in self._known.values() if other.id.startswith(kind))
+            yield self._dropped(each, key, "is not defined", did_you_mean(name, others))
+            if kind == "dataset":
+                return  # Its fields and joins go without saying.
 
     def dependents(self, findings: list[Finding]) -> Iterator[Finding]:
         """What breaks with the definitions that are broken. A dataset's own fields go without saying."""
