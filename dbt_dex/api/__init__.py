@@ -9,6 +9,7 @@ from typing import Any
 from dbt_dex.api.author import Authoring
 from dbt_dex.api.data import Data
 from dbt_dex.api.drift import Maintenance
+from dbt_dex.api.layer_formats import LayerFormats
 from dbt_dex.api.refactor import Refactoring
 from dbt_dex.api.semantic import Semantic
 from dbt_dex.commands import apply, declare, demo, doctor, macro, plan, plugins, run, setup
@@ -19,7 +20,7 @@ from dbt_dex.scope import Scope, Spend
 StrPath = str | PathLike[str]
 
 
-class Dex(Authoring, Data, Maintenance, Refactoring, Semantic):
+class Dex(Authoring, Data, LayerFormats, Maintenance, Refactoring, Semantic):
     """One project. Calls take turns within a process, and change its working directory while they run."""
 
     def __init__(

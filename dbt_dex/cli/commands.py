@@ -7,7 +7,7 @@ from typing import IO
 import click
 
 from dbt_dex import __version__
-from dbt_dex.cli import author, data, drift, refactor
+from dbt_dex.cli import author, data, drift, layer_formats, refactor
 from dbt_dex.cli.options import Options
 from dbt_dex.cli.semantic import semantic
 from dbt_dex.report import Report
@@ -246,4 +246,6 @@ for command in drift.COMMANDS:
     data.maintain.add_command(command)
 for command in data.COMMANDS:
     cli.add_command(command)
+for command in layer_formats.GROUPS:
+    semantic.add_command(command)
 cli.add_command(semantic)

@@ -59,14 +59,17 @@ def read_payload(content: bytes) -> tuple[list[Edit], list[dict[str, Any]]]:
         raise DexError(f"The edits payload is not valid JSON: {error}.", f"It looks like this: {_EXAMPLE}") from error
 
 
-def resolve(root: Path, edits: Sequence[Edit]) -> tuple[list[FileChange], list[Finding]]:
-    """The files that would change, and the edits that are refused. An edit that changes nothing is dropped."""
+def resolve(root: Path, edits: Sequence[Edit], kind: str | None = None) -> tuple[list[FileChange], list[Finding]]:
+    """The files that would change, and the edits that are refused. An edit that changes nothing is dropped.
+
+    With a `kind`, the files are not dbt's, and the caller judges whether they are in their place.
+    """
     paths = [PurePosixPath(edit.path.replace("\\", "/")).as_posix() for edit in edits]
     planned = [edit.content for edit, path in zip(edits, paths, strict=True) if path == "dbt_project.yml"]
     layouts = [*map(Layout.of, planned), Layout.at(root)]
     files, findings, seen = [], [], set[str]()
     for edit, path in zip(edits, paths, strict=True):
-        if refusal := _refusal(root, edit, path, layouts, seen):
+        if refusal := _refusal(root, edit, path, layouts, seen, kind):
             findings.append(refusal)
             continue
         before, after = read_text(root, path), edit.content
@@ -74,7 +77,7 @@ def resolve(root: Path, edits: Sequence[Edit]) -> tuple[list[FileChange], list[F
             # A new file never gets a byte-order mark: dbt would send it to the warehouse as part of the SQL.
             after = in_style_of(before, after) if before else after.removeprefix(BOM)
         if before != after:
-            files.append(FileChange(path, edit.kind or _kinds(layouts, path)[0], before, after))
+            files.append(FileChange(path, kind or edit.kind or _kinds(layouts, path)[0], before, after))
     return files, findings
 
 
@@ -82,7 +85,9 @@ def _kinds(layouts: Sequence[Layout], path: str) -> list[str]:
     return [kind for layout in layouts for kind in layout.kinds_at(path)]
 
 
-def _refusal(root: Path, edit: Edit, path: str, layouts: Sequence[Layout], seen: set[str]) -> Finding | None:
+def _refusal(
+    root: Path, edit: Edit, path: str, layouts: Sequence[Layout], seen: set[str], kind: str | None
+) -> Finding | None:
     def refuse(code: str, message: str, fix: str | None) -> Finding:
         return Finding(code, "error", message, fix, path)
 
@@ -106,6 +111,9 @@ def _refusal(root: Path, edit: Edit, path: str, layouts: Sequence[Layout], seen:
         return refuse("invalid_edit", "There is no such file to delete.", did_you_mean(Path(path).name, siblings))
     if edit.op == "delete" and path in ("dbt_project.yml", "profiles.yml"):
         return refuse("invalid_edit", "dbt cannot run without this file.", "Edit it instead.")
+    if kind:
+        fix = f"Set it to `{kind}`, or leave it out."
+        return None if edit.kind in (None, kind) else refuse("invalid_edit", "This command takes no such kind.", fix)
     if edit.kind and edit.kind not in KINDS:
         fix = did_you_mean(edit.kind, KINDS) or f"The kinds are: {', '.join(KINDS)}."
         return refuse("invalid_edit", f"`{edit.kind}` is not a kind of edit.", fix)

@@ -98,14 +98,15 @@ class _Check:
         written = str(field.says.get("expr") or name).lower()
         is_one_column = field.id in self._files.typed if self._files is self._layer else written == name
         column = (self._stored.table(self._datasets[field.dataset]).columns or {}).get(name)
-        declared = _DECLARED.get((field.type or "").lower())
+        said = field.type or ("time" if field.role == "time" and self._files is not self._layer else "")
+        declared = _DECLARED.get(said.lower())
         if is_one_column and column and declared:
             stored = _STORED.get(family(column.type), family(column.type))
-            if stored not in (declared, "other") and (field.type, stored) != ("sum", "boolean"):
-                message = f"The {label(field.id)} is declared as {field.type}, but `{column.name}` is {column.type}."
+            if stored not in (declared, "other") and (said, stored) != ("sum", "boolean"):
+                message = f"The {label(field.id)} is declared as {said}, but `{column.name}` is {column.type}."
                 fix = "Cast the column, or change the declared type."
                 finding = Finding("declared_type_conflict", "warning", message, fix, column=column.name)
-                yield self._about(field, finding, declared=field.type, stored=column.type)
+                yield self._about(field, finding, declared=said, stored=column.type)
 
     def undefined(self, each: Definition) -> Iterator[Finding]:
         for key in (key for key in each.uses if key not in self._known):

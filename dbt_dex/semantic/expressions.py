@@ -57,7 +57,7 @@ def read_expression(sql: str, dialect: str | None, means: Means) -> Expression:
     # A subquery's columns may be of any table, and `{x}` is a placeholder that only the vendor can fill.
     if tree.find(exp.Query, exp.Placeholder, exp.Command, exp.Alias) or re.search(r"\{\w+\}", re.sub("'.*?'", "", sql)):
         return Expression(is_read=False)
-    names = tuple(name(column) for column in tree.find_all(exp.Column) if not column.is_star)
+    names = tuple(name(column) for column in tree.find_all(exp.Column) if _is_name(column) and not _is_unit(column))
     terms = [term.unnest() for term in (tree.flatten() if isinstance(tree, exp.And) else [tree])]
     sides = [(term.left.unnest(), term.right.unnest()) for term in terms if isinstance(term, exp.EQ)]
     equal = len(sides) == len(terms) and all(_is_name(side) for pair in sides for side in pair)
@@ -66,6 +66,16 @@ def read_expression(sql: str, dialect: str | None, means: Means) -> Expression:
 
 def _is_name(node: exp.Expr) -> bool:
     return isinstance(node, exp.Column) and not node.is_star
+
+
+def _is_unit(column: exp.Column) -> bool:
+    """The `day` in `datediff(day, a, b)`, which sqlglot takes for a column unless the dialect has that function."""
+    call = column.parent
+    function = call.name if isinstance(call, exp.Anonymous) else call.key if isinstance(call, exp.Func) else ""
+    is_word = not column.table and re.fullmatch(
+        r"(?i)(\w*second|minute|hour|day|week|month|quarter|year)s?", column.name
+    )
+    return bool(is_word and re.search("(?i)date|time|trunc", function))
 
 
 def _parts(column: exp.Expr) -> list[exp.Expr]:

@@ -10,6 +10,8 @@ from posixpath import normpath
 
 from dbt_dex.edits import FileChange
 from dbt_dex.engine.project import Project
+from dbt_dex.errors import DexError
+from dbt_dex.inputs import decode
 from dbt_dex.layout import Layout
 from dbt_dex.lineage.yaml_text import Entry
 from dbt_dex.semantic.layers import layers_of
@@ -27,7 +29,7 @@ _PROPOSED: ContextVar[Mapping[str, str | None] | None] = ContextVar("proposed", 
 
 @dataclass
 class FileLayer(Layer):
-    """A layer with what only its own files can tell. Each mapping is by definition id."""
+    """A layer with what only its own files can tell. The mappings are by definition id."""
 
     entries: dict[str, Entry] = field(default_factory=dict, repr=False, compare=False)
     reads: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
@@ -38,6 +40,8 @@ class FileLayer(Layer):
     """Why a part of it could not be read."""
     holds: dict[str, set[str]] = field(default_factory=dict)
     """What its keys, filters and settings name, which only a person may take away."""
+    repeating: set[str] = field(default_factory=set)
+    """The paths that are unread because they repeat a name."""
 
 
 def kind_of(vendor: str) -> str:
@@ -49,10 +53,10 @@ def folders_of(project: Project, vendor: str) -> list[str]:
     return [normpath(folder.replace("\\", "/")) for folder in given or FOLDERS.get(vendor, (vendor,))]
 
 
-def layer_files(project: Project, vendor: str, suffixes: tuple[str, ...]) -> dict[str, bytes]:
+def layer_files(project: Project, vendor: str, suffixes: tuple[str, ...]) -> list[str]:
     root, proposed, folders = project.root, _PROPOSED.get() or {}, folders_of(project, vendor)
     if not proposed and not any((root / folder).is_dir() for folder in folders):
-        return {}
+        return []
     layout = Layout.at(root)
     dbt_folders = {*layout.all_folders, layout.packages}
 
@@ -60,7 +64,7 @@ def layer_files(project: Project, vendor: str, suffixes: tuple[str, ...]) -> dic
         hidden = any(part in _NEVER or (part[0] == "." and part != "..") for part in PurePosixPath(path).parts)
         return not hidden and not any(PurePosixPath(path).is_relative_to(folder) for folder in dbt_folders)
 
-    # By real path, since `osi` and `OSI` are one folder where case does not count.
+    # By inode, since `osi` and `OSI` are one folder where case does not count.
     present = {(root / folder).stat().st_ino: folder for folder in reversed(folders) if (root / folder).is_dir()}
     paths = {path for path in proposed if any(PurePosixPath(path).is_relative_to(folder) for folder in folders)}
     for folder in filter(is_open, present.values()):
@@ -68,11 +72,16 @@ def layer_files(project: Project, vendor: str, suffixes: tuple[str, ...]) -> dic
             relative = PurePosixPath(folder, os.path.relpath(directory, root / folder).replace("\\", "/"))
             inner[:] = [name for name in inner if is_open(str(relative / name))]
             paths |= {str(relative / name) for name in names if (root / relative / name).is_file()}
-    return {
-        path: (root / path).read_bytes() if text is None else text.encode()
-        for path in sorted(paths)
-        if path.lower().endswith(suffixes) and is_open(path) and ((text := proposed.get(path)) or path not in proposed)
-    }
+    kept = (path for path in paths if proposed.get(path, "") is not None)
+    return sorted(path for path in kept if path.lower().endswith(suffixes) and is_open(path))
+
+
+def text_of(project: Project, path: str) -> str:
+    proposed = (_PROPOSED.get() or {}).get(path)
+    try:
+        return decode((project.root / path).read_bytes(), "it") if proposed is None else proposed
+    except OSError as error:
+        raise DexError(f"it cannot be opened: {error.strerror}") from error
 
 
 def read_back(project: Project, vendor: str, files: Sequence[FileChange] = ()) -> FileLayer:

@@ -59,6 +59,7 @@ def link(layer: FileLayer, drafts: list[Draft]) -> None:
             if other := own.get(key) or first.get(key):
                 where = f"{other.path}:{other.line}"
                 layer.unread[path] = f"the {draft.kind} `{draft.full_name}` on line {draft.line} is also at {where}"
+                layer.repeating.add(path)
                 break
             own[key] = draft
         else:

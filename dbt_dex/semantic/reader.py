@@ -8,10 +8,10 @@ import yaml
 
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import DexError
-from dbt_dex.inputs import decode, load_yaml_mapping
+from dbt_dex.inputs import load_yaml_mapping
 from dbt_dex.lineage.yaml_text import Document, Entry
 from dbt_dex.semantic.expressions import MEMBER, Expression, Means, Name, Sources, read_expression
-from dbt_dex.semantic.files import FileLayer, layer_files
+from dbt_dex.semantic.files import FileLayer, layer_files, text_of
 from dbt_dex.semantic.linking import Draft, link
 from dbt_dex.semantic.model import Layer
 
@@ -40,10 +40,10 @@ class LayerReader:
 
     def read(self, suffixes: tuple[str, ...], read_file: Callable[["LayerReader", str, str], None]) -> Layer | None:
         """Give each file's path and text to `read_file`, which passes over those of another kind."""
-        for path, content in layer_files(self._project, self._layer.vendor, suffixes).items():
+        for path in layer_files(self._project, self._layer.vendor, suffixes):
             before, self._path, self._values, self.scope = len(self._drafts), path, 0, ""
             try:
-                read_file(self, path, decode(content, "it"))
+                read_file(self, path, text_of(self._project, path))
             except (_Unreadable, DexError, RecursionError) as error:
                 del self._drafts[before:]
                 reason = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)

@@ -107,6 +107,6 @@ def _sql(reader: LayerReader, sql: str, cube: str) -> Expression:
         quoted = ".".join(map(reader.quote, path))
         return f"{quoted}." if found[2] else f"{reader.member}.{quoted}"
 
-    if re.search(r"\{\s*(FILTER_|SECURITY_CONTEXT|COMPILE_CONTEXT|SQL_UTILS)", sql):
+    if re.search(r"\{\s*(FILTER_|SECURITY_CONTEXT|COMPILE_CONTEXT|SQL_UTILS|[\w.]+\()", sql):
         return dbt_dex.Expression(is_read=False)
     return reader.sql(_REFERENCE.sub(plain, sql), "column")
