@@ -173,7 +173,7 @@ def test_a_broken_view_stops_nothing_and_hand_written_logic_is_advisory(watched,
     ]
     code, text = cli(project, "maintain", "reconcile")
     assert code == 0 and "would not build" in text and "* rename (country_iso as country)" in text
-    assert "severity: warn" in text and "models/stg_orders.sql" not in text
+    assert "severity: warn" in text and "update models/stg_orders.sql" not in text
 
     project.sql("alter table raw.orders add status varchar")
     assert "to_units('cents_gross')" in "".join(diff.unified for diff in project.dex.reconcile().diffs)

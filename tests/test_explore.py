@@ -138,3 +138,16 @@ def test_a_query_is_read_only_and_capped(project, monkeypatch):
         "stopped after 1 s"
         in project.dex.query("select count(*) from range(100000000000) as t(n) where hash(n) % 7 = 1").errors[0]
     )
+
+
+def test_what_earlier_code_or_a_failed_test_stored_stays_hidden(shop):
+    who = "{{ config(materialized='table') }} select id, %s as who from {{ source('shop', 'customers') }}"
+    test = "models: [{name: edited, columns: [{name: who, data_tests: [{accepted_values: {name: kept, arguments: {values: [a]}, config: {store_failures: true, severity: warn}}}]}]}]"
+    project = shop({"models/edited.sql": who % "email", "models/gone.sql": who % "email", "models/t.yml": test})
+    assert project.dex.build("--quiet", "--no-verify").ok
+    assert codes(project.dex.query("select value_field from dbt_dev_dbt_test__audit.kept")) == ["personal_data"]
+    project.write({"models/edited.sql": who % "country"})
+    (project.root / "models/gone.sql").unlink()
+    for table in ("edited", "dbt_dev.gone"):
+        assert codes(project.dex.query(f"select who from {table}")) == ["personal_data"]
+    assert project.dex.build("--quiet", "--no-verify").ok and project.dex.query("select who from edited").ok

@@ -478,3 +478,49 @@ def test_planning_leaves_the_project_and_the_warehouse_untouched(shop):
     before = contents()
     assert project.plan(NO_DATE | {"models/new/deep.sql": "select 1 as a"}).ok
     assert contents() == before
+
+
+def test_what_only_a_run_would_stumble_over_is_refused_and_its_sound_twin_is_not(shop):
+    project = shop()
+    narrower = "{{ config(materialized='incremental'%s) }} select order_id {%% if not is_incremental() %%}, amount {%% endif %%} from {{ ref('stg_orders') }}"
+    assert "lacks `amount`" in only(project.plan({"models/m.sql": narrower % ""}), "bind_failed").message
+    assert project.plan({"models/m.sql": narrower % ", on_schema_change='append_new_columns'"}).ok
+    assert codes(project.plan({"models/m.sql": "{{ config(alias='REVENUE') }} select 1 as a"}), "error") == [
+        "name_taken"
+    ]
+    hooked = project.read("dbt_project.yml") + "on-run-start: ['%s']\n"
+    assert codes(project.plan({"dbt_project.yml": hooked % "delete from raw.orders"}), "error") == ["source_write"]
+    assert_clean(project.plan({"dbt_project.yml": hooked % "select 1"}))
+    override = project.plan({"macros/m.sql": "{% macro create_table_as(a) %}{% endmacro %}"})
+    assert "create_table_as" in only(override, "unchecked").message
+    assert codes(project.plan({"models/a.sql": "select 1", "models/a.sql/b.sql": "select 1"})) == ["invalid_edit"]
+
+
+def test_postgres_refuses_an_index_on_no_column_and_a_name_that_is_too_long(postgres):
+    project = postgres.project()
+    indexed = "{{ config(materialized='table', indexes=[{'columns': ['%s']}]) }} select 1 as a"
+    assert project.plan({"models/m.sql": indexed % "a"}).ok
+    assert codes(project.plan({"models/m.sql": indexed % "b"}), "error") == ["unknown_column"]
+    assert codes(project.plan({f"models/{'m' * 64}.sql": "select 1 as a"}), "error") == ["bind_failed"]
+
+
+def test_a_comment_checks_the_model_alone(shop):
+    project = shop({"models/t.yml": "models: [{name: revenue, columns: [{name: revenue, data_tests: [not_null]}]}]"})
+    assert project.plan({STAGING: f"-- why\n{SHOP[STAGING]}"}).data["checked"] == ["model.sandbox.stg_orders"]
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        ("models/m.sql", "pivot (select email from {{ source('shop', 'customers') }}) on email"),
+        (
+            "models/stg_customers.sql",
+            "select id as customer_id, timezone(split_part(email, '@', 1), now()) as country from {{ source('shop', 'customers') }}",
+        ),
+        ("seeds/s.csv", "Export\nid,email\n1,ada@example.com\n"),
+        ("packages.yml", "packages: [{git: 'file://me:ada@nowhere/x.git'}]"),
+    ],
+)
+def test_no_value_or_token_reaches_a_plans_output(shop, path, text):
+    report = shop().plan({path: text})
+    assert report.findings and "ada" not in str(report.envelope()).lower()

@@ -102,7 +102,9 @@ def test_the_same_rows_give_no_finding_whatever_the_clock_says(shop):
     project = shop({"models/m.sql": model, "models/child.sql": "select luck + 1 as more from {{ ref('m') }}"})
     report = project.plan({"models/m.sql": model.replace("0.1::double * 3", "0.3::double") + " where order_id > 0"})
     assert not {"rows_changed", "values_changed"} & set(codes(report))
-    assert report.data["value_diff"]["model.sandbox.m"]["ignored"] == ["at", "luck", "started"]
+    assert report.data["value_diff"]["model.sandbox.m"]["ignored"] == ["luck"]
+    aged = project.plan({"models/m.sql": model.replace("now()", "now() - interval 1 day")})
+    assert only(aged, "values_changed").column == "at"
 
 
 def test_a_filter_literal_that_matches_nothing_gets_the_nearest_value_unless_it_is_personal(shop):

@@ -47,6 +47,18 @@ MODELS = {
     ),
     "fanned_unkeyed": ("row_fanout", f"select c.id as person_id, r.rate from {C} c join {R} r using (country)", {}, {}),
     "summed_twice": ("row_fanout", f"select sum(o.amount) as total from {O} o join {L} l on l.order_id = o.id", {}, {}),
+    "summed_in_a_later_cte": (
+        "row_fanout",
+        f"with j as (select o.*, l.order_id from {O} o join {L} l on l.order_id = o.id), k as (select * from j) select sum(amount) as total from k",
+        {},
+        {},
+    ),
+    "sums_the_many_side": (
+        None,
+        f"with j as (select l.order_id as one, o.id from {O} o join {L} l on l.order_id = o.id) select sum(one) as total from j",
+        {},
+        {},
+    ),
     "inner_drops": ("row_loss", f"select c.id, t.n from {C} c join {PER_CUSTOMER} t on t.customer_id = c.id", {}, {}),
     "filter_undoes_left": (
         "row_loss",

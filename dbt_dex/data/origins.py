@@ -6,8 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
+from dbt_dex.data.built_from import is_behind, named_personal_data
 from dbt_dex.data.declared import column_meta
-from dbt_dex.data.types import family
+from dbt_dex.data.types import family, may_hold_words
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.nodes import Column, Node
@@ -42,9 +43,13 @@ class Origins:
         columns_of: Callable[[Node], Sequence[Column] | None] | None = None,
         *,
         one_moment: bool = False,
+        stored: bool = False,
     ) -> None:
-        """At `one_moment`, as within a statement, the clock stands still and only chance differs."""
-        self._one_moment = one_moment
+        """At `one_moment`, as within a statement, the clock stands still and only chance differs.
+
+        What is `stored` may have been built from earlier code.
+        """
+        self._one_moment, self._stored = one_moment, stored
         self.project, self._dialect = project, project.database.warehouse.dialect
         self._sql_of = sql_of or (lambda node: project.bind(node).sql)
         self.columns_of = columns_of or project.columns
@@ -185,6 +190,8 @@ class Origins:
             return True
         if node.kind in ("source", "seed"):
             return False
+        if self._stored and may_hold_words(column.type) and is_behind(self.project, node):
+            return self._reads_personal(node) or named_personal_data(self.project, node.dbt.name)
         if found := self.field(node, name):
             return self.shows_personal(found) if not found.unknown else self._reads_personal(node)
         return self._reads_personal(node)

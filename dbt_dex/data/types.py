@@ -38,3 +38,7 @@ def fraction_digits(timestamp_type: str) -> int:
     if given := re.search(r"\((\d)", name):
         return int(given[1])
     return {"timestamp_s": 0, "timestamp_ms": 3, "timestamp_ns": 9}.get(name, 6)
+
+
+def may_hold_words(type_name: str) -> bool:
+    return family(type_name) in ("text", "other")

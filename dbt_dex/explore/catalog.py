@@ -6,15 +6,17 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 from dbt_dex import state
+from dbt_dex.data.built_from import named_personal_data
 from dbt_dex.data.declared import keys_of
 from dbt_dex.data.origins import Origins
 from dbt_dex.data.profiles import Profiler
+from dbt_dex.data.types import may_hold_words
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import DexError, QueryError
 from dbt_dex.findings import did_you_mean
@@ -39,8 +41,9 @@ class Table:
 class Catalog:
     def __init__(self, project: Project, *, refresh: bool = False) -> None:
         self.project, self.database, self._refresh = project, project.database, refresh
-        self.origins = Origins(project)
+        self.origins = Origins(project, stored=True)
         self._started = time.time()
+        self._left_behind = cache(partial(named_personal_data, project))
         self._profiler = Profiler(project.database)
         if reason := self.database.why_unreachable():
             raise DexError(f"{reason[0].upper()}{reason[1:]}.", "`dbt-dex doctor` checks the connection.")
@@ -99,11 +102,26 @@ class Catalog:
         return columns
 
     def is_personal(self, table: Table, column: Column) -> bool:
-        return (
-            self.origins.is_personal(table.node, column.name)
-            if table.node
-            else self.origins.is_flagged(table.short_name, column)
-        )
+        if table.node:
+            return self.origins.is_personal(table.node, column.name)
+        if self.project.session.config.clears(table.short_name, column.name):
+            return False
+        if self.origins.is_flagged(table.short_name, column):
+            return True
+        if test := self._stored_failures.get(table.relation):
+            about = getattr(test.dbt, "column_name", None)
+            return column.name.lower() != "n_records" and any(
+                self.origins.is_personal(parent, each.name)
+                for parent in self.project.parents(test)
+                for each in self.project.columns(parent) or ()
+                if not about or each.name.lower() == about.lower()
+            )
+        return may_hold_words(column.type) and self._left_behind(table.short_name)
+
+    @cached_property
+    def _stored_failures(self) -> dict[Relation | None, Node]:
+        tests = (node for node in self.project.nodes.values() if node.kind == "test")
+        return {Relation.of(test.dbt.database, test.dbt.schema, test.dbt.alias): test for test in tests}
 
     def personal(self, table: Table) -> list[str]:
         return [column.name for column in self.columns(table) if self.is_personal(table, column)]

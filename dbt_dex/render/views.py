@@ -107,9 +107,8 @@ def _run(report: Report) -> Iterator[str]:
     statuses = Counter(node["status"] for node in report.data["nodes"])
     if statuses and report.data["command"] not in ("compile", "show", "docs generate"):
         tally = ", ".join(f"{count:,} {status}" for status, count in statuses.most_common())
-        yield _verdict(
-            report, f"dbt-dex: {report.data['command']} on `{report.data['target']}` {report.data['status']} ({tally})."
-        )
+        ending = report.data["status"].replace("timeout", "ran out of time")
+        yield _verdict(report, f"dbt-dex: {report.data['command']} on `{report.data['target']}` {ending} ({tally}).")
 
 
 def _plugins(report: Report) -> Iterator[str]:

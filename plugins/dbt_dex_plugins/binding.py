@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -46,7 +47,9 @@ def _run_only_by_dbt(project: Project, change: Change) -> Iterator[Finding]:
     macros = project.manifest.macros.values()
     edited = [macro for macro in macros if macro.package_name == project.name and macro.original_file_path in paths]
     built_in = {
-        macro.name for macro in macros if "materializations" in macro.path and macro.package_name != project.name
+        macro.name
+        for macro in macros
+        if macro.package_name == "dbt" and re.search("materializations|relations", macro.path)
     }
     earlier = change.before.manifest.macros if change.before else {}
     for macro in edited:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,8 @@ def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
                 data={"failures": count},
                 **where,
             )
+        elif invocation.stopped and re.search(r"(?i)cancel|interrupt", result.message):
+            continue  # We stopped it, and have said why.
         elif result.status != "warn":
             # dbt's first line repeats the node's name, and the warehouse's last ones quote the SQL.
             lines = [line.strip() for line in result.message.split("\n\n")[0].splitlines()]
