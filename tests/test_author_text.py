@@ -74,10 +74,10 @@ def test_every_mutant_differs_and_still_parses(sql):
 
 
 def test_jinja_supplies_no_table_and_qualifiers_follow_a_replaced_one():
-    sql = "{{ config(a=1) }}{# from x #} with a as (select 1) select s.t.x, t.* from {{ ref('r') }} r, a, {{ var('s') }}.u, s.t"
+    sql = "{{ config(a=1) }}{# from x #} with a as (select 1) select s.t.x, s.t.* from {{ ref('r') }} r, a, {{ var('s') }}.u, s.t"
     (table,) = tables_named(sql, "duckdb")
     replaced = with_tables_replaced(sql, {table: "{{ ref('m') }}"}, "duckdb")
-    assert replaced == sql.replace("s.t.x", "t.x").replace(" s.t", " {{ ref('m') }} as t")
+    assert replaced == sql.replace("s.t.", "t.").replace(" s.t", " {{ ref('m') }} as t")
 
 
 @given(TEXT)

@@ -240,3 +240,69 @@ def test_dbml_is_held_against_the_warehouse_and_gold_reads_silver(star):
 )
 def test_bad_input_names_its_cause(star, files, said):
     assert said in imported(star(files=files)).errors[0]
+
+
+SHOP_CDM = """
+Enum state {
+  open
+  closed
+}
+Table dim_customer [note: 'table_type:dimension; surrogate_key:customer_sk; scd_type:2; conformed:true'] {
+  customer_sk bigint [pk]
+  name varchar
+  referrer_sk bigint [ref: > dim_customer.customer_sk]
+  is_current boolean
+}
+Table fact_order [note: 'table_type:fact; grain:one row per order'] {
+  order_sk bigint [pk]
+  customer_sk bigint
+  state state
+  placed_at timestamp
+}
+Table fact_order_line [note: 'table_type:fact; grain:one row per order line'] {
+  order_line_sk bigint [pk]
+  order_sk bigint [ref: > fact_order.order_sk]
+  placed_at date
+  "order" int
+  price float
+}
+Ref: dim_customer.customer_sk < fact_order.customer_sk
+"""
+
+
+def test_lookups_history_and_two_facts_on_each_engine(engine):
+    project = engine.project(budget="{ceiling: 600, session_ceiling: false}")
+    text, tail = engine.text, " order by tuple()" * (engine.name == "clickhouse")
+    quoted = '"ORDER"' if engine.name == "snowflake" else '"order"'
+    tables = {
+        "buyers": ("id int, name {0}, referrer_id int", "(1, 'Ada', null, 'a'), (2, 'Bo', 1, 'b')"),
+        "sales": (
+            "id int, customer__id int, state {0}, placed_at timestamp",
+            "(7, 2, 'open', timestamp '2024-01-02 10:00:00', 'c'), (8, 5, 'closed', timestamp '2024-01-03 10:00:00', 'd')",
+        ),
+        "sales__lines": (
+            f"{quoted} int, price int, _dlt_parent_id {{0}}, _dlt_list_idx int",
+            "(1, 3, 'c', 0, 'e'), (2, 4, 'c', 1, 'f')",
+        ),
+    }
+    for name, (columns, rows) in tables.items():
+        engine.sql(
+            f"create table {engine.raw}.{name} ({columns.format(text)}, _dlt_id {text}){tail}",
+            f"insert into {engine.raw}.{name} values {rows}",
+            "select 1",
+        )
+    taxonomy = {
+        "Customer": concept("shop.buyers"),
+        "Order": concept("shop.shop__sales"),
+        "OrderLine": concept("shop.sales__lines"),
+    }
+    described = "".join(f'Table "{name}" {{\n    "_dlt_id" !string\n}}\n' for name in tables)
+    project.write({"m/CDM.dbml": SHOP_CDM, "m/taxonomy.json": json.dumps(taxonomy), "m/shop.dbml": described})
+    project.write({"m/mapping.yml": f"schemas: {{shop: {engine.raw}}}"})
+    report = project.dex.cdm(project.root / "m", budget=120)
+    assert_clean(report)
+    assert project.dex.apply().ok
+    assert_clean(project.dex.dbt("build", "--quiet"))
+    joined = f"select c.name, r.name, o.state, l.price from {engine.dev}.fact_order o join {engine.dev}.dim_customer c on c.customer_sk = o.customer_sk"
+    joined += f" join {engine.dev}.dim_customer r on r.customer_sk = c.referrer_sk left join {engine.dev}.fact_order_line l on l.order_sk = o.order_sk order by 3, 4"
+    assert engine.sql(joined) == [(None, None, "closed", None), ("Bo", "Ada", "open", 3), ("Bo", "Ada", "open", 4)]

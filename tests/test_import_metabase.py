@@ -106,3 +106,11 @@ def test_what_is_not_sql_is_refused_by_name(shop):
 )
 def test_bad_input_names_its_cause(shop, body, said):
     assert said in imported(shop(), body).errors[0]
+
+
+def test_a_dev_build_never_replaces_the_table_of_metabase_unasked(shop):
+    literal = "{% macro generate_schema_name(name, node) %}{{ name or target.schema }}{% endmacro %}"
+    project, body = shop({"macros/schemas.sql": literal}), transform("paid", PAID)
+    report = imported(project, body)
+    assert report.exit_code == 3 and only(report, "metabase_target_shared").data["flag"] == "--confirm"
+    assert_clean(imported(project, body, confirm=True))

@@ -162,3 +162,14 @@ def test_scaffold_follows_the_names_files_and_style_of_the_project(dex_project):
     }.items():
         assert said in project.dex.scaffold(table).errors[0]
     assert codes(project.dex.scaffold("crm.orders")) == []
+
+
+def test_a_seed_is_staged_even_while_another_file_is_broken(shop):
+    project = shop({"seeds/raw_rates.csv": "code,rate\nNL,21\n", "models/broken.sql": "select {{ oops( }}"})
+    report = project.dex.scaffold("raw_rates")
+    assert report.ok and codes(report) == ["already_broken"]
+    assert [report.data["scaffolded"][0][key] for key in ("model", "reads", "primary_key")] == [
+        "stg_rates",
+        "ref('raw_rates')",
+        ["code"],
+    ]

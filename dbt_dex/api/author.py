@@ -84,9 +84,12 @@ class Authoring:
         """`transform import cdm`."""
         return imports.cdm(self._agreeing(budget), fspath(folder), mapping=_text(mapping))
 
-    def metabase(self, file: StrPath, *, tags: StrPath | None = None, skip_unsupported: bool = False) -> Report:
+    def metabase(
+        self, file: StrPath, *, tags: StrPath | None = None, skip_unsupported: bool = False, confirm: bool = False
+    ) -> Report:
         """`transform import metabase`."""
-        return imports.metabase(self.scope, fspath(file), tags=_text(tags), skip_unsupported=skip_unsupported)
+        scope = replace(self.scope, spend=replace(self.scope.spend, confirm=True)) if confirm else self.scope
+        return imports.metabase(scope, fspath(file), tags=_text(tags), skip_unsupported=skip_unsupported)
 
     def _agreeing(self, budget: Amount) -> Scope:
         spend = self.scope.spend if budget is None else replace(self.scope.spend, confirm=True, budget=budget)

@@ -136,6 +136,8 @@ def _answered(given: Any) -> Any:
 
 def _dbml(file: Path) -> dict[str, DbmlTable]:
     text = decode(file.read_bytes(), str(file)).replace("\r\n", "\n")
+    # dlt's recipe for a remote dataset writes ibis's types, such as `!string` and `array<int64>`, which are not DBML.
+    text = re.sub(r'(?m)^(\s+"[^"\n]+"[ \t]+)!?(\w+)(<.*>)?', r"\1\2", text)
     try:
         parsed = PyDBML(text + "\n")
     except Exception as error:  # pydbml has errors of its own, and passes on pyparsing's.

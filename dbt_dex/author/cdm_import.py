@@ -131,7 +131,7 @@ class _Files:
         if name == star.surrogate or (star.grain == [name] and not star.keeps_history):
             tests += [{"unique": {"config": {"where": known}}} if known and name != star.surrogate else "unique"]
         dimension = star.dimensions.get(name)
-        if name == star.surrogate or (dimension and self._model.mapping.unknown_member):
+        if name == star.surrogate or (dimension and (dimension.has_unknown or star.always_finds(name))):
             tests.append("not_null")
         elif column.not_null and name != HISTORY[1]:
             real = {"not_null": {"config": {"where": f"{star.surrogate} <> {self.sql.unknown()}"}}}

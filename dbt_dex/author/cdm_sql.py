@@ -9,6 +9,7 @@ from sqlglot.errors import SqlglotError
 
 from dbt_dex.author.cdm_feeds import PARENT, Feed
 from dbt_dex.author.cdm_star import HISTORY, Member, Star
+from dbt_dex.author.fixtures import has_time_zone
 from dbt_dex.author.naming import file_name
 from dbt_dex.author.sources import Readable
 from dbt_dex.author.workbench import Workbench, call
@@ -70,9 +71,7 @@ class Writer:
         written = self._key_type if column in (star.surrogate, *star.dimensions) else star.table.columns[column].type
         written = _MEANT.get(written.lower(), written.lower())
         sources = [m.feed.offered[name].type.lower() for m in star.members for name in m.origins.get(column, ())]
-        if written == "timestamp" and any(
-            re.search(r"with time zone|_?tz\b", kind) and "ntz" not in kind for kind in sources
-        ):
+        if written == "timestamp" and any(map(has_time_zone, sources)):
             written = "timestamptz"
         try:
             parsed = exp.DataType.build(written, dialect="duckdb" if written != "timestamp" else None)
@@ -105,12 +104,10 @@ class Writer:
     def _column(self, feed: Feed, name: str) -> str:
         return self._bench.identifier(feed.columns[name].name) if name in feed.columns else self.name(name)
 
-    def _newest_first(self, feed: Feed, prefix: str = "") -> str:
+    def _newest_first(self, feed: Feed) -> str:
         loads = [name for name in feed.offered if name.endswith("_dlt_load_id")][:1]
         ties = [name for name in (*feed.position(), "_dlt_id") if name in feed.offered]
-        return ", ".join(
-            f"{prefix}{self._column(feed, feed.use(name))} desc" for name in dict.fromkeys([*loads, *ties])
-        )
+        return ", ".join(f"{self._column(feed, feed.use(name))} desc" for name in dict.fromkeys([*loads, *ties]))
 
     def base(self, feed: Feed, source: Readable) -> str:
         """The current rows of a loaded table: an appended row replaces the one with its primary key."""
@@ -155,7 +152,8 @@ class Writer:
                 values[column] = f"coalesce({values[column]}, {self.unknown()})"
         last = _select([_as(values[name], self.name(name)) for name in star.table.columns], *clauses)
         if star.has_unknown:
-            keys, current = (star.surrogate, *star.dimensions), {"is_current": "true"} if star.keeps_history else {}
+            keys = [star.surrogate, *(name for name, other in star.dimensions.items() if other.has_unknown)]
+            current = {"is_current": "true"} if star.keeps_history else {}
             fill = {name: self.unknown() if name in keys else current.get(name, "null") for name in star.table.columns}
             row = _select([f"{self.cast(star, name, value)} as {self.name(name)}" for name, value in fill.items()])
             last += f"\n\nunion all\n\n-- For rows that have no match here, so that no foreign key is null.\n{row}"
@@ -207,7 +205,7 @@ class Writer:
         for name, member in zip(names, star.members, strict=True):
             own = [c for c in columns if not merges or name in having[c] or (not having[c] and name == names[0])]
             ctes[name] = self._member(star, member, own, ctes, ranked=merges)
-        reads, clauses = names[0], [f"from {names[0]}", f"where {names[0]}.recency = 1"][: 1 + merges]
+        reads, clauses = names[0], [f"from {names[0]}", f"where {names[0]}.row_recency = 1"][: 1 + merges]
         if len(names) > 1 and not merges:
             ctes[reads := "unioned"] = "\nunion all\n".join(f"select * from {name}" for name in names)
             clauses = ["from unioned"]
@@ -216,7 +214,7 @@ class Writer:
             union = "\nunion distinct\n" if self._bench.database.type in ("bigquery", "clickhouse") else "\nunion\n"
             ctes["members"] = union.join(f"select {key} from {name}" for name in names)
             clauses = ["from members"] + [
-                f"left join {n}\n    on members.{key} = {n}.{key} and {n}.recency = 1" for n in names
+                f"left join {n}\n    on members.{key} = {n}.{key} and {n}.row_recency = 1" for n in names
             ]
             values[key] = f"members.{key}"
             for column in columns:
@@ -237,7 +235,9 @@ class Writer:
             items.append(f"{self.cast(star, column, value)} as {self.name(column)}")
         if ranked:
             order = self._newest_first(member.feed)
-            items.append(f"row_number() over (\n    partition by {star.key_column}\n    order by {order}\n) as recency")
+            items.append(
+                f"row_number() over (\n    partition by {star.key_column}\n    order by {order}\n) as row_recency"
+            )
         return _select(items, f"from {ref(member.feed.model)}", *joins)
 
     def _lookup(self, dimension: Star, column: str, among: Sequence[tuple[Member, str]], ctes: dict[str, str]) -> str:

@@ -80,6 +80,10 @@ class Star:
         own = (self.surrogate, *self.dimensions, *(HISTORY if self.keeps_history else ()))
         return [name for name in self.table.columns if name not in own]
 
+    def always_finds(self, column: str) -> bool:
+        """Whether a foreign key is filled on every row without the help of an unknown member."""
+        return not self.has_unknown and all(column in m.links and not m.links[column].among for m in self.members)
+
 
 class Resolver:
     def __init__(self, bench: Workbench, model: CanonicalModel, feeds: Feeds) -> None:
@@ -223,7 +227,7 @@ class Resolver:
         if column == "source_pipeline":
             return self._bench.database.literal(feed.pipeline)
         if column == "source_id" and member.identity:
-            parts = [f"cast({name} as {self._bench.text_type})" for name in member.identity]
+            parts = [f"cast({name} as {self._bench.text_type.lower()})" for name in member.identity]
             return member.identity[0] if len(parts) == 1 else " || '-' || ".join(parts)
         if natural == [column]:
             noted = [c.name for c in feed.described.columns.values() if c.note.strip().startswith("natural_key")]
@@ -357,5 +361,4 @@ class Resolver:
         for _ in self.stars if self._model.mapping.unknown_member else ():
             for star in self.stars.values():
                 for column, dimension in star.dimensions.items():
-                    certain = all(column in m.links and not m.links[column].among for m in star.members)
-                    dimension.has_unknown |= star.has_unknown or not certain
+                    dimension.has_unknown |= not (dimension.is_fact or star.always_finds(column))

@@ -33,6 +33,10 @@ def kind_of(type_name: str) -> Kind:
     return next((kind for kind, pattern in _KINDS.items() if re.match(pattern, bare)), "other")
 
 
+def has_time_zone(type_name: str) -> bool:
+    return bool(re.search(r"(?i)with time zone|(?<!n)tz\b", type_name))
+
+
 def select_of(database: Database, columns: Sequence[Column], rows: Sequence[Mapping[str, Any]]) -> str:
     """A column that a row leaves out is null."""
 

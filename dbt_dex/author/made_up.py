@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
-from dbt_dex.author.fixtures import Kind, Row, kind_of
+from dbt_dex.author.fixtures import Kind, Row, has_time_zone, kind_of
 from dbt_dex.nodes import Column
 from dbt_dex.sql.demands import Cell, Condition, Demands
 
@@ -160,7 +160,7 @@ class MadeUp:
         labels = re.findall(r"'([^']*)'", column.type) or [None]
         values: dict[Kind | None, Any] = {
             "boolean": number % 2 == 1,
-            "timestamp": str(moment),
+            "timestamp": f"{moment}+00:00" if has_time_zone(column.type) else str(moment),
             "date": str(moment.date()),
             "time": f"{number % 24:02}:30:00",
             "uuid": f"00000000-0000-4000-8000-{number:012}",

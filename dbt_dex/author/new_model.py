@@ -1,5 +1,6 @@
 """One new model in a layer, with its sources declared and its keys tested. It stops wherever a person must decide."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +70,7 @@ def create(bench: Workbench, request: Request) -> dict[str, Any]:
     entry = model_entry(bench, name, columns, key, filled, personal)
     if request.description:
         entry = {"name": name, "description": as_plain_text(request.description)} | entry
-    overridden = "materialized" in node.dbt.config_call_dict or "materialized" in node.dbt.unrendered_config_call_dict
+    overridden = "materialized" in node.dbt.config_call_dict
     return summary | {
         "yaml_path": bench.describe(path, entry),
         "materialized": node.materialized,
@@ -92,7 +93,7 @@ def _never_built(project: Project, node: Node) -> list[str]:
             parent = project.seed_loading(parent) or parent if parent.kind == "source" else parent
             if parent.kind != "source" and parent not in queue and not project.database.stored_columns(parent):
                 queue.append(parent)
-    return [".".join(parent.dbt.fqn) for parent in queue]
+    return [re.sub(r"[\s,]", "?", ".".join(parent.dbt.fqn)) for parent in queue]
 
 
 def _split(key: str | None) -> Key:

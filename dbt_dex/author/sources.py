@@ -28,7 +28,7 @@ class Readable:
 
     @classmethod
     def of(cls, node: Node) -> "Readable":
-        return cls(call_for(node), node.dbt.identifier, node, source=getattr(node.dbt, "source_name", ""))
+        return cls(call_for(node), node.dbt.identifier, node, source=getattr(node.dbt, "source_name", "seeds"))
 
     @property
     def jinja(self) -> str:
@@ -56,9 +56,8 @@ class Sources:
         name, parts = ".".join(parts), tuple(part.lower() for part in parts)
         nodes = [source for source in self._project.sources if _is_at(source.relation, parts)]
         nodes = nodes or [source for source in self._project.sources if source.name.lower() == name.lower()]
-        if models:
-            built = [node for node in self._built_nodes(parts) if node.dbt.name != but]
-            nodes += [node for node in built if all(node.relation != source.relation for source in nodes)]
+        built = [n for n in self._built_nodes(parts) if n.dbt.name != but and (models or n.kind == "seed")]
+        nodes += [node for node in built if all(node.relation != source.relation for source in nodes)]
         tables = self._undeclared(parts) if not nodes or len(parts) == 1 else []
         places: dict[str, Node | Table] = {str(table): table for table in tables}
         places |= {f"{node.dbt.schema}.{node.dbt.identifier}": node for node in nodes}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import count
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -16,15 +17,17 @@ from dbt_dex.engine.parser import Parser
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean, has_errors
-from dbt_dex.inputs import load_yaml_mapping
+from dbt_dex.inputs import load_yaml_mapping, read_text
 from dbt_dex.layout import Layout
 from dbt_dex.nodes import Column, Node
 from dbt_dex.plans.payload import resolve
+from dbt_dex.plans.states import parse_states
 from dbt_dex.privacy import is_personal
 from dbt_dex.sql.tables import as_plain_text
 from dbt_dex.yaml_keys import append_item, dump, remove_item, set_key
 
 Entry = dict[str, Any]
+_GRAIN_NOTE = "-- Written by dbt-dex: each row is a key that repeats."
 _RESERVED = frozenset(
     "user current_user session_user current_role current_date current_time current_timestamp current_schema "
     "current_catalog localtime localtimestamp authorization binary collation concurrently cross freeze full ilike "
@@ -34,10 +37,13 @@ _RESERVED = frozenset(
 
 
 def parsed(parser: Parser, overlay: Mapping[str, str | None]) -> Project:
+    """dbt loads all of a project or none of it, so files that were already broken are set aside."""
     result = parser.parse(overlay)
-    if not result.project or (overlay and has_errors([f for f in result.findings if f.path in overlay])):
+    project = result.project or parse_states(parser, {}, overlay, set(overlay)).after
+    if not project or (result.project and has_errors(f for f in result.findings if f.path in overlay)):
         raise Stop(*result.findings)
-    return result.project
+    project.activate()
+    return project
 
 
 def model_named(project: Project, name: str) -> Node:
@@ -83,7 +89,7 @@ class Workbench:
         self.notes: list[str] = []
 
     def read(self, path: str) -> str:
-        return (self.texts[path] or "") if path in self.texts else self.project.read(path)
+        return (self.texts[path] if path in self.texts else read_text(self.project.root, path)) or ""
 
     def planned(self) -> Project:
         """The project with all that is written so far."""
@@ -148,8 +154,12 @@ class Workbench:
             at = next((at for at, other in enumerate(old) if _identity(other) == _identity(item)), None)
             if at is None:
                 self.add(path, keys, item)
-            elif isinstance(item, dict) and "name" in item:
+            elif isinstance(item, dict) and isinstance(old[at], dict):
                 self._merge_mapping(path, [*keys, at], old[at], item)
+            elif isinstance(item, dict):
+                self.remove_at(path, keys, at)
+                self.add(path, keys, item)
+                old = [*old[:at], *old[at + 1 :]]
 
     def _merge_mapping(self, path: str, keys: list[str | int], old: Entry, new: Entry) -> None:
         for key, value in new.items():
@@ -157,7 +167,7 @@ class Workbench:
                 key = next((used for used in ("tests", "data_tests") if used in old), key)
             if isinstance(value, dict) and isinstance(old.get(key), dict):
                 self._merge_mapping(path, [*keys, key], old[key], value)
-            elif key in ("columns", "tests", "data_tests") and old.get(key):
+            elif key in ("columns", "tests", "data_tests") and "name" in new and old.get(key):
                 self._merge_list(path, [*keys, key], old[key], value)
             elif old.get(key) != value:
                 self.set(path, [*keys, key], value)
@@ -200,7 +210,7 @@ class Workbench:
         else:
             listed, only = ", ".join(names), f"where {where}\n" if where else ""
             self.texts[self.grain_test_path(model)] = (
-                f"select {listed}, count(*) as row_count\nfrom {{{{ {call('ref', model)} }}}}\n"
+                f"{_GRAIN_NOTE}\nselect {listed}, count(*) as row_count\nfrom {{{{ {call('ref', model)} }}}}\n"
                 f"{only}group by {listed}\nhaving count(*) > 1\n"
             )
             return {}
@@ -209,7 +219,10 @@ class Workbench:
         return {self.conventions.tests_key: [test]}
 
     def grain_test_path(self, model: str) -> str:
-        return str(PurePosixPath(next(iter(self.layout.folders["test"]), "tests"), f"{model}_grain.sql"))
+        """Never that of a test which a person wrote."""
+        folder = next(iter(self.layout.folders["test"]), "tests")
+        paths = (str(PurePosixPath(folder, f"{model}_grain{f'_{n}' * (n > 1)}.sql")) for n in count(1))
+        return next(path for path in paths if self.read(path)[: len(_GRAIN_NOTE)] in ("", _GRAIN_NOTE))
 
 
 def _identity(item: Any) -> Any:

@@ -44,7 +44,12 @@ def _built(scope: Scope, planned: Report) -> Report:
         if not applied.ok:
             return applied
     flags = ["--quiet", "--indirect-selection", "buildable", "--select", *planned.data["select"]]
-    run = dbt(replace(scope, spend=replace(scope.spend, passed_through=False)), ["build", *flags])
+    spend, spent = replace(scope.spend, passed_through=False), (planned.cost or {}).get("spent", 0)
+    if planned.cost and spend.confirm:  # One budget covers the counting and the build.
+        spend = replace(spend, budget=max(planned.cost["budget"] - spent, 0.001))
+    run = dbt(replace(scope, spend=spend), ["build", *flags])
+    if planned.cost and run.cost and "spent" in run.cost:
+        run.cost |= {"spent": round(run.cost["spent"] + spent, 3), "budget": run.cost["budget"] + spent * spend.confirm}
 
     def verdict(*kinds: str) -> str:
         statuses = {node["status"] for node in run.data.get("nodes", ()) if node["node"].partition(".")[0] in kinds}

@@ -110,12 +110,12 @@ def with_tables_replaced(
     qualifiers, starts = set[str](), {table.start for table in replacements}
     while at < len(tokens):
         parts, end = dotted_name(tokens, at, dialect)
-        starred = peek(tokens, end).key == "*" and peek(tokens, end - 1).key == "."
+        starred = peek(tokens, end).key == "." and peek(tokens, end + 1).key == "*"
         qualifier = parts if starred else parts[:-1]
         if qualifier and tokens[at].start not in starts:
             qualifiers.add(qualifier[-1])
             if len(qualifier) > 1 and any(table.parts[-2:] == qualifier[-2:] for table in replacements):
-                edits.append((tokens[at].start, tokens[max(at, end - (2 if starred else 3))].start, ""))
+                edits.append((tokens[at].start, tokens[max(at, end - (1 if starred else 3))].start, ""))
         at = max(end, at + 1)
     for table, text in replacements.items():
         renamed = not table.aliased and table.parts[-1] in qualifiers

@@ -12,7 +12,6 @@ from dbt_dex import DexError, Finding, Layers, Node, Timestamps, hookimpl, table
 if TYPE_CHECKING:
     from dbt_dex import Change, Project
 
-_OWN_MATERIALIZATION = re.compile(r"\bconfig\s*\([^%]*?\bmaterialized\b['\"]?\s*[=:]", re.DOTALL)
 _CATALOGS = ("information_schema", "pg_catalog")
 
 
@@ -62,7 +61,7 @@ def _breaches(project: Project, layers: Layers, node: Node, *, bound: bool) -> I
     if (wanted := layers.yaml_path(name)) and node.yaml_path not in (node.path, wanted):
         message = f"The {node.label} is described in {node.yaml_path}, but {name} has one shared file."
         yield Finding("layer_yaml", "error", message, f"Move it to {wanted}.", **project.locate(node, in_yaml=True))
-    if layers.inherit_materialization and _OWN_MATERIALIZATION.search(node.code):
+    if layers.inherit_materialization and "materialized" in node.dbt.config_call_dict:
         message = f"The {node.label} sets its own materialization, where models inherit their layer's."
         fix = "Remove it; for an exception that is meant, name the model in dbt_project.yml."
         yield Finding("layer_materialization", "error", message, fix, **project.locate(node, "materialized"))
