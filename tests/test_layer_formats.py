@@ -125,7 +125,7 @@ class Bench:
             # The session holds the file open, and only for reading.
             self.project.database.adapter.cleanup_connections()
             DuckDBConnectionManager.close_all_connections()
-            self.sandbox.sql(f"drop schema if exists raw cascade; {RAW} {sql}")
+            self.sandbox.sql(f"drop schema raw cascade; drop schema if exists dbt_dev cascade; {RAW} {sql}")
             self.project.database.forget_columns()
             self.sql = sql
         return read_back(self.project, vendor)
@@ -210,6 +210,14 @@ class TestLayers:
         assert found(against_rows(bench.project, layer)) == {("unchecked", "join:orders.customers")}
         layer = bench.layer("cube", {"model/cubes/shop.yml": CUBE.replace("many_to_one", "hasOne")})
         assert [finding.data["dataset"] for finding in against_rows(bench.project, layer)] == ["orders"]
+
+    def test_a_column_that_awaits_a_build_is_not_removed(self, bench):
+        cube = "cubes: [{name: a, sql_table: dbt_dev.stg_orders, measures: [{name: b, sql: amount, type: sum}]}]"
+        stale = "create schema dbt_dev; create table dbt_dev.stg_orders (order_id int)"
+        layer = bench.layer("cube", {"model/cubes/more.yml": cube}, stale)
+        findings = against_schema(bench.project, layer)
+        assert [(finding.code, finding.severity) for finding in findings] == [("declared_column_missing", "warning")]
+        assert removals(bench.project, layer, findings) == ([], findings)
 
     def test_a_dropped_table_takes_its_definitions(self, bench):
         layer = bench.layer("slayer", sql="drop table raw.orders")
@@ -385,3 +393,14 @@ semantic_models:
 
     report = on_project(project.dex.scope, "test", "", check)
     assert sorted(codes(report)) == ["declared_column_missing", "declared_type_conflict", "join_cardinality_exceeded"]
+
+
+def test_check_and_reconcile_over_all_three(shop):
+    files = {path: text for layer in LAYERS.values() for path, text in layer.items()}
+    project = shop(files | {"macros/to_units.sql": "{% macro to_units(column) %}1{% endmacro %}"})
+    assert project.dex.snapshot().ok and "hunter2" not in project.read(".dex/snapshot.json")
+    project.sql("alter table raw.orders drop column cents")
+    missing = [finding for finding in project.dex.check().findings if finding.code == "declared_column_missing"]
+    assert {finding.data["vendor"] for finding in missing} == set(LAYERS)
+    assert project.dex.reconcile().ok and project.dex.apply().ok
+    assert not any("cents" in project.read(path) for path in files)

@@ -7,7 +7,7 @@ from typing import Any
 from dbt_dex.data.types import family
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
-from dbt_dex.findings import Finding, did_you_mean
+from dbt_dex.findings import Finding, Severity, did_you_mean
 from dbt_dex.semantic.files import FileLayer
 from dbt_dex.semantic.model import Dataset, Definition, Field, Layer, Metric, SemanticJoin
 from dbt_dex.semantic.stored import Stored
@@ -71,7 +71,7 @@ class _Check:
         elif table.state != "present" and table.reason:
             fix = "Build it." if table.state == "unbuilt" else "Point it at what took its place, or remove it."
             message = f"The {label(dataset.id)} has no rows to read: {table.reason}."
-            severity: Any = "warning" if table.state == "unbuilt" else "error"
+            severity: Severity = "warning" if table.state == "unbuilt" else "error"
             yield self._about(dataset, Finding("declared_relation_missing", severity, message, fix), state=table.state)
 
     def columns(self, each: Definition) -> Iterator[Finding]:
@@ -89,7 +89,10 @@ class _Check:
             if stored is not None and column.lower() not in stored:
                 message = f"The {label(each.id)} reads the column `{column}`, which `{dataset}` does not have."
                 fix = did_you_mean(column, stored) or "Restore the column, or change the definition."
-                yield self._about(each, Finding("declared_column_missing", "error", message, fix, column=column))
+                finding = Finding("declared_column_missing", "error", message, fix, column=column)
+                if self._stored.awaits_build(self._datasets[dataset], column):
+                    finding = replace(finding, severity="warning", fix="Its dbt model has that column. Build it.")
+                yield self._about(each, finding)
 
     def type_of(self, field: Field) -> Iterator[Finding]:
         if len(field.columns or ()) != 1 or not field.columns or field.dataset not in self._datasets:

@@ -30,7 +30,8 @@ class Draft:
     key: tuple[str, ...] = ()
     mentions: list[str] = field(default_factory=list)
     """Dotted names in a dataset's settings. Those that are members may not be removed unasked."""
-    role: str = "dimension"
+    role: str | None = None
+    """`None` for a field that shows another, and has its role."""
     type: str | None = None
     is_typed: bool = True
     """Whether a column of another type contradicts `type`."""
@@ -123,8 +124,9 @@ class _Scope:
         if draft.is_typed and len(read) == 1 and self._is_plain(draft, read[0]):
             self._layer.typed.add(own)
         is_read = all(expression.is_read for expression in draft.expressions)
-        dataset = f"{prefix}{draft.owner}"
-        return Field(**common, dataset=dataset, role=draft.role, type=draft.type, columns=read if is_read else None)
+        shown = None if draft.role else self._member(*draft.expressions[0].names[0].path)
+        dataset, role = f"{prefix}{draft.owner}", (shown or draft).role or "dimension"
+        return Field(**common, dataset=dataset, role=role, type=draft.type, columns=read if is_read else None)
 
     def _is_plain(self, draft: Draft, column: str) -> bool:
         value = draft.expressions[0]
@@ -179,6 +181,8 @@ class _Scope:
             found.uses.append(self._id(member.kind, member.full_name))
         elif not walked or (name.means == "member" and (rest or ("dataset", first.lower()) in self._named)):
             found.uses.append(self._id("dataset", first))
+        elif name.means == "member" and (far := self._far_ends.get((walked[-1], first))):
+            found.uses.append(self._id("dataset", far))
         elif name.means == "member":
             found.uses.append(self._id("field", f"{walked[-1]}.{first}"))
         elif rest:

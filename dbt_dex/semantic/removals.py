@@ -24,7 +24,7 @@ def removals(project: Project, layer: Layer, findings: Sequence[Finding]) -> tup
     def subject(finding: Finding) -> str | None:
         key = finding.data.get("definition")
         is_ours = finding.code in _DANGLING and finding.data.get("vendor", layer.vendor) == layer.vendor
-        return key if is_ours and key in layer.entries else None
+        return key if is_ours and finding.severity == "error" and key in layer.entries else None
 
     dangling = {key for finding in findings if (key := subject(finding))}
     dropped = {subject(finding) for finding in findings if finding.data.get("state") == "dropped"}

@@ -36,6 +36,11 @@ class Stored:
                 self._tables[dataset.name] = Table("unknown", str(error))
         return self._tables[dataset.name]
 
+    def awaits_build(self, dataset: Dataset, column: str) -> bool:
+        """Whether the code of the dataset's dbt node has a column that its table lacks."""
+        node = self._project.nodes.get(dataset.node or "")
+        return bool(node and node.kind != "source" and column.lower() in _by_name(self._project.columns(node) or ()))
+
     def _look_up(self, dataset: Dataset) -> Table:
         node = self._project.nodes.get(dataset.node or "")
         names = [name for name in (dataset.rows, getattr(node and node.dbt, "relation_name", None)) if name]

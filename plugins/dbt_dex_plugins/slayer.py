@@ -15,6 +15,16 @@ if TYPE_CHECKING:
 _KIND = "slayer_model"
 _VERSIONS = range(7, 16)
 _TIMES = ("time", "date", "timestamp")
+_TO_SQL = (
+    (r"\.\*", ""),  # all rows of another model
+    (r"\*(?=:)|(?<=\()\*(?=\))", "1"),
+    (r"(?<=[(,])\s*\w+\s*=(?!=)", ""),  # a named argument
+    (r"([\w.]+):\w+\((?!\s*\))", r"call(\1, "),
+    (r"([\w.]+):\w+(\(\s*\))?", r"call(\1)"),
+    (r"(?i)\b(?!(?:and|or|not|in|cast|when|then|else)\b)\w+\(", "dex_call("),
+    (r"\[", "("),
+    (r"\]", ")"),
+)
 
 
 @hookimpl
@@ -89,9 +99,6 @@ def _read(reader: LayerReader, path: str, text: str) -> None:
 
 def _formula(reader: LayerReader, formula: str) -> Expression:
     """Only its names matter, so `amount:sum`, `sum(amount)` and SLayer's own functions all become one plain call."""
-    sql = re.sub(r"(?<=[(,])\s*\w+\s*=(?!=)", "", re.sub(r"\*(?=:)|(?<=\()\*(?=\))|(?<=\.)\*", "1", formula))
-    sql = re.sub(r"([\w.]+):\w+(\(\s*\))?(\()?", lambda found: f"call({found[1]}{', ' if found[3] else ')'}", sql)
-    sql = re.sub(
-        r"(?i)\b(?!(?:and|or|not|in|cast|when|then|else)\b)\w+\(", "dex_call(", re.sub(r"[\w.]+\.1\b", "1", sql)
-    )
-    return reader.sql(sql.replace("[", "(").replace("]", ")"), "member")
+    for pattern, replacement in _TO_SQL:
+        formula = re.sub(pattern, replacement, formula)
+    return reader.sql(formula, "member")
