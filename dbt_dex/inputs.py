@@ -50,6 +50,10 @@ def explain_invalid(name: str, problems: Iterable[Mapping[str, Any]], known_keys
         if problem["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
             hint = did_you_mean(str(problem["loc"][-1]), known_keys) or "Remove it."
             sentences.append(f"`{place}` is not a known key. {hint}")
+        elif problem["type"] == "model_type":
+            sentences.append(
+                f"`{place or 'the top level'}` must hold keys, each with a colon, a plain space and a value."
+            )
         else:
             sentences.append(f"`{place or 'the top level'}`: {problem['msg'].removeprefix('Value error, ')}.")
     return DexError(f"{name}:", " ".join(sentences))

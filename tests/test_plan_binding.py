@@ -488,6 +488,14 @@ def test_what_only_a_run_would_stumble_over_is_refused_and_its_sound_twin_is_not
     assert codes(project.plan({"models/m.sql": "{{ config(alias='REVENUE') }} select 1 as a"}), "error") == [
         "name_taken"
     ]
+    for config, code in (
+        ("materialized='materialized_view'", "unknown_materialization"),
+        ("database='no'", "bind_failed"),
+    ):
+        assert codes(project.plan({"models/m.sql": f"{{{{ config({config}) }}}} select 1 as a"}), "error") == [code]
+    checked = "models: [{name: m, config: {contract: {enforced: true}}, columns: [{name: a, data_type: int, constraints: [{type: check, expression: %s > 0}]}]}]"
+    for name, errors in (("a", []), ("b", ["contract_broken"])):
+        assert codes(project.plan({"models/m.sql": "select 1 as a", "models/m.yml": checked % name}), "error") == errors
     hooked = project.read("dbt_project.yml") + "on-run-start: ['%s']\n"
     assert codes(project.plan({"dbt_project.yml": hooked % "delete from raw.orders"}), "error") == ["source_write"]
     assert_clean(project.plan({"dbt_project.yml": hooked % "select 1"}))

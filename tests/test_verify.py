@@ -373,3 +373,14 @@ def test_splicing_keeps_the_rest_and_doing_it_again_changes_nothing(text, ending
     assert (entry["description"], meta["dex"]) == (words, {"grain": grain, "population": {"rule": words}})
     assert once.count("# keep") == text.count("# keep") and ("other" in once) == ("other" in text)
     assert yaml.safe_load(_Writer(once, project, node, declared, "dex_").write()) == yaml.safe_load(once)
+
+
+def test_a_declared_column_that_needs_quotes_gets_them(shop):
+    project = shop({"models/m.sql": 'select order_id as "Order Id", status as "group" from {{ ref("stg_orders") }}'})
+    population = {
+        "filters": [{"column": "group", "excludes": ["lost"]}],
+        "parent": {"model": "stg_orders", "key": {"Order Id": "order_id"}},
+    }
+    assert project.dex.plan("x", [], [{"model": "m", "grain": ["Order Id", "group"], "population": population}]).ok
+    assert project.dex.apply().ok
+    assert_clean(project.dex.build("--quiet"))

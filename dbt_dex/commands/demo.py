@@ -29,7 +29,7 @@ class Step:
     title: str
     command: str
     run: Callable[[], Report]
-    refusal: str | None = None
+    shows: str | None = None
     """The finding that the step is there to show."""
 
 
@@ -52,7 +52,7 @@ def demo(folder: str | None = None, watch: Callable[[Step, Report | None], None]
         report = step.run()
         watch(step, report)
         shown.append({"title": step.title, "command": step.command, "status": report.status})
-        if not (any(f.code == step.refusal for f in report.findings) if step.refusal else report.ok):
+        if not (any(f.code == step.shows for f in report.findings) if step.shows else report.ok):
             report.errors.append(f"The demo stopped, because `{step.command}` did not go as it should.")
             return report
     return Report({"path": str(root), "steps": shown}, view="demo")
@@ -71,16 +71,16 @@ def _create(root: Path) -> None:
 def _steps(root: Path) -> list[Step]:
     scope = Scope(project_dir=str(root), profiles_dir=str(root), target="dev")
 
-    def planning(title: str, intent: str, name: str, path: str, old: str, new: str, refusal: str | None = None) -> Step:
+    def planning(title: str, intent: str, name: str, path: str, old: str, new: str, shows: str | None = None) -> Step:
         payload = {"edits": [{"path": path, "content": (root / path).read_text(encoding="utf-8").replace(old, new)}]}
         file = root / "edits" / f"{name}.json"
         file.parent.mkdir(exist_ok=True)
         file.write_text(json.dumps(payload, indent=2), encoding="utf-8")
         command = f'dbt-dex transform plan "{intent}" --edits-file edits/{name}.json'
-        return Step(title, command, lambda: plan(scope, intent, parse_payload(file.read_bytes())), refusal)
+        return Step(title, command, lambda: plan(scope, intent, parse_payload(file.read_bytes())), shows)
 
-    def running(title: str, *args: str, refusal: str | None = None) -> Step:
-        return Step(title, f"dbt-dex {' '.join(args)}", lambda: dbt(scope, args), refusal)
+    def running(title: str, *args: str, shows: str | None = None) -> Step:
+        return Step(title, f"dbt-dex {' '.join(args)}", lambda: dbt(scope, args), shows)
 
     last = "    orders.amount,\n"
     misspelt, net = (f"{last}    orders.amount - orders.{name} as net_amount,\n" for name in ("discont", "discount"))
@@ -104,7 +104,16 @@ def _steps(root: Path) -> list[Step]:
             "",
             "unknown_column",
         ),
-        planning("The corrected edit becomes a plan.", "add net amount", "net", _MODEL, last, net),
+        planning(
+            "An edit that builds can still lose rows. The plan counts them, and names the line.",
+            "only paid orders",
+            "inner",
+            _MODEL,
+            "left join payments",
+            "inner join payments",
+            "rows_changed",
+        ),
+        planning("The first edit, corrected, becomes a plan.", "add net amount", "net", _MODEL, last, net),
         Step("Apply writes the plan, all of it or none.", "dbt-dex transform apply", lambda: apply(scope)),
         running("Build it, and see what changed in the warehouse.", "build", "--quiet", "--select", "orders+"),
         Step(
@@ -123,6 +132,6 @@ def _steps(root: Path) -> list[Step]:
             "--quiet",
             "--target",
             "prod",
-            refusal="production_target",
+            shows="production_target",
         ),
     ]

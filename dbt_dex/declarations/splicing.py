@@ -11,7 +11,9 @@ from dbt_dex.declarations.tests import NAME_PREFIX, declared_tests, standalone_t
 from dbt_dex.engine.project import Project
 from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.layout import Layout
+from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.nodes import Node
+from dbt_dex.refactor.sql_edits import identifier
 from dbt_dex.refactor.yaml_edits import SharedEntry, remove
 from dbt_dex.refactor.yaml_writer import Finder, YamlWriter
 
@@ -113,9 +115,11 @@ class _Writer(YamlWriter):
         )
         filtered = [rule.column for rule in declared.population.filters] if declared.population else []
         selected = [column.name for column in project.columns(node) or ()] or filtered
-        self._tests = list(
-            declared_tests(declared, prefix, set(map(str.lower, selected)), parent.call if parent else None)
-        )
+        tracer, theirs = Tracer(project), project.columns(parent) if parent else None
+        names = [*selected, *(column.name for column in theirs or ())]
+        self._quoted = {name: spelled for name in names if (spelled := identifier(tracer, name)) != name}
+        call = parent.call if parent else None
+        self._tests = list(declared_tests(declared, prefix, set(map(str.lower, selected)), call, self._quoted))
 
     def write(self) -> str:
         declared = self._declared
@@ -133,6 +137,8 @@ class _Writer(YamlWriter):
         self._drop_earlier_tests(model)
         for under, test in self._tests:
             holder = self.item(model, "columns", under) if under else model
+            if under in self._quoted:
+                self.set(holder, ["quote"], True)
             self.add_test(holder, _inert(test), once=("unique", "not_null"))
         return self.text
 

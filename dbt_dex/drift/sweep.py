@@ -37,7 +37,7 @@ def take(project: Project, scanning: Scanning | None) -> tuple[Baseline, Swept]:
     extra = {k: v for said in project.session.plugins.hook.dex_snapshot(project=project) for k, v in said.items()}
     if not scanning:
         earlier = stored.load(project.root)
-        return Baseline(project=definitions, warehouse=earlier and earlier.warehouse, plugins=extra), swept
+        return Baseline(project=definitions, warehouse=earlier.warehouse if earlier else None, plugins=extra), swept
     if reason := project.database.why_unreachable():
         raise DexError(f"No baseline was taken: {reason}.", "With --project-only, none is needed.")
     tables = watched(project)

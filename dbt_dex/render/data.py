@@ -59,7 +59,7 @@ def _diff(report: Report) -> Iterator[str]:
     how = f"by {', '.join(data['key'])}" if data["key"] else "as whole rows, since it has no key"
     changed = "" if data["changed"] is None else f", {data['changed']:,} changed"
     yield styled(
-        f"{data['rows_before']:,} rows before and {data['rows_after']:,} after, compared {how}:"
+        f"{counted(data['rows_before'], 'row')} before and {data['rows_after']:,} after, compared {how}:"
         f" {data['added']:,} added, {data['removed']:,} removed{changed}.",
         bold=True,
     )

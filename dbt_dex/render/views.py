@@ -64,9 +64,9 @@ def _review(report: Report) -> Iterator[str]:
         yield _verdict(report, f"This change has {_errors(report)}.")
     else:
         partly = report.data.get("unchecked")
-        yield _verdict(
-            report, "No errors, but not all of it could be checked." if partly else "This change will build."
-        )
+        refresh = any(finding.code == "incremental_schema_change" for finding in report.findings)
+        builds = f"This change will build{' after a --full-refresh' * refresh}."
+        yield _verdict(report, "No errors, but not all of it could be checked." if partly else builds)
 
 
 def _show(report: Report) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,7 @@ _SECTIONS = {"models": "model", "seeds": "seed", "snapshots": "snapshot"}
 @hookimpl
 def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None) -> Iterator[Finding]:
     models = [node for node in nodes if node.kind == "model" and node.materialized != "ephemeral"]
-    unknown = {name for name in {node.materialized for node in models} if not project.has_materialization(name or "")}
+    unknown = {name for name in {node.materialized for node in models} if not _is_implemented(project, name or "")}
     yield from (_unknown_materialization(project, node) for node in models if node.materialized in unknown)
     if change is None:
         return
@@ -42,6 +43,20 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
             )
     yield from _unusable_names(project, [node for node in nodes if node.id in change.edited])
     yield from _orphan_entries(project, change)
+
+
+def _is_implemented(project: Project, name: str) -> bool:
+    # dbt has this one for every adapter, and fails on those that do not fill it in.
+    lacking = name == "materialized_view" and project.database.type == "duckdb"
+    own = (
+        any(
+            re.match(r"materialization_materialized_view_duckdb|duckdb__.*materialized_view", n)
+            for n in project.macro_names
+        )
+        if lacking
+        else True
+    )
+    return own and project.has_materialization(name)
 
 
 def _unknown_materialization(project: Project, node: Node) -> Finding:
@@ -96,11 +111,19 @@ def _unusable_names(project: Project, edited: Sequence[Node]) -> Iterator[Findin
     shared = Counter(node.relation for node in owners)
     relation = project.database.adapter.Relation
     longest = relation.create().relation_max_name_length() if hasattr(relation, "relation_max_name_length") else None
+    warehouse, profile = project.database.warehouse, project.database.profile
+    closed = project.database.type == "postgres" or warehouse.files(profile)
+    databases = {str(profile.get("database")).lower(), *warehouse.database_aliases(profile)} if closed else set()
     for node in built:
         if shared[node.relation] > 1:
             other = next(each for each in owners if each.relation == node.relation and each is not node)
             message = f"The {node.label} and the {other.label} build names that differ only in letter case."
             yield Finding("name_taken", "error", message, "Give one of them another alias.", **project.locate(node))
+        elif node.relation and databases and node.relation.database not in databases:
+            message = f"The {node.label} builds in the database `{node.dbt.database}`, which this target cannot reach."
+            yield Finding(
+                "bind_failed", "error", message, "Correct its `database`.", **project.locate(node, "database")
+            )
         elif longest and len(node.dbt.alias) > longest:
             message = f"The name of the {node.label} is longer than the {longest} characters that the warehouse allows."
             yield Finding("bind_failed", "error", message, "Shorten it, or give it an alias.", **project.locate(node))

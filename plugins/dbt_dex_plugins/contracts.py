@@ -66,3 +66,10 @@ def _compare(project: Project, node: Node) -> Iterator[Finding]:
             yield broken(
                 name, f"has a constraint on `{name}`, which the model does not select", did_you_mean(name, planned)
             )
+    constraints = [
+        *node.dbt.constraints,
+        *(each for column in node.dbt.columns.values() for each in column.constraints),
+    ]
+    for check in (each.expression for each in constraints if each.type.value == "check" and each.expression):
+        if problem := project.probe(node, f"({check})"):
+            yield broken(problem.name, f"has a check that does not fit its columns: {problem.message}", problem.fix)
