@@ -211,6 +211,11 @@ class TestLayers:
         layer = bench.layer("cube", {"model/cubes/shop.yml": CUBE.replace("many_to_one", "hasOne")})
         assert [finding.data["dataset"] for finding in against_rows(bench.project, layer)] == ["orders"]
 
+    @pytest.mark.parametrize(("old", "new"), [("type: sum", "type: Sum"), ("sql: cents", "sql: (select 1 from t)")])
+    def test_a_member_that_cannot_be_read_is_unchecked(self, bench, old, new):
+        layer = bench.layer("cube", {"model/cubes/shop.yml": CUBE.replace(old, new)})
+        assert found(against_schema(bench.project, layer)) == {("unchecked", "field:orders.revenue")}
+
     def test_a_column_that_awaits_a_build_is_not_removed(self, bench):
         cube = "cubes: [{name: a, sql_table: dbt_dev.stg_orders, measures: [{name: b, sql: amount, type: sum}]}]"
         stale = "create schema dbt_dev; create table dbt_dev.stg_orders (order_id int)"

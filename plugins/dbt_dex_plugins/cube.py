@@ -14,6 +14,10 @@ if TYPE_CHECKING:
 _IS_A_MODEL = re.compile(r"""(?m)^\W*(cubes|views)["']?\s*:|\b(cube|view|asyncModule)\s*\(\s*[`'"(a]""")
 _REFERENCE = re.compile(r"\{\s*([\w.]+)\s*\}(\.)?")
 _OLDER_NAMES = {"belongs_to": "many_to_one", "has_many": "one_to_many", "has_one": "one_to_one"}
+_TYPES = (
+    "string number boolean time geo switch count count_distinct count_distinct_approx sum avg min max running_total"
+    " rank number_agg"
+).split()
 _SETTINGS = ("pre_aggregations", "hierarchies", "access_policy", "folders")
 
 
@@ -47,8 +51,7 @@ def _cube(reader: LayerReader, cube: Entry, name: str) -> None:
     reader.dataset(cube, name, reader.text(cube, table.name or "sql")).mentions = _mentions(cube, name)
     _members(reader, cube, name)
     for join in reader.items(cube, "joins"):
-        target, said = reader.text(join, "name"), reader.text(join, "relationship")
-        said = re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", said)
+        target, said = reader.text(join, "name"), _snake_case(reader.text(join, "relationship"))
         condition, cardinality = _sql(reader, reader.text(join, "sql"), name), _OLDER_NAMES.get(said, said)
         if cardinality not in (*_OLDER_NAMES.values(), "many_to_many"):
             reader.refuse(f"`relationship` must be one of {', '.join(_OLDER_NAMES.values())}", join)
@@ -66,6 +69,8 @@ def _members(reader: LayerReader, cube: Entry, name: str) -> None:
             draft = reader.add("field", member, own, [_sql(reader, part.value, name) for part in parts], owner=name)
             draft.role, draft.type, draft.is_key = role, kind, reader.is_set(_either_case(member, "primary_key"))
             draft.is_typed = kind != "string"  # Cube shows any column as a string.
+            if kind and _snake_case(kind) not in _TYPES:
+                draft.doubt = f"`{kind}` is not a type that dbt-dex knows in Cube"
             if key == "measures":
                 metric = reader.add("metric", member, own, [reader.name(own, means="member")], owner=name)
                 metric.says = {"measure": f"{name}.{own}"}
@@ -87,6 +92,10 @@ def _view(reader: LayerReader, view: Entry, name: str) -> None:
             if own != "*" and shown not in named:
                 named.add(shown)
                 reader.add("field", member, shown, [reader.name(path[-1], own, means="member")], owner=name)
+
+
+def _snake_case(word: str) -> str:
+    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", word)
 
 
 def _either_case(entry: Entry, key: str) -> Entry:
