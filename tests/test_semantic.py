@@ -234,3 +234,22 @@ def test_yaml_on_the_model_itself(shop):
     assert codes(project.dex.semantic_update("x", doubled, parse=False)) == ["unchecked"]
     misspelt = [Edit(PATH, ON_THE_MODEL.replace("[{name: income}]", "[{name: incom}]"))]
     assert only(project.dex.semantic_update("x", misspelt), "metric_input_unknown")
+
+
+def test_a_metered_warehouse_is_scanned_only_when_asked_and_paid_for(postgres, cli):
+    sales = "select id as order_id, customer_id, status, cents as amount, date '2025-01-01' as ordered_at from {{ source('shop', 'orders') }}"
+    text = (
+        MODELS.partition("  - name: people")[0].replace("stg_orders", "sales") + METRICS.partition("  - {name: sold")[0]
+    )
+    project = postgres.project({"models/sales.sql": sales}, budget="{}")
+    report = project.dex.semantic_define("x", [Edit(PATH, text)])
+    assert codes(report) == ["time_spine_added"] and project.dex.apply().ok
+    paid = ["--confirm", "--budget", "60"]
+    assert project.dex.build("--quiet", "--select", "sales", "metricflow_time_spine", *paid).ok
+    project.write({"e.json": json.dumps({"edits": [{"path": PATH, "content": text.replace("agg: sum", "agg: max")}]})})
+    update = ["semantic", "update", "x", "--edits-file", "e.json"]
+    assert "needs --attribute-rows" in cli(project, *update)[1]
+    assert "`income` goes from" in cli(project, *update, "--attribute-rows", *paid)[1]
+    assert project.dex.semantic_query("income").needs_confirmation
+    rows = cli(project, "explore", "semantic", "query", "income", "--json", *paid)[1]["data"]["rows"]
+    assert rows == [[postgres.sql(f"select sum(cents) from {postgres.raw}.orders")[0][0]]]

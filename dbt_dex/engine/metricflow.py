@@ -99,5 +99,6 @@ def _unanswerable(text: str) -> Unanswerable:
     elif "metric_time" in message and re.search("do(es)? not include", message):
         message, fix = "it looks back in time, so it has no total", "Add --group-by metric_time__month, or any grain."
     elif "Got exception" in parts:
-        fix = """Write a filter like this: {{ Dimension('order__status') }} = 'paid'"""
+        fix = """Write a filter like this: {{ Dimension('order__status') }} = 'paid'."""
+        fix += " Over two joins, write Dimension('customer__region', entity_path=['order'])."
     return Unanswerable(redact(f"{message[:500].rstrip('.')}."), fix)

@@ -3,18 +3,18 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cached_property
 from math import isclose
 from typing import Any
 
 from dbt_dex.data.profiles import plain
 from dbt_dex.data.scanning import Scanning
 from dbt_dex.engine.metricflow import INSTALL, Unanswerable, why_no_metricflow
-from dbt_dex.errors import QueryError
+from dbt_dex.errors import QueryError, Unreachable
 from dbt_dex.findings import Finding
 from dbt_dex.plans.change import Change
 from dbt_dex.semantic.metric_queries import MetricQueries
-from dbt_dex.semantic.model import Metric
+from dbt_dex.semantic.model import Definition, Metric
 
 MOST_METRICS = 25
 _SEMANTIC = ("semantic_model", "metric")
@@ -34,10 +34,16 @@ class MetricChanges:
                 yield self._unchecked("The query", unsure, f"{reason}.")
             return
         for name in names:
-            if any(self._project.bind(table).columns is None for table in self._new.tables(name)):
+            tables = self._new.tables(name)
+            if any(self._project.bind(table).problem for table in tables):
+                continue
+            if unknown := [table for table in tables if self._project.columns(table) is None]:
+                yield self._unchecked("The query", [name], f"{self._project.bind(unknown[0]).unchecked}.")
                 continue
             try:
                 self._project.database.describe(self._new.by_period(name))
+            except Unreachable as error:
+                yield self._unchecked("The query", [name], f"{error}.")
             except (Unanswerable, QueryError) as error:
                 # Those that are made from it would only say the same.
                 if not any(self._fails(key) for key in self._metric(name).uses if key.startswith("metric:")):
@@ -94,7 +100,7 @@ class MetricChanges:
     def _new(self) -> MetricQueries:
         return MetricQueries(self._project, self._reached)
 
-    def _metric(self, name: str) -> Any:
+    def _metric(self, name: str) -> Definition:
         return self._new.definitions[f"metric:{name}"]
 
     def _place(self, name: str) -> dict[str, Any]:
@@ -122,7 +128,7 @@ class MetricChanges:
 
     def _compare(self, name: str) -> dict[str, Any]:
         """By total; by period where there is none, or where it could hide that values move between periods."""
-        sides, scan = self._sides(name), cache(self._project.database.scan)
+        sides, scan = self._sides(name), self._project.database.scan
         entry: dict[str, Any] = {"new": len(sides) == 1, "changed": True, "period": None}
         totals = [sql for side in sides if (sql := side.total(name))]
         values = [next((plain(row[-1]) for row in scan(sql)), None) for sql in totals]
@@ -140,7 +146,7 @@ class MetricChanges:
         return entry | dict(zip(("before", "after"), [None, None, *values][-2:], strict=True))
 
     def _finding(self, name: str, entry: dict[str, Any]) -> list[Finding]:
-        before, after = _shown(entry["before"]), _shown(entry["after"])
+        before, after = _shown(entry["before"], entry["after"])
         if entry.get("withheld"):
             told = f"{'has a value' if entry['new'] else 'changes'}, which is not shown: it is made from personal data"
         elif entry["new"]:
@@ -188,8 +194,13 @@ def _same(old: Any, new: Any) -> bool:
     return bool(old == new)
 
 
-def _shown(value: Any) -> str:
-    return f"{value:,.12g}" if isinstance(value, int | float) else "null" if value is None else str(value)
+def _shown(*values: Any) -> list[str]:
+    """Rounded, unless that would hide the difference."""
+    rounded = [round(value, 4) if isinstance(value, float) else value for value in values]
+    return [
+        f"{value:,}".removesuffix(".0") if isinstance(value, int | float) else "null" if value is None else str(value)
+        for value in (rounded if len(set(rounded)) == len(values) else values)
+    ]
 
 
 def _percent(old: Any, new: Any) -> str:

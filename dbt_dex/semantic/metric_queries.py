@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 
 from dbt_dex.data.origins import Origins
 from dbt_dex.engine.metricflow import MetricFlow, Unanswerable
@@ -23,14 +23,16 @@ class MetricQueries:
         self.layer = dbt_layer(project) or Layer("dbt", "dbt")
         self.definitions = {each.id: each for each in self.layer.definitions}
         self._from_code = {key for key in reached if not key.startswith("snapshot.")}
+        # Each query is asked for several times: to bind it, to price it and to run it.
+        self.total, self.by_period = cache(self._total), cache(self._by_period)
 
-    def total(self, metric: str) -> str | None:
+    def _total(self, metric: str) -> str | None:
         """`None` for a metric that looks back in time, which has no total."""
         with suppress(Unanswerable):
             return self._runnable(self._metricflow.sql([metric]))
         return None
 
-    def by_period(self, metric: str) -> str:
+    def _by_period(self, metric: str) -> str:
         sql = self._runnable(self._metricflow.sql([metric], ["metric_time"], order_by=["-metric_time"]))
         return with_limit(sql, MOST_PERIODS, self.project.database.warehouse.dialect)
 

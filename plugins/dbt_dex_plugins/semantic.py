@@ -24,7 +24,9 @@ def dex_validate(project: Project, change: Change | None) -> list[Finding]:
     if project.manifest.semantic_models:
         findings += dbt_dex.broken_semantic_rules(change)
     # A metric's query would only stumble over the same expressions again.
-    return findings or (list(dbt_dex.MetricChanges(change).unbound()) if project.manifest.metrics else [])
+    if project.manifest.metrics and all(finding.severity != "error" for finding in findings):
+        findings += dbt_dex.MetricChanges(change).unbound()
+    return findings
 
 
 def _expressions(project: Project, change: Change) -> Iterator[Finding]:
