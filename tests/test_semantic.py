@@ -153,6 +153,13 @@ def test_define_and_update_hold_to_their_names(shop):
     assert mixed.data["plan_id"] and codes(mixed) == ["unchecked", "semantic_removed"]
     assert codes(update("x", [Edit(PATH, "metrics: [")])) == ["parse_failed"]
     assert codes(update("x", edit("type: ratio", "type: [ratio]"), parse=False), "error") == ["semantic_invalid"]
+    assert (
+        "basket -> basket"
+        in only(update("x", edit("numerator: income", "numerator: basket"), parse=False), "cycle").message
+    )
+    assert (
+        "the types are" in only(update("x", edit("type: ratio", "type: sum"), parse=False), "semantic_invalid").message
+    )
     assert codes(define("x", [Edit("macros/m.yml", METRICS)])) == ["wrong_path_family"]
     assert "transform plan" in define("x", [Edit("models/m.yml", "models: []")]).errors[0]
 

@@ -84,10 +84,10 @@ def _judged(parser: Parser, files: Sequence[FileChange], edited: SemanticEdits) 
     from dbt_dex.plans.pipeline import judge
 
     report = judge(parser, files)
-    # dbt stops at the first input that it cannot resolve, and does not say what would mend it.
+    # dbt stops at the first fault, and says neither its line nor what would mend it.
     others = [finding for finding in report.findings if finding.code != "parse_failed"]
-    if others != report.findings and (unresolved := list(edited.after.unresolved())):
-        report.findings = unresolved + others
+    if others != report.findings and (faults := [*edited.misshapen(), *edited.after.unresolved()]):
+        report.findings = faults + others
     return report
 
 
@@ -138,10 +138,10 @@ def query(
     def work(project: Project) -> Report:
         from dbt_dex.engine.metricflow import MetricFlow, Unanswerable
 
-        names = _split(metrics)
+        names, filters = _split(metrics), [sql for sql in where if sql.strip()]
         _require_metrics(project, names)
         try:
-            sql = MetricFlow(project).sql(names, _split(group_by), where, _split(order_by) or _split(group_by))
+            sql = MetricFlow(project).sql(names, _split(group_by), filters, _split(order_by) or _split(group_by))
         except Unanswerable as error:
             raise DexError(f"`{', '.join(names)}` cannot be queried like this: {error}") from error
         report = explore._query(project, sql, limit)

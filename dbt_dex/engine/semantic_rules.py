@@ -10,6 +10,7 @@ from dbt_dex.engine.parse_errors import dbt_message
 from dbt_dex.engine.project import Project
 
 _SHAPES = {"semantic model": "UnparsedSemanticModel", "metric": "UnparsedMetric", "saved query": "UnparsedSavedQuery"}
+_METRIC_TYPES = ("simple", "ratio", "derived", "cumulative", "conversion")
 
 
 def semantic_manifest(project: Project) -> Any:
@@ -54,4 +55,6 @@ def shape_fault(kind: str, written: dict[str, Any]) -> str | None:
     except Exception as error:
         message = getattr(error, "message", None) or dbt_message(error)
         return None if "{{" in str(getattr(error, "instance", "")) else str(message)[:300]
+    if kind == "metric" and (given := str(written.get("type", "simple"))) not in _METRIC_TYPES and "{{" not in given:
+        return f"its type is `{given}`, and the types are {', '.join(_METRIC_TYPES)}"
     return None

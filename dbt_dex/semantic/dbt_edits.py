@@ -59,13 +59,14 @@ class SemanticEdits:
                 message = f"{label} is written on its model, which dbt {dbt_version()} does not read."
                 fix = "Write it under `semantic_models:`, or move to dbt 1.12."
                 yield Finding("semantic_invalid", "error", message, fix, *at)
-        for path, each in self.removed:
-            message = f"The {each.kind} `{each.name}` would be removed."
+        for path in dict.fromkeys(path for path, _ in self.removed):
+            gone = ", ".join(f"{each.kind} `{each.name}`" for file, each in self.removed if file == path)
+            message = f"This would remove the {gone}."
             fix = "An edit replaces the whole file, so keep in `content` all that should stay."
             yield Finding("semantic_removed", "error" if mode == "define" else "warning", message, fix, path)
 
     def misshapen(self) -> Iterator[Finding]:
-        """For when dbt's parser does not run."""
+        """What the schemas say of each definition, without dbt's parser."""
         for path, each in (*self.defined, *self.updated):
             stands_alone = each.section == {"saved query": "saved_queries"}.get(each.kind, f"{_key(each)[0]}s")
             if stands_alone and (fault := shape_fault(each.kind, each.content)):

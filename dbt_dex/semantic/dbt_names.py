@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 from dbt_dex.errors import DexError
@@ -49,15 +50,26 @@ class Names:
         return {each.name.rpartition(".")[2] for _, each in self.written if each.kind == kind}
 
     def unresolved(self) -> Iterator[Finding]:
-        """Each input of a metric that names nothing of the kind that it needs."""
+        """Each input of a metric that names nothing of the kind that it needs, or that leads back to itself."""
         known = {kind: self.of(kind) for kind in ("measure", "metric")}
-        for path, metric in ((path, each) for path, each in self.written if each.kind == "metric"):
+        metrics = {each.name: (path, each) for path, each in self.written if each.kind == "metric"}
+        for path, metric in metrics.values():
             for kind, given in _inputs(metric):
                 name = given.value
                 if name and name not in known[kind] and "{{" not in name:
                     message = f"The metric `{metric.name}` reads the {kind} `{name}`, which does not exist."
                     fix = _fix(kind, name, known)
                     yield Finding("metric_input_unknown", "error", message, fix, path, line_of(given))
+        graph = {
+            name: [given.value for kind, given in _inputs(metric) if kind == "metric"]
+            for name, (_, metric) in metrics.items()
+        }
+        try:
+            TopologicalSorter(graph).prepare()
+        except CycleError as error:
+            path, first = metrics[error.args[1][0]]
+            message = f"These metrics are made from each other in a circle: {' -> '.join(error.args[1])}."
+            yield Finding("cycle", "error", message, "Make one of them from a measure instead.", path, first.line)
 
 
 def _inputs(metric: Written) -> Iterator[tuple[str, Entry]]:

@@ -129,10 +129,13 @@ class MetricChanges:
     def _compare(self, name: str) -> dict[str, Any]:
         """By total; by period where there is none, or where it could hide that values move between periods."""
         sides, scan = self._sides(name), self._project.database.scan
-        entry: dict[str, Any] = {"new": len(sides) == 1, "changed": True, "period": None}
+        entry: dict[str, Any] = {"new": len(sides) == 1, "period": None}
         totals = [sql for side in sides if (sql := side.total(name))]
         values = [next((plain(row[-1]) for row in scan(sql)), None) for sql in totals]
-        if len(totals) < len(sides) or (len(sides) == 2 and _same(*values)):
+        entry["changed"] = len(values) < 2 or not _same(*values)
+        # By period, a running total joins every row to every later day, which takes minutes.
+        running = self._metric(name).says["type"] == "cumulative"
+        if len(totals) < len(sides) or not (entry["changed"] or running):
             series = [{_period(row[0]): plain(row[-1]) for row in scan(side.by_period(name))} for side in sides]
             old, new = [{}, *series][-2:]
             periods = sorted(old.keys() | new.keys())
