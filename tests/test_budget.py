@@ -44,7 +44,7 @@ def test_who_may_spend(postgres, cli):
 
 
 def test_estimating_runs_no_macro_query(postgres):
-    model = "{% do run_query('select pg_sleep(600)') %} select 1 as a"
+    model = "{{ config(materialized='table') }} {% do run_query('select pg_sleep(600)') %} select 1 as a"
     report = postgres.project({"models/m.sql": model}, budget="{}").dex.build("--quiet")
     assert report.exit_code == 3 and "1 guessed" in report.cost["estimate_basis"]
 

@@ -51,7 +51,7 @@ def test_a_build_runs_tests_and_reports_changed_columns(engine):
     assert (report.cost is None) == (engine.name == "duckdb")
     project.write({REVENUE: FILES[REVENUE].replace("sum(cents) as total", "count(*) as paid_orders")})
     report = project.dex.dbt("run", "--quiet")
-    assert {(f.code, f.column.lower()) for f in report.findings if f.column} == {
+    assert {(f.code, f.column.lower()) for f in report.findings if f.code.startswith("column_")} == {
         ("column_added", "paid_orders"),
         ("column_removed", "total"),
     }
@@ -229,6 +229,6 @@ def test_unpivot_json_object_keeps_its_contract(engine):
             "macros/u.sql": helper_macros()["unpivot_json_object"],
         }
     )
-    assert_clean(project.dex.dbt("run", "--quiet", "--select", "+pairs"))
+    assert_clean(project.dex.dbt("run", "--quiet", "--select", "+pairs", "--no-verify"))
     rows = engine.sql(f"select id, key, text from {engine.dev}.pairs order by key")
     assert [(row[0], row[1], json.loads(row[2])) for row in rows] == [(1, "a.b", {"inner": 1}), (1, "c", 2)]

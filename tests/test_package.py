@@ -60,7 +60,9 @@ def test_the_stronger_guard_stops_every_writing_command_before_it_connects(consu
     assert not (consumer.root / "prod.duckdb").exists()
     assert plain_dbt(consumer, "compile", "--target", "prod")[0].success
     monkeypatch.setenv("DBT_DEX_DEPLOY", "prod")
-    assert plain_dbt(consumer, "build", "--target", "prod", "--vars", "dex_max_nodes: 1")[0].success
+    assert plain_dbt(consumer, "build", "--target", "prod", "--vars", "dex_max_nodes: 1", "--log-level-file", "debug")[
+        0
+    ].success
     assert '"node_id": "model.consumer.paid_lines"' in consumer.read("logs/dbt.log")
 
 
@@ -143,7 +145,7 @@ def test_setup_proposes_everything_once_and_the_result_guards_plain_dbt(shop, cl
     assert (
         code == 0
         and "DBT_DEX_DEPLOY" in output
-        and "+- local: vendor/dbt_dex" in output
+        and "+  - local: vendor/dbt_dex" in output
         and "why_refused" not in output
     )
     assert not (project.root / "packages.yml").exists()

@@ -22,7 +22,8 @@ STAR_EXCLUDE = {"duckdb": "exclude", "snowflake": "exclude", "bigquery": "except
 
 def identifier(tracer: Tracer, name: str) -> str:
     """A column's name as SQL, in quotes only where it needs them."""
-    keywords = Dialect.get_or_raise(tracer.dialect).tokenizer_class.KEYWORDS
+    # sqlglot lists `group` and `order` only with their `by`.
+    keywords = {words.split()[0] for words in Dialect.get_or_raise(tracer.dialect).tokenizer_class.KEYWORDS}
     plain = r"[A-Z_][A-Z0-9_]*" if tracer.dialect == "snowflake" else r"[a-z_][a-z0-9_]*"
     return name if re.fullmatch(plain, name) and name.upper() not in keywords else tracer.project.database.quote(name)
 
