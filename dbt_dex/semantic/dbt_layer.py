@@ -1,6 +1,5 @@
 """Reads dbt's own semantic layer from the parsed project. It opens no connection."""
 
-import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -9,6 +8,7 @@ from dbt_dex.engine.project import Project
 from dbt_dex.lineage.mentions import calls
 from dbt_dex.nodes import Node
 from dbt_dex.semantic.dbt_yaml import written_in
+from dbt_dex.semantic.expressions import read_expression
 from dbt_dex.semantic.model import Dataset, Definition, Field, Layer, Metric, SemanticJoin
 
 _IDENTIFYING = ("primary", "unique")
@@ -42,14 +42,9 @@ def _under(value: Any, *keys: str) -> Iterator[Any]:
 
 
 def _columns(sql: str, dialect: str | None) -> tuple[str, ...] | None:
-    if re.fullmatch(r"(?i)(?!(true|false|null)$)[^\W\d]\w*", sql):
-        return (sql,)
-    import sqlglot
-
-    try:
-        return tuple(sorted({column.name for column in sqlglot.parse_one(sql, dialect).find_all(sqlglot.exp.Column)}))
-    except sqlglot.errors.SqlglotError:
-        return None
+    """MetricFlow gives each table an alias of its own, so a dotted name is a part of a column."""
+    read = read_expression(sql, dialect, "column")
+    return tuple(sorted({name.path[0] for name in read.names})) if read.is_read else None
 
 
 class _Reader:
