@@ -81,7 +81,7 @@ def relationships(scope: Scope) -> Report:
 def query(scope: Scope, sql: str, limit: int = DEFAULT_ROWS) -> Report:
     if not 0 < limit <= MOST_ROWS:
         raise DexError(f"--limit takes a number from 1 to {MOST_ROWS:,}.", "Aggregate in the query for more.")
-    return on_project(scope, "explore query", "query", lambda project: _query(project, sql, limit))
+    return on_project(scope, "explore query", "query", lambda project: run_query(project, sql, limit))
 
 
 def _map(project: Project, full: bool, refresh: bool) -> Report:
@@ -122,7 +122,7 @@ def _described(catalog: Catalog, table: Table, may_scan: bool, findings: list[Fi
         return entry
 
 
-def _query(project: Project, sql: str, limit: int) -> Report:
+def run_query(project: Project, sql: str, limit: int) -> Report:
     from dbt_dex.explore.adhoc import vet
     from dbt_dex.explore.catalog import Catalog
     from dbt_dex.sql.blocks import with_limit

@@ -144,7 +144,7 @@ def query(
             sql = MetricFlow(project).sql(names, _split(group_by), filters, _split(order_by) or _split(group_by))
         except Unanswerable as error:
             raise DexError(f"`{', '.join(names)}` cannot be queried like this: {error}") from error
-        report = explore._query(project, sql, limit)
+        report = explore.run_query(project, sql, limit)
         report.data |= {"sql": sql} if report.data else {}
         return report
 

@@ -10,6 +10,7 @@ from dbt_dex.nodes import Node
 _DEFINING = (
     *("raw_code", "config", "relation_name", "constraints", "time_spine", "test_metadata"),
     *("given", "expect", "overrides", "entities", "dimensions", "measures", "node_relation", "type_params", "filter"),
+    *("defaults", "primary_entity", "type", "time_granularity"),
 )
 _WORD = re.compile(r"\w+")
 

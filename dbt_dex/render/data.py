@@ -9,7 +9,7 @@ from dbt_dex.render.style import counted, some, styled, table
 from dbt_dex.report import Report
 
 
-def _grid(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> list[str]:
+def grid(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> list[str]:
     cells = ([styled("null" if cell is None else str(cell).replace("\n", " ")) for cell in row] for row in rows)
     return table([[styled(name, bold=True) for name in header], *cells])
 
@@ -43,7 +43,7 @@ def _diff(report: Report) -> Iterator[str]:
     data = report.data
     if data.get("sample"):
         names = list(data["sample"][0]["values"])
-        yield from _grid(
+        yield from grid(
             ["", *names], (["+" if row["side"] == "after" else "-", *row["values"].values()] for row in data["sample"])
         )
         yield ""
@@ -118,7 +118,7 @@ def _profile(report: Report) -> Iterator[str]:
             ]
             for c in profile["columns"]
         )
-        yield from _grid(["column", "type", "null", "distinct (about)", "values"], rows)
+        yield from grid(["column", "type", "null", "distinct (about)", "values"], rows)
 
 
 def _map(report: Report) -> Iterator[str]:
@@ -133,7 +133,7 @@ def _map(report: Report) -> Iterator[str]:
         for entry in report.data["tables"]
         if "columns" in entry
     )
-    yield from _grid(["table", "kind", "rows", "key", "personal data"], rows)
+    yield from grid(["table", "kind", "rows", "key", "personal data"], rows)
     yield ""
     yield from _relationships(report)
     yield from offered(report, "Counting rows and proving keys")
@@ -151,7 +151,7 @@ def _relationships(report: Report) -> Iterator[str]:
         for link in links
     )
     yield from (
-        _grid(["from", "to", "evidence", ""], rows) if links else ["No test declares a join, and no name suggests one."]
+        grid(["from", "to", "evidence", ""], rows) if links else ["No test declares a join, and no name suggests one."]
     )
 
 
@@ -160,7 +160,7 @@ def _diagram(report: Report) -> Iterator[str]:
 
 
 def _query(report: Report) -> Iterator[str]:
-    yield from _grid(report.data["columns"], report.data["rows"])
+    yield from grid(report.data["columns"], report.data["rows"])
 
 
 VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {

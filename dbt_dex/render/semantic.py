@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from dbt_dex.render import views
-from dbt_dex.render.data import _grid
+from dbt_dex.render.data import grid
 from dbt_dex.render.style import counted, some, styled
 from dbt_dex.report import Report
 
@@ -28,7 +28,7 @@ def _list(report: Report) -> Iterator[str]:
             [metric["name"], metric["says"].get("type", ""), some([key.partition(":")[2] for key in metric["uses"]], 3)]
             for metric in layer["metrics"]
         ]
-        yield from ["", *_grid(["metric", "type", "made from"], rows)] if rows else ()
+        yield from ["", *grid(["metric", "type", "made from"], rows)] if rows else ()
     if not report.data["layers"]:
         yield "This project has no semantic layer. `dbt-dex semantic define` starts one."
     elif any(layer["vendor"] == "dbt" and layer["metrics"] for layer in report.data["layers"]):
