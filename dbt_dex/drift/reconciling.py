@@ -28,6 +28,7 @@ from dbt_dex.sql.traces import Untraceable
 
 _ACCEPT = "If that is fine, accept it: dbt-dex maintain snapshot"
 _DEEPEST_SELECT = 8
+_MAY_MOVE = ("columns_affected", "metrics_affected")
 
 
 @dataclass
@@ -85,7 +86,7 @@ class Reconciliation:
             before = dict(self._texts)
             try:
                 if at in withdrawn:
-                    raise ByHand(withdrawn[at])
+                    raise ByHand(f"with the plain edit, {withdrawn[at][0].lower()}{withdrawn[at][1:]}")
                 self._answer(proposal)
             except (ByHand, Untraceable, SharedEntry) as reason:
                 self._texts = before
@@ -123,7 +124,7 @@ class Reconciliation:
 
         report = judge(self._parser, files, proof=look) if files else Report()
         errors = [finding for finding in report.findings if finding.severity == "error"]
-        broken += [(f.path or "", (f.column or "").lower(), f.message) for f in errors]
+        broken += [(f.path or "", (f.column or "").lower(), f"{f.message.rstrip('.')} ({f.path})") for f in errors]
         faults = {
             at: why.rstrip(".")
             for at, proposal in enumerate(proposals)
@@ -133,7 +134,8 @@ class Reconciliation:
         if errors and not faults:
             faults = {at: errors[0].message.rstrip(".") for at, proposal in enumerate(proposals) if proposal.paths}
         # The models did not build before the plan, so there is nothing to compare their rows with.
-        report.findings = [finding for finding in report.findings if finding.data.get("check") != "rows"]
+        report.findings = [f for f in report.findings if f.data.get("check") != "rows" and f.code not in _MAY_MOVE]
+        report.data = {key: value for key, value in report.data.items() if key not in ("impact", "metrics_moved")}
         report.data["unchecked"] = [check for check in report.data.get("unchecked", ()) if check != "rows"]
         return report, faults
 
