@@ -16,7 +16,14 @@ CONTACTS = [
         "fax": "1",
     },
     {"id": 2, "email": "bo@example.com", "first_name": None, "company_id": 99, "properties": {"tier": "basic"}},
-    {"id": 3, "email": None, "first_name": "Cy", "company_id": None, "properties": {"tier": "basic"}},
+    {
+        "id": 3,
+        "employers": [10, 99],
+        "email": None,
+        "first_name": "Cy",
+        "company_id": None,
+        "properties": {"tier": "basic"},
+    },
     {"id": 4, "email": "", "first_name": "Di", "company_id": 10, "properties": {"tier": "basic"}},
 ]
 COMPANIES = [{"id": 10, "name": "Acme", "offices": [{"city": "Delft"}]}]
@@ -202,10 +209,23 @@ def test_a_column_with_no_evident_source_is_asked_for_and_the_mapping_answers(st
     assert len(imported(project).findings) == 3
     answers = "key_type: text\ntables:\n  fact_event_attendance:\n    columns:\n      fee_cents: paid * 100\n"
     project.write({"cdm/mapping.yml": f"{answers}      payer_sk: email -> email\n"})
-    built(project)
+    assert built(project).warnings == []
     assert project.sql("select sum(fee_cents), bool_and(payer_sk = person_sk) from dbt_dev.fact_event_attendance") == [
         (3550, True)
     ]
+    project.write({"cdm/mapping.yml": f"{answers}      payer_sk:\n"})
+    assert "fact_event_attendance.payer_sk" in imported(project).warnings[0]
+
+
+def test_a_foreign_key_can_come_from_an_association_table(star):
+    project = star(CDM.replace("  tier varchar", "  employer_sk bigint [ref: > dim_company.company_sk]"))
+    assert imported(project).findings[0].data["choices"][0] == "contacts__employers.value"
+    project.write(
+        {"cdm/mapping.yml": "tables: {dim_person: {columns: {employer_sk: {contacts: contacts__employers.value}}}}"}
+    )
+    built(project)
+    employed = "select first_name, company_name from dbt_dev.dim_person join dbt_dev.dim_company c on c.company_sk = employer_sk"
+    assert project.sql(f"{employed} where company_name is not null") == [("Cy", "Acme")]
 
 
 def test_the_data_can_refuse_a_grain_and_a_link_that_never_matches_is_named(star):
@@ -296,9 +316,12 @@ def test_lookups_history_and_two_facts_on_each_engine(engine):
         "Order": concept("shop.shop__sales"),
         "OrderLine": concept("shop.sales__lines"),
     }
+    no_history = SHOP_CDM.replace("scd_type:2", "scd_type:1").replace("  is_current boolean\n", "")
+    cdm = no_history if engine.name in ("clickhouse", "trino") else SHOP_CDM  # Snapshots need more than these offer.
     described = "".join(f'Table "{name}" {{\n    "_dlt_id" !string\n}}\n' for name in tables)
-    project.write({"m/CDM.dbml": SHOP_CDM, "m/taxonomy.json": json.dumps(taxonomy), "m/shop.dbml": described})
-    project.write({"m/mapping.yml": f"schemas: {{shop: {engine.raw}}}"})
+    project.write({"m/CDM.dbml": cdm, "m/taxonomy.json": json.dumps(taxonomy), "m/shop.dbml": described})
+    key_type = "\nkey_type: text" * (engine.name == "snowflake")  # fakesnow cannot read a number from hex digits.
+    project.write({"m/mapping.yml": f"schemas: {{shop: {engine.raw}}}{key_type}"})
     report = project.dex.cdm(project.root / "m", budget=120)
     assert_clean(report)
     assert project.dex.apply().ok

@@ -90,6 +90,15 @@ class Feeds:
             raise DexError(f"{self._model.mapping_path}: `{name}` does not name one source table.", hint)
         return self.get(known[found[0]], found[0].rpartition(".")[2])
 
+    def nested_in(self, feed: Feed) -> dict[str, DbmlTable]:
+        tables = self._model.pipelines[feed.pipeline]
+        return {name: table for name, table in tables.items() if self._parent_of(feed.pipeline, name) == feed.name}
+
+    def _parent_of(self, pipeline: str, name: str) -> str | None:
+        link = self._model.pipelines[pipeline][name].columns.get("_dlt_parent_id")
+        above = [other for other in self._model.pipelines[pipeline] if name.startswith(f"{other}__")]
+        return link.refers[0] if link and link.refers else max(above, key=len, default=None)
+
     def get(self, pipeline: str, name: str) -> Feed:
         name = self._in_dbml(pipeline, name)
         if f"{pipeline}.{name}" not in self.all:
@@ -118,11 +127,9 @@ class Feeds:
             self._bench.findings.append(Finding("cdm_column_absent", "warning", message, fix, data={"columns": absent}))
         parent = None
         if "_dlt_parent_id" in columns:
-            link = described.columns.get("_dlt_parent_id")
-            above = [other for other in self._model.pipelines[pipeline] if name.startswith(f"{other}__")]
-            if not (above := [link.refers[0]] if link and link.refers else above):
+            if not (above := self._parent_of(pipeline, name)):
                 raise DexError(f"`{name}` is a nested table, but its parent is not in {pipeline}.dbml.", "Add it.")
-            parent = self.get(pipeline, max(above, key=len))
+            parent = self.get(pipeline, above)
         answers = self._model.mapping.primary_keys
         key = [column.lower() for column in answers.get(f"{pipeline}.{name}", answers.get(name, described.primary_key))]
         for column in (column for column in key if column not in columns):

@@ -143,7 +143,9 @@ def _dbml(file: Path) -> dict[str, DbmlTable]:
     except Exception as error:  # pydbml has errors of its own, and passes on pyparsing's.
         place = f"{file}:{error.lineno}" if hasattr(error, "lineno") else file
         problem = str(getattr(error, "msg", error)).partition(", found")[0][:200]
-        raise DexError(f"{place} is not valid DBML: {problem}.", "Correct it and try again.") from error
+        raise DexError(
+            f"{place} is not valid DBML: {problem}.", "Correct it; a name that is not plain needs quotes."
+        ) from error
     links = {}
     for ref in (ref for ref in parsed.refs if ref.type != "<>" and len(ref.col1) == 1):
         one, other = ref.col1[0], ref.col2[0]

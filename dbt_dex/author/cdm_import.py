@@ -39,6 +39,8 @@ def write(bench: Workbench, model: CanonicalModel) -> dict[str, Any]:
         files.add_model(bench.conventions.staging_folder(source.source), feed.model, files.sql.base(feed, source))
     if "cdm_key" not in bench.project.macro_names:
         bench.texts[f"{bench.layout.folders['macro'][0]}/cdm_key.sql"] = KEY_MACRO
+    if empty := [f"{star.name}.{name}" for star in stars for name in star.without_source]:
+        bench.notes.append(f"The mapping gives these no source, so they have no values: {', '.join(empty)}.")
     _try_keys(bench, stars, files)
     skipped = {
         feed.label: [name for name in feed.columns if name not in feed.used and not name.startswith("_dlt")]

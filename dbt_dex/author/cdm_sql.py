@@ -18,9 +18,10 @@ from dbt_dex.errors import DexError
 KEY_MACRO = """\
 {% macro cdm_key(parts, key_type='text') -%}
     {#- A surrogate key: a hash of SQL expressions, or null if one of them is null or empty. -#}
+    {%- set text = 'Nullable(String)' if target.type == 'clickhouse' else dbt.type_string() -%}
     {%- set hashes = [] -%}
     {%- for part in parts -%}
-        {%- do hashes.append(dbt.hash("nullif(cast(" ~ part ~ " as " ~ dbt.type_string() ~ "), '')")) -%}
+        {%- do hashes.append(dbt.hash("nullif(cast(" ~ part ~ " as " ~ text ~ "), '')")) -%}
     {%- endfor -%}
     {%- set hash = hashes[0] if hashes | length == 1 else dbt.hash(dbt.concat(hashes)) -%}
     {%- set hex = 'substring(' ~ hash ~ ', 1, 15)' -%}
@@ -37,7 +38,6 @@ KEY_MACRO = """\
     {{- hash if key_type == 'text' else as_bigint[target.type] -}}
 {%- endmacro %}
 """
-_TEXT = "{{ dbt.type_string() }}"
 _MEANT = {"decimal": "decimal(38, 9)", "numeric": "decimal(38, 9)", "float": "double", "datetime": "timestamp"}
 _ROW_KEY = "row_key"
 
@@ -62,6 +62,8 @@ def _as(value: str, name: str) -> str:
 class Writer:
     def __init__(self, bench: Workbench, key_type: str) -> None:
         self._bench, self._key_type = bench, key_type
+        # ClickHouse's plain types take no null.
+        self._text = bench.text_type if bench.database.type == "clickhouse" else "{{ dbt.type_string() }}"
 
     def name(self, column: str) -> str:
         return self._bench.identifier(column.upper() if self._bench.database.type == "snowflake" else column)
@@ -79,11 +81,12 @@ class Writer:
             raise DexError(
                 f"`{star.name}.{column}` has the type `{written}`, which is not known.", "Use an SQL type."
             ) from None
-        return "string" if parsed.is_type(*exp.DataType.TEXT_TYPES) else parsed.sql(self._bench.dialect).lower()
+        is_text = parsed.is_type(*exp.DataType.TEXT_TYPES) and self._bench.database.type != "clickhouse"
+        return "string" if is_text else self._bench.type_name(parsed)
 
     def cast(self, star: Star, column: str, value: str) -> str:
         kind = self.contract_type(star, column)
-        return f"cast({value} as {_TEXT if kind == 'string' else kind})"
+        return f"cast({value} as {self._text if kind == 'string' else kind})"
 
     def unknown(self) -> str:
         return "'unknown'" if self._key_type == "text" else "-1"
@@ -149,7 +152,9 @@ class Writer:
                 clauses.insert(len(clauses) - clauses[-1].startswith("where"), join)
                 values[column] = f"{versions}.version_key"
             if dimension.has_unknown:
-                values[column] = f"coalesce({values[column]}, {self.unknown()})"
+                filled = f"coalesce({values[column]}, {self.unknown()})"
+                # There, a value that cannot be null has another type than the contract's.
+                values[column] = self.cast(star, column, filled) if self._bench.dialect == "clickhouse" else filled
         last = _select([_as(values[name], self.name(name)) for name in star.table.columns], *clauses)
         if star.has_unknown:
             keys = [star.surrogate, *(name for name, other in star.dimensions.items() if other.has_unknown)]
@@ -174,7 +179,7 @@ class Writer:
         items = [f"{key} as member_key", f"{self._version_key(dimension)} as version_key"]
         if not moment:
             return _select(items, snapshot, "where dbt_valid_to is null"), ""
-        kind = exp.DataType.build("timestamp").sql(self._bench.dialect).lower()
+        kind = self._bench.type_name(exp.DataType.build("timestamp"))
         items += [
             "-- The first version also stands for the time before it was recorded.\n"
             f"case\n    when row_number() over (partition by {key} order by dbt_valid_from) > 1\n"
@@ -228,9 +233,15 @@ class Writer:
         for column in columns:
             value, link = member.values.get(column, "null"), member.links.get(column)
             value = link.column if link else value
+            if link and link.through:
+                first = f"{file_name(link.through.label)}__{column}"
+                listed = ["_dlt_parent_id as linked_from", f"{link.column} as linked_id"]
+                ctes[first] = _select(listed, f"from {ref(link.through.model)}", "where _dlt_list_idx = 0")
+                joins.append(f"left join {first}\n    on _dlt_id = {first}.linked_from")
+                value = f"{first}.linked_id"
             if link and link.among:
                 alias = self._lookup(star.dimensions[column], column, link.among, ctes)
-                joins.append(f"left join {alias}\n    on cast({link.column} as {_TEXT}) = {alias}.lookup_value")
+                joins.append(f"left join {alias}\n    on cast({value} as {self._text}) = {alias}.lookup_value")
                 value = f"{alias}.lookup_key"
             items.append(f"{self.cast(star, column, value)} as {self.name(column)}")
         if ranked:
@@ -243,7 +254,7 @@ class Writer:
     def _lookup(self, dimension: Star, column: str, among: Sequence[tuple[Member, str]], ctes: dict[str, str]) -> str:
         """One row for each value, so that a join to it never multiplies rows."""
         selects = [
-            f"select cast({sql} as {_TEXT}) as lookup_value, {dimension.key_column}\nfrom {ref(member.feed.model)}"
+            f"select cast({sql} as {self._text}) as lookup_value, {dimension.key_column}\nfrom {ref(member.feed.model)}"
             for member, sql in among
         ]
         rows = indent("\nunion all\n".join(selects), "    ")

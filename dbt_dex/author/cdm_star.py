@@ -29,6 +29,8 @@ class Link:
     column: str
     among: tuple[tuple[Member, str], ...] = ()
     """Each source of the dimension that is searched, with the SQL to match."""
+    through: Feed | None = None
+    """A table nested in the source, whose first row has that column."""
 
 
 @dataclass(eq=False)
@@ -79,6 +81,11 @@ class Star:
     def attributes(self) -> list[str]:
         own = (self.surrogate, *self.dimensions, *(HISTORY if self.keeps_history else ()))
         return [name for name in self.table.columns if name not in own]
+
+    @property
+    def without_source(self) -> list[str]:
+        filled = {name for member in self.members for name in (*member.values, *member.links)}
+        return [name for name in (*self.attributes, *self.dimensions) if name not in filled]
 
     def always_finds(self, column: str) -> bool:
         """Whether a foreign key is filled on every row without the help of an unknown member."""
@@ -172,8 +179,10 @@ class Resolver:
 
     def _ask_for(self, star: Star, member: Member, column: str, what: str) -> None:
         offered = [name for name in member.feed.offered if "_dlt_" not in name]
+        nested = self._feeds.nested_in(member.feed) if column in star.dimensions else {}
+        offered += [f"{table}.{name}" for table in nested for name in nested[table].columns if "_dlt_" not in name]
         words = set(column.split("_")) - {"sk", "key"}
-        offered.sort(key=lambda name: -len(words & set(name.split("_"))))
+        offered.sort(key=lambda name: -len(words & set(map(singular, re.split(r"[_.]", name)))))
         keys = ["tables", star.name, "columns", column, *[member.feed.label] * (len(star.members) > 1)]
         text = f"`{star.name}.{column}` has no evident source in {member.feed.label}. Give {what}."
         self._ask(keys, text, offered[:12])
@@ -227,7 +236,7 @@ class Resolver:
         if column == "source_pipeline":
             return self._bench.database.literal(feed.pipeline)
         if column == "source_id" and member.identity:
-            parts = [f"cast({name} as {self._bench.text_type.lower()})" for name in member.identity]
+            parts = [f"cast({name} as {self._bench.text_type})" for name in member.identity]
             return member.identity[0] if len(parts) == 1 else " || '-' || ".join(parts)
         if natural == [column]:
             noted = [c.name for c in feed.described.columns.values() if c.note.strip().startswith("natural_key")]
@@ -277,7 +286,13 @@ class Resolver:
                 for m in members
                 if matched in m.values or matched in m.feed.offered
             )
-        return Link(self._sql(feed, left)[0], among) if among else None
+        nested, _, name = left.strip().lower().partition(".")
+        if nested not in self._feeds.nested_in(feed):
+            return Link(self._sql(feed, left)[0], among) if among else None
+        through = self._feeds.get(feed.pipeline, nested)
+        through.used |= {"_dlt_parent_id", "_dlt_list_idx"}
+        feed.use("_dlt_id")
+        return Link(self._sql(through, name)[0], among, through) if among else None
 
     def _by_id(self, members: list[Member]) -> tuple[tuple[Member, str], ...]:
         if len(members) != 1 or len(own := members[0].feed.own_id()) != 1:

@@ -84,7 +84,7 @@ class Workbench:
         self.project = parsed(parser, self.texts)
         self.database, self.dialect = self.project.database, self.project.database.warehouse.dialect
         self.conventions, self.layout = Conventions(self.project), Layout.at(self.project.root)
-        self.text_type = exp.DataType.build("text").sql(self.dialect) if self.dialect != "redshift" else "varchar(max)"
+        self.text_type = self.type_name(exp.DataType.build("text"))
         self.findings: list[Finding] = []
         self.notes: list[str] = []
 
@@ -178,6 +178,10 @@ class Workbench:
         if re.fullmatch(plain, name) and not self.is_reserved(name):
             return name.lower()
         return as_plain_text(self.database.quote(name))
+
+    def type_name(self, kind: exp.DataType) -> str:
+        spelt = kind.sql(self.dialect)
+        return spelt.replace("DATE", "Date") if self.dialect == "clickhouse" else spelt.lower()
 
     def is_reserved(self, word: str) -> bool:
         own = Dialect.get_or_raise(self.dialect).generator_class.RESERVED_KEYWORDS
