@@ -35,7 +35,7 @@ def change(engine, *statements):
 
 @pytest.fixture
 def stable(engine):
-    project = engine.project({**FILES, "models/sources.yml": SOURCES.format(raw=engine.raw)})
+    project = engine.project({**FILES, "models/sources.yml": SOURCES.format(raw=engine.raw)}, threads=2)
     project.write({"dbt_project.yml": project.read("dbt_project.yml") + "models: {+materialized: table}\n"})
     change(
         engine,

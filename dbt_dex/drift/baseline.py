@@ -40,7 +40,7 @@ class TableState(BaseModel):
     scales: dict[str, float] = Field(default_factory=dict)
     """The base 10 logarithm of each measure's mean size, to one decimal."""
     repeats: dict[str, int] = Field(default_factory=dict)
-    """For each key, with commas between its columns, how many of its values stand on more than one row."""
+    """For each key, with commas between its columns, how many duplicate rows it has at least."""
     joins: list[Joined] = Field(default_factory=list)
     scanned: bool = False
 

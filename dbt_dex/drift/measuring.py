@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from dbt_dex.data.declared import Key, keys_of, likely_key
@@ -46,15 +45,23 @@ class Measurer:
         return scans + [relationships.verifying_sql(self._database, link) for _, _, link in self._links(keys)]
 
     def measure(self, keys: Collection[str]) -> None:
-        for key in keys:
-            try:
-                self._record(key, self._scan(key, self._asked(key)))
-            except QueryError as error:
-                self.failures[key] = str(error).splitlines()[0]
-        for key, parent, link in self._links(keys):
-            if not self.failures.keys() & {key, parent}:
-                with suppress(QueryError):
-                    self._record_join(key, parent, link)
+        self._database.on_threads(self._measure_table, [(key, self._asked(key)) for key in keys])
+        links = [each for each in self._links(keys) if not self.failures.keys() & set(each[:2])]
+        self._database.on_threads(self._measure_join, links)
+        for state in self._states.values():
+            state.joins.sort(key=lambda join: (join.column, join.to))
+
+    def _measure_table(self, job: tuple[str, Asked]) -> None:
+        try:
+            self._record(job[0], self._scan(*job))
+        except QueryError as error:
+            self.failures[job[0]] = str(error).splitlines()[0]
+
+    def _measure_join(self, job: tuple[str, str, Link]) -> None:
+        try:
+            self._record_join(*job)
+        except QueryError as error:
+            self.failures[job[0]] = f"its join on `{job[2].column}` failed: {str(error).splitlines()[0]}"
 
     def _asked(self, key: str) -> Asked:
         table, now, warehouse = self._tables[key], self._states[key], self._database.warehouse
@@ -90,6 +97,8 @@ class Measurer:
     def _repeats(self, table: Table, now: TableState, key: Key) -> str:
         spelled = {name.lower(): self._database.quote(name) for name in now.columns}
         columns = [spelled[name] for name in key.columns]
+        if len(columns) == 1 and not key.where:
+            return f"count({columns[0]}) - count(distinct {columns[0]})"
         where = key.condition(columns)
         rows = f"(select * from {table.sql} where {where}) as dex_filtered" if where else table.sql
         return f"from ({generic_test_sql('grain', self._database.type, model=rows, columns=columns)}) as dex_repeated"

@@ -125,7 +125,7 @@ def _count_from_metadata(project: Project, tables: dict[str, Table], states: dic
 
 
 def _unreadable(project: Project, tables: dict[str, Table], failures: dict[str, str]) -> list[Finding]:
-    nodes = ((tables[key].node, why) for key, why in failures.items())
+    nodes = ((tables[key].node, why) for key, why in sorted(failures.items()))
     return [Finding.unchecked("drift", f"The {n.label}", why, **project.locate(n)) for n, why in nodes if n]
 
 

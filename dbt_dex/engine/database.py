@@ -1,11 +1,14 @@
 """Our own queries, sent through the project's dbt adapter."""
 
+import contextvars
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 from dbt_dex.engine import swapped
 from dbt_dex.errors import QueryError, Unreachable
@@ -14,6 +17,9 @@ from dbt_dex.plugin_manager import Plugins
 from dbt_dex.privacy import is_secret_name, redact
 from dbt_dex.sql.queries import string_literal
 from dbt_dex.warehouse import Warehouse
+
+Item = TypeVar("Item")
+_LEAST_FOR_A_THREAD = 4  # Each thread logs in.
 
 
 class Database:
@@ -47,6 +53,27 @@ class Database:
         except QueryError:
             self._require_time()
             raise
+
+    def on_threads(self, work: Callable[[Item], None], items: Sequence[Item]) -> None:
+        """Do work that waits on the warehouse on as many threads as the target gives dbt."""
+        threads, pending = min(self.adapter.config.threads, len(items) // _LEAST_FOR_A_THREAD), deque(items)
+
+        def drain() -> None:
+            while True:
+                try:
+                    item = pending.popleft()
+                except IndexError:
+                    return
+                work(item)
+
+        with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
+            try:
+                helpers = [pool.submit(contextvars.copy_context().run, drain) for _ in range(threads - 1)]
+                drain()
+            finally:
+                pending.clear()
+        for helper in helpers:
+            helper.result()
 
     def _require_time(self) -> None:
         if self.deadline and time.monotonic() >= self.deadline[0]:

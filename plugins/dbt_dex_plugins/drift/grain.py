@@ -25,15 +25,15 @@ def dex_drift(drift: Drift) -> Iterator[Finding]:
 def _keys(drift: Drift, pair: Pair, after: TableState) -> Iterator[Finding]:
     for key, repeats in ((key, repeats) for key, repeats in after.repeats.items() if repeats and pair.node):
         declared = drift.declared_keys(pair.node).get(key) if pair.node else None
-        columns, many = key.split(","), f"{repeats:,} value{'s' * (repeats > 1)}"
+        columns, many = key.split(","), f"at least {repeats:,} duplicate{'s' * (repeats > 1)}"
         details: dict[str, Any] = {"column": columns[0] if len(columns) == 1 else None, "whole": True, "key": columns}
         if pair.before and pair.before.repeats.get(key) == 0:
-            message = f"In the {pair.label}, ({', '.join(columns)}) was unique, and now repeats for {many}."
+            message = f"In the {pair.label}, ({', '.join(columns)}) was unique, and now has {many}."
             fix = "Remove the duplicates where they are loaded, or where the table is first read."
             severity: Severity = "error" if declared and declared.binds else "warning"
             yield drift.finding("grain", "key_lost_uniqueness", severity, pair.node, message, fix, **details)
         elif declared and declared.binds:
-            message = f"The {pair.label} is declared unique by ({', '.join(columns)}), which repeats for {many}."
+            message = f"The {pair.label} is declared unique by ({', '.join(columns)}), and has {many}."
             fix = "The baseline never saw it unique. Widen the key, remove the duplicates, or drop the claim."
             yield drift.finding("grain", "declared_grain_not_unique", "warning", pair.node, message, fix, **details)
 
