@@ -164,6 +164,21 @@ def test_scaffold_follows_the_names_files_and_style_of_the_project(dex_project):
     assert codes(project.dex.scaffold("crm.orders")) == []
 
 
+def test_a_new_source_gets_a_folder_of_its_own_where_the_others_have_one(dex_project):
+    files = {
+        "models/staging/webshop/_sources.yml": "sources: [{name: shop, schema: raw, tables: [{name: orders}]}]",
+        "models/staging/webshop/stg_orders.sql": "select id from {{ source('shop', 'orders') }}",
+    }
+    report = dex_project(files, RAW + "create schema crm; create table crm.leads (id int)").dex.scaffold(
+        "leads", "customers"
+    )
+    assert [model["path"] for model in report.data["scaffolded"]] == [
+        "models/staging/crm/stg_leads.sql",
+        "models/staging/webshop/stg_customers.sql",
+    ]
+    assert "models/staging/crm/_sources.yml" in [diff.path for diff in report.diffs]
+
+
 def test_a_seed_is_staged_even_while_another_file_is_broken(shop):
     project = shop({"seeds/raw_rates.csv": "code,rate\nNL,21\n", "models/broken.sql": "select {{ oops( }}"})
     report = project.dex.scaffold("raw_rates")

@@ -131,6 +131,8 @@ def _pattern(model: Node, parent: Node) -> str | None:
 
 
 def _per_source(text: str, parent: Node) -> str:
+    """A name or a path with the source's part left open. Any folder just below staging is that of a source."""
     if parent.kind != "source":
         return text
+    text = re.sub(r"(?<=/staging/)[^/.]+(?=/|$)", "{source}", text)
     return re.sub(rf"(?<![a-z0-9]){re.escape(parent.dbt.source_name)}(?![a-z0-9])", "{source}", text)
