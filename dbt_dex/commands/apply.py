@@ -86,6 +86,8 @@ def _prepare(root: Path, files: list[PlannedFile], confirm: bool) -> tuple[Repor
                 )
                 report.diffs.append(file.diff())
                 report.needs_confirmation = True
+            elif file.before.text is not None:
+                report.warnings.append(f"The plan keeps what {file.path} held. Reversing this command brings it back.")
         prepared.append(file)
     return report, prepared
 

@@ -91,6 +91,12 @@ class Binder:
             return replace(stop.binding.problem, line=None)
         return None
 
+    def compiled(self, node: Node, inputs: Mapping[Name, Node], code: str | None) -> str | None:
+        try:
+            return self._render(node, inputs, code)
+        except _Stop:
+            return None
+
     def check_hooks(self, node: Node) -> Problem | None:
         if node.is_python or node.kind == "seed":
             return None
@@ -179,7 +185,7 @@ class Binder:
 
     def _with_snapshot_columns(self, node: Node, sql: str, columns: tuple[Column, ...]) -> str:
         config = node.config
-        moment = "cast(null as timestamp)"
+        moment = self._database.warehouse.typed_null("timestamp")
         if any(column.name.lower() == str(config.get("updated_at")).lower() for column in columns):
             moment = config["updated_at"]
         added = {"dbt_scd_id": "''", "dbt_updated_at": moment, "dbt_valid_from": moment, "dbt_valid_to": moment}

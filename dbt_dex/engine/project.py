@@ -100,31 +100,31 @@ class Project:
 
     def bind(self, node: Node) -> Binding:
         """Compile a node and have the warehouse bind it, against its parents as they are in this state."""
-        return self._binder.bind(node)
+        return self.binder.bind(node)
 
     def columns(self, node: Node) -> tuple[Column, ...] | None:
         """A node's columns in this state; for one that cannot be bound, those in the warehouse."""
-        return self._binder.columns(node)
+        return self.binder.columns(node)
 
     def probe(self, node: Node, expressions: str) -> Problem | None:
         """Bind `select <expressions> from <node>`. The node's columns must be known."""
-        return self._binder.probe(node, expressions)
+        return self.binder.probe(node, expressions)
 
     def as_query(self, node: Node) -> str:
         """A select of no rows with the node's columns in this state."""
-        return self._binder.as_query(node)
+        return self.binder.as_query(node)
 
     def runnable_sql(self, node: Node) -> str | None:
         """A node's select with its unbuilt parents written in, so that it can run now; `None` if it does not bind."""
-        binding, stand_ins = self.bind(node), self._binder.stand_ins
+        binding, stand_ins = self.bind(node), self.binder.stand_ins
         return stand_ins.select_from(binding.sql, stand_ins.inputs(node), with_rows=True)[0] if binding.sql else None
 
     def stand_ins(self, from_code: Collection[str]) -> StandIns:
         """For measuring rows: these nodes are computed from their code, and the others read where they are stored."""
-        return StandIns(self._binder, from_code)
+        return StandIns(self.binder, from_code)
 
     def name_in_sql(self, node: Node) -> tuple[str, ...]:
-        return self._binder.stand_ins.name_of(node)
+        return self.binder.stand_ins.name_of(node)
 
     def locate_in_sql(self, node: Node, sql: str, offset: int, name: str | None = None) -> dict[str, Any]:
         """As `locate`, for a place in a node's compiled SQL."""
@@ -138,7 +138,7 @@ class Project:
 
     def check_hooks(self, node: Node) -> Problem | None:
         """Render a node's hooks and put their statements to the guards. They are not run or bound."""
-        return self._binder.check_hooks(node)
+        return self.binder.check_hooks(node)
 
     def has_materialization(self, name: str) -> bool:
         return bool(self.manifest.find_materialization_macro_by_name(self.name, name, self.database.type))
@@ -188,7 +188,7 @@ class Project:
         adapter.set_macro_resolver(self.manifest)
 
     @cached_property
-    def _binder(self) -> Binder:
+    def binder(self) -> Binder:
         from dbt_dex.engine.binder import Binder
 
         return Binder(self)

@@ -1,6 +1,5 @@
 """Compiled SQL for those who read it, whether or not the warehouse accepts it."""
 
-from dbt_dex.engine.binder import _Stop
 from dbt_dex.engine.project import Project
 from dbt_dex.nodes import Node
 from dbt_dex.sql.effects import Name
@@ -8,15 +7,12 @@ from dbt_dex.sql.effects import Name
 
 def render(project: Project, node: Node, code: str | None = None, *, incremental: bool = False) -> str | None:
     """A node's SQL, or that of other code in its place; `None` when it does not compile."""
-    binder = project._binder
+    binder = project.binder
     if code is None and not incremental and node.kind != "snapshot" and (sql := project.bind(node).sql):
         return sql
     inputs = binder.stand_ins.inputs(node) | ({name_in_sql(project, node): node} if incremental else {})
-    try:
-        return binder._render(node, inputs, code)
-    except _Stop:
-        return None
+    return binder.compiled(node, inputs, code)
 
 
 def name_in_sql(project: Project, node: Node) -> Name:
-    return project._binder.stand_ins.name_of(node)
+    return project.binder.stand_ins.name_of(node)

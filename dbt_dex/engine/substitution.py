@@ -22,14 +22,14 @@ def reading(project: Project, sql: str, instead: Mapping[Node, str]) -> str:
 
 def runnable(project: Project, node: Node, sql: str, instead: Mapping[Node, str] | None = None) -> str:
     """A select that can run now, with the node's unbuilt parents written in."""
-    stand_ins = project._binder.stand_ins
+    stand_ins = project.binder.stand_ins
     inputs = {name: parent for name, parent in stand_ins.inputs(node).items() if parent not in (instead or {})}
     return stand_ins.select_from(reading(project, sql, instead or {}), inputs, with_rows=True)[0]
 
 
 def asks_warehouse(project: Project, node: Node, code: str) -> Literal["columns", "rows"] | None:
     """What code in a node's place wants to know about a relation while it compiles."""
-    binder, dialect = project._binder, project.database.warehouse.dialect
+    binder, dialect = project.binder, project.database.warehouse.dialect
     asked: list[Literal["columns", "rows"]] = []
     planned_columns, inline = binder.columns, binder.stand_ins.inline
 

@@ -28,7 +28,10 @@ class _Payload(BaseModel):
 
 
 def parse_payload(content: bytes) -> list[Edit]:
-    return read_payload(content)[0]
+    edits, declarations = read_payload(content)
+    if declarations:
+        raise DexError("This command takes no `declarations`.", "Give them to `dbt-dex transform plan`.")
+    return edits
 
 
 def parse_declarations(given: Sequence[Mapping[str, Any]]) -> list[Declaration]:
