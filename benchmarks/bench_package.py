@@ -14,5 +14,5 @@ def measure(scratch: Path) -> Iterator[Row]:
     guarded = shutil.copytree(plain, scratch / "with-package", ignore=shutil.ignore_patterns("target", "logs"))
     (guarded / "packages.yml").write_text(f"packages:\n  - local: {ROOT}\n")
     run(guarded, "dbt", "deps")
-    without, installed = compare(lambda: run(plain, "dbt", "build"), lambda: run(guarded, "dbt", "build"), rounds=3)
+    without, installed = compare(lambda: run(plain, "dbt", "build"), lambda: run(guarded, "dbt", "build"))
     yield Row("Plain `dbt build` with the package installed", MODELS, installed, "without it", without)

@@ -232,3 +232,17 @@ def test_unpivot_json_object_keeps_its_contract(engine):
     assert_clean(project.dex.dbt("run", "--quiet", "--select", "+pairs", "--no-verify"))
     rows = engine.sql(f"select id, key, text from {engine.dev}.pairs order by key")
     assert [(row[0], row[1], json.loads(row[2])) for row in rows] == [(1, "a.b", {"inner": 1}), (1, "c", 2)]
+
+
+def test_drift_is_measured_in_the_warehouse(engine):
+    project = engine.project()
+    dex = Dex(project.root, profiles_dir=project.root, budget=600)
+    assert dex.build("--quiet").ok
+    assert dex.snapshot().findings == [] and dex.check().findings == []
+    engine.sql(f"insert into {engine.raw}.orders values (3, 2, 'lost', 900000)", "select 1")
+    found = {(f.code, f.column.lower()) for f in dex.check().findings if f.node.startswith("source.")}
+    assert found == {
+        ("key_lost_uniqueness", "id"),
+        ("dimension_cardinality_changed", "status"),
+        ("measure_scale_changed", "cents"),
+    }
