@@ -182,7 +182,7 @@ class Reconciliation:
             if node.declared_columns and column.lower() not in map(str.lower, node.declared_columns):
                 item = {"name": column, **typed}
                 self._write(node, lambda writer, entry: writer.append(entry, "columns", item))  # noqa: B023
-        return "The plan adds it to the staging model, and to the YAML that lists the columns."
+        return "The plan adds it where the columns of the source and its staging model are listed."
 
     def _edit(self, make: Callable[[Draft], object]) -> object:
         draft = Draft(self._project, self._texts)
