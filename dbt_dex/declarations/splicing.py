@@ -115,9 +115,9 @@ class _Writer(YamlWriter):
         )
         filtered = [rule.column for rule in declared.population.filters] if declared.population else []
         selected = [column.name for column in project.columns(node) or ()] or filtered
-        tracer, theirs = Tracer(project), project.columns(parent) if parent else None
+        theirs = project.columns(parent) if parent else None
         names = [*selected, *(column.name for column in theirs or ())]
-        self._quoted = {name: spelled for name in names if (spelled := identifier(tracer, name)) != name}
+        self._quoted = {name: spelled for name in names if (spelled := identifier(Tracer(project), name)) != name}
         call = parent.call if parent else None
         self._tests = list(declared_tests(declared, prefix, set(map(str.lower, selected)), call, self._quoted))
 
