@@ -10,7 +10,7 @@ from benchmarks.peer import peer
 
 DRIFT = """import duckdb, glob
 with duckdb.connect(glob.glob('dev*.duckdb')[0]) as db:
-    schema, table = db.sql("select schema_name, table_name from duckdb_tables() where schema_name like 'raw%' order by 1, 2").fetchone()
+    schema, table = db.execute("select schema_name, table_name from duckdb_tables() where schema_name like 'raw%' order by 1, 2").fetchone()
     db.execute(f'alter table {schema}.{table} add column arrived integer')"""
 
 
