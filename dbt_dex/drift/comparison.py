@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any
 
 from dbt_dex.data.declared import Key, keys_of
-from dbt_dex.data.types import Family, family
 from dbt_dex.drift.baseline import Baseline, TableState
 from dbt_dex.drift.definitions import definitions_of, key_of
 from dbt_dex.drift.reach import Reach, Reached, metrics_on
@@ -33,10 +32,6 @@ class Pair:
     def label(self) -> str:
         return self.node.label if self.node else f"table `{self.name}`"
 
-    def family(self, column: str) -> Family:
-        side = self.after if self.after and column in self.after.columns else self.before
-        return family(side.columns[column]) if side else "other"
-
 
 class Drift:
     def __init__(self, project: Project, baseline: Baseline, axes: Collection[str], chosen: Collection[str]) -> None:
@@ -48,7 +43,7 @@ class Drift:
 
     def observe(self, tables: dict[str, Table], states: dict[str, TableState]) -> None:
         earlier = self.baseline.warehouse.tables if self.baseline.warehouse else {}
-        # A table that was declared as a source since, or the reverse, is the same table.
+        # A table that was declared as a source since is the same table.
         known = {key: key.partition(":")[2] for key in earlier if key.startswith("table:")}
         declared = {f"{t.relation.schema}.{t.relation.name}" for t in tables.values() if t.node and t.relation}
         names = {key: name for key, name in known.items() if name.lower() not in declared}

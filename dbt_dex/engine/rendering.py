@@ -2,7 +2,6 @@
 
 from dbt_dex.engine.project import Project
 from dbt_dex.nodes import Node
-from dbt_dex.sql.effects import Name
 
 
 def render(project: Project, node: Node, code: str | None = None, *, incremental: bool = False) -> str | None:
@@ -10,9 +9,5 @@ def render(project: Project, node: Node, code: str | None = None, *, incremental
     binder = project.binder
     if code is None and not incremental and node.kind != "snapshot" and (sql := project.bind(node).sql):
         return sql
-    inputs = binder.stand_ins.inputs(node) | ({name_in_sql(project, node): node} if incremental else {})
+    inputs = binder.stand_ins.inputs(node) | ({project.name_in_sql(node): node} if incremental else {})
     return binder.compiled(node, inputs, code)
-
-
-def name_in_sql(project: Project, node: Node) -> Name:
-    return project.binder.stand_ins.name_of(node)

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from dbt_dex.engine import swapped
 from dbt_dex.engine.project import Project
-from dbt_dex.engine.rendering import name_in_sql, render
+from dbt_dex.engine.rendering import render
 from dbt_dex.nodes import Node
 from dbt_dex.sql.queries import replace_relations
 from dbt_dex.sql.tables import tables_named
@@ -16,7 +16,7 @@ def reading(project: Project, sql: str, instead: Mapping[Node, str]) -> str:
     for node, name in instead.items():
         if node.kind == "source" and not node.relation and node.dbt.relation_name:  # A file, read in place.
             sql = sql.replace(node.dbt.relation_name, name)
-    names = {name_in_sql(project, node): name for node, name in instead.items() if name_in_sql(project, node)}
+    names = {project.name_in_sql(node): name for node, name in instead.items() if project.name_in_sql(node)}
     return replace_relations(sql, names, project.database.warehouse.dialect)[0]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dbt_dex.engine.project import Project
-from dbt_dex.engine.rendering import name_in_sql, render
+from dbt_dex.engine.rendering import render
 from dbt_dex.nodes import Node
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.lineage import trace
@@ -80,7 +80,7 @@ class Tracer:
     def trace(self, sql: str, reader: Node | None = None) -> Trace:
         """Trace any SQL that reads the project's relations. Origins name nodes by id."""
         parents = [parent for parent in self.project.parents(reader) if parent.has_columns] if reader else []
-        own = {name_in_sql(self.project, parent): parent for parent in parents}
+        own = {self.project.name_in_sql(parent): parent for parent in parents}
         for at, source in enumerate(parent for parent in parents if parent.kind == "source" and not parent.relation):
             # A file read in place gets a table's name, of the same length so that no offset moves.
             written = source.dbt.relation_name or ""
@@ -116,7 +116,7 @@ class Tracer:
     @cached_property
     def _relations(self) -> Mapping[Name, Node]:
         stored = [node for node in self.project.nodes.values() if node.has_columns and node.relation]
-        named = {name_in_sql(self.project, node): node for node in sorted(stored, key=lambda n: n.kind != "source")}
+        named = {self.project.name_in_sql(node): node for node in sorted(stored, key=lambda n: n.kind != "source")}
         return {name[-2:]: node for name, node in named.items()} | named
 
 

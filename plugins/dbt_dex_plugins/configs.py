@@ -47,16 +47,11 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
 
 def _is_implemented(project: Project, name: str) -> bool:
     # dbt has this one for every adapter, and fails on those that do not fill it in.
-    lacking = name == "materialized_view" and project.database.type == "duckdb"
-    own = (
-        any(
-            re.match(r"materialization_materialized_view_duckdb|duckdb__.*materialized_view", n)
-            for n in project.macro_names
-        )
-        if lacking
-        else True
-    )
-    return own and project.has_materialization(name)
+    if name == "materialized_view" and project.database.type == "duckdb":
+        own = re.compile(r"materialization_materialized_view_duckdb|duckdb__.*materialized_view")
+        if not any(map(own.match, project.macro_names)):
+            return False
+    return project.has_materialization(name)
 
 
 def _unknown_materialization(project: Project, node: Node) -> Finding:
