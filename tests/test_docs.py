@@ -30,9 +30,10 @@ def commands_page():
 
 
 def method_name(context):
-    """`explore semantic list` is `semantic_list`; any other command has its last word."""
-    words = context.command_path.split()
-    return "_".join(words[words.index("semantic") :] if "semantic" in words[1:-1] else words[-1:])
+    """`explore semantic list` is `semantic_list` and `runs show` is `runs_show`; others have their last word."""
+    words = context.command_path.replace("-", "_").split()
+    start = next((at for at, word in enumerate(words[:-1]) if word in ("semantic", "runs", "jobs", "worker")), -1)
+    return "_".join(words[start:])
 
 
 def block(page, language, containing):

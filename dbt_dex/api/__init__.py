@@ -7,10 +7,12 @@ from os import PathLike, fspath
 from typing import Any
 
 from dbt_dex.api.author import Authoring
+from dbt_dex.api.ci import Ci
 from dbt_dex.api.data import Data
 from dbt_dex.api.drift import Maintenance
 from dbt_dex.api.layer_formats import LayerFormats
 from dbt_dex.api.refactor import Refactoring
+from dbt_dex.api.runs import Runs
 from dbt_dex.api.semantic import Semantic
 from dbt_dex.commands import apply, declare, demo, doctor, macro, plan, plugins, run, setup
 from dbt_dex.edits import Edit
@@ -20,7 +22,7 @@ from dbt_dex.scope import Scope, Spend
 StrPath = str | PathLike[str]
 
 
-class Dex(Authoring, Data, LayerFormats, Maintenance, Refactoring, Semantic):
+class Dex(Authoring, Ci, Data, LayerFormats, Maintenance, Refactoring, Runs, Semantic):
     """One project. Calls take turns within a process, and change its working directory while they run."""
 
     def __init__(

@@ -7,7 +7,7 @@ from typing import IO
 import click
 
 from dbt_dex import __version__
-from dbt_dex.cli import author, data, drift, layer_formats, refactor
+from dbt_dex.cli import agents, author, ci, data, drift, layer_formats, refactor, runs
 from dbt_dex.cli.options import Options
 from dbt_dex.cli.semantic import semantic
 from dbt_dex.report import Report
@@ -240,11 +240,11 @@ transform.add_command(
     click.Command("deps", help="Install the project's dbt packages.\n\nExample: dbt-dex transform deps")
 )
 
-for command in (*author.COMMANDS, *refactor.COMMANDS):
+for command in (*author.COMMANDS, *refactor.COMMANDS, *runs.TRANSFORM_COMMANDS):
     transform.add_command(command)
 for command in drift.COMMANDS:
     data.maintain.add_command(command)
-for command in data.COMMANDS:
+for command in (*agents.COMMANDS, *ci.COMMANDS, *data.COMMANDS, *runs.COMMANDS):
     cli.add_command(command)
 for command in layer_formats.GROUPS:
     semantic.add_command(command)

@@ -8,11 +8,15 @@ import click
 from dbt_dex.amounts import show_amount
 from dbt_dex.edits import Diff
 from dbt_dex.findings import Finding
-from dbt_dex.render import author, data, drift, layer_formats, refactor, semantic, views
+from dbt_dex.render import author, ci, data, drift, layer_formats, refactor, runs, semantic, views
 from dbt_dex.render.style import styled
 from dbt_dex.report import Report
 
-VIEWS = views.VIEWS | author.VIEWS | data.VIEWS | drift.VIEWS | layer_formats.VIEWS | refactor.VIEWS | semantic.VIEWS
+VIEWS = {
+    name: view
+    for module in (views, author, ci, data, drift, layer_formats, refactor, runs, semantic)
+    for name, view in module.VIEWS.items()
+}
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 MOST_FINDINGS = 40

@@ -1,0 +1,5 @@
+"""Arguments and help texts of `ci`."""
+
+import click
+
+COMMANDS: list[click.Command] = []

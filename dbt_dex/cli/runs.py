@@ -1,0 +1,6 @@
+"""Arguments and help texts of runs and jobs."""
+
+import click
+
+COMMANDS: list[click.Command] = []
+TRANSFORM_COMMANDS: list[click.Command] = []
