@@ -14,7 +14,8 @@ from dbt_dex.author.naming import singular
 from dbt_dex.errors import DexError
 from dbt_dex.sql.mutants import mutants
 from dbt_dex.sql.tables import as_plain_text, tables_named, with_tables_replaced
-from dbt_dex.yaml_keys import append_item, dump, remove_item, set_key
+from dbt_dex.yaml_dump import dump
+from dbt_dex.yaml_keys import append_item, remove_item, set_key
 
 NAMES = st.sampled_from(["a", "b", "s.a", 's."b"', "d.s.c"])
 VALUES = st.sampled_from(

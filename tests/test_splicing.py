@@ -8,11 +8,12 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dbt_dex import yaml_edits
 from dbt_dex.lineage.mentions import csv_header, in_jinja
-from dbt_dex.lineage.yaml_text import Document
-from dbt_dex.refactor import yaml_edits
 from dbt_dex.sql.splices import Overlap, Splice, splice
 from dbt_dex.sql.templates import Template
+from dbt_dex.yaml_keys import UnsafeEdit, append_item, remove_item, set_key
+from dbt_dex.yaml_text import Document
 
 ENDINGS = st.sampled_from(["\n", "\r\n"])
 TEXT = st.text("ab é😀:#'\"{,-\n", max_size=6)
@@ -96,6 +97,56 @@ def test_an_edit_that_would_leak_through_an_anchor_is_refused():
     with pytest.raises(yaml_edits.SharedEntry):
         yaml_edits.add_key(root["b"], "new", 1)
     assert root["c"]["k"].value == "1" and yaml_edits.add_key(root["c"], "new", 1).text == ", new: 1"
+
+
+BY_HAND = [
+    "a: &first {k: 1}\nlist:\n  - x\n  - *first\nmap: *first\n",
+    "list:\n- # a well-known one\n  k: 1\n\n- &my-name y  # kept?\n\nmap:  # note\n  k: [1]\n        # far in\n",
+    "list:\n  - |\n    text\n  -\n    k: 1\nmap:\n     \nend: |\n  no line end",
+    "---\nbase: &base {own: 0}\nmap:\n  <<: *base\nlist: [ x, {k: 1}, ]\n...\n",
+    "{list: [x], map}",
+    "  list:\n  - x\n  'map' : {}\n  other: 1",
+]
+
+
+@given(st.sampled_from(BY_HAND), VALUES, st.integers(0, 1), ENDINGS)
+def test_yaml_as_people_write_it_takes_every_edit(text, value, at, ending):
+    before, text = yaml.safe_load(text), text.replace("\n", ending)
+    items, at = before["list"], at % len(before["list"])
+    edits = [
+        (append_item(text, "f", "list", value), {"list": [*items, value]}),
+        (remove_item(text, "f", ["list"], at), {"list": items[:at] + items[at + 1 :]}),
+        (set_key(text, "f", ["map"], value), {"map": value}),
+        (set_key(text, "f", ["new", "k"], value), {"new": {"k": value}}),
+    ]
+    if "map: *" not in text:
+        edits.append((set_key(text, "f", ["map", "own"], value), {"map": (before["map"] or {}) | {"own": value}}))
+    for edited, changed in edits:
+        assert yaml.safe_load(edited) | {"end": 0} == before | changed | {"end": 0}
+        assert all(comment in edited for comment in ("# note", "# far in") if comment in text)
+        assert "\r" not in text or edited.count("\r\n") == edited.count("\n")
+
+
+def test_new_text_follows_the_files_layout():
+    text = "models:\n  - name: a\n\n  - name: b  # two\n    config: {}\n"
+    assert append_item(text, "f", "models", {"name": "c"}) == f"{text}\n  - name: c\n"
+    assert remove_item(text, "f", ["models"], 1) == "models:\n  - name: a\n"
+    assert set_key(text, "f", ["models", 1, "config", "k"], 1) == text.replace(" {}", "\n      k: 1")
+    described = set_key(text, "f", ["models", 1, "description"], "One.\nTwo.", after="name")
+    assert described == text.replace("two\n", "two\n    description: |-\n      One.\n      Two.\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("a: &x {k: 1}\nb: *x\n", "anchor"),
+        ("a: {k: 1}\na: {k: 2}\n", "written in a way"),
+        ("a: 1\n", "written in a way"),
+    ],
+)
+def test_an_edit_that_would_mean_something_else_is_refused_with_the_reason(text, reason):
+    with pytest.raises(UnsafeEdit, match=reason):
+        set_key(text, "f", ["a", "k"], 3)
 
 
 @given(

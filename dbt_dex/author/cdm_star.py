@@ -15,7 +15,7 @@ from dbt_dex.author.workbench import Workbench
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.sql.tables import as_plain_text
-from dbt_dex.yaml_keys import dump
+from dbt_dex.yaml_dump import dump
 
 HISTORY = ("valid_from", "valid_to", "is_current")
 _WRAPPERS = ("properties", "attributes", "fields", "data")

@@ -8,7 +8,7 @@ from dbt_dex.config import Pinned
 from dbt_dex.errors import DexError
 from dbt_dex.package import helper_macros
 from dbt_dex.sql.tables import as_plain_text
-from dbt_dex.yaml_keys import dump
+from dbt_dex.yaml_dump import dump
 
 DEV_SCHEMA = "dbt_dev"
 LAYERS = {"staging": "view", "intermediate": "view", "marts": "table"}

@@ -17,7 +17,7 @@ from dbt_dex.findings import Finding
 from dbt_dex.nodes import Column, Node
 from dbt_dex.sql.demands import Demands, demands
 from dbt_dex.sql.tables import as_plain_text, tables_named
-from dbt_dex.yaml_keys import OneLine
+from dbt_dex.yaml_dump import OneLine
 
 MOST_ROWS = 200
 _MACRO_CALL = re.compile(r"\{\{-?\s*([\w.]+)\s*\(.*?\)\s*-?\}\}", re.DOTALL)

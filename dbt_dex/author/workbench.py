@@ -24,7 +24,8 @@ from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.states import parse_states
 from dbt_dex.privacy import is_personal
 from dbt_dex.sql.tables import as_plain_text
-from dbt_dex.yaml_keys import append_item, dump, remove_item, set_key
+from dbt_dex.yaml_dump import dump
+from dbt_dex.yaml_keys import append_item, remove_item, set_key
 
 Entry = dict[str, Any]
 _GRAIN_NOTE = "-- Written by dbt-dex: each row is a key that repeats."

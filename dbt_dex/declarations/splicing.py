@@ -14,8 +14,10 @@ from dbt_dex.layout import Layout
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.nodes import Node
 from dbt_dex.refactor.sql_edits import identifier
-from dbt_dex.refactor.yaml_edits import SharedEntry, remove
-from dbt_dex.refactor.yaml_writer import Finder, YamlWriter
+from dbt_dex.refactor.yaml_writer import YamlWriter
+from dbt_dex.sql.splices import splice
+from dbt_dex.yaml_edits import SharedEntry, remove
+from dbt_dex.yaml_keys import Keys, UnsafeEdit
 
 
 def spliced(project: Project, declarations: Sequence[Declaration]) -> tuple[dict[str, str], list[Finding]]:
@@ -34,7 +36,10 @@ def spliced(project: Project, declarations: Sequence[Declaration]) -> tuple[dict
         if node and not faults:
             path = node.yaml_path if node.yaml_path != node.path else f"{node.path.rpartition('.')[0]}.yml"
             try:
-                texts[path] = _Writer(texts.get(path) or project.read(path), project, node, declared, prefix).write()
+                writer = _Writer(texts.get(path) or project.read(path), project, node, declared, prefix, path)
+                texts[path] = writer.write()
+            except UnsafeEdit as unsafe:
+                faults = [(unsafe.reason, unsafe.fix)]
             except SharedEntry:
                 faults = [
                     (f"its entry in {path} is shared through a YAML anchor", "Write that entry out in full first.")
@@ -107,8 +112,10 @@ def _inert(value: Any) -> Any:
 
 
 class _Writer(YamlWriter):
-    def __init__(self, text: str, project: Project, node: Node, declared: Declaration, prefix: str) -> None:
-        super().__init__(text)
+    def __init__(
+        self, text: str, project: Project, node: Node, declared: Declaration, prefix: str, path: str = "its YAML"
+    ) -> None:
+        super().__init__(text, path)
         self._declared, self._node = declared, node
         parent = (
             declared.population and declared.population.parent and _named(project, declared.population.parent.model)
@@ -142,7 +149,7 @@ class _Writer(YamlWriter):
             self.add_test(holder, _inert(test), once=("unique", "not_null"))
         return self.text
 
-    def _drop_earlier_tests(self, model: Finder) -> None:
+    def _drop_earlier_tests(self, model: Keys) -> None:
         """What is declared again replaces the tests that were written for it before."""
         declared = self._declared
         topics = ["grain(_filled)?"] * bool(declared.grain) + [r"population_\d+|parent"] * bool(declared.population)
@@ -156,8 +163,8 @@ class _Writer(YamlWriter):
             )
             if not stale:
                 return
-            self.apply(remove(stale))
+            self.text = splice(self.text, [remove(stale)])
 
-    def _meta_path(self, holder: Finder) -> list[str]:
+    def _meta_path(self, holder: Keys) -> list[str]:
         """dbt refuses `meta` in both its old and its new place."""
         return ["meta"] if self.find(holder)["meta"] else ["config", "meta"]

@@ -19,12 +19,13 @@ from dbt_dex.nodes import Column, Node
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.pipeline import judge
 from dbt_dex.refactor.draft import Draft
-from dbt_dex.refactor.yaml_edits import SharedEntry
-from dbt_dex.refactor.yaml_writer import Finder, YamlWriter
+from dbt_dex.refactor.yaml_writer import YamlWriter
 from dbt_dex.report import Report
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.removals import removals
 from dbt_dex.sql.traces import Untraceable
+from dbt_dex.yaml_edits import SharedEntry
+from dbt_dex.yaml_keys import Keys, UnsafeEdit
 
 _ACCEPT = "If that is fine, accept it: dbt-dex maintain snapshot"
 _DEEPEST_SELECT = 8
@@ -193,12 +194,15 @@ class Reconciliation:
         self._texts |= {change.path: change.after or "" for change in changes}
         return result
 
-    def _write(self, node: Node, make: Callable[[YamlWriter, Finder], object]) -> object:
+    def _write(self, node: Node, make: Callable[[YamlWriter, Keys], object]) -> object:
         if node.package != self._project.name or getattr(node.dbt, "version", None) is not None:
             raise ByHand(f"the {node.label} is versioned, or belongs to a package")
         path = node.yaml_path if node.yaml_path.endswith((".yml", ".yaml")) else f"{node.path.rpartition('.')[0]}.yml"
-        writer = YamlWriter(self._texts.get(path) or self._project.read(path))
-        result = make(writer, writer.entry_of(node))
+        writer = YamlWriter(self._texts.get(path) or self._project.read(path), path)
+        try:
+            result = make(writer, writer.entry_of(node))
+        except UnsafeEdit as unsafe:
+            raise ByHand(unsafe.reason) from unsafe
         self._texts[path] = writer.text
         return result
 

@@ -17,13 +17,13 @@ from dbt_dex.layout import Layout
 from dbt_dex.lineage import files
 from dbt_dex.lineage.mentions import Mention
 from dbt_dex.lineage.tracing import Tracer, owner_names
-from dbt_dex.lineage.yaml_text import Document
 from dbt_dex.nodes import Node
 from dbt_dex.plans.paths import why_unsafe
-from dbt_dex.refactor.yaml_edits import SharedEntry
 from dbt_dex.sql.queries import line_at
 from dbt_dex.sql.splices import Overlap, Splice, splice
 from dbt_dex.sql.templates import whole_word
+from dbt_dex.yaml_edits import SharedEntry
+from dbt_dex.yaml_text import Document
 
 _YAML_WORDS = ("true", "false", "yes", "no", "on", "off", "null")
 

@@ -7,14 +7,13 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import PurePosixPath
 
+from dbt_dex import yaml_edits
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import Mention
 from dbt_dex.lineage.tracing import Traced, Variant
-from dbt_dex.lineage.yaml_text import Document
 from dbt_dex.nodes import Node
-from dbt_dex.refactor import yaml_edits
 from dbt_dex.refactor.draft import Draft, require_plain_name
 from dbt_dex.refactor.proof import Intent
 from dbt_dex.refactor.readers import refuse_hard_coded_readers
@@ -22,6 +21,7 @@ from dbt_dex.refactor.sql_edits import all_runs
 from dbt_dex.sql.splices import Splice
 from dbt_dex.sql.templates import Template
 from dbt_dex.sql.traces import Untraceable
+from dbt_dex.yaml_text import Document
 
 Found = list[tuple[str, Mention]]
 _REFABLE = ("model", "seed", "snapshot")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from functools import partial
 
+from dbt_dex import yaml_edits
 from dbt_dex.edits import BOM
 from dbt_dex.errors import DexError
 from dbt_dex.lineage.build import index_of
@@ -13,9 +14,8 @@ from dbt_dex.lineage.index import ColumnId, Index
 from dbt_dex.lineage.mentions import Mention, csv_header
 from dbt_dex.lineage.references import references
 from dbt_dex.lineage.tracing import Traced, owner_names
-from dbt_dex.lineage.yaml_text import Document
 from dbt_dex.nodes import Node
-from dbt_dex.refactor import names, yaml_edits
+from dbt_dex.refactor import names
 from dbt_dex.refactor.draft import Draft
 from dbt_dex.refactor.names import Found
 from dbt_dex.refactor.proof import Intent
@@ -25,6 +25,7 @@ from dbt_dex.sql.select_lists import select_list
 from dbt_dex.sql.splices import Splice, deletion, line_start, splice
 from dbt_dex.sql.templates import Template, whole_word
 from dbt_dex.sql.traces import Field, Untraceable
+from dbt_dex.yaml_text import Document
 
 _FIX = "Remove that use in the same plan, with --edits-file."
 _BY_HAND = "Remove it by hand, with `dbt-dex transform plan`."

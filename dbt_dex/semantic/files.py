@@ -13,9 +13,9 @@ from dbt_dex.engine.project import Project
 from dbt_dex.errors import DexError
 from dbt_dex.inputs import decode
 from dbt_dex.layout import Layout
-from dbt_dex.lineage.yaml_text import Entry
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.model import Layer
+from dbt_dex.yaml_text import Entry
 
 FOLDERS = {
     "ossie": ("ossie", "osi", "OSI"),

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from typing import Any
 
-from dbt_dex.lineage.yaml_text import Entry
 from dbt_dex.semantic.expressions import Expression, Name
 from dbt_dex.semantic.files import FileLayer
 from dbt_dex.semantic.model import Dataset, Definition, Field, Metric, SemanticJoin
+from dbt_dex.yaml_text import Entry
 
 _MEMBERS = ("field", "metric")
 
