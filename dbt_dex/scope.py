@@ -34,6 +34,8 @@ class Scope:
     spend: Spend = Spend()
     measure: bool | None = None
     """Whether to read rows for verifying and measuring. By default, only where that is free."""
+    for_reports: bool = False
+    """Whether the answer will be written as reports, which need its graph and column lineage too."""
 
     def root(self) -> Path:
         given = self.project_dir or _dbt_setting("PROJECT_DIR")
