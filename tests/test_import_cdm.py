@@ -235,6 +235,15 @@ def test_the_data_can_refuse_a_grain_and_a_link_that_never_matches_is_named(star
     assert report.data["plan_id"] is None
 
 
+def test_rows_are_counted_and_a_table_that_would_have_none_is_named(star):
+    project = star()
+    project.sql("delete from events_raw.events__guests")
+    report = imported(project)
+    assert "fact_event_attendance" in only(report, "cdm_empty").message and report.data["plan_id"]
+    rows = {table["name"]: table["rows"] for table in report.data["tables"]}
+    assert (rows["fact_event_attendance"], rows["dim_event"]) == (0, 2)
+
+
 def test_dbml_is_held_against_the_warehouse_and_gold_reads_silver(star):
     project = star(files={".dex/config.yml": "layers: medallion\n"})
     project.write(
@@ -317,7 +326,7 @@ def test_lookups_history_and_two_facts_on_each_engine(engine):
         "OrderLine": concept("shop.sales__lines"),
     }
     no_history = SHOP_CDM.replace("scd_type:2", "scd_type:1").replace("  is_current boolean\n", "")
-    cdm = no_history if engine.name in ("clickhouse", "trino") else SHOP_CDM  # Snapshots need more than these offer.
+    cdm = no_history if engine.name == "trino" else SHOP_CDM  # Its memory connector cannot merge, as snapshots do.
     described = "".join(f'Table "{name}" {{\n    "_dlt_id" !string\n}}\n' for name in tables)
     project.write({"m/CDM.dbml": cdm, "m/taxonomy.json": json.dumps(taxonomy), "m/shop.dbml": described})
     key_type = "\nkey_type: text" * (engine.name == "snowflake")  # fakesnow cannot read a number from hex digits.

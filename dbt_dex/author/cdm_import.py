@@ -4,8 +4,9 @@ from typing import Any
 
 from dbt_dex.author.cdm_feeds import Feeds
 from dbt_dex.author.cdm_files import CanonicalModel
+from dbt_dex.author.cdm_resolver import Resolver
 from dbt_dex.author.cdm_sql import KEY_MACRO, Writer
-from dbt_dex.author.cdm_star import HISTORY, Resolver, Star
+from dbt_dex.author.cdm_star import HISTORY, Star
 from dbt_dex.author.fixtures import kind_of
 from dbt_dex.author.keys import Rows
 from dbt_dex.author.layers import Timestamps
@@ -26,7 +27,7 @@ def write(bench: Workbench, model: CanonicalModel) -> dict[str, Any]:
     resolver = Resolver(bench, model, feeds)
     stars = sorted(resolver.stars.values(), key=lambda s: (s.is_fact, s.table.notes.get("conformed") != "true"))
     tables = [_summary(star) for star in stars]
-    resolver.require_answers(tables=tables)
+    resolver.answers.require_all(tables=tables)
 
     files = _Files(bench, model, Writer(bench, resolver.key_type))
     for star in stars:
@@ -41,13 +42,13 @@ def write(bench: Workbench, model: CanonicalModel) -> dict[str, Any]:
         bench.texts[f"{bench.layout.folders['macro'][0]}/cdm_key.sql"] = KEY_MACRO
     if empty := [f"{star.name}.{name}" for star in stars for name in star.without_source]:
         bench.notes.append(f"The mapping gives these no source, so they have no values: {', '.join(empty)}.")
-    _try_keys(bench, stars, files)
+    counts = _try_keys(bench, stars, files)
     skipped = {
         feed.label: [name for name in feed.columns if name not in feed.used and not name.startswith("_dlt")]
         for feed in feeds.all.values()
     }
     return {
-        "tables": tables,
+        "tables": [table | {"rows": counts.get(table["name"])} for table in tables],
         "key_type": resolver.key_type,
         "skipped_columns": {label: names for label, names in skipped.items() if names},
         "sources_declared": sources.declared,
@@ -150,14 +151,14 @@ class _Files:
         return bench.column(spelt, tests, personal=personal, description=as_plain_text(column.note), data_type=kind)
 
 
-def _try_keys(bench: Workbench, stars: list[Star], files: _Files) -> None:
-    """A grain that repeats would fail the build, and a foreign key that never matches was linked wrongly."""
+def _try_keys(bench: Workbench, stars: list[Star], files: _Files) -> dict[str, int]:
+    """Counts each table's rows. A grain that repeats would fail the build, and a link that never matches is wrong."""
     project, work = bench.planned(), []
     nodes = {node.dbt.name: node for node in project.nodes.values() if node.kind == "model"}
     for star in stars:
         node = nodes.get(f"{star.name}_current" if star.keeps_history else star.name)
         if not node or not project.bind(node).columns:
-            return  # The plan's own checks say why.
+            return {}  # The plan's own checks say why.
         if sql := render(project, node, files.sql.current(star)):
             sql = runnable(project, node, sql)
             spelt = {column.name.lower(): column.name for column in bench.database.describe(sql)}
@@ -175,7 +176,8 @@ def _try_keys(bench: Workbench, stars: list[Star], files: _Files) -> None:
     queries += [rows.repeats_query(key) for *_, grains in work for rows, key in grains]
     if refusal := project.authorize(queries):
         bench.findings.append(Finding.unchecked("keys", "The grain of each table", refusal.message, fix=refusal.fix))
-        return
+        return {}
+    counts = {}
     for star, rows, spelt, grains in work:
         path = files.paths[star.name]
         try:
@@ -185,6 +187,11 @@ def _try_keys(bench: Workbench, stars: list[Star], files: _Files) -> None:
             message = f"`{star.name}` fails on the loaded rows: {str(error).splitlines()[0]}"
             bench.findings.append(Finding("cdm_rows_fail", "error", message, "Convert it in the mapping file.", path))
             continue
+        counts[star.name] = total
+        if not total:
+            sources = ", ".join(member.feed.label for member in star.members)
+            message = f"`{star.name}` would have no rows, so its keys and links could not be tried."
+            bench.findings.append(Finding("cdm_empty", "warning", message, f"See that {sources} has loaded.", path))
         for key, count in repeated:
             message = f"In `{star.name}`, {count:,} values of `{', '.join(key)}` are on more than one row."
             fix = (
@@ -202,3 +209,4 @@ def _try_keys(bench: Workbench, stars: list[Star], files: _Files) -> None:
                 bench.findings.append(
                     Finding("cdm_unmatched", "warning" if missing == total else "info", message, fix, path)
                 )
+    return counts

@@ -108,8 +108,11 @@ def _mutants(report: Report) -> Iterator[str]:
 
 def _cdm(report: Report) -> Iterator[str]:
     if tables := report.data.get("tables"):
-        header = [styled(name, bold=True) for name in ("table", "kind", "sources")]
-        rows = [[each["name"], each["kind"], ", ".join(each["sources"])] for each in tables]
+        header = [styled(name, bold=True) for name in ("table", "kind", "rows", "sources")]
+        rows = [
+            [t["name"], t["kind"], "?" if t.get("rows") is None else f"{t['rows']:,}", ", ".join(t["sources"])]
+            for t in tables
+        ]
         yield from table([header, *([styled(cell) for cell in row] for row in rows)])
         if report.data.get("key_type"):
             yield f"Every key is {report.data['key_type']}, and every column's type is held by a contract."
