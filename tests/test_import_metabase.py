@@ -54,6 +54,16 @@ def test_transforms_become_table_models_and_a_second_import_updates_them(shop):
     )
 
 
+def test_personal_columns_are_marked_and_no_others(shop):
+    project = shop()
+    people = transform("people", "select id, country as email from raw.customers")
+    assert_clean(imported(project, [people, transform("paid", PAID)]))
+    assert project.dex.apply().ok and "contains_pii" not in project.read("models/metabase/paid.yml")
+    entry = yaml.safe_load(project.read("models/metabase/people.yml"))["models"][0]
+    assert entry["columns"] == [{"name": "email", "config": {"meta": {"contains_pii": True}}}]
+    assert entry["config"]["meta"]["contains_pii"] and imported(project, people).data["plan_id"] is None
+
+
 def test_a_serialized_folder_with_tags_variables_and_the_older_form(shop):
     tags = {
         "least": {"type": "number", "default": "300"},

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 from typing import Any
 
+from dbt_dex.author.keys import model_entry
 from dbt_dex.author.metabase_files import Export, Transform, Unsupported
 from dbt_dex.author.naming import file_name
 from dbt_dex.author.questions import Stop, choose
@@ -62,8 +63,14 @@ def write(bench: Workbench, export: Export, skip_unsupported: bool) -> dict[str,
         bench.describe(each.path, _entry(each, export.tags_of(each.transform), _own_tags(bench, each.earlier)))
         if each.transform.target.type != "table":
             bench.notes.append(f"`{each.transform.name}` is incremental in Metabase. Its model is rebuilt whole.")
-    if not bench.scope.spend.confirm:
-        _refuse_taking_over(bench, [each for each in imports if not each.earlier])
+    project = bench.planned()
+    nodes = {node.path: node for node in project.nodes.values() if node.kind == "model"}
+    for each in (each for each in imports if each.path in nodes):
+        if not (each.earlier or bench.scope.spend.confirm):
+            _refuse_taking_over(bench, each, nodes[each.path])
+        columns = [column.name for column in project.bind(nodes[each.path]).columns or ()]
+        if personal := [name for name in columns if bench.is_personal([each.model], name)]:
+            bench.describe(each.path, model_entry(bench, each.model, columns, (), (), personal))
     if export.assumed:
         listed = ", ".join(f"{key} as `{name}`" for key, name in export.assumed.items())
         bench.notes.append(f"Tags come as ids, and were named: {listed}. For Metabase's own names, pass --tags FILE.")
@@ -76,14 +83,11 @@ def write(bench: Workbench, export: Export, skip_unsupported: bool) -> dict[str,
     }
 
 
-def _refuse_taking_over(bench: Workbench, imports: list[_Import]) -> None:
+def _refuse_taking_over(bench: Workbench, each: _Import, node: Node) -> None:
     """Where the project's schema macro takes a name as it stands, a dev build would replace Metabase's own table."""
-    nodes = {node.path: node for node in bench.planned().nodes.values() if node.kind == "model"} if imports else {}
-    for each in imports:
-        place = nodes[each.path].relation if each.path in nodes else None
-        if place and (place.schema, place.name) == _target(each.transform):
-            text = f"A dev build of `{each.model}` would replace {place}, which Metabase writes. Go ahead?"
-            choose(bench.scope, "metabase_target_shared", text, {"yes": "dbt takes the table over"}, "--confirm")
+    if (place := node.relation) and (place.schema, place.name) == _target(each.transform):
+        text = f"A dev build of `{each.model}` would replace {place}, which Metabase writes. Go ahead?"
+        choose(bench.scope, "metabase_target_shared", text, {"yes": "dbt takes the table over"}, "--confirm")
 
 
 def _target(transform: Transform) -> tuple[str, ...]:
