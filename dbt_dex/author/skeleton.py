@@ -73,7 +73,11 @@ CONNECTORS = {
     "duckdb": Connector({}),
     "postgres": Connector(_server("PG", None, "5432") | {"dbname": Variable("PGDATABASE")}, ("dbname", "dev_database")),
     "redshift": Connector(
-        _server("REDSHIFT_", None, "5439") | {"dbname": Variable("REDSHIFT_DATABASE")}, ("dbname", "dev_database")
+        {"method": Variable("REDSHIFT_METHOD", "database"), "cluster_id": Variable("REDSHIFT_CLUSTER_ID", "")}
+        | _server("REDSHIFT_", None, "5439")
+        | {"dbname": Variable("REDSHIFT_DATABASE")},
+        ("dbname", "dev_database"),
+        sign_in="Set REDSHIFT_PASSWORD, or REDSHIFT_METHOD=iam to sign in with your AWS credentials.",
     ),
     "snowflake": Connector(
         {
