@@ -187,6 +187,32 @@ def test_an_echo_downstream_is_folded_into_its_cause(watched):
     assert emptied.node == "source.sandbox.shop.orders" and emptied.data["also_in"] == ["stg_orders", "revenue"]
 
 
+def test_declaring_other_sources_is_not_drift_in_the_warehouse(shop):
+    def sources(text):
+        return {"models/more.yml": f"sources: [{text}]"}
+
+    crm = "{name: crm, schema: raw, tables: [{name: leads}, {name: deals, identifier: crm_deals}]}"
+    project = shop(sources(f"{crm}, {{name: old, tables: [{{name: a}}]}}"))
+    project.sql("create schema old; create schema ads")
+    for table in ("raw.leads", "raw.crm_deals", "old.a", "old.b", "ads.clicks", "ads.views"):
+        project.sql(f"create table {table} (id int, size int)")
+    assert project.dex.snapshot().ok
+    project.write(sources("{name: ads, tables: [{name: clicks}]}"))
+    assert project.dex.check().findings == []
+
+    project.sql("alter table raw.leads add score int; create table raw.a (other int)")
+    assert sorted(codes(project.dex.schema())) == ["column_added", "table_added"]
+
+
+def test_a_snapshot_says_when_it_accepts_drift_that_breaks_a_model(watched):
+    project = watched()
+    project.sql("alter table raw.orders add note varchar")
+    assert project.dex.snapshot().findings == []
+    project.sql("alter table raw.orders drop cents")
+    taken = project.dex.snapshot()
+    assert taken.ok and only(taken, "drift_accepted").data["broken_models"] == ["stg_orders"]
+
+
 def test_two_baselines_keep_the_projects_changes_apart_from_the_warehouses(watched):
     project = watched()
     jobs_copy = project.read(".dex/snapshot.json")

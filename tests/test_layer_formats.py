@@ -407,5 +407,10 @@ def test_check_and_reconcile_over_all_three(shop):
     project.sql("alter table raw.orders drop column cents")
     missing = [finding for finding in project.dex.check().findings if finding.code == "declared_column_missing"]
     assert {finding.data["vendor"] for finding in missing} == set(LAYERS)
+    assert [f for f in project.dex.check("shop.orders").findings if f.code == "declared_column_missing"] == missing
+    elsewhere = [f for f in project.dex.check("shop.customers").findings if f.severity == "error"]
+    assert [f.data["definition"] for f in elsewhere] == ["field:sales.revenue"]  # That view shows both tables.
     assert project.dex.reconcile().ok and project.dex.apply().ok
+    removed = {f.data["definition"] for f in project.dex.semantic("shop.orders").findings if "removed" in f.code}
+    assert "field:orders.amount" in removed and "definition_removed" not in codes(project.dex.semantic("stg_orders"))
     assert not any("cents" in project.read(path) for path in files)

@@ -43,6 +43,8 @@ class TableState(BaseModel):
     """For each key, with commas between its columns, how many duplicate rows it has at least."""
     joins: list[Joined] = Field(default_factory=list)
     scanned: bool = False
+    stored_as: str | None = None
+    """Its name in the warehouse, where that is not its name in the project."""
 
 
 class Evidence(BaseModel):

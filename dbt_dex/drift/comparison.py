@@ -11,11 +11,13 @@ from dbt_dex.data.declared import Key, keys_of
 from dbt_dex.drift.baseline import Baseline, TableState
 from dbt_dex.drift.definitions import definitions_of, key_of
 from dbt_dex.drift.reach import Reach, Reached, metrics_on
+from dbt_dex.drift.tables import UNDECLARED, comparable
 from dbt_dex.engine.project import Project
 from dbt_dex.explore.catalog import Table
 from dbt_dex.findings import Finding, Severity
 from dbt_dex.nodes import Node
 from dbt_dex.semantic.layers import layers_of
+from dbt_dex.semantic.model import Dataset, Layer
 
 
 @dataclass(frozen=True)
@@ -42,17 +44,21 @@ class Drift:
         self.pairs: list[Pair] = []
 
     def observe(self, tables: dict[str, Table], states: dict[str, TableState]) -> None:
-        earlier = self.baseline.warehouse.tables if self.baseline.warehouse else {}
-        # A table that was declared as a source since is the same table.
-        known = {key: key.partition(":")[2] for key in earlier if key.startswith("table:")}
-        declared = {f"{t.relation.schema}.{t.relation.name}" for t in tables.values() if t.node and t.relation}
-        names = {key: name for key, name in known.items() if name.lower() not in declared}
+        recorded = self.baseline.warehouse.tables if self.baseline.warehouse else {}
+        before, after = comparable(self.project, recorded, tables, states)
+        names = {key: key.removeprefix(UNDECLARED) for key in before if key.startswith(UNDECLARED)}
         names |= {key: table.name for key, table in tables.items()}
         self.pairs = [
-            Pair(key, name, self.nodes.get(key), earlier.get(key), states.get(key))
+            Pair(key, name, self.nodes.get(key), before.get(key), after.get(key))
             for key, name in sorted(names.items())
-            if key in earlier or key in states
+            if key in before or key in after
         ]
+
+    def part_of(self, layer: Layer) -> set[str] | None:
+        """The ids of the definitions that stand on the chosen tables, directly or not; `None` if none were chosen."""
+        nodes = {self.nodes[key].id for key in self.chosen if key in self.nodes}
+        datasets = {each.id for each in layer.definitions if isinstance(each, Dataset) and each.node in nodes}
+        return {each.id for each in layer.dependents(datasets)} if self.chosen else None
 
     def is_wanted(self, key: str) -> bool:
         return not self.chosen or key in self.chosen

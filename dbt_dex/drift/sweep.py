@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 from dbt_dex.data.scanning import Scanning
 from dbt_dex.drift import baseline as stored
@@ -11,15 +12,16 @@ from dbt_dex.drift.baseline import Baseline, Evidence, TableState
 from dbt_dex.drift.comparison import Drift, ranked
 from dbt_dex.drift.definitions import definitions_of
 from dbt_dex.drift.measuring import Measurer
-from dbt_dex.drift.tables import shapes, watched
+from dbt_dex.drift.tables import has_models, shapes, watched
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import DexError
 from dbt_dex.explore.catalog import Table
-from dbt_dex.findings import Finding
+from dbt_dex.findings import Finding, some
 from dbt_dex.semantic import checks
 from dbt_dex.semantic.layers import layers_of
 
-_BUILT = ("model:", "seed:", "snapshot:")
+_MOST_NAMED = 5
+_HIDDEN = "The new baseline accepts this, so `maintain check` will not report it again."
 _SNAPSHOT = "dbt-dex maintain snapshot"
 
 
@@ -47,73 +49,98 @@ def take(project: Project, scanning: Scanning | None) -> tuple[Baseline, Swept]:
         measurer.measure(keys)
     else:
         _count_from_metadata(project, tables, states)
-    swept.findings = _unreadable(project, tables, measurer.failures)
+    swept.findings = _unreadable(project, tables, measurer.failures) + _buried(project, tables, states)
     if missing := [table.name for key, table in tables.items() if key not in states]:
-        swept.warnings.append(f"Not in the warehouse, and so not in the baseline: {_some(missing)}.")
+        swept.warnings.append(
+            f"Not in the warehouse, and so not in the baseline: {some(sorted(missing), _MOST_NAMED)}."
+        )
     evidence = Evidence(adapter=project.database.type, target=project.target, tables=states)
     return Baseline(project=definitions, warehouse=evidence, plugins=extra), swept
 
 
 def compare(project: Project, baseline: Baseline, axes: Sequence[str], chosen: set[str], scanning: Scanning) -> Swept:
-    drift, swept, evidence = Drift(project, baseline, axes, chosen), Swept(), baseline.warehouse
+    drift, swept, unreadable = Drift(project, baseline, axes, chosen), Swept(), list[Finding]()
     if (days := stored.age_in_days(project.root)) > stored.OLD_DAYS:
         swept.warnings.append(f"The baseline is {days} days old, so ordinary growth may show as drift.")
-    reason = project.database.why_unreachable()
-    if not evidence:
-        reason = f"the baseline holds only the project; `{_SNAPSHOT}` adds the warehouse"
-    elif evidence.adapter != project.database.type:
-        reason = f"the baseline was taken on {evidence.adapter}, and this is {project.database.type}"
-    failures: dict[str, str] = {}
-    tables: dict[str, Table] = {}
-    if reason or not evidence:
+    if reason := _why_incomparable(project, baseline):
         swept.findings.append(Finding.unchecked("drift", "The warehouse", f"{reason}."))
-    else:
-        tables = watched(project)
-        states = shapes(project, tables)
-        swept.warnings += _gaps(project, evidence, tables, states)
-        if not any(key.startswith("model:") for key in states):
-            unbuilt = {key for key in evidence.tables if key not in states and key.startswith(_BUILT)}
-            evidence.tables = {key: table for key, table in evidence.tables.items() if key not in unbuilt}
-        measurer = Measurer(project, tables, states, evidence.tables, axes)
-        keys = [key for key in states if tables[key].node and drift.is_wanted(key)]
-        layers = drift.layers if "grain" in axes and not chosen else []
-
-        def queries() -> list[str]:
-            return measurer.queries(keys) + [sql for layer in layers for sql in checks.join_queries(project, layer)]
-
-        if set(axes) != {"schema"} and scanning.authorize(queries):
-            measurer.measure(keys)
-            swept.findings += [found for layer in layers for found in checks.against_rows(project, layer)]
-        elif set(axes) != {"schema"}:
-            swept.left_out = queries()
-            _count_from_metadata(project, tables, states)
-        failures = measurer.failures
-        drift.observe(tables, states)
-        if {"schema", "semantic"} & set(axes) and not chosen:
-            swept.findings += [found for layer in drift.layers for found in checks.against_schema(project, layer)]
+    elif baseline.warehouse:
+        unreadable = _observe(drift, baseline.warehouse, scanning, swept)
     found = ranked(project, [*project.session.plugins.findings("dex_drift", drift=drift), *swept.findings])
     # A view that drift has broken cannot be scanned, and has been reported once already.
     reshaping = [finding.data for finding in found if finding.data.get("axis") == "schema"]
     explained = {name for data in reshaping for name in (*data.get("blocked_models", ()), *data["impacted_models"])}
-    swept.findings = found + _unreadable(
-        project, tables, {key: why for key, why in failures.items() if tables[key].name not in explained}
-    )
+    swept.findings = found + [each for each in unreadable if project.nodes[each.node or ""].name not in explained]
     return swept
+
+
+def _why_incomparable(project: Project, baseline: Baseline) -> str | None:
+    if not baseline.warehouse:
+        return f"the baseline holds only the project; `{_SNAPSHOT}` adds the warehouse"
+    if baseline.warehouse.adapter != project.database.type:
+        return f"the baseline was taken on {baseline.warehouse.adapter}, and this is {project.database.type}"
+    return project.database.why_unreachable()
+
+
+def _observe(drift: Drift, evidence: Evidence, scanning: Scanning, swept: Swept) -> list[Finding]:
+    """Show `drift` the warehouse as it is, and run the layers' own checks. Returns the tables that failed to scan."""
+    project = drift.project
+    tables = watched(project)
+    states = shapes(project, tables)
+    swept.warnings += _gaps(project, evidence, tables, states)
+    measurer = Measurer(project, tables, states, evidence.tables, drift.axes)
+    keys = [key for key in states if tables[key].node and drift.is_wanted(key)]
+    parts = [(layer, part) for layer in drift.layers if (part := drift.part_of(layer)) is None or part]
+    joined = parts if "grain" in drift.axes else []
+
+    def queries() -> list[str]:
+        return measurer.queries(keys) + [sql for each in joined for sql in checks.join_queries(project, *each)]
+
+    if drift.axes != {"schema"} and scanning.authorize(queries):
+        measurer.measure(keys)
+        swept.findings += [found for each in joined for found in checks.against_rows(project, *each)]
+    elif drift.axes != {"schema"}:
+        swept.left_out = queries()
+        _count_from_metadata(project, tables, states)
+    drift.observe(tables, states)
+    if {"schema", "semantic"} & drift.axes:
+        swept.findings += [found for each in parts for found in checks.against_schema(project, *each)]
+    return _unreadable(project, tables, measurer.failures)
+
+
+def _buried(project: Project, tables: dict[str, Table], states: dict[str, TableState]) -> list[Finding]:
+    """The drift that still breaks a model, and that no check will see once the baseline is replaced."""
+    earlier = None
+    with suppress(DexError):  # A new snapshot is the cure for a damaged one.
+        earlier = stored.load(project.root)
+    if not (earlier and earlier.warehouse) or _why_incomparable(project, earlier):
+        return []
+    if all(key in states and states[key].columns == was.columns for key, was in earlier.warehouse.tables.items()):
+        return []
+    drift = Drift(project, earlier, ["schema"], ())
+    drift.observe(tables, states)
+    fix = f"Repair the model. For `dbt-dex maintain reconcile` to propose how, restore {stored.PATH} from git."
+    return [
+        replace(each, code="drift_accepted", severity="warning", message=f"{each.message} {_HIDDEN}", fix=fix)
+        for each in ranked(project, project.session.plugins.findings("dex_drift", drift=drift))
+        if each.data.get("broken_models")
+    ]
 
 
 def _gaps(project: Project, evidence: Evidence, tables: dict[str, Table], states: dict[str, TableState]) -> list[str]:
     notes = []
     if evidence.target != project.target:
         notes.append(f"The baseline was taken on the target `{evidence.target}`, and this is `{project.target}`.")
-    if any(key.startswith("model:") for key in evidence.tables) and not any(k.startswith("model:") for k in states):
+    if has_models(evidence.tables) and not has_models(states):
         notes.append("No model is built on this target, so only its sources were compared.")
-    present = {key: tables[key].name for key in states if tables[key].node}
+    present = {key: tables[key].name for key in sorted(states) if tables[key].node}
     if unknown := [name for key, name in present.items() if key not in evidence.tables]:
-        notes.append(f"The baseline is partial: it does not know {_some(unknown)}. Renew it with `{_SNAPSHOT}`.")
+        named = some(unknown, _MOST_NAMED)
+        notes.append(f"The baseline is partial: it does not know {named}. Renew it with `{_SNAPSHOT}`.")
     if unscanned := [
         name for key, name in present.items() if key in evidence.tables and not evidence.tables[key].scanned
     ]:
-        notes.append(f"The baseline is partial: it has no keys, nulls or values for {_some(unscanned)}.")
+        notes.append(f"The baseline is partial: it has no keys, nulls or values for {some(unscanned, _MOST_NAMED)}.")
     return notes
 
 
@@ -127,7 +154,3 @@ def _count_from_metadata(project: Project, tables: dict[str, Table], states: dic
 def _unreadable(project: Project, tables: dict[str, Table], failures: dict[str, str]) -> list[Finding]:
     nodes = ((tables[key].node, why) for key, why in sorted(failures.items()))
     return [Finding.unchecked("drift", f"The {n.label}", why, **project.locate(n)) for n, why in nodes if n]
-
-
-def _some(names: Collection[str]) -> str:
-    return ", ".join(sorted(names)[:5]) + f" and {len(names) - 5:,} more" * (len(names) > 5)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 from dbt_dex.drift.baseline import TableState
 from dbt_dex.drift.definitions import key_of
@@ -14,6 +15,7 @@ from dbt_dex.explore.catalog import Table
 from dbt_dex.nodes import Relation
 
 UNDECLARED = "table:"
+_BUILT = ("model:", "seed:", "snapshot:")
 
 
 def watched(project: Project) -> dict[str, Table]:
@@ -38,15 +40,71 @@ def shapes(project: Project, tables: dict[str, Table]) -> dict[str, TableState]:
         )
         if columns:
             found[key] = TableState(columns={c.name: c.type for c in columns}, order=[c.name for c in columns])
+            # A model's alias may differ between targets, and no schema with models is listed.
+            if table.node and table.node.kind == "source" and table.relation:
+                found[key].stored_as = table.relation.name if table.relation.name != _last_name(key) else None
     return found
 
 
-def _beside_sources(project: Project) -> Iterator[Table]:
-    database = project.database
+def comparable(
+    project: Project, earlier: Mapping[str, TableState], tables: Mapping[str, Table], states: Mapping[str, TableState]
+) -> tuple[dict[str, TableState], dict[str, TableState]]:
+    """Both sides, less what differs only because the project now watches other tables, or is not built here."""
+    before, after = dict(earlier), dict(states)
+    if not has_models(states):
+        before = {key: state for key, state in before.items() if key in states or not key.startswith(_BUILT)}
+    listed = {place.schema for place in _source_schemas(project)}
+    declared = {f"{UNDECLARED}{t.relation.schema}.{t.relation.name}" for t in tables.values() if t.node and t.relation}
+    for key in (key for key in earlier if key.startswith(UNDECLARED) and key not in states):
+        if key.lower() in declared or _schema(key) not in listed:
+            del before[key]
+    known = {_schema(key) for key in earlier if key.startswith(UNDECLARED)}
+    known |= {table.relation.schema for key, table in tables.items() if key in earlier and table.relation}
+    for key in [key for key in states if key.startswith(UNDECLARED) and key not in earlier]:
+        if former := _formerly(key, states[key], earlier, tables):
+            before[key] = former
+        elif _schema(key) not in known:
+            del after[key]
+    return before, after
+
+
+def has_models(states: Mapping[str, TableState]) -> bool:
+    return any(key.startswith("model:") for key in states)
+
+
+def _formerly(
+    key: str, now: TableState, earlier: Mapping[str, TableState], tables: Mapping[str, Table]
+) -> TableState | None:
+    """The state of a table that the project named then, and no longer does. A baseline keeps no source's schema."""
+    name = _last_name(key)
+    for old_key, state in earlier.items():
+        place = tables[old_key].relation if old_key in tables else None
+        let_go = not old_key.startswith(UNDECLARED) and not (place and place.name == name)
+        alike = 2 * len(state.columns.keys() & now.columns.keys()) > len(state.columns)
+        if let_go and alike and (state.stored_as or _last_name(old_key)) == name:
+            return state
+    return None
+
+
+def _last_name(key: str) -> str:
+    return key.partition(":")[2].rpartition(".")[2].lower()
+
+
+def _schema(key: str) -> str | None:
+    return key.removeprefix(UNDECLARED).partition(".")[0].lower()
+
+
+def _source_schemas(project: Project) -> dict[Relation, Any]:
+    """Those in which no model is built, each with one of its sources."""
     built = {node.relation.namespace for node in project.nodes.values() if node.kind == "model" and node.relation}
     schemas = {source.relation.namespace: source.dbt for source in project.sources if source.relation}
-    listings = {source.database: Listing(database, source.database) for source in schemas.values()}
-    for source in (source for place, source in schemas.items() if place not in built):
+    return {place: source for place, source in schemas.items() if place not in built}
+
+
+def _beside_sources(project: Project) -> Iterator[Table]:
+    schemas = _source_schemas(project)
+    listings = {source.database: Listing(project.database, source.database) for source in schemas.values()}
+    for source in schemas.values():
         with suppress(QueryError):
             for table in listings[source.database].tables(source.schema):
                 sql = listings[source.database].sql_name(table)

@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from dbt_dex.findings import some as some
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -17,10 +19,6 @@ def styled(text: object, **style: Any) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def some(names: Sequence[str], most: int = 8) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

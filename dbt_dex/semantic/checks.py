@@ -1,6 +1,6 @@
 """Holds a semantic layer, of any vendor, against the warehouse: its columns and types, and its joins' rows."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -30,8 +30,8 @@ def label(key: str) -> str:
     return "{} `{}`".format(*key.split(":", 1))
 
 
-def against_schema(project: Project, layer: Layer) -> list[Finding]:
-    """What the layer declares and the warehouse lacks. Nothing is scanned."""
+def against_schema(project: Project, layer: Layer, only: Container[str] | None = None) -> list[Finding]:
+    """What the layer declares and the warehouse lacks, for all definitions or `only` these ids. Nothing is scanned."""
     findings = [Finding.unchecked("semantic", "This file", reason, path=path) for path, reason in layer.unread.items()]
     if layer.definitions and (reason := project.database.why_unreachable()):
         return [*findings, Finding.unchecked("semantic", f"The {layer.vendor} layer", reason)]
@@ -40,19 +40,20 @@ def against_schema(project: Project, layer: Layer) -> list[Finding]:
         findings += check.relation(each) if isinstance(each, Dataset) else ()
         findings += [*check.columns(each), *check.undefined(each)]
         findings += check.type_of(each) if isinstance(each, Field) else ()
-    return [*findings, *check.dependents(findings)]
+    findings += list(check.dependents(findings))
+    return [f for f in findings if only is None or "definition" not in f.data or f.data["definition"] in only]
 
 
-def join_queries(project: Project, layer: Layer) -> list[str]:
+def join_queries(project: Project, layer: Layer, only: Container[str] | None = None) -> list[str]:
     """What `against_rows` would scan."""
     check = _Check(project, layer)
-    return list(dict.fromkeys(sql for join in check.joins for sql in (check.queries(join) or {}).values()))
+    return list(dict.fromkeys(sql for join in check.joins(only) for sql in (check.queries(join) or {}).values()))
 
 
-def against_rows(project: Project, layer: Layer) -> list[Finding]:
+def against_rows(project: Project, layer: Layer, only: Container[str] | None = None) -> list[Finding]:
     """The joins that meet more rows than they declare. Only counts leave the warehouse."""
     check = _Check(project, layer)
-    return [finding for join in check.joins for finding in check.cardinality(join)]
+    return [finding for join in check.joins(only) for finding in check.cardinality(join)]
 
 
 class _Check:
@@ -62,7 +63,10 @@ class _Check:
         self._known = {each.id: each for each in layer.definitions}
         self._datasets = {each.name: each for each in layer.definitions if isinstance(each, Dataset)}
         self._counts: dict[str, tuple[Any, ...]] = {}
-        self.joins = [each for each in layer.definitions if isinstance(each, SemanticJoin)]
+
+    def joins(self, only: Container[str] | None) -> list[SemanticJoin]:
+        every = (each for each in self._layer.definitions if isinstance(each, SemanticJoin))
+        return [join for join in every if only is None or join.id in only]
 
     def relation(self, dataset: Dataset) -> Iterator[Finding]:
         table = self._stored.table(dataset)

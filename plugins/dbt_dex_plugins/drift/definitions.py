@@ -39,9 +39,18 @@ def dex_drift(drift: Drift) -> Iterator[Finding]:
     if before.layers and after.layers and not before.layers.keys() & after.layers.keys():
         message = f"The semantic layer was {', '.join(before.layers)} and is now {', '.join(after.layers)}."
         yield _plain("semantic_vendor_changed", f"{message} Its definitions were not compared.")
-    elif not drift.chosen:
+    else:
         for vendor in sorted({*before.layers, *after.layers}):
-            yield from _layer(drift, vendor, next((each for each in drift.layers if each.vendor == vendor), None))
+            layer = next((each for each in drift.layers if each.vendor == vendor), None)
+            part = drift.part_of(layer) if layer else None
+            if part or not drift.chosen:
+                yield from (found for found in _layer(drift, vendor, layer) if part is None or _concerns(found, part))
+
+
+def _concerns(finding: Finding, part: set[str]) -> bool:
+    """A field that was removed is no longer in the layer, and is known by its dataset."""
+    key = finding.data.get("definition")
+    return not key or key in part or key.replace("field:", "dataset:", 1).rpartition(".")[0] in part
 
 
 def _layer(drift: Drift, vendor: str, layer: Layer | None) -> Iterator[Finding]:
