@@ -31,8 +31,6 @@ if TYPE_CHECKING:
     from dbt_dex.findings import Finding as Finding
     from dbt_dex.findings import Severity as Severity
     from dbt_dex.findings import did_you_mean as did_you_mean
-    from dbt_dex.lineage.yaml_text import Document as Document
-    from dbt_dex.lineage.yaml_text import Entry as Entry
     from dbt_dex.nodes import Column as Column
     from dbt_dex.nodes import Node as Node
     from dbt_dex.nodes import NodeResult as NodeResult
@@ -63,6 +61,8 @@ if TYPE_CHECKING:
     from dbt_dex.warehouse import Destination as Destination
     from dbt_dex.warehouse import PostgresFamily as PostgresFamily
     from dbt_dex.warehouse import Warehouse as Warehouse
+    from dbt_dex.yaml_text import Document as Document
+    from dbt_dex.yaml_text import Entry as Entry
 
 _HOMES = {
     "amounts": "Estimate",
@@ -84,7 +84,7 @@ _HOMES = {
     "engine.project": "Project",
     "errors": "DexError QueryError",
     "findings": "Finding Severity did_you_mean",
-    "lineage.yaml_text": "Document Entry",
+    "yaml_text": "Document Entry",
     "nodes": "Column Node NodeResult Relation",
     "package": "helper_macros",
     "plans.change": "Change",

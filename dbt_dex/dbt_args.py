@@ -59,6 +59,9 @@ def take_scope(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
     """Move the shared flags into a scope, and anchor paths that would shift when the working directory does."""
     rest, words = [], iter(args)
     for word in words:
+        if word == "--":
+            rest += [word, *words]
+            break
         flag, equals, value = word.partition("=")
         if word in _MEASURE_SWITCHES:
             scope = replace(scope, measure=not word.startswith("--no-"))

@@ -14,6 +14,8 @@ from dbt_dex.cli.main import main
 from dbt_dex.testing import Sandbox
 
 os.environ["DO_NOT_TRACK"] = "1"
+os.environ["DBT_DEX_WORKER"] = "0"
+os.environ.pop("GITHUB_ACTIONS", None)
 os.environ["DBT_DEX_TRACEBACK"] = "1"
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")

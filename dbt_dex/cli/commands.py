@@ -17,6 +17,7 @@ SHARED_FLAGS = """\b
 Flags for every command:
   --project-dir DIR  --profiles-dir DIR  --profile NAME  --target NAME  --vars YAML
   --json     print one JSON envelope and nothing else (or set DBT_DEX_JSON=1)
+  --report-dir DIR   also write the answer as HTML, Markdown, JUnit XML and JSON
   --confirm  agree to what a command asks about
   --budget AMOUNT  --session-ceiling AMOUNT  --no-session-ceiling   on a metered warehouse
   --verify, --attribute-rows   read rows there too; --no-verify reads none anywhere"""

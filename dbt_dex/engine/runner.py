@@ -47,12 +47,15 @@ class Run:
         self.gate = Gate(invocation, session.plugins, ready=self._before)
         self._outcome = Outcome(data=invocation.data)
         self._started = False
+        self.admitted = False
+        """Whether the guards and the cost handshake have let the command start."""
         self._context = contextvars.copy_context()
 
-    def execute(self, args: list[str]) -> Outcome:
+    def execute(self, args: list[str], manifest: Any = None) -> Outcome:
+        """With a `manifest`, dbt does not parse the project again."""
         outcome = self._outcome
         with chdir(Path.cwd()), self._cancelling_on_signals():
-            result = dbtRunner(callbacks=[self._on_event]).invoke(args)
+            result = dbtRunner(manifest, callbacks=[self._on_event]).invoke(args)
         error = result.exception
         if error and "dbt-dex refused" in str(error):
             # The package's guard can stop dbt while it parses. Ours then says the same thing as a finding.
@@ -120,6 +123,7 @@ class Run:
             self.gate.closed = stop
         if stop:
             raise Refused([replace(stop, severity="error")], "nothing was run, for the reasons below.")
+        self.admitted = True
 
     def _prepare(self, project: Project) -> None:
         invocation, plugins, findings = self.invocation, self.session.plugins, self._outcome.findings

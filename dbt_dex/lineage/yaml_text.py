@@ -1,2 +1,0 @@
-from dbt_dex.yaml_text import Document as Document
-from dbt_dex.yaml_text import Entry as Entry
