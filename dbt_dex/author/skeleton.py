@@ -77,7 +77,7 @@ CONNECTORS = {
         | _server("REDSHIFT_", None, "5439")
         | {"dbname": Variable("REDSHIFT_DATABASE")},
         ("dbname", "dev_database"),
-        sign_in="Set REDSHIFT_PASSWORD, or REDSHIFT_METHOD=iam to sign in with your AWS credentials.",
+        sign_in="To sign in with your AWS credentials and no password, set REDSHIFT_METHOD to iam or iam_role.",
     ),
     "snowflake": Connector(
         {
