@@ -43,7 +43,11 @@ def inline(value: Any) -> str:
         return f"[{', '.join(map(inline, value))}]"
     if isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w.]*", value) and yaml.safe_load(value) == value:
         return value
-    # JSON is YAML, but for the characters that YAML takes for line ends or refuses.
+    return quoted(value)
+
+
+def quoted(value: Any) -> str:
+    """JSON is YAML, but for the characters that YAML takes for line ends or refuses."""
     text = json.dumps(value, ensure_ascii=False)
     return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
 

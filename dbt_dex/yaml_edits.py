@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from dbt_dex.sql.splices import Splice, deletion, line_end, line_start
-from dbt_dex.yaml_dump import dump, inline, takes_lines
+from dbt_dex.yaml_dump import dump, inline, quoted, takes_lines
 from dbt_dex.yaml_text import Entry
 
 _UP_TO_DASH = re.compile(r"(?:\s|#.*+|[&!]\S*+)*+")
@@ -97,7 +97,8 @@ def _add(collection: Entry, last: Entry | None, new: dict[str, Any] | list[Any])
         return Splice(end, end, inline(new)[1:-1])
     end = _extent(last)[1]
     if collection.is_flow:
-        return Splice(end, end, f", {inline(new)[1:-1]}")
+        is_text_item = isinstance(new, list) and isinstance(new[0], str)
+        return Splice(end, end, f", {(quoted if is_text_item else inline)(new)[1:-1]}")
     end = line_end(text, end)
     gap = "\n" * _is_spaced(collection)
     return Splice(end, end, f"\n{gap}{_block(new, _column(last), text, end)}")

@@ -76,7 +76,7 @@ def _checked(
         result = splice(text, make(Document(text).root))
         if load_yaml_mapping(result, name) in (_changed(each, keys, change) for each in meanings):
             return result
-    except (yaml_edits.SharedEntry, DexError, TypeError, AttributeError, IndexError, RecursionError) as error:
+    except (yaml_edits.SharedEntry, DexError, TypeError, AttributeError, LookupError, RecursionError) as error:
         raise UnsafeEdit(name, keys, shared=isinstance(error, yaml_edits.SharedEntry)) from error
     raise UnsafeEdit(name, keys, shared=False)
 

@@ -147,6 +147,8 @@ def test_new_text_follows_the_files_layout():
 def test_an_edit_that_would_mean_something_else_is_refused_with_the_reason(text, reason):
     with pytest.raises(UnsafeEdit, match=reason):
         set_key(text, "f", ["a", "k"], 3)
+    with pytest.raises(UnsafeEdit):
+        set_key(text, "f", ["absent", 1, "k"], 3)
 
 
 @given(
