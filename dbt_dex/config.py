@@ -1,14 +1,18 @@
 """`.dex/config.yml`: optional, committed, and strict about its keys."""
 
+import re
+from datetime import datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from dbt_dex.inputs import explain_invalid, load_yaml_mapping
 
 CONFIG_PATH = ".dex/config.yml"
+BUILT_IN_JOBS = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
 
 
 class Section(BaseModel):
@@ -17,6 +21,10 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _empty_keys_are_unset(cls, given: Any) -> Any:
+        return cls.without_empty_keys(given)
+
+    @classmethod
+    def without_empty_keys(cls, given: Any) -> Any:
         if isinstance(given, dict):
             return {key: value for key, value in given.items() if value is not None or key not in cls.model_fields}
         return given
@@ -54,6 +62,51 @@ class Pinned(Section):
     dev_schema: str | None = None
 
 
+class Job(Section):
+    schedule: str
+    tags: list[str]
+    timezone: str | None = None
+    """Without one, the schedule follows the clock of the machine that runs it, as cron's do."""
+    active: bool = True
+    description: str = ""
+
+    @field_validator("schedule")
+    @classmethod
+    def _is_cron(cls, given: str) -> str:
+        from cronsim import CronSim, CronSimError
+
+        schedule = BUILT_IN_JOBS.get(given.strip().removeprefix("@")) or " ".join(given.split())
+        if len(schedule.split()) != 5:
+            raise ValueError("write five cron fields (minute, hour, day, month, weekday), such as `30 5 * * MON-FRI`")
+        try:
+            next(CronSim(schedule, datetime(2000, 1, 1)))
+        except CronSimError as error:
+            raise ValueError(f"this is not a cron schedule ({str(error).lower()})") from error
+        except StopIteration:
+            raise ValueError("this schedule never comes") from None
+        return schedule
+
+    @field_validator("tags", mode="before")
+    @classmethod
+    def _as_dbt_takes_tags(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
+
+    @field_validator("tags")
+    @classmethod
+    def _can_be_selected(cls, tags: list[str]) -> list[str]:
+        if not tags or not all(tag.isprintable() and re.fullmatch(r"[^\s,+*?\[\]]+", tag) for tag in tags):
+            raise ValueError("list one or more dbt tags, with no spaces and none of , + * ? [ ] in them")
+        return tags
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_zone(cls, given: str) -> str:
+        try:
+            return ZoneInfo(given).key
+        except (KeyError, ValueError, OSError) as error:
+            raise ValueError("name a time zone such as `UTC` or `Europe/Amsterdam`") from error
+
+
 class Config(Section):
     connector: str | None = None
     dbt_target: str | None = None
@@ -73,6 +126,23 @@ class Config(Section):
     plugins: list[str] = []
     disabled_plugins: list[str] = []
     pii_overrides: list[PiiOverride] = []
+    jobs: dict[str, Job] = {}
+    jobs_active: bool = True
+    keep_runs: Annotated[int, Field(gt=0, strict=True)] = 2000
+
+    @field_validator("jobs", mode="before")
+    @classmethod
+    def _with_what_a_name_implies(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            raise ValueError("put each job under its name, as in `jobs: {nightly: {schedule: 0 2 * * *}}`")
+        if not all(isinstance(name, str) and re.fullmatch(r"\w[\w-]{0,59}", name, re.ASCII) for name in given):
+            raise ValueError("a job's name is text of up to 60 letters, digits, `_` and `-`")
+        return {
+            name: {"schedule": BUILT_IN_JOBS.get(name), "tags": [name]} | Job.without_empty_keys(job or {})
+            if isinstance(job, dict | None)
+            else job
+            for name, job in given.items()
+        }
 
     @classmethod
     def load(cls, root: Path) -> Self:

@@ -1,21 +1,12 @@
 """Any dbt command, guarded. `transform build` and `transform deps` are this too."""
 
-from __future__ import annotations
-
-import os
-import secrets
 from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
 
-from dbt_dex import state
 from dbt_dex.commands import project_command, reporting
-from dbt_dex.dbt_args import READ_ONLY, command_of, needs_project, take_scope, without_values
+from dbt_dex.dbt_args import WRITING, command_of, needs_project, take_scope
+from dbt_dex.errors import DexError
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.session import Session
 
 
 @reporting
@@ -26,69 +17,31 @@ def dbt(scope: Scope, args: Sequence[str]) -> Report:
         exit_code, error = run_without_project(list(args))
         return Report({"command": command_of(args)}, errors=[error] if error else [], dbt_exit_code=exit_code)
     scope, rest = take_scope(scope, args)
-    return _in_project(scope, rest)
+    flags = rest[: rest.index("--")] if "--" in rest else rest
+    return _detached(scope, rest) if "--detach" in flags else _in_project(scope, rest)
 
 
 @project_command
 def _in_project(scope: Scope, args: list[str]) -> Report:
-    from dbt_dex.engine import packages
-    from dbt_dex.engine.session import open_session
+    from dbt_dex.config import Config
+    from dbt_dex.runs.recording import install_packages, recording
 
-    with open_session(scope) as session:
-        if command_of(args) not in ("deps", "clean", "debug", "docs serve") and packages.missing(session.root):
-            installed = _recorded(session, ["deps"])
-            if not installed.ok:
-                return installed
-        return _recorded(session, args)
+    root = scope.root()
+    # The record closes after the session, so that a run which has ended holds no database file.
+    with recording(root, args, Config.load(root).keep_runs) as run:
+        from dbt_dex.engine.session import open_session
+
+        with open_session(scope) as session:
+            failure = command_of(args) not in ("deps", "clean", "debug", "docs serve") and install_packages(session)
+            return run.conclude(failure) if failure else run.dbt(session, args)
 
 
-def _recorded(session: Session, args: list[str]) -> Report:
-    """Run dbt, leaving a record of the run from before it starts, so that even a crash is on file."""
-    from dbt_dex.engine.gate import Invocation
-    from dbt_dex.engine.runner import Run
+def _detached(scope: Scope, args: list[str]) -> Report:
+    from dbt_dex.runs.detaching import detach
 
-    command = command_of(args) or ""
-    run_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
-    file = state.state_dir(session.root, "runs") / f"{run_id}.json"
-    record: dict[str, Any] = {"run_id": run_id, "command": command, "args": without_values(args), "pid": os.getpid()}
-    record |= {"status": "running", "started_at": state.now()}
-    state.save(file, record)
-
-    invocation = Invocation(command, args, command in READ_ONLY, session.config, session.root)
-    report, status = Report(view="run"), "failed"
-    try:
-        outcome = Run(session, invocation).execute([*args, *session.scope.dbt_flags(), *session.location_flags()])
-        errors = [outcome.error] if outcome.error else []
-        report = Report(outcome.data, outcome.findings, [], outcome.cost, invocation.warnings, errors, view="run")
-        report.dbt_exit_code = outcome.exit_code
-        codes = {finding.code for finding in report.findings}
-        report.needs_confirmation = "cost_unconfirmed" in codes
-        if outcome.canceled or report.needs_confirmation:
-            status = "canceled"
-        else:
-            status = "succeeded" if report.ok else "timeout" if codes & {"budget_spent", "statement_cap"} else "failed"
-    except KeyboardInterrupt:
-        status = "canceled"
-        raise
-    finally:
-        nodes = [
-            {
-                "node": result.node.id,
-                "status": result.status,
-                "failures": result.failures,
-                "seconds": round(result.seconds, 3),
-            }
-            for result in invocation.results
-        ]
-        target = invocation.project.target if invocation.project else None
-        problems = [*report.errors, *(finding.message for finding in report.findings if finding.severity == "error")]
-        record |= {
-            "status": status,
-            "target": target,
-            "nodes": nodes,
-            "cost": report.cost,
-            "message": next(iter(problems), None),
-        }
-        state.save(file, {**record, "ended_at": state.now()})
-    report.data = {key: record[key] for key in ("run_id", "command", "target", "status", "nodes")} | report.data
-    return report
+    if command_of(args) not in WRITING:
+        raise DexError(f"--detach is for commands that build: {', '.join(sorted(WRITING))}.")
+    words = [word for at, word in enumerate(args) if word != "--detach" or "--" in args[:at]]
+    if command_of(args) == "build" and not scope.spend.passed_through:
+        words.insert(words.index("build"), "transform")
+    return detach(scope, words)

@@ -1,0 +1,216 @@
+"""Runs dbt on the record, from before it starts, so that even a crash is on file."""
+
+from __future__ import annotations
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dbt_dex import state
+from dbt_dex.dbt_args import READ_ONLY, command_of, without_values
+from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding
+from dbt_dex.privacy import redact
+from dbt_dex.report import Report
+from dbt_dex.runs import freshness
+from dbt_dex.runs.history import RUN_ID, History, Record, blank, holding, new_id
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.runner import Run
+    from dbt_dex.engine.session import Session
+    from dbt_dex.nodes import NodeResult
+
+DETACHED_AS = "DBT_DEX_DETACHED_AS"
+"""Tells a detached process which run it is."""
+_LOOK_EVERY, _SAVE_EVERY = 0.1, 2.0
+_MOST_FINDINGS = 200
+_CANCELED = Finding("canceled", "error", "The run was canceled.")
+
+
+def run_recorded(session: Session, args: Sequence[str], *, trigger: str = "manual", root: Path | None = None) -> Report:
+    """Run a dbt command under guard. Its record goes to the project's history, or to that of another `root`."""
+    with recording(root or session.root, args, session.config.keep_runs, trigger=trigger) as run:
+        return run.dbt(session, args)
+
+
+def install_packages(session: Session) -> Report | None:
+    """Install the packages if some are missing. Returns a report only of failure."""
+    from dbt_dex.engine import packages
+
+    installed = run_recorded(session, ["deps"]) if packages.missing(session.root) else None
+    return installed if installed and not installed.ok else None
+
+
+@contextmanager
+def recording(
+    root: Path, args: Sequence[str], keep: int, *, trigger: str = "manual", job: str | None = None
+) -> Iterator[Recording]:
+    """Whatever happens inside is one run, which `runs cancel` can stop. Give `conclude` its report."""
+    state.state_dir(root, "runs")
+    detached = os.environ.pop(DETACHED_AS, "")
+    history, run_id = History(root), detached if RUN_ID.fullmatch(detached) else new_id()
+    record: Record = {
+        "run_id": run_id,
+        "command": command_of(args) or args[0],
+        "args": _storable(args),
+        "pid": os.getpid(),
+    }
+    record |= blank() | {"status": "running", "started_at": state.now(), "trigger": trigger, "job": job}
+    record["log"] = str(history.file(run_id, "log")) if run_id == detached else None
+    run = Recording(history, record)
+    with ExitStack() as stack:
+        stack.callback(history.prune, keep)
+        stack.callback(history.remove, run_id, ("lock", "cancel"))
+        stack.enter_context(holding(history.file(run_id, "lock")))
+        stack.callback(run.close)
+        run.save()
+        try:
+            with run.watched():
+                yield run
+        except KeyboardInterrupt:
+            record |= {"status": "canceled", "message": _CANCELED.message}
+            if not run.canceled:
+                raise
+            # Nobody interrupted the program that called us, so it gets an answer.
+            raise DexError("Canceled.") from None
+        except Exception as error:
+            cause = str(error) if isinstance(error, DexError) else f"{type(error).__name__}: {error}"
+            record |= {"status": "failed", "message": redact(cause)}
+            raise
+
+
+class Recording:
+    def __init__(self, history: History, record: Record) -> None:
+        self._history, self.record = history, record
+        self.canceled = False
+        """Whether `runs cancel` has asked it to stop."""
+        self.worth_keeping = True
+        self._run: Run | None = None
+        self._logged: set[str] = set()
+        self._saving = threading.Lock()
+
+    def dbt(self, session: Session, args: Sequence[str]) -> Report:
+        from dbt_dex.engine.gate import Invocation
+        from dbt_dex.engine.runner import Run
+
+        command = command_of(args) or ""
+        self.record["args"] = _storable(args)
+        invocation = Invocation(command, list(args), command in READ_ONLY, session.config, session.root)
+        run = self._run = Run(session, invocation)
+        try:
+            outcome = run.execute([*args, *session.scope.dbt_flags(), *session.location_flags()])
+        finally:
+            if run.admitted and not invocation.read_only:
+                freshness.remember(invocation, self.record["started_at"])
+        errors = [outcome.error] if outcome.error else []
+        report = Report(outcome.data, outcome.findings, [], outcome.cost, invocation.warnings, errors, view="run")
+        report.dbt_exit_code = outcome.exit_code
+        report.needs_confirmation = any(finding.code == "cost_unconfirmed" for finding in report.findings)
+        return self.conclude(report, canceled=outcome.canceled)
+
+    def conclude(self, report: Report, *, canceled: bool = False) -> Report:
+        """Take the run's status from a report, and add the run's id to that."""
+        record, codes = self.record, {finding.code for finding in report.findings}
+        if canceled or report.needs_confirmation or (self.canceled and not report.ok):
+            status = "canceled"
+        else:
+            status = "succeeded" if report.ok else "timeout" if codes & {"budget_spent", "statement_cap"} else "failed"
+        findings = sorted(report.findings, key=lambda finding: finding.severity != "error")
+        problems = [*report.errors, *(finding.message for finding in findings if finding.severity == "error")]
+        problems += [f"Not confirmed. {finding.message}" for finding in findings if finding.code == "cost_unconfirmed"]
+        with self._saving:
+            self._note_progress()
+            record |= {
+                "status": status,
+                "message": redact(problems[0]) if problems else None,
+                "cost": report.cost,
+                "findings": [asdict(finding) for finding in findings[:_MOST_FINDINGS]],
+                "warnings": report.warnings,
+            }
+        report.data = {key: record[key] for key in ("run_id", "command", "target", "status", "nodes")} | report.data
+        return report
+
+    def save(self) -> None:
+        with self._saving:
+            self._note_progress()
+            # Only `close` may say that it has ended: whoever waits for that goes on to use the warehouse.
+            stored = self.record if self.record["ended_at"] else self.record | {"status": "running"}
+            state.save(self._history.file(self.record["run_id"]), stored)
+
+    def close(self) -> None:
+        record = self.record
+        if not self.worth_keeping:
+            self._history.remove(record["run_id"], ("json", "log"))
+            return
+        record |= {"status": "failed" if record["status"] == "running" else record["status"], "ended_at": state.now()}
+        self._note_progress()
+        findings = [f"{each['severity']}[{each['code']}] {each['message']}" for each in record["findings"]]
+        self._log([*findings, f"{record['status']}: {record['message']}" if record["message"] else record["status"]])
+        self.save()
+
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Keep the record current, and stop when asked. The run signals itself, so no other process can be hit."""
+        interruptible = threading.current_thread() is threading.main_thread() and os.name == "posix"
+        over = threading.Event()
+        watcher = threading.Thread(target=self._watch, args=(over, interruptible), daemon=True)
+        with ExitStack() as stack:
+            if interruptible:
+                stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+            watcher.start()
+            stack.callback(watcher.join, 10)
+            stack.callback(over.set)
+            yield
+
+    def _watch(self, over: threading.Event, interruptible: bool) -> None:
+        request, saved, saved_at = self._history.file(self.record["run_id"], "cancel"), (False, 0), 0.0
+        while not over.wait(_LOOK_EVERY) and self.record["status"] == "running":
+            run = self._run
+            if request.exists():
+                first, self.canceled = not self.canceled, True
+                if first and interruptible:
+                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+                if run:
+                    # Again on each round: a cancel can arrive before its statement.
+                    run.stop(_CANCELED, cancel=True)
+            progress = (run.admitted, len(run.invocation.results)) if run else saved
+            if progress != saved and (progress[0] != saved[0] or time.monotonic() - saved_at > _SAVE_EVERY):
+                with suppress(OSError):  # The last save reports a full disk.
+                    self.save()
+                saved, saved_at = progress, time.monotonic()
+
+    def _note_progress(self) -> None:
+        if not self._run:
+            return
+        invocation = self._run.invocation
+        nodes = [_node_entry(result) for result in list(invocation.results)]
+        ended = {node["node"] for node in nodes}
+        self.record |= {
+            "target": invocation.project.target if invocation.project else None,
+            "admitted": self._run.admitted,
+            "nodes": nodes,
+            "pending": [n.id for n in invocation.selected if n.id not in ended and n.materialized != "ephemeral"],
+        }
+        self._log([f"{n['status']} {n['node']} ({n['seconds']} s)" for n in nodes if n["node"] not in self._logged])
+        self._logged |= ended
+
+    def _log(self, lines: Sequence[str]) -> None:
+        """Our own masked lines: dbt's console output can quote secrets and rows."""
+        if self.record["log"]:
+            with Path(self.record["log"]).open("a", encoding="utf-8") as log:
+                log.writelines(f"{state.now()[:19]}Z {redact(' '.join(line.split()))}\n" for line in lines)
+
+
+def _storable(args: Sequence[str]) -> list[str]:
+    return [redact(word) for word in without_values(args)]
+
+
+def _node_entry(result: NodeResult) -> Record:
+    seconds = round(result.seconds, 3)
+    return {"node": result.node.id, "status": result.status, "failures": result.failures, "seconds": seconds}

@@ -1,0 +1,86 @@
+"""The jobs of a project, when each is due, and `.dex/jobs.json`, which says when each last ran."""
+
+import os
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim
+
+from dbt_dex import state
+from dbt_dex.config import BUILT_IN_JOBS, CONFIG_PATH, Config, Job
+from dbt_dex.errors import DexError
+from dbt_dex.findings import did_you_mean
+from dbt_dex.scope import Scope
+
+
+def all_jobs(config: Config) -> dict[str, Job]:
+    return {name: Job(schedule=schedule, tags=[name]) for name, schedule in BUILT_IN_JOBS.items()} | config.jobs
+
+
+def jobs_named(config: Config, names: Iterable[str]) -> dict[str, Job]:
+    jobs = all_jobs(config)
+    for name in names:
+        if name not in jobs:
+            hint = did_you_mean(name, jobs) or f"The jobs are {', '.join(jobs)}. Add one under `jobs` in {CONFIG_PATH}."
+            raise DexError(f"There is no job `{name}`.", hint)
+    return {name: jobs[name] for name in names}
+
+
+def last_time(job: Job, now: datetime) -> datetime:
+    """The latest time that the schedule names, up to and including now."""
+    return _step(job, now, reverse=True)
+
+
+def next_time(job: Job, now: datetime) -> datetime:
+    return _step(job, now, reverse=False)
+
+
+def _step(job: Job, now: datetime, *, reverse: bool) -> datetime:
+    # Where the clocks have just gone back, a time that has passed can look as if it were still to come.
+    start = now + timedelta(hours=2 * reverse)
+    if job.timezone:
+        times = CronSim(job.schedule, start.astimezone(ZoneInfo(job.timezone)), reverse)
+    else:
+        # Without an offset, so that each time gets the one that the machine's zone has on its own day.
+        times = CronSim(job.schedule, start.astimezone().replace(tzinfo=None), reverse)
+    return next(time for time in (time.astimezone(UTC) for time in times) if (time <= now) == reverse)
+
+
+class JobLog:
+    """For one choice of profile and target: each job's last run, and the last time that its schedule was served."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._root = scope.root()
+        self._path = self._root / ".dex" / "jobs.json"
+        chosen = {"PROFILE": scope.profile, "TARGET": scope.target}
+        self._place = "/".join(
+            given or os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}", "")
+            for name, given in chosen.items()
+        )
+
+    def last_run(self, name: str) -> str | None:
+        run_id: str | None = self._entry(self._read(), name).get("run_id")
+        return run_id
+
+    def is_due(self, name: str, job: Job, now: datetime) -> bool:
+        """However many times were missed, one run serves them all."""
+        served = self._entry(self._read(), name).get("served_at")
+        return not served or datetime.fromisoformat(served) < last_time(job, now)
+
+    def note(self, name: str, **facts: str) -> None:
+        with state.lock(self._root, "jobs"):
+            places = self._read()
+            self._entry(places, name).update(facts)
+            state.save(self._path, {"places": places})
+
+    def _entry(self, places: dict[str, Any], name: str) -> dict[str, Any]:
+        entry: dict[str, Any] = places.setdefault(self._place, {}).setdefault(name, {})
+        return entry
+
+    def _read(self) -> dict[str, Any]:
+        places = state.load(self._path).get("places") if self._path.exists() else {}
+        if not isinstance(places, dict):
+            raise state.damaged(self._path)
+        return places
