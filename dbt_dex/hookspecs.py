@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     import click
 
     from dbt_dex import (
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
         Layer,
         Node,
         Project,
+        Report,
         Statement,
         Verification,
         Warehouse,
@@ -123,3 +126,8 @@ def dex_drift(drift: Drift) -> list[Finding] | None:
 @hookspec(firstresult=True)
 def dex_reconcile(project: Project, finding: Finding) -> dict[str, str] | None:
     """Answer one finding of drift with the new text of files, by path, or return nothing to leave it to dbt-dex."""
+
+
+@hookspec
+def dex_report(report: Report, folder: Path) -> list[Finding] | None:
+    """Write a command's answer in a format of your own, into the folder of `--report-dir`. Secrets are masked in it."""

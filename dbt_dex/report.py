@@ -1,10 +1,13 @@
 """The one result type of every command, and its JSON envelope."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dbt_dex.edits import Diff
 from dbt_dex.findings import Finding, has_errors
+
+if TYPE_CHECKING:
+    from dbt_dex.plugin_manager import Plugins
 
 
 @dataclass
@@ -21,6 +24,10 @@ class Report:
     dbt_exit_code: int = 0
     view: str = ""
     """Which text layout shows `data`."""
+    graph: list[dict[str, Any]] | None = field(default=None, repr=False)
+    """The nodes and columns that the HTML report draws. It is worked out only for reports, and is in no envelope."""
+    plugins: "Plugins | None" = field(default=None, repr=False, compare=False)
+    """For reports, the plugins that judged the change. In `ci` they are the base ref's, not the working tree's."""
 
     @property
     def exit_code(self) -> int:

@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from typing import NoReturn
@@ -13,9 +13,11 @@ import click
 from dbt_dex import dbt_args
 from dbt_dex.cli.commands import cli, run_dbt
 from dbt_dex.cli.options import Options
+from dbt_dex.cli.publishing import Publisher
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
 from dbt_dex.report import Report
+from dbt_dex.reports.console import commands_defused, defused_json
 from dbt_dex.scope import Scope, Spend
 
 
@@ -32,24 +34,28 @@ def main(argv: Sequence[str]) -> int:
     as_json = "--json" in argv or os.environ.get("DBT_DEX_JSON", "").lower() in ("1", "true", "yes")
     if os.environ.get("NO_COLOR"):
         os.environ.setdefault("DBT_USE_COLORS", "false")
-    # With --json, whatever else is printed, by dbt, a macro or a plugin, goes to stderr.
-    with redirect_stdout(sys.stderr) if as_json else nullcontext():
-        report = _report_for([word for word in argv if word != "--json"], as_json)
+    stdout, stderr, publisher = sys.stdout, sys.stderr, Publisher()
     try:
-        if as_json:
-            print(json.dumps(report.envelope(), default=str), flush=True)
-        else:
-            from dbt_dex.render.text import show
+        # With --json, whatever else is printed, by dbt, a macro or a plugin, goes to stderr.
+        with commands_defused(), redirect_stdout(sys.stderr) if as_json else nullcontext():
+            report = _answer(lambda: _dispatch([word for word in argv if word != "--json"], as_json, publisher))
+            report = _answer(lambda: publisher.publish(report))
+            if not as_json:
+                from dbt_dex.render.text import show
 
-            show(report)
+                show(report)
+        if as_json:
+            print(defused_json(json.dumps(report.envelope(), default=str)), flush=True)
+        for line in publisher.annotations:
+            print(line, file=stderr if as_json else stdout, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return report.exit_code
 
 
-def _report_for(args: list[str], as_json: bool) -> Report:
+def _answer(work: Callable[[], Report]) -> Report:
     try:
-        return _dispatch(args, as_json)
+        return work()
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "dbt-dex"
         return Report(errors=[f"{error.format_message()} Try `{command} --help`."])
@@ -68,7 +74,8 @@ def _report_for(args: list[str], as_json: bool) -> Report:
         return Report(errors=[f"This is a fault in dbt-dex: {cause}. Set DBT_DEX_TRACEBACK=1 to see where."])
 
 
-def _dispatch(args: list[str], as_json: bool) -> Report:
+def _dispatch(args: list[str], as_json: bool, publisher: Publisher) -> Report:
+    args = publisher.take_flag(args, cli)
     at_terminal = not as_json and sys.stdin.isatty() and sys.stderr.isatty()
     spend = Spend(passed_through=False, ask=_ask if at_terminal else None)
     at = dbt_args.position_of(args, {*dbt_args.COMMANDS, *cli.commands})
@@ -76,7 +83,7 @@ def _dispatch(args: list[str], as_json: bool) -> Report:
         return run_dbt(Scope(spend=replace(spend, passed_through=True)), args)
     if at is not None and args[at : at + 2] in (["transform", "build"], ["transform", "deps"]) and "--help" not in args:
         return run_dbt(Scope(spend=spend), args[:at] + args[at + 1 :])
-    scope, rest = dbt_args.take_scope(Scope(spend=spend), args)
+    scope, rest = dbt_args.take_scope(Scope(spend=spend, for_reports=publisher.folder is not None), args)
     if at is None and (name := next((word for word in rest if not word.startswith("-")), None)):
         from dbt_dex.commands.plugins import load_plugins
 

@@ -26,6 +26,10 @@ def on_project(scope: Scope, command: str, view: str, work: Callable[[Project], 
         if not parsed.project:
             return Report({"suppressed": [{"check": "all", "reason": "dbt cannot load the project"}]}, parsed.findings)
         report = work(parsed.project)
+        if scope.for_reports:
+            from dbt_dex.lineage.picture import picture_of_findings
+
+            report.graph = picture_of_findings(parsed.project, report.findings, report.data.get("verified", ()))
         report.cost = parser.gate.settle()
     report.view = view if report.data else ""
     return report

@@ -8,6 +8,7 @@ from dbt_dex.engine.parser import Parser
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
 from dbt_dex.findings import Finding, has_errors
+from dbt_dex.lineage.picture import picture_of_change
 from dbt_dex.nodes import Node
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.privacy import safe_diff
@@ -32,7 +33,7 @@ def judge(
     before, after = (overlay, {}) if written else ({}, overlay)
     states = parse_states(parser, before, after, {file.path for file in files})
     diffs = [safe_diff(file, session.plugins, session.config) for file in files]
-    report = Report(diffs=diffs)
+    report = Report(diffs=diffs, plugins=session.plugins if session.scope.for_reports else None)
 
     nearest = states.after or states.before
     own_rules = session.plugins.findings("dex_validate_files", files=files, project=nearest, config=session.config)
@@ -45,6 +46,9 @@ def judge(
         findings += proof(change) if proof else ()
         change.refused = has_errors(findings)
         findings += _diff(session.plugins, change, report)
+        if session.scope.for_reports:
+            moved = change.impact.columns
+            report.graph = picture_of_change(change.before, change.after, change.changed, findings, moved)
     report.findings = sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))
     report.data["unchecked"] = sorted(
         {f.data["check"] for f in findings if f.code == "unchecked" and "check" in f.data}

@@ -1,0 +1,65 @@
+"""A report as files."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dbt_dex.errors import DexError
+from dbt_dex.report import Report
+from dbt_dex.scope import Scope
+
+if TYPE_CHECKING:
+    from dbt_dex.reports.digest import Digest
+
+_COMMANDS = {"plan": "transform plan", "verify": "maintain verify", "drift": "maintain check"}
+
+
+class Reports:
+    scope: Scope
+
+    def write_reports(self, report: Report, folder: str | PathLike[str]) -> Path:
+        """`--report-dir`. Returns the page's path, and raises `DexError` if it cannot be written."""
+        from dbt_dex.reports.files import PAGE, prepare
+
+        where, command = prepare(folder), report.data.get("command") or _COMMANDS.get(report.view, report.view)
+        write_reports(self.scope, report, where, command)
+        return where / PAGE
+
+
+def write_reports(scope: Scope, report: Report, folder: Path, command: str) -> Digest:
+    """Plugins write first, so that what they have to say is in the built-in reports."""
+    from dbt_dex.commands.plugins import load_plugins
+    from dbt_dex.config import Config
+    from dbt_dex.plugin_manager import Plugins
+    from dbt_dex.reports.files import write
+    from dbt_dex.reports.masking import masked
+
+    # `ci` never runs a branch's own plugins, and a failure that names no command may be one of `ci`.
+    trusted = command != "ci" and bool(command or not report.errors)
+    try:
+        plugins = report.plugins or (load_plugins(scope) if trusted else Plugins(None, Config()))
+    except DexError as error:
+        report.warnings += [] if report.errors else [f"No plugin could add a report: {error}"]
+    else:
+        if plugins.hook.dex_report.get_hookimpls():
+            report.findings += plugins.findings("dex_report", report=masked(report), folder=folder)
+    digest = digest_of(scope, report, command)
+    write(digest, folder)
+    return digest
+
+
+def digest_of(scope: Scope, report: Report, command: str) -> Digest:
+    import click
+
+    from dbt_dex.render.text import VIEWS
+    from dbt_dex.reports.digest import Digest
+    from dbt_dex.reports.masking import masked
+
+    root, report = None, masked(report)
+    with suppress(DexError):
+        root = scope.root()
+    lines = VIEWS[report.view](report) if report.view and not report.errors else ()
+    return Digest(report, command, root, click.unstyle("\n".join(lines)))

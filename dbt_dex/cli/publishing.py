@@ -1,0 +1,75 @@
+"""`--report-dir`, and what GitHub Actions is told."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from dbt_dex import dbt_args
+from dbt_dex.errors import DexError
+from dbt_dex.report import Report
+from dbt_dex.reports.console import under_actions
+from dbt_dex.scope import Scope
+
+FLAG = "--report-dir"
+
+
+class Publisher:
+    """Learns from the command line what is wanted before the command runs, so that a failure is reported too."""
+
+    def __init__(self) -> None:
+        self.folder: Path | None = None
+        self.annotations: list[str] = []
+        self._scope, self._command, self._to_actions = Scope(), "", False
+
+    def take_flag(self, args: list[str], cli: click.Group) -> list[str]:
+        rest, words, given = [], iter(args), None
+        for word in words:
+            flag, equals, value = word.partition("=")
+            if flag != FLAG:
+                rest.append(word)
+            elif not (given := value if equals else next(words, "")) or (given.startswith("-") and not equals):
+                raise DexError(f"{FLAG} needs a folder.", f"For example: {FLAG} target/reports")
+        if not rest or {"--help", "-h", "--version"} & set(rest):
+            return rest
+        line = rest
+        with suppress(DexError):  # The command itself will say what is wrong with its flags.
+            self._scope, line = dbt_args.take_scope(self._scope, rest)
+        self._command = dbt_args.command_of(line) or _command_in(line, cli)
+        self._to_actions = under_actions() and (given is not None or self._command == "ci")
+        if given:
+            from dbt_dex.reports.files import prepare
+
+            self.folder = prepare(given)
+        return rest
+
+    def publish(self, report: Report) -> Report:
+        if not (self.folder or self._to_actions):
+            return report
+        from dbt_dex.api.reports import digest_of, write_reports
+        from dbt_dex.reports import actions
+
+        try:
+            if self.folder:
+                digest = write_reports(self._scope, report, self.folder, self._command)
+                click.echo(f"Reports: {self.folder / 'report.html'}, and .md, .json and junit.xml beside it.", err=True)
+            else:
+                digest = digest_of(self._scope, report, self._command)
+            if self._to_actions:
+                self.annotations = actions.annotations(digest)
+                actions.add_step_summary(digest)
+        except DexError as error:
+            report.errors.append(str(error))
+        return report
+
+
+def _command_in(words: list[str], command: click.Command) -> str:
+    """Only the names of commands: the other words are free text."""
+    names = []
+    for word in words:
+        if isinstance(command, click.Group) and word in command.commands:
+            command = command.commands[word]
+            names.append(word)
+        elif not word.startswith("-"):
+            break
+    return " ".join(names)

@@ -1,0 +1,133 @@
+"""The part of the project that a report draws: what it is about, what that reads, and all that follows from it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from dbt_dex.engine.project import Project
+from dbt_dex.findings import Finding
+from dbt_dex.lineage import cache
+from dbt_dex.lineage.entries import Entries
+from dbt_dex.nodes import Node
+
+MOST_TRACED = 200
+"""Tracing a node binds it, so a large graph has columns only for the nodes that matter most."""
+_NOT_DRAWN = ("test", "unit_test", "operation")
+
+Box = dict[str, Any]
+
+
+def picture_of_findings(project: Project, findings: Sequence[Finding], otherwise: Iterable[str] = ()) -> list[Box]:
+    """The nodes with findings and what they feed; with no such finding, the nodes named by `otherwise`."""
+    blamed = _blamed(project, findings)
+    nodes = project.downstream(blamed) if blamed else [project.nodes[key] for key in otherwise]
+    return _Picture(project, None).boxes(blamed, nodes)
+
+
+def picture_of_change(
+    before: Project | None,
+    after: Project,
+    changed: Sequence[Node],
+    findings: Sequence[Finding],
+    moved: Collection[str],
+) -> list[Box]:
+    """`moved` names the nodes with a column that the change reaches."""
+    removed = [node for key, node in before.nodes.items() if key not in after.nodes] if before else []
+    edited, blamed = _drawn(changed), _blamed(after, findings)
+    reached = after.downstream([*edited, *blamed, *_tested(after, changed)])
+    first = [*blamed, *edited, *(node for node in reached if node.id in moved)]
+    boxes = _Picture(after, before).boxes(first, [*reached, *removed], reading=edited)
+    states = {node.id: "new" if before and node.id not in before.nodes else "changed" for node in edited}
+    states |= {node.id: "removed" for node in removed}
+    return [box | {"state": states.get(box["id"], box["state"])} for box in boxes]
+
+
+def _drawn(nodes: Iterable[Node]) -> list[Node]:
+    return [node for node in nodes if node.kind not in _NOT_DRAWN]
+
+
+def _tested(project: Project, nodes: Iterable[Node]) -> list[Node]:
+    return [parent for node in nodes if node.kind in _NOT_DRAWN for parent in project.parents(node)]
+
+
+def _blamed(project: Project, findings: Sequence[Finding]) -> list[Node]:
+    nodes = [project.nodes[f.node] for f in findings if f.node in project.nodes and f.node and f.severity != "info"]
+    return list(dict.fromkeys([*_drawn(nodes), *_tested(project, nodes)]))
+
+
+class _Picture:
+    def __init__(self, project: Project, earlier: Project | None) -> None:
+        saved = cache.saved(project.session.scope)
+        known = saved["nodes"] if saved else {}
+        self._project, self._entries = project, Entries(project, known)
+        self._earlier, self._earlier_entries = earlier, Entries(earlier or project, known)
+        self._lost: set[tuple[str, str]] = set()
+
+    def boxes(self, first: Sequence[Node], nodes: Sequence[Node], reading: Sequence[Node] | None = None) -> list[Box]:
+        """`nodes` come parents first. The parents of `reading`, by default `first`, are drawn too."""
+        reached = {node.id: node for node in _drawn(nodes)}
+        read = (parent for node in (first if reading is None else reading) for parent in self._project.parents(node))
+        context = {node.id: node for node in read if node.id not in reached}
+        drawn = context | reached
+        traced = set(self._nearest(first or list(reached.values())[:1], drawn)[:MOST_TRACED])
+        return [
+            self._box(node, drawn, "upstream" if key in context else "downstream")
+            | (self._columns(node) if key in traced and key in self._project.nodes else {})
+            for key, node in drawn.items()
+        ]
+
+    def _nearest(self, first: Sequence[Node], drawn: Collection[str]) -> list[str]:
+        order, queue = dict.fromkeys(node.id for node in first), deque(first)
+        while queue and len(order) < MOST_TRACED:
+            node = queue.popleft()
+            for near in (*self._project.children(node), *self._project.parents(node)):
+                if near.id in drawn and near.id not in order:
+                    order[near.id] = None
+                    queue.append(near)
+        return list(order | dict.fromkeys(drawn))
+
+    def _box(self, node: Node, drawn: Collection[str], state: str) -> Box:
+        seed = self._project.seed_loading(node) if node.kind == "source" else None
+        return {
+            "id": node.id,
+            "name": node.name,
+            "kind": node.kind,
+            "materialized": node.materialized if node.kind == "model" else None,
+            "path": self._entries.tracer.path(node),
+            "description": getattr(node.dbt, "description", None) or "",
+            "state": state,
+            "parents": [key for key in dict.fromkeys([seed.id] if seed else node.parents) if key in drawn],
+            "tests": [child.id for child in self._project.children(node) if child.kind in _NOT_DRAWN],
+        }
+
+    def _columns(self, node: Node) -> Box:
+        if not node.has_columns and node.kind != "metric":
+            return {"columns": []}
+        entry = self._entries[node]
+        types = {c.name: c.type for c in self._project.columns(node) or ()} if node.has_columns else {}
+        columns = {
+            name: {"name": name, "type": types.get(name), "from": list(links), "unknown": name in entry["unknown"]}
+            for name, links in entry["columns"].items()
+        }
+        filters = list(entry["rows"])
+        if was := self._earlier and self._earlier.nodes.get(node.id):
+            filters += self._add_lost(was, node, columns)
+        return {"columns": list(columns.values()), "filters": filters, "untraced": entry["problem"]}
+
+    def _add_lost(self, was: Node, node: Node, columns: dict[str, Any]) -> list[list[str]]:
+        """Only the earlier state knows a removed column and who read it. Returns the filters on such columns."""
+        assert self._earlier
+        entry, kept = self._earlier_entries[was], {name.lower(): name for name in columns}
+        types = {c.name: c.type for c in self._earlier.columns(was) or ()} if was.has_columns else {}
+        broken = node.has_columns and self._project.bind(node).columns is None
+        for name, links in entry["columns"].items():
+            if name.lower() in kept:
+                now = columns[kept[name.lower()]]["from"]
+                lost = [link for link in links if broken and (link[0], link[1]) in self._lost]
+                now += [link for link in lost if link not in now]
+            else:
+                columns[name] = {"name": name, "type": types.get(name), "from": links, "gone": not broken}
+                self._lost |= set() if broken else {(node.id, name)}
+        return [link for link in entry["rows"] if broken and (link[0], link[1]) in self._lost]

@@ -1,0 +1,50 @@
+"""The folder of reports."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+
+from dbt_dex.errors import DexError
+from dbt_dex.reports.console import defused_json
+from dbt_dex.reports.digest import Digest
+from dbt_dex.reports.junit import junit
+from dbt_dex.reports.markdown import comment
+from dbt_dex.reports.page import page
+from dbt_dex.state import replace_file
+
+PAGE = "report.html"
+_FORMATS: dict[str, Callable[[Digest], bytes]] = {
+    "report.json": lambda digest: f"{defused_json(json.dumps(digest.report.envelope(), default=str))}\n".encode(),
+    "report.md": lambda digest: comment(digest).encode(),
+    "junit.xml": junit,
+    PAGE: page,
+}
+
+
+def prepare(given: str | PathLike[str]) -> Path:
+    """Done before the work: a bad folder then costs nothing, and a killed run leaves no earlier verdict behind."""
+    folder = Path(given).expanduser().absolute()
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in _FORMATS:
+            replace_file(folder / name, b"")
+            (folder / name).unlink()
+    return folder
+
+
+def write(digest: Digest, folder: Path) -> None:
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)  # `dbt clean` may have removed it since.
+        for name, content in _FORMATS.items():
+            replace_file(folder / name, content(digest))
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+        raise DexError(f"Reports cannot be written to {folder}: {cause}.", "Name another folder.") from error

@@ -1,0 +1,92 @@
+"""The answer in one line."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from dbt_dex.report import Report
+
+Tone = Literal["pass", "warn", "fail"]
+
+_CLEAN = {
+    "ci": "This branch passes",
+    "review": "This change will build",
+    "verify": "What is built passes its checks",
+    "drift": "No drift",
+}
+_FAULTY = {
+    "ci": "This branch fails",
+    "review": "This change has errors",
+    "verify": "What is built has errors",
+    "drift": "The project has drifted",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    tone: Tone
+    headline: str
+    tally: str
+    """The findings by severity, in words."""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def verdict_of(report: Report) -> Verdict:
+    counts = Counter[str](finding.severity for finding in report.findings)
+    nouns = {"error": "error", "warning": "warning", "info": "note"}
+    tally = ", ".join(counted(counts[kind], noun) for kind, noun in nouns.items() if counts[kind])
+    tone, headline = _judged(report, bool(counts["warning"]))
+    return Verdict(tone, headline, tally or ("" if report.errors else "no findings"))
+
+
+def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
+    view, data = report.view, report.data
+    classes = Counter(model["class"] for model in data.get("models", ())) if view == "ci" else Counter()
+    planned = "plan_id" in data and "intent" in data and view not in ("apply", "show", "discard")
+    if report.errors:
+        return "fail", "The command could not run"
+    if report.exit_code == 3:
+        return "warn", "This needs confirmation"
+    if not report.ok:
+        if classes["breaking"]:
+            return "fail", f"This branch fails, with {counted(classes['breaking'], 'breaking model')}"
+        return "fail", "The plan is refused" if "plan_id" in data and view == "plan" else _FAULTY.get(view, "Failed")
+    if view in ("ci", "review") and not report.diffs and not report.findings:
+        return "pass", "No dbt file has changed"
+    if view == "drift" and any("axis" in f.data or "definition" in f.data for f in report.findings):
+        return "warn", _FAULTY[view]
+    headline = "The plan is ready" if planned and data["plan_id"] else _CLEAN.get(view, "Succeeded")
+    if classes["breaking"]:
+        return "warn", f"{headline}, with {counted(classes['breaking'], 'breaking model')}"
+    if _partial(report) or classes["unknown"]:
+        return "warn", "No errors, but not all of it could be checked"
+    if any(finding.code == "incremental_schema_change" for finding in report.findings):
+        return "warn", f"{headline}, but needs a --full-refresh"
+    if classes["data"] or (view != "run" and any(f.code in ("rows_changed", "values_changed") for f in report.findings)):
+        return "warn", f"{headline}, and it changes data"
+    return ("warn", f"{headline}, with warnings") if warned else ("pass", headline)
+
+
+def checks_in(report: Report) -> list[dict[str, str]]:
+    """Each check of built rows, with its `check`, `node`, `subject`, `status` and `reason`."""
+    by_name = report.data if report.view == "verify" else report.data.get("verification") or {}
+    return [
+        {"check": name, **record}
+        for name, records in by_name.items()
+        if isinstance(records, list)
+        for record in records
+        if isinstance(record, dict) and "status" in record
+    ]
+
+
+def _partial(report: Report) -> bool:
+    """Unknown is not clean."""
+    return bool(
+        report.data.get("unchecked")
+        or report.data.get("axes_not_scanned")
+        or any(finding.code == "unchecked" for finding in report.findings)
+        or any(check["status"] == "unchecked" for check in checks_in(report))
+    )
