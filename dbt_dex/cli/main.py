@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
+from itertools import takewhile
 from typing import NoReturn
 
 import click
@@ -31,14 +32,16 @@ def run() -> NoReturn:
 
 
 def main(argv: Sequence[str]) -> int:
-    as_json = "--json" in argv or os.environ.get("DBT_DEX_JSON", "").lower() in ("1", "true", "yes")
+    end = argv.index("--") if "--" in argv else len(argv)  # What follows is a value, whatever it looks like.
+    args, values = [word for word in argv[:end] if word != "--json"], argv[end:]
+    as_json = "--json" in argv[:end] or os.environ.get("DBT_DEX_JSON", "").lower() in ("1", "true", "yes")
     if os.environ.get("NO_COLOR"):
         os.environ.setdefault("DBT_USE_COLORS", "false")
     stdout, stderr, publisher = sys.stdout, sys.stderr, Publisher()
     try:
         # With --json, whatever else is printed, by dbt, a macro or a plugin, goes to stderr.
         with commands_defused(), redirect_stdout(sys.stderr) if as_json else nullcontext():
-            report = _answer(lambda: _dispatch([word for word in argv if word != "--json"], as_json, publisher))
+            report = _answer(lambda: _dispatch([*publisher.take_flag(args, cli), *values], as_json, publisher.wanted))
             report = _answer(lambda: publisher.publish(report))
             if not as_json:
                 from dbt_dex.render.text import show
@@ -74,16 +77,16 @@ def _answer(work: Callable[[], Report]) -> Report:
         return Report(errors=[f"This is a fault in dbt-dex: {cause}. Set DBT_DEX_TRACEBACK=1 to see where."])
 
 
-def _dispatch(args: list[str], as_json: bool, publisher: Publisher) -> Report:
-    args = publisher.take_flag(args, cli)
+def _dispatch(args: list[str], as_json: bool, for_reports: bool) -> Report:
     at_terminal = not as_json and sys.stdin.isatty() and sys.stderr.isatty()
     spend = Spend(passed_through=False, ask=_ask if at_terminal else None)
     at = dbt_args.position_of(args, {*dbt_args.COMMANDS, *cli.commands})
     if at is not None and args[at] in dbt_args.COMMANDS:
         return run_dbt(Scope(spend=replace(spend, passed_through=True)), args)
-    if at is not None and args[at : at + 2] in (["transform", "build"], ["transform", "deps"]) and "--help" not in args:
+    helping = "--help" in takewhile("--".__ne__, args)
+    if at is not None and args[at : at + 2] in (["transform", "build"], ["transform", "deps"]) and not helping:
         return run_dbt(Scope(spend=spend), args[:at] + args[at + 1 :])
-    scope, rest = dbt_args.take_scope(Scope(spend=spend, for_reports=publisher.folder is not None), args)
+    scope, rest = dbt_args.take_scope(Scope(spend=spend, for_reports=for_reports), args)
     if at is None and (name := next((word for word in rest if not word.startswith("-")), None)):
         from dbt_dex.commands.plugins import load_plugins
 

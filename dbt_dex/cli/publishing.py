@@ -22,6 +22,10 @@ class Publisher:
         self.annotations: list[str] = []
         self._scope, self._command, self._to_actions = Scope(), "", False
 
+    @property
+    def wanted(self) -> bool:
+        return self.folder is not None
+
     def take_flag(self, args: list[str], cli: click.Group) -> list[str]:
         rest, words, given = [], iter(args), None
         for word in words:
@@ -52,7 +56,7 @@ class Publisher:
         try:
             if self.folder:
                 digest = write_reports(self._scope, report, self.folder, self._command)
-                click.echo(f"Reports: {self.folder / 'report.html'}, and .md, .json and junit.xml beside it.", err=True)
+                click.echo(f"Reports are in {self.folder}. Open report.html.", err=True)
             else:
                 digest = digest_of(self._scope, report, self._command)
             if self._to_actions:

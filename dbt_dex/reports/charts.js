@@ -9,9 +9,9 @@ function bar(label, parts, whole, figure) {
   return el(".bar", el("span.label", label), el(".track", { "aria-hidden": "true" }, track), el("span.figure", figure));
 }
 
-function change(before, after) {
+function change(before, after, unit = "") {
   const delta = after - before;
-  return [el("b", signed(delta)), before ? el("span.soft", ` (${percent(delta / before)})`) : ""];
+  return [el("b", signed(delta), unit), before ? el("span.soft", ` (${percent(delta / before)})`) : ""];
 }
 
 function rowChart(rows) {
@@ -31,7 +31,7 @@ function rowChart(rows) {
     bar(nodeLink(rows.node, name, name), [["warn", count]], after, [number(count), el("span.soft", ` (${percent(count / after)})`)]);
   return el(
     ".box.chart",
-    head(after === before ? el("span.soft", "Same number of rows") : [change(before, after), " rows"]),
+    head(after === before ? el("span.soft", "Same number of rows") : change(before, after, Math.abs(after - before) === 1 ? " row" : " rows")),
     el(".bars", bar("Before", [...kept, ["fail", removed]], whole, number(before)), bar("After", [...kept, ["pass", added]], whole, number(after))),
     el(".under", legend(tally.filter(([, n]) => n).map(([tone, n, word]) => [tone, `${number(n)} ${word}`])), how && el("span.soft", `Compared ${how}`)),
     causes(rows),
@@ -40,10 +40,10 @@ function rowChart(rows) {
 }
 
 function causes({ edits, interaction }) {
-  const cause = (what, delta) => el("li", el("span", what), el("b", delta == null ? el("span.soft", "unknown") : signed(delta)));
+  const cause = (what, delta) => el("li", what, el("b", delta == null ? el("span.soft", "unknown") : signed(delta)));
   const told = edits.map(({ before, after, line, delta }) => {
-    const words = before && after ? [el("code", before), " → ", el("code", after)] : [after ? "Added " : "Removed ", el("code", after ?? before)];
-    return cause([line && el("span.soft", `Line ${line} `), words], delta);
+    const side = (kind, sign, text, other) => text && el(`.line.${kind}`, el("span", sign), el("span", withDifferenceMarked({ text, other })));
+    return cause([line && el("span.soft", `Line ${line}`), el("div", side("dropped", "−", before, after), side("added", "+", after, before))], delta);
   });
   return told.length > 0 && [el("h4", "Rows, by edit"), el("ul.causes", told, interaction ? cause("Their interplay, or upstream", interaction) : "")];
 }

@@ -25,7 +25,7 @@ _FORMATS: dict[str, Callable[[Digest], bytes]] = {
 
 def prepare(given: str | PathLike[str]) -> Path:
     """Done before the work: a bad folder then costs nothing, and a killed run leaves no earlier verdict behind."""
-    folder = Path(given).expanduser().absolute()
+    folder = Path(given).expanduser().resolve()
     with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         for name in _FORMATS:

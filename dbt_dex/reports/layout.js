@@ -1,6 +1,6 @@
 // Places nodes in layers from left to right. It reads `height` and `parents`, and writes `x` and `y`.
 
-const CARD = { width: 216, head: 52, row: 24, across: 64, down: 20 };
+const CARD = { width: 216, head: 52, row: 24, across: 76, down: 20 };
 // In a larger graph edges run straight, and a tall layer is wrapped.
 const MOST_ROUTED = 120;
 

@@ -1,13 +1,16 @@
 // The report's graph as linked objects, each marked with what happens to it.
 
+report.findings.forEach((finding, rank) => (finding.rank = rank));
 const findingsOn = grouped(report.findings, (finding) => finding.node);
 const rowsOf = new Map(report.rows.map((rows) => [rows.node, rows]));
 const classOf = new Map(report.models.map((model) => [model.node, model]));
 const nodes = new Map(report.graph.map((box) => [box.id, toNode(box)]));
+/** A test is shown on what it tests. */
+const testedBy = new Map([...nodes.values()].flatMap((node) => node.tests.map((test) => [test, node])));
 
 function toNode(box) {
   const node = { ...box, children: [], traced: "columns" in box, rows: rowsOf.get(box.id) };
-  node.findings = [box.id, ...box.tests].flatMap((id) => findingsOn.get(id) ?? []);
+  node.findings = [box.id, ...box.tests].flatMap((id) => findingsOn.get(id) ?? []).sort((a, b) => a.rank - b.rank);
   node.columns = (box.columns ?? []).map((column) => ({ ...column, node, sources: [], feeds: [], decides: [] }));
   const folded = new Map(node.columns.map((column) => [column.name.toLowerCase(), column]));
   const exact = new Map(node.columns.map((column) => [column.name, column]));
@@ -38,9 +41,9 @@ function markColumns(node) {
   if (node.rows?.rows_after == null) {
     for (const name of report.impact.columns?.[node.id] ?? []) mark(node.column(name), "warn", "may change");
   }
+  for (const { name } of reshaped.retyped ?? []) mark(node.column(name), "warn", "new type");
   for (const [name, count] of node.rows?.columns ?? []) mark(node.column(name), "warn", `${number(count)} differ`);
   for (const { name } of reshaped.added ?? []) mark(node.column(name), "pass", "added");
-  for (const { name, was } of reshaped.retyped ?? []) mark(node.column(name), "warn", `was ${was.toLowerCase()}`);
   for (const finding of node.findings.toReversed()) {
     if (finding.severity !== "info") mark(node.column(finding.column), SEVERITY_TONES[finding.severity], finding.severity);
   }

@@ -17,7 +17,7 @@ COMMENT_BYTES = 60_000
 """GitHub takes 65,536 characters. The rest is room for a line of the workflow's own."""
 _MOST_CHARACTERS, _MOST_LINES, _FOLDED_FROM = 1500, 200, 12
 _SIGNS = {"pass": "✅", "warn": "⚠️", "fail": "❌"}
-_PLAIN_WORD = re.compile(r"""[("']*[-+]*[^\W_]+(?:(?:_+|[-.,'/])[^\W_]+)*[%)"',.:;?!]*|[-+=,.:;()?]+""")
+_PLAIN_WORD = re.compile(r"""[("']*[-+]*[^\W_]+(?:(?:_+|[-.,'/(])[^\W_]+)*[%)"',.:;?!]*|[-+=,.:;()?]+""")
 _LINKED = re.compile(r"(?i)www\.|gh-\d")
 
 

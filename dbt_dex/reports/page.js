@@ -19,7 +19,7 @@ function figures() {
     [warnings, warnings === 1 ? "warning" : "warnings", warnings && "warn"],
     edited > 0 && [edited, "edited"],
     edited > 0 && [reached, "downstream"],
-    measured && [moved, "with other data"],
+    measured && [moved, moved === 1 ? "changes data" : "change data"],
     !edited && report.checks.length > 0 && [report.checks.length, "checks"],
     spent && [spent[1], "spent"],
   ];
@@ -29,7 +29,10 @@ function figures() {
 
 function verdict() {
   const { tone, headline } = report.verdict;
-  const lead = report.errors.length ? report.errors : report.findings.filter((f) => f.severity !== "info").slice(0, 1).map((f) => f.message);
+  const gravest = report.findings.filter((finding) => finding.severity !== "info").slice(0, 1);
+  // The causes of a change in rows have their chart.
+  const gist = ({ code, message }) => (code === "rows_changed" ? message.replace(/\. [+-]\d.*/s, ".") : message);
+  const lead = report.errors.length ? report.errors : gravest.map(gist);
   const facts = report.facts.map(([label, text]) => el("li", `${label} `, el("span", text)));
   return el(
     "section.verdict",

@@ -4,7 +4,7 @@ const graph = nodes.size ? new Graph() : null;
 
 /** A name that selects its node or column in the graph, if it is there. */
 function nodeLink(id, label, columnName) {
-  const node = nodes.get(id);
+  const node = nodes.get(id) ?? testedBy.get(id);
   if (!node) return el("span", label);
   const onclick = () => {
     graph.element.scrollIntoView({ block: "center" });
@@ -15,7 +15,7 @@ function nodeLink(id, label, columnName) {
 }
 
 function findingItem(finding) {
-  const node = nodes.has(finding.node) && nodeLink(finding.node, "Show in the graph", finding.column);
+  const node = (nodes.has(finding.node) || testedBy.has(finding.node)) && nodeLink(finding.node, "Show in the graph", finding.column);
   return el(
     "li.finding",
     badge(SEVERITY_TONES[finding.severity], finding.severity),
