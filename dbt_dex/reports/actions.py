@@ -39,7 +39,9 @@ def add_step_summary(digest: Digest) -> None:
             if (room := _SUMMARY_BYTES - file.tell()) > 5000:
                 file.write(f"\n{comment(digest, room)}".encode())
     except OSError as error:
-        raise DexError(f"The step summary cannot be written: {error.strerror}.", "Check GITHUB_STEP_SUMMARY.") from error
+        raise DexError(
+            f"The step summary cannot be written: {error.strerror}.", "Check GITHUB_STEP_SUMMARY."
+        ) from error
 
 
 def _command(level: str, message: str, **properties: object) -> str:

@@ -65,7 +65,9 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
         return "warn", "No errors, but not all of it could be checked"
     if any(finding.code == "incremental_schema_change" for finding in report.findings):
         return "warn", f"{headline}, but needs a --full-refresh"
-    if classes["data"] or (view != "run" and any(f.code in ("rows_changed", "values_changed") for f in report.findings)):
+    if classes["data"] or (
+        view != "run" and any(f.code in ("rows_changed", "values_changed") for f in report.findings)
+    ):
         return "warn", f"{headline}, and it changes data"
     return ("warn", f"{headline}, with warnings") if warned else ("pass", headline)
 
