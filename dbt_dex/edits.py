@@ -17,6 +17,9 @@ class Edit:
     content: str | None = None
     kind: str | None = None
     op: Literal["upsert", "delete"] = "upsert"
+    old: str | None = None
+    """In place of `content`: text that the file holds exactly once, to be replaced with `new`."""
+    new: str | None = None
 
 
 @dataclass(frozen=True)

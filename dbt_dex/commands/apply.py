@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dbt_dex import state
+from dbt_dex.allowance import Allowance
 from dbt_dex.commands import project_command
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
@@ -21,12 +22,19 @@ def apply(scope: Scope, plan_id: str | None = None, *, confirm: bool = False) ->
     root = scope.root()
     with journal.locked(root) as notes:
         plan = PlanStore(root).get(plan_id) if plan_id else PlanStore(root).latest("pending")
+        by_agent = Allowance.current() is not None
+        confirm &= not by_agent
+        if refusals := _not_for_agents(root, plan, plan.files, "apply") if by_agent else []:
+            return Report({**plan.summary(), "written": []}, refusals, view="apply")
         if plan.loosens_a_guard and not confirm and plan.status != "applied":
             findings = [finding for finding in plan.findings if finding.code == "guard_loosened"]
             return Report({**plan.summary(), "written": []}, findings, needs_confirmation=True, view="apply")
         report, files = _prepare(root, plan.files, confirm)
         report.warnings += notes
-        return _write(root, plan, replace(plan, files=files, status="applied", applied_at=state.now()), files, report)
+        # To apply a plan again does not make it one's own.
+        by_agent = plan.applied_by_agent if plan.status == "applied" else by_agent
+        outcome = replace(plan, files=files, status="applied", applied_at=state.now(), applied_by_agent=by_agent)
+        return _write(root, plan, outcome, files, report)
 
 
 @project_command
@@ -36,7 +44,10 @@ def undo(scope: Scope, plan_id: str | None = None, *, confirm: bool = False) -> 
         plan = PlanStore(root).get(plan_id) if plan_id else PlanStore(root).latest("applied")
         if plan.status != "applied":
             raise DexError(f"Plan {plan.id} is {plan.status}, so there is nothing to undo.")
-        report, files = _prepare(root, _reversed(plan.files), confirm)
+        by_agent = Allowance.current() is not None
+        if refusals := _not_for_agents(root, plan, _reversed(plan.files), "undo") if by_agent else []:
+            return Report({**plan.summary(), "written": []}, refusals, view="apply")
+        report, files = _prepare(root, _reversed(plan.files), confirm and not by_agent)
         report.warnings += notes
         return _write(
             root, plan, replace(plan, files=_reversed(files), status="undone", applied_at=None), files, report
@@ -63,6 +74,19 @@ def discard(scope: Scope, plan_id: str) -> Report:
     return Report({"plan_id": plan_id}, view="discard")
 
 
+def _not_for_agents(root: Path, plan: Plan, files: list[PlannedFile], verb: str) -> list[Finding]:
+    from dbt_dex.plans.reserved import for_a_person, reserved
+
+    fix = f"Ask a person to run: dbt-dex transform {verb} {plan.id}"
+    if verb == "apply" and plan.loosens_a_guard:
+        return [for_a_person("apply a plan that loosens a guard", fix=f"{fix} --confirm")]
+    if verb == "undo" and not plan.applied_by_agent:
+        return [for_a_person("undo a plan that a person applied", fix=fix)]
+    if verb == "undo" and plan.data.get("flags_personal_data"):
+        return [for_a_person("undo a plan that flagged personal data", fix=fix)]
+    return [replace(finding, fix=fix) for finding in reserved(root, [file.change() for file in files])]
+
+
 def _reversed(files: list[PlannedFile]) -> list[PlannedFile]:
     return [replace(file, before=file.after, after=file.before) for file in files]
 
@@ -80,7 +104,8 @@ def _prepare(root: Path, files: list[PlannedFile], confirm: bool) -> tuple[Repor
         elif journal.digest_on_disk(root, file.path) not in (file.before.digest, file.after.digest):
             file = replace(file, before=_current_version(root, file))
             if not confirm:
-                fix = "Plan again from the file as it is now, or pass --confirm to overwrite it as the diff shows."
+                overwrite = "" if Allowance.current() else ", or pass --confirm to overwrite it as the diff shows"
+                fix = f"Plan again from the file as it is now{overwrite}."
                 report.findings.append(
                     Finding("file_changed", "warning", "This file has changed since.", fix, file.path)
                 )

@@ -9,6 +9,7 @@ from os import environ
 from typing import TYPE_CHECKING, Any
 
 from dbt_dex import state
+from dbt_dex.allowance import Allowance
 from dbt_dex.amounts import Estimate, parse_amount, show_amount
 from dbt_dex.config import CONFIG_PATH
 from dbt_dex.engine.estimates import quality_of
@@ -42,6 +43,12 @@ class Spending:
         committed = self._session.config.budget
         self._ceiling = self._amount(committed.ceiling, f"budget.ceiling in {CONFIG_PATH}")
         self._budget = self._amount(self._request.budget, "--budget")
+        self._agent = Allowance.current()
+        if self._agent:
+            # The person agreed beforehand, to this much. A flag can only ask for less.
+            allowed = self._amount(self._agent.budget, "The budget of `dbt-dex mcp`") or self._ceiling
+            self._budget = allowed and min(allowed, self._budget or inf)
+            self._request = replace(self._request, confirm=True, no_session_ceiling=False, ask=None)
         self._daily = self._daily_ceiling()
 
     @property
@@ -129,7 +136,9 @@ class Spending:
             if budget
             else (f"Pass --confirm --budget AMOUNT (in {self.unit}), or commit `budget.ceiling` in {CONFIG_PATH}.")
         )
-        if self._unanswered and self.cost:
+        if self._agent:
+            fix = f"Ask a person to start `dbt-dex mcp` with --budget, or to commit `budget.ceiling` in {CONFIG_PATH}."
+        elif self._unanswered and self.cost:
             self.cost["suggested_session_ceiling"] = suggested = round(10 * (budget or self._roomy(amount)))
             fix += f" Also choose, once, a daily limit: --session-ceiling {suggested} or --no-session-ceiling."
         return Finding("cost_unconfirmed", "warning", f"This would spend {told} on {self._project.database.type}.", fix)
@@ -169,7 +178,7 @@ class Spending:
         if (
             self._warehouse.metered
             and (given or (self._request.no_session_ceiling and self._unanswered))
-            and not standing
+            and not (standing or self._agent)
         ):
             self._record(given)
         return min(filter(None, (self._daily, standing, given)), default=None)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,6 +16,8 @@ from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.inputs import explain_invalid, read_text
 from dbt_dex.layout import KINDS, Layout
 from dbt_dex.plans.paths import why_unsafe
+from dbt_dex.plans.replacements import as_whole_files
+from dbt_dex.plans.reserved import reserved
 
 MAX_PAYLOAD_BYTES = 64 * 2**20
 _EXAMPLE = '{"edits": [{"path": "models/orders.sql", "content": "select ..."}]}'
@@ -67,10 +69,13 @@ def resolve(root: Path, edits: Sequence[Edit], kind: str | None = None) -> tuple
 
     With a `kind`, the files are not dbt's, and the caller judges whether they are in their place.
     """
-    paths = [PurePosixPath(edit.path.replace("\\", "/")).as_posix() for edit in edits]
+    edits, findings = as_whole_files(
+        root, [replace(edit, path=PurePosixPath(edit.path.replace("\\", "/")).as_posix()) for edit in edits]
+    )
+    paths = [edit.path for edit in edits]
     planned = [edit.content for edit, path in zip(edits, paths, strict=True) if path == "dbt_project.yml"]
     layouts = [*map(Layout.of, planned), Layout.at(root)]
-    files, findings, seen = [], [], set[str]()
+    files, seen = [], set[str]()
     for edit, path in zip(edits, paths, strict=True):
         if refusal := _refusal(root, edit, path, layouts, seen, kind):
             findings.append(refusal)
@@ -81,7 +86,7 @@ def resolve(root: Path, edits: Sequence[Edit], kind: str | None = None) -> tuple
             after = in_style_of(before, after) if before else after.removeprefix(BOM)
         if before != after:
             files.append(FileChange(path, kind or edit.kind or _kinds(layouts, path)[0], before, after))
-    return files, findings
+    return files, findings + reserved(root, files)
 
 
 def _kinds(layouts: Sequence[Layout], path: str) -> list[str]:

@@ -44,6 +44,9 @@ class PlannedFile:
     before: Version
     after: Version
 
+    def change(self) -> FileChange:
+        return FileChange(self.path, self.kind, self.before.text, self.after.text)
+
     def diff(self) -> Diff:
         before, after = ("?" if side.withheld else side.text for side in (self.before, self.after))
         change = FileChange(self.path, self.kind, before, after)
@@ -60,6 +63,7 @@ class Plan:
     status: Status = "pending"
     created_at: str = field(default_factory=state.now)
     applied_at: str | None = None
+    applied_by_agent: bool = False
 
     @property
     def path(self) -> str:

@@ -1,0 +1,102 @@
+"""Holds a coding agent to what a person allowed it. It does nothing in a person's own commands."""
+
+from __future__ import annotations
+
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
+
+from dbt_dex.allowance import Allowance
+from dbt_dex.findings import Finding
+from dbt_dex.plugin_manager import hookimpl
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.gate import Invocation, Statement
+    from dbt_dex.engine.project import Project
+    from dbt_dex.plans.change import Change
+
+# dbt's own materializations send these, and they change no data.
+_HARMLESS = ("vacuum", "analyze", "analyse", "declare")
+_DATA_FILES = (".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx", ".gz")
+_FENCING = threading.Lock()
+
+
+@hookimpl
+def dex_validate(change: Change | None) -> list[Finding]:
+    if not (change and change.before and Allowance.current()):
+        return []
+    from dbt_dex.agents import loosenings
+
+    return [*loosenings.of_flags(change.before, change.after, change.changed), *loosenings.of_writes(change)]
+
+
+@hookimpl
+def dex_diff(change: Change | None, data: dict[str, object]) -> None:
+    """Notes what `undo` must know, since that never loads dbt."""
+    if change and change.before and Allowance.current():
+        from dbt_dex.agents.loosenings import declared_flags
+
+        if added := declared_flags(change.after) - declared_flags(change.before):
+            data["flags_personal_data"] = sorted(f"{relation}.{column}" for relation, column in added)
+
+
+@hookimpl
+def dex_before_statement(statement: Statement, invocation: Invocation) -> list[Finding]:
+    allowance, project = Allowance.current(), invocation.project
+    if not (allowance and project):
+        return []
+    from dbt_dex.plans.reserved import for_a_person
+
+    known = invocation.state.setdefault("agents", {"fenced": WeakSet()})
+    if "production" not in known:
+        known["production"] = _on_production(project)
+    if known["production"]:
+        fix = "Ask a person to start `dbt-dex mcp` with a dev --target."
+        return [for_a_person(f"use the target `{project.target}`, which is production", fix=fix)]
+    if allowance.unchecked:
+        return []
+    if not invocation.read_only and (what := _unchecked(statement, project)):
+        fix = "Leave this node out, or ask a person to build it or to start `dbt-dex mcp` with --allow-unchecked."
+        path = statement.node.path if statement.node else None
+        return [for_a_person(f"run what the guard cannot check ({what})", path, fix)]
+    if project.database.type == "duckdb":
+        _fence_files(project, allowance, known["fenced"])
+    return []
+
+
+def _on_production(project: Project) -> bool:
+    home = project.database.warehouse.destination(project.database.profile)
+    twins = [target for target in project.production_targets() if home and target.destination == home]
+    return bool(twins or project.policy.why_production(project.target))
+
+
+def _unchecked(statement: Statement, project: Project) -> str | None:
+    """Code that cannot be read, or a change to something that is no relation, such as a file or a role."""
+    from dbt_dex.sql.effects import read_effects
+
+    effects = read_effects(str(statement.sql), project.database.warehouse.dialect)
+    nameless = [write.verb for write in effects.writes if not write.name] + ["attach"] * bool(effects.attached)
+    return next((what for what in (*statement.opaque, *nameless) if what not in _HARMLESS), None)
+
+
+def _fence_files(project: Project, allowance: Allowance, fenced: WeakSet[Any]) -> None:
+    """DuckDB reads files with our rights. Once told where it may, it lets no statement take that back."""
+    database, session = project.database, project.session
+    database.connect()
+    handle = database.adapter.connections.get_thread_connection().handle
+    with _FENCING:
+        if handle in fenced:
+            return
+        cursor = handle.cursor()
+        if cursor.execute("select current_setting('enable_external_access')").fetchone()[0]:
+            visible = [path for path in project.root.iterdir() if not (path.name.startswith(".") or path.is_symlink())]
+            folders = [path for path in visible if path.is_dir() and not session.profiles_dir.is_relative_to(path)]
+            settings: dict[str, list[Path | str]] = {
+                "allowed_directories": [*folders, session.scratch, *allowance.folders],
+                "allowed_paths": [path for path in visible if path.suffix.lower() in _DATA_FILES],
+            }
+            for name, paths in settings.items():
+                cursor.execute(f"set {name} = [{', '.join(database.literal(str(path)) for path in paths)}]")
+            cursor.execute("set enable_external_access = false")
+        fenced.add(handle)

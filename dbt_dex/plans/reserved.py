@@ -1,0 +1,89 @@
+"""The edits that only a person may make. They are told from the files alone, so that dbt never loads one."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dbt_dex.allowance import Allowance
+from dbt_dex.config import Config
+from dbt_dex.edits import FileChange
+from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding
+from dbt_dex.inputs import load_yaml_mapping
+from dbt_dex.layout import ROOT_KINDS
+
+_WHOLE_FILES = {
+    "profiles.yml": "where dbt connects",
+    "catalogs.yml": "where dbt builds",
+    **dict.fromkeys(ROOT_KINDS["packages_yml"], "which packages are fetched and run"),
+}
+_OPEN_KEYS = frozenset(
+    "version vars models seeds snapshots sources tests data_tests unit_tests analyses functions exposures metrics "
+    "semantic-models saved-queries on-run-start on-run-end".split()
+)
+_GUARD_MACRO = re.compile(r"\bmacro\s+(statement|(?:\w+__)?generate_(?:schema|database)_name\w*)\s*\(")
+
+
+def for_a_person(what: str, path: str | None = None, fix: str = "Ask a person to make this change.") -> Finding:
+    return Finding("needs_person", "error", f"An agent may not {what}.", fix, path)
+
+
+def reserved(root: Path, files: Sequence[FileChange]) -> list[Finding]:
+    """Why these changes are refused, when it is an agent that asks for them."""
+    if not Allowance.current():
+        return []
+    plugins = {_identity(root / path) for path in Config.load(root).plugins}
+    return [for_a_person(f"change {what}", file.path) for file in files for what in _subjects(root, file, plugins)]
+
+
+def _identity(path: Path) -> str:
+    return str(path.resolve()).casefold()
+
+
+def _subjects(root: Path, file: FileChange, plugins: set[str]) -> Iterator[str]:
+    real = (root / file.path).resolve()
+    names = {real.name.casefold(), Path(file.path).name.casefold()}
+    at_root = {name for kind in ROOT_KINDS.values() for name in kind if _identity(root / name) == _identity(real)}
+    at_root |= names & {"profiles.yml"}  # --profiles-dir may name any folder.
+    folders = (folder for folder in real.parents if folder.is_relative_to(root) and folder != root)
+    if file.path.casefold().startswith(".dex/") or file.kind == "skill":
+        yield "dbt-dex's own settings"
+    elif _identity(real) in plugins:
+        yield "a plugin"
+    elif file.kind == "package_file" or any((folder / "dbt_project.yml").is_file() for folder in folders):
+        yield "a package"
+    elif whole := at_root & _WHOLE_FILES.keys():
+        yield _WHOLE_FILES[min(whole)]
+    elif at_root & {"dbt_project.yml", "vars.yml"}:
+        yield from _settings(file)
+    elif real.suffix.lower() == ".sql" and (macro := _GUARD_MACRO.search(f"{file.before}\n{file.after}")):
+        yield f"a file that defines `{macro[1]}`, on which the guards depend"
+
+
+def _settings(file: FileChange) -> Iterator[str]:
+    try:
+        before, after = (load_yaml_mapping(text or "", file.path) for text in (file.before, file.after))
+    except DexError as error:
+        yield f"this file from or to something unreadable ({error})"
+        return
+    yield from (f"`{key}`" for key in _differing(before, after) if key not in _OPEN_KEYS)
+    old, new = _guard_vars(before), _guard_vars(after)
+    yield from (f"the var `{key}`" for key in _differing(old, new))
+
+
+def _differing(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    return sorted((key for key in old.keys() | new.keys() if old.get(key, ...) != new.get(key, ...)), key=str)
+
+
+def _guard_vars(settings: dict[str, Any]) -> dict[str, Any]:
+    """The `dex_*` vars, at the top or under a package's name."""
+    given = settings.get("vars")
+    scopes = {"": given, **{f"{name}.": inner for name, inner in given.items()}} if isinstance(given, dict) else {}
+    return {
+        f"{scope}{key}": value
+        for scope, variables in scopes.items()
+        if isinstance(variables, dict)
+        for key, value in variables.items()
+        if str(key).startswith("dex_")
+    }
