@@ -61,8 +61,9 @@ def demo(options: Options, folder: str | None) -> Report:
 @cli.command()
 @click.option("--git", "url", metavar="URL", help="Install the dbt package from this repository.")
 @click.option("--revision", metavar="REF", help="The tag or commit to install, with --git.")
+@click.option("--skill", is_flag=True, help="Also add a skill file that teaches coding agents the loop.")
 @click.pass_obj
-def setup(options: Options, url: str | None, revision: str | None) -> Report:
+def setup(options: Options, url: str | None, revision: str | None, skill: bool) -> Report:
     """Plan what protects this project under plain dbt too.
 
     Production jobs then need DBT_DEX_DEPLOY=<target name>, except in dbt Cloud.
@@ -71,7 +72,7 @@ def setup(options: Options, url: str | None, revision: str | None) -> Report:
     """
     from dbt_dex.commands import setup
 
-    return setup.setup(options.scope, url, revision)
+    return setup.setup(options.scope, url, revision, skill=skill)
 
 
 @cli.command()

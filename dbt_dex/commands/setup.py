@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from importlib import resources
 from importlib.metadata import distribution
 from typing import TYPE_CHECKING
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
 
 COPY_FOLDER = "vendor/dbt_dex"
+SKILL_PATH = ".claude/skills/dbt-dex/SKILL.md"
 DEPLOY_FIRST = (
     "Before you merge this: once the package is installed, plain dbt refuses to build on production. Set "
     "DBT_DEX_DEPLOY=<target name> in every production job first. dbt Cloud's deployment jobs need nothing."
@@ -43,7 +45,7 @@ budget:
 
 
 @project_command
-def setup(scope: Scope, git: str | None = None, revision: str | None = None) -> Report:
+def setup(scope: Scope, git: str | None = None, revision: str | None = None, *, skill: bool = False) -> Report:
     if bool(git) != bool(revision):
         raise DexError(
             "--git and --revision go together.", "Name a tag or a commit, so that the guard cannot change unseen."
@@ -60,6 +62,8 @@ def setup(scope: Scope, git: str | None = None, revision: str | None = None) -> 
         warnings = [DEPLOY_FIRST]
         origin = {"git": git, "revision": revision} if git and revision else _installed_from()
         wanted = [*_package(parsed.project, origin), *_guards(parsed.project, warnings)]
+        if skill:
+            wanted.append((SKILL_PATH, "skill", (resources.files("dbt_dex.agents") / "SKILL.md").read_text("utf-8")))
         files = [FileChange(path, kind, read_text(session.root, path), text) for path, kind, text in wanted]
         files = [file for file in files if file.before != file.after]
         report = (
