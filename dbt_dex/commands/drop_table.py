@@ -39,7 +39,7 @@ def drop_table(scope: Scope, model: str, *, yes: bool = False) -> Report:
         report = _drop(parsed.project, node, yes=yes or scope.spend.confirm)
         run.record["target"] = parsed.project.target
         if report.data.get("dropped"):
-            run.record["nodes"] = [{"node": node.id, "status": "dropped", "failures": None, "seconds": 0}]
+            report.data["nodes"] = [{"node": node.id, "status": "dropped", "failures": None, "seconds": 0}]
         return run.conclude(report)
 
 

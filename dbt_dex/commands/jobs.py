@@ -120,17 +120,17 @@ def _run_job(scope: Scope, config: Config, name: str, *, due: bool, force_refres
             return None
         if due:
             # Before it runs, so that a job which fails is not paid for again every minute.
-            log.note(name, served_at=state.now())
+            log.note_served(name, state.now())
         trigger = "schedule" if due else "manual"
         with recording(root, ["build"], config.keep_runs, trigger=trigger, job=name) as run:
             earlier = log.last_run(name)
-            log.note(name, run_id=run.record["run_id"])
+            log.note_run(name, run.record["run_id"])
             with _turn(root, run):
                 report = _build(scope, name, job, run, force_refresh)
         if not run.worth_keeping:
-            log.note(name, run_id=earlier or "")
+            log.note_run(name, earlier)
         elif report.ok:
-            log.note(name, served_at=run.record["started_at"])
+            log.note_served(name, run.record["started_at"])
         return report
 
 

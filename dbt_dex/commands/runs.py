@@ -83,6 +83,8 @@ def _building(history: History, model: str) -> Record:
 
 def _awaited(history: History, run_id: str, seconds: float) -> Record:
     deadline = time.monotonic() + seconds
-    while history.is_alive(run_id) and time.monotonic() < deadline:
+    while time.monotonic() < deadline:
+        if not history.is_alive(run_id) and (record := history.load(run_id))["status"] != "running":
+            return record
         time.sleep(0.1)
     return history.load(run_id)

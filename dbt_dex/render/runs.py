@@ -71,7 +71,8 @@ def _record(report: Report) -> Iterator[str]:
     }
     yield f"Run {styled(run['run_id'])}: {_status(run)}"
     yield from table([[f"  {name}", styled(value)] for name, value in facts.items() if value])
-    nodes = sorted(run["nodes"], key=lambda node: (node["status"] in _FINE, -node["seconds"]))
+    worth_a_line = [node for node in run["nodes"] if node["status"] != "pass"]
+    nodes = sorted(worth_a_line, key=lambda node: (node["status"] in _FINE, -node["seconds"]))
     rows = [[styled(node["node"]), styled(node["status"]), _took(node["seconds"])] for node in nodes[:_MOST_LINES]]
     yield from ["", *_under(("node", "status", "took"), rows)] if rows else ()
     findings = [finding for finding in run["findings"] if finding["message"] != run["message"]]
@@ -165,7 +166,7 @@ def _drop_table(report: Report) -> Iterator[str]:
         return
     views, gone = data["dependent_views"], data.get("also_dropped")
     if data["dropped"]:
-        yield styled(f"Dropped {data['relation']}. The model is unchanged, and the next build makes it anew.")
+        yield styled(f"Dropped {data['relation']}. The next build makes it anew.")
     else:
         yield styled(f"This would drop {data['relation']}. To go ahead, pass --yes.", fg="yellow", bold=True)
     if gone:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
 
 BUILT = ("model", "seed", "snapshot", "function")
-# With these, what is built is not what a job would build.
+# With these, what is built is not what a job would build. A retry may repeat any of them.
 _PARTIAL = ("empty", "sample", "event_time_start", "event_time_end", "defer")
 
 
@@ -27,7 +27,8 @@ class Fingerprints:
     def __init__(self, project: Project) -> None:
         self._project = project
         macros = sorted((key, macro.macro_sql) for key, macro in project.manifest.macros.items())
-        self._shared = _digest([macros, project.dbt_config.vars.to_dict(), project.dbt_config.cli_vars])
+        variables = [project.dbt_config.vars.to_dict(), project.dbt_config.cli_vars, project.manifest.env_vars]
+        self._shared = _digest([macros, variables])
         self._inlined: dict[str, str] = {}
 
     def of(self, node: Node, stored: Callable[[str], str | None]) -> str:
@@ -59,7 +60,7 @@ def remember(invocation: Invocation, started_at: str) -> None:
     if not project or not invocation.selected:
         return
     flags, fingerprints = project.dbt_config.args, Fingerprints(project)
-    whole = invocation.command != "clone" and not any(getattr(flags, name, None) for name in _PARTIAL)
+    whole = invocation.command not in ("clone", "retry") and not any(getattr(flags, name, None) for name in _PARTIAL)
     passed = {result.node.id for result in invocation.results if result.status in ("success", "pass", "warn")}
     with suppress(OSError, DexError), state.lock(project.root, "built"):
         builds = {key: build for key, build in last_builds(project).items() if key in project.nodes}

@@ -95,6 +95,14 @@ class Recording:
         self._logged: set[str] = set()
         self._saving = threading.Lock()
 
+    def follow(self, run: Run | None) -> None:
+        """Show this run's progress in the record, and stop it on a cancel."""
+        if run and self.canceled:
+            raise KeyboardInterrupt
+        with self._saving:
+            self._note_progress()
+            self._run = run
+
     def dbt(self, session: Session, args: Sequence[str]) -> Report:
         from dbt_dex.engine.gate import Invocation
         from dbt_dex.engine.runner import Run
@@ -102,7 +110,8 @@ class Recording:
         command = command_of(args) or ""
         self.record["args"] = _storable(args)
         invocation = Invocation(command, list(args), command in READ_ONLY, session.config, session.root)
-        run = self._run = Run(session, invocation)
+        run = Run(session, invocation)
+        self.follow(run)
         try:
             outcome = run.execute([*args, *session.scope.dbt_flags(), *session.location_flags()])
         finally:
@@ -124,9 +133,10 @@ class Recording:
         findings = sorted(report.findings, key=lambda finding: finding.severity != "error")
         problems = [*report.errors, *(finding.message for finding in findings if finding.severity == "error")]
         problems += [f"Not confirmed. {finding.message}" for finding in findings if finding.code == "cost_unconfirmed"]
+        self.follow(None)
         with self._saving:
-            self._note_progress()
             record |= {
+                "nodes": report.data.get("nodes", record["nodes"]),
                 "status": status,
                 "message": redact(problems[0]) if problems else None,
                 "cost": report.cost,
@@ -149,7 +159,7 @@ class Recording:
             self._history.remove(record["run_id"], ("json", "log"))
             return
         record |= {"status": "failed" if record["status"] == "running" else record["status"], "ended_at": state.now()}
-        self._note_progress()
+        self.follow(None)
         findings = [f"{each['severity']}[{each['code']}] {each['message']}" for each in record["findings"]]
         self._log([*findings, f"{record['status']}: {record['message']}" if record["message"] else record["status"]])
         self.save()
@@ -189,7 +199,7 @@ class Recording:
         if not self._run:
             return
         invocation = self._run.invocation
-        nodes = [_node_entry(result) for result in list(invocation.results)]
+        nodes = [node_entry(result) for result in list(invocation.results)]
         ended = {node["node"] for node in nodes}
         self.record |= {
             "target": invocation.project.target if invocation.project else None,
@@ -211,6 +221,6 @@ def _storable(args: Sequence[str]) -> list[str]:
     return [redact(word) for word in without_values(args)]
 
 
-def _node_entry(result: NodeResult) -> Record:
+def node_entry(result: NodeResult) -> Record:
     seconds = round(result.seconds, 3)
     return {"node": result.node.id, "status": result.status, "failures": result.failures, "seconds": seconds}

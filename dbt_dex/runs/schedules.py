@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
@@ -49,7 +48,7 @@ def _step(job: Job, now: datetime, *, reverse: bool) -> datetime:
 
 
 class JobLog:
-    """For one choice of profile and target: each job's last run, and the last time that its schedule was served."""
+    """Each job's last run, and when its schedule was last served for this choice of profile and target."""
 
     def __init__(self, scope: Scope) -> None:
         self._root = scope.root()
@@ -61,26 +60,24 @@ class JobLog:
         )
 
     def last_run(self, name: str) -> str | None:
-        run_id: str | None = self._entry(self._read(), name).get("run_id")
-        return run_id
+        return self._read()["last_runs"].get(name)
 
     def is_due(self, name: str, job: Job, now: datetime) -> bool:
         """However many times were missed, one run serves them all."""
-        served = self._entry(self._read(), name).get("served_at")
+        served = self._read()["served"].get(f"{self._place}/{name}")
         return not served or datetime.fromisoformat(served) < last_time(job, now)
 
-    def note(self, name: str, **facts: str) -> None:
+    def note_run(self, name: str, run_id: str | None) -> None:
+        self._note("last_runs", name, run_id)
+
+    def note_served(self, name: str, time: str) -> None:
+        self._note("served", f"{self._place}/{name}", time)
+
+    def _note(self, section: str, key: str, value: str | None) -> None:
         with state.lock(self._root, "jobs"):
-            places = self._read()
-            self._entry(places, name).update(facts)
-            state.save(self._path, {"places": places})
+            stored = self._read()
+            stored[section][key] = value
+            state.save(self._path, stored)
 
-    def _entry(self, places: dict[str, Any], name: str) -> dict[str, Any]:
-        entry: dict[str, Any] = places.setdefault(self._place, {}).setdefault(name, {})
-        return entry
-
-    def _read(self) -> dict[str, Any]:
-        places = state.load(self._path).get("places") if self._path.exists() else {}
-        if not isinstance(places, dict):
-            raise state.damaged(self._path)
-        return places
+    def _read(self) -> dict[str, dict[str, str | None]]:
+        return {"last_runs": {}, "served": {}} | (state.load(self._path) if self._path.exists() else {})
