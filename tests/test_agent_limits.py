@@ -112,23 +112,29 @@ def test_settings_and_guards_are_refused_before_dbt_loads_them(dex_project, monk
     assert expected in messages[0] if expected else messages == []
 
 
-def test_a_persons_plans_that_touch_guards_are_not_an_agents_to_apply_or_undo(shop, agent):
+def test_a_persons_plans_are_not_an_agents_to_apply_or_undo(shop, agent):
     project = shop()
     tightening = project.plan({"dbt_project.yml": CAPPED}).data["plan_id"]
-    assert "dex_max_nodes" in said(agent(project, "transform_apply", plan_id=tightening), "needs_person")
     assert project.dex.apply(tightening).ok
-    assert "a person applied" in said(agent(project, "transform_undo", plan_id=tightening), "needs_person")
+    assert "a person made" in said(agent(project, "transform_undo", plan_id=tightening), "needs_person")
     loosening = project.plan({"dbt_project.yml": PROJECT_FILE}).data["plan_id"]
     assert "loosens" in said(agent(project, "transform_apply", plan_id=loosening, extra=["--confirm"]), "needs_person")
     assert project.read("dbt_project.yml") == CAPPED
 
-    harmless = project.plan({"models/one.sql": "select 1 as a"}).data["plan_id"]
+    stored = json.loads(project.read(f".dex/plans/{loosening}.json"))
+    for by_agent, expected in [({}, "a person made"), ({"by_agent": True}, "dex_max_nodes")]:
+        record = {key: value for key, value in stored.items() if key != "by_agent"} | {"findings": []} | by_agent
+        project.write({".dex/plans/p1.json": json.dumps(record)})
+        assert expected in said(agent(project, "transform_apply", plan_id="p1"), "needs_person")
+
+
+def test_an_agent_applies_and_undoes_its_own_plan_but_overwrites_nothing(shop, agent):
+    project = shop()
+    own = plan(agent, project, {"models/one.sql": "select 1 as a"})["data"]["plan_id"]
     project.write({"models/one.sql": "select 2 as a"})
-    assert agent(project, "transform_apply", plan_id=harmless, extra=["--confirm"])["status"] == "needs_confirmation"
+    assert agent(project, "transform_apply", plan_id=own, extra=["--confirm"])["status"] == "needs_confirmation"
     (project.root / "models/one.sql").unlink()
-    assert [agent(project, f"transform_{verb}", plan_id=harmless)["status"] for verb in ("apply", "undo")] == ["ok"] * 2
-    assert project.dex.apply(harmless).ok and agent(project, "transform_apply", plan_id=harmless)["status"] == "ok"
-    assert said(agent(project, "transform_undo", plan_id=harmless), "needs_person")
+    assert [agent(project, f"transform_{verb}", plan_id=own)["status"] for verb in ("apply", "undo")] == ["ok"] * 2
 
 
 def test_a_flag_cannot_be_cleared(shop, agent):

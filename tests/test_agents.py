@@ -37,7 +37,8 @@ def in_process(project, work):
     return anyio.run(main)
 
 
-def test_a_client_plans_applies_and_verifies_a_change(shop):
+def test_a_client_plans_applies_and_verifies_a_change(shop, monkeypatch):
+    monkeypatch.setenv("DBT_DEX_JSON", "1")
     project = shop()
     before = project.read("models/revenue.sql")
     with mcp_client(project.root) as call:

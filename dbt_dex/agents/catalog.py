@@ -56,7 +56,7 @@ OFFERED = {
     "transform plans": Offer("reads"),
     "transform show": Offer("reads", "plan_id"),
     "transform apply": Offer("destructive", "plan_id", summary="Write a plan's files, all or none."),
-    "transform undo": Offer("destructive", "plan_id", summary="Put back the files of a plan that you applied."),
+    "transform undo": Offer("destructive", "plan_id", summary="Put back the files of a plan that you made."),
     "transform build": Offer(
         "destructive",
         "select exclude full_refresh verify",

@@ -11,7 +11,7 @@ from dbt_dex.plans.reserved import for_a_person
 from dbt_dex.privacy import is_personal
 
 Place = Relation | str
-"""A relation, or the id of a node that has none."""
+"""A relation; or else the file that a source reads, or the id of an ephemeral model."""
 
 
 def declared_flags(project: Project) -> set[tuple[Place, str]]:
@@ -80,7 +80,7 @@ def _loosened(how: str) -> Finding:
 
 
 def _place(node: Node) -> Place:
-    return node.relation or node.id
+    return node.relation or node.dbt.relation_name or node.id
 
 
 def _by_place(project: Project) -> dict[Place, list[Node]]:

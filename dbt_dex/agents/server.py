@@ -1,6 +1,7 @@
 """The MCP server."""
 
-from contextlib import nullcontext
+import sys
+from contextlib import nullcontext, redirect_stdout
 from itertools import count
 from typing import Any
 
@@ -40,7 +41,9 @@ def serve(commands: click.Command, host: Host) -> None:
         async with stdio_server() as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
 
-    anyio.run(main)
+    # With DBT_DEX_JSON set, the command line has pointed `sys.stdout` at standard error.
+    with redirect_stdout(sys.__stdout__):
+        anyio.run(main)
 
 
 def build_server(commands: click.Command, host: Host) -> Server[Any]:

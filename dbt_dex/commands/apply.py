@@ -31,10 +31,7 @@ def apply(scope: Scope, plan_id: str | None = None, *, confirm: bool = False) ->
             return Report({**plan.summary(), "written": []}, findings, needs_confirmation=True, view="apply")
         report, files = _prepare(root, plan.files, confirm)
         report.warnings += notes
-        # To apply a plan again does not make it one's own.
-        by_agent = plan.applied_by_agent if plan.status == "applied" else by_agent
-        outcome = replace(plan, files=files, status="applied", applied_at=state.now(), applied_by_agent=by_agent)
-        return _write(root, plan, outcome, files, report)
+        return _write(root, plan, replace(plan, files=files, status="applied", applied_at=state.now()), files, report)
 
 
 @project_command
@@ -80,8 +77,8 @@ def _not_for_agents(root: Path, plan: Plan, files: list[PlannedFile], verb: str)
     fix = f"Ask a person to run: dbt-dex transform {verb} {plan.id}"
     if verb == "apply" and plan.loosens_a_guard:
         return [for_a_person("apply a plan that loosens a guard", fix=f"{fix} --confirm")]
-    if verb == "undo" and not plan.applied_by_agent:
-        return [for_a_person("undo a plan that a person applied", fix=fix)]
+    if not plan.by_agent:
+        return [for_a_person(f"{verb} a plan that a person made", fix=fix)]
     if verb == "undo" and plan.data.get("flags_personal_data"):
         return [for_a_person("undo a plan that flagged personal data", fix=fix)]
     return [replace(finding, fix=fix) for finding in reserved(root, [file.change() for file in files])]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from dbt_dex import state
+from dbt_dex.allowance import Allowance
 from dbt_dex.edits import Diff, FileChange
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean
@@ -63,7 +64,8 @@ class Plan:
     status: Status = "pending"
     created_at: str = field(default_factory=state.now)
     applied_at: str | None = None
-    applied_by_agent: bool = False
+    by_agent: bool = field(default_factory=lambda: Allowance.current() is not None)
+    """Whether it was judged by the stricter rules for agents."""
 
     @property
     def path(self) -> str:
@@ -126,6 +128,6 @@ class PlanStore:
                 for entry in record["files"]
             ]
             findings = [Finding(**finding) for finding in record["findings"]]
-            return Plan(**{**record, "id": file.stem, "files": files, "findings": findings})
+            return Plan(**{"by_agent": False, **record, "id": file.stem, "files": files, "findings": findings})
         except (KeyError, TypeError) as error:
             raise state.damaged(file) from error
