@@ -58,9 +58,11 @@ def plan(agent, project, files):
 
 def test_values_never_become_flags(shop, agent):
     project = shop()
-    for value in ("--target=prod", "--confirm", "--help", "--", "--report-dir=out", "--vars={a: 1}", "-t"):
+    for value in ("--target=prod", "--confirm", "--json", "--help", "--", "--report-dir=out", "--vars={a: 1}", "-t"):
         assert agent(project, "transform_show", plan_id=value)["errors"][0].startswith(f"There is no plan `{value}`")
-    built = agent(project, "transform_build", select=["--target", "prod", "none --target prod", "--target=prod"])
+    built = agent(
+        project, "transform_build", select=["--target", "prod", "none --target prod", "--target=prod", "--detach"]
+    )
     assert built["data"]["target"] == "dev" and "Nothing was built" in built["warnings"][0]
     assert not (project.root / "prod.duckdb").exists() and not (project.root / "out").exists()
 

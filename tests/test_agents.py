@@ -15,6 +15,7 @@ from mcp import Client
 
 from dbt_dex import DexError, Edit
 from dbt_dex.agents import calls, paging, server
+from dbt_dex.agents.answers import answer
 from dbt_dex.agents.catalog import LEFT_OUT, OFFERED
 from dbt_dex.agents.tools import leaves, tools_of
 from dbt_dex.cli.commands import cli as commands
@@ -27,6 +28,7 @@ from benchmarks.mcp_client import mcp_client
 
 BUILT_IN = dict(leaves(commands))
 TOOLS = tools_of(commands)
+SPINE = {"models/metricflow_time_spine.sql": "select date '2025-01-01' as date_day"}
 
 
 def in_process(project, work):
@@ -108,6 +110,21 @@ def test_bad_arguments_get_an_answer_that_names_the_fix(shop):
             assert result.is_error and expected in result.content[0].text
 
     in_process(project, work)
+
+
+def test_listings_come_as_outlines(shop):
+    layer = """
+semantic_models:
+  - name: orders
+    model: ref('stg_orders')
+    entities: [{name: order_id, type: primary}]
+"""
+    project, pages = shop({"models/layer.yml": layer, **SPINE}), paging.Pages()
+    (listed,) = answer("explore_semantic_list", {}, project.dex.semantic_list().envelope(), pages)["data"]["layers"]
+    assert listed["fields"] == {"entity": ["orders.order_id"]}
+    assert pages.more(1)["rest"]["layers"][0]["fields"][0]["line"] == 5
+    tables = answer("explore_map", {}, project.dex.map().envelope(), pages)["data"]["tables"]
+    assert "id INTEGER, email VARCHAR (personal), country VARCHAR" in [table["columns"] for table in tables]
 
 
 def test_a_layer_chooses_its_command():

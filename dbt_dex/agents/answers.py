@@ -24,6 +24,12 @@ def answer(tool: str, arguments: Mapping[str, Any], envelope: dict[str, Any], pa
         data["tables"] = [_outline(table) for table in data["tables"]]
     if tool == "explore_profile" and "tables" in data:
         data["tables"] = [table | {"columns": [*map(_column, table["columns"])]} for table in data["tables"]]
+    if tool == "explore_semantic_list" and "layers" in data:
+        aside["layers"], data["layers"] = data["layers"], [*map(_layer, data["layers"])]
+    if "runs" in data:
+        data["runs"] = [_filled(_run(run)) for run in data["runs"]]
+    if "run_id" in data:
+        data = _run(data)
     if tool in ("transform_build", "maintain_verify", "runs_show", "jobs_run"):
         data = _counting_the_fine(data, aside)
     diffs = envelope["diffs"]
@@ -70,6 +76,25 @@ def _outline(table: Mapping[str, Any]) -> dict[str, Any]:
     columns = (f"{c['name']} {c['type']}{' (personal)' * c['personal']}" for c in table.get("columns", ()))
     outline = {key: table.get(key) for key in ("name", "kind", "rows", "keys", "broken_keys")}
     return _filled(outline | {"columns": ", ".join(columns) or None})
+
+
+def _layer(layer: Mapping[str, Any]) -> dict[str, Any]:
+    """What it takes to ask for a metric, and to find its definition."""
+    fields: dict[str, list[str]] = {}
+    for field in layer["fields"]:
+        fields.setdefault(field["role"], []).append(field["name"])
+    return {
+        "vendor": layer["vendor"],
+        "datasets": [{key: dataset[key] for key in ("name", "path", "key")} for dataset in layer["datasets"]],
+        "fields": fields,
+        "joins": [f"{join['left']} to {join['right']}" for join in layer["joins"]],
+        "metrics": [{"name": metric["name"], "path": metric["path"], **metric["says"]} for metric in layer["metrics"]],
+    }
+
+
+def _run(run: Mapping[str, Any]) -> dict[str, Any]:
+    """The log is dbt's own, and can quote rows: an agent is not sent there."""
+    return {key: value for key, value in run.items() if key not in ("log", "pid", "admitted")}
 
 
 def _column(column: Mapping[str, Any]) -> dict[str, Any]:

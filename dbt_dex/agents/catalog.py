@@ -17,6 +17,8 @@ class Offer:
     """For arguments whose help is missing, or speaks of a terminal."""
     summary: str | None = None
     """In place of a help text that speaks of flags."""
+    required: tuple[str, ...] = ()
+    """Where the command would take "the latest", which may be somebody else's, or nothing at all."""
     flags: tuple[str, ...] = ()
     """Always passed."""
     layers: tuple[str, ...] = ()
@@ -47,7 +49,6 @@ OFFERED = {
     "transform place": Offer("plans", "column targets expr explain"),
     "transform new": Offer("plans", "name layer file bridge key if_exists description", {"sql": "The select."}),
     "transform test": Offer("plans", "scaffold mutate max_mutants"),
-    "transform macro": Offer("plans", "name"),
     "transform import cdm": Offer("plans", "folder mapping"),
     "transform import metabase": Offer("plans", "file tags skip_unsupported"),
     "semantic plan": Offer(
@@ -55,15 +56,28 @@ OFFERED = {
     ),
     "transform plans": Offer("reads"),
     "transform show": Offer("reads", "plan_id"),
-    "transform apply": Offer("destructive", "plan_id", summary="Write a plan's files, all or none."),
-    "transform undo": Offer("destructive", "plan_id", summary="Put back the files of a plan that you made."),
+    "transform apply": Offer(
+        "destructive", "plan_id", summary="Write a plan's files, all or none.", required=("plan_id",)
+    ),
+    "transform undo": Offer(
+        "destructive", "plan_id", summary="Put back the files of a plan that you made.", required=("plan_id",)
+    ),
     "transform build": Offer(
         "destructive",
-        "select exclude full_refresh verify",
+        "select exclude full_refresh verify detach",
         summary="Run `dbt build` on the dev target, and report how columns and rows changed.",
         flags=("--quiet",),
     ),
     "transform deps": Offer("destructive"),
+    "transform drop-table": Offer("destructive", "model", flags=("--yes",)),
+    "runs list": Offer("reads", "model status limit offset"),
+    "runs show": Offer(
+        "reads", "run_id wait timeout", {"wait": "Wait for its end."}, "Show one run; without run_id, the latest."
+    ),
+    "runs cancel": Offer("destructive", "run_id", required=("run_id",)),
+    "jobs list": Offer("reads"),
+    "jobs models": Offer("reads", "name"),
+    "jobs run": Offer("destructive", "name force_refresh detach", required=("name",)),
     "review": Offer("reads", "base verify"),
     "diff": Offer("reads", "model base sample"),
     "maintain verify": Offer(
@@ -81,7 +95,8 @@ OFFERED = {
 }
 
 LEFT_OUT = {
-    "It is a person's decision": ["demo", "mcp", "setup", "transform init", "transform discard"],
+    "It is a person's decision": ["demo", "mcp", "setup", "transform init", "transform discard", "transform macro"],
+    "It is about deployment": ["jobs set-active", "jobs export"],
     "It says nothing that helps an agent": ["plugins", "explore diagram"],
     "Another tool covers it": [
         "transform dependencies",

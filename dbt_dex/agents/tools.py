@@ -56,8 +56,7 @@ class Tool:
                 help_text = None if isinstance(parameter.type, click.File) else getattr(parameter, "help", None)
                 description = self.offer.described.get(name, help_text)
                 properties[name] = shape | ({"description": description} if description else {})
-                # "The latest plan" may be somebody else's.
-                required += [name] * (parameter.required or name == "plan_id")
+                required += [name] * (parameter.required or name in self.offer.required)
         if self.offer.layers:
             properties["layer"] = {"enum": list(self.offer.layers), "description": self.offer.described["layer"]}
         return schemas.record(properties, required)
