@@ -1,16 +1,17 @@
 """The edits that only a person may make. They are told from the files alone, so that dbt never loads one."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from os.path import relpath
 from pathlib import Path
 from typing import Any
 
 from dbt_dex.allowance import Allowance
-from dbt_dex.config import Config
+from dbt_dex.config import CONFIG_PATH, Config
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
-from dbt_dex.inputs import load_yaml_mapping
+from dbt_dex.inputs import load_yaml_mapping, read_text
 from dbt_dex.layout import ROOT_KINDS
 
 _WHOLE_FILES = {
@@ -35,6 +36,19 @@ def reserved(root: Path, files: Sequence[FileChange]) -> list[Finding]:
         return []
     plugins = {_identity(root / path) for path in Config.load(root).plugins}
     return [for_a_person(f"change {what}", file.path) for file in files for what in _subjects(root, file, plugins)]
+
+
+def other_rules(root: Path, profiles_dir: Path, text_at_base: Callable[[str], str | None]) -> list[Finding]:
+    """`ci` runs under its base's rules, so an agent could lift a limit by naming a commit from before it was set."""
+    if not Allowance.current():
+        return []
+    profiles = Path(relpath(profiles_dir / "profiles.yml", root)).as_posix()
+    paths = [CONFIG_PATH, "dbt_project.yml", "vars.yml", *Config.load(root).plugins]
+    paths += [profiles] if text_at_base(profiles) is not None else []
+    files = [FileChange(path, "", text_at_base(path), read_text(root, path)) for path in paths]
+    differing = {finding.path for finding in reserved(root, [file for file in files if file.before != file.after])}
+    fix = "Use review instead, or ask a person to run this."
+    return [for_a_person("run `ci` against a base with other rules", path, fix) for path in paths if path in differing]
 
 
 def _identity(path: Path) -> str:
