@@ -1,8 +1,9 @@
-"""Keeps secrets and personal data out of everything that dbt-dex prints or stores. Judges names, never values."""
+"""Keeps secrets and personal data out of everything that dbt-dex prints or stores."""
 
 import os
 import re
 from collections.abc import Iterable
+from functools import partial
 
 MASK = "*****"
 
@@ -23,10 +24,21 @@ _ABOUT_PERSONAL_DATA = re.compile(
 )
 _PEOPLE = re.compile(r"(^|_)(people|(customer|user|employee|contact|patient|person|member|lead|student)s?)$")
 _IDENTITY_NUMBER = re.compile(r"_(national|tax|passport)_id_$")
-_EMAIL = re.compile(r"[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+")
+_PERSONAL_SHAPE = re.compile(
+    r"[\w.+-]{1,64}@[\w-]+(\.[\w-]+)+"  # an email address
+    r"|(?<![\w.:-])(\d{3}-\d{2}-\d{4}|\d{4}([ -]\d{4}){3}"  # a social security number, a card number
+    r"|\+\d([ -]?\d){9,14}|(\(\d{3}\) ?|\d{3}-)\d{3}-\d{4})(?![\w-]|\.\d)"  # a telephone number
+)
 _URL_PASSWORD = re.compile(r"(?<=://)[^\s/@]+(?=@)")
-_QUOTED = re.compile(r"""'[^\n]*?'(?!\w)|"[^\n]*?"(?!\w)""")
-_ROW_DETAIL = re.compile(r"(?im)((?:failing row contains|original line:|^\s*context:|key \(.*?\)=)).*$")
+_SETTING = re.compile(r"""(?i)((?:password|pwd|token|secret|(?:account|access|api)_?key)=)[^\s&;'"]+""")
+_QUOTED = re.compile(r"""(?s)(?<!\w)(?:'.*?'|".*?")(?!\w)""")
+_ROW_DETAIL = re.compile(
+    r"(?im)((?:failing row contains|original line:|^\s*context:|key \(.*?\)=|row values:|bad \w+ value:"
+    r"|cannot be cast to [\w ]+:|\binput:|invalid (?:date|time|datetime|timestamp):)).*$"
+)
+_BARE_NUMBER = re.compile(r"(?i)(?<=\bvalue )-?\d[\d.e+]*")
+_EXCERPT = re.compile(r"(?m)^(\s*LINE \d+: )(.*)$")
+_BEFORE_A_NAME = re.compile(r"(?i)\b(column|relation|constraint|table|index|view|schema|function|file|role) $")
 _ABOUT_A_NAME = re.compile(
     r"(?i)(binder|catalog|compilation|syntax|parser|dependency) (error|exception)|does not exist|not found"
     r"|permission denied|ambiguous|must appear in|dbt-dex refused"
@@ -54,18 +66,40 @@ def is_personal(column: str, table: str = "") -> bool:
 
 
 def redact(message: str, secrets: Iterable[str] = (), sql: str | None = None) -> str:
-    """Mask secrets and addresses in a message; given the `sql` that failed, mask the row values that it quotes too."""
+    """Mask secrets and what looks personal; given the `sql` that failed, mask the row values that it quotes too."""
     from_environment = [v for k, v in os.environ.items() if k.startswith("DBT_ENV_SECRET") or k.endswith("PASSWORD")]
     for secret in sorted({*secrets, *from_environment}, key=len, reverse=True):
         # A short secret is masked only as a whole word, or it would shred the text around it.
         if secret.strip():
             pattern = re.escape(secret) if len(secret) > 7 else rf"(?<!\w){re.escape(secret)}(?!\w)"
             message = re.sub(pattern, MASK, message)
-    message = _EMAIL.sub(MASK, _URL_PASSWORD.sub(MASK, message))
+    message = _PERSONAL_SHAPE.sub(MASK, _SETTING.sub(rf"\1{MASK}", _URL_PASSWORD.sub(MASK, message)))
     if sql is None:
         return message
-    message = _ROW_DETAIL.sub(rf"\1 {MASK}", message)
-    if _ABOUT_A_NAME.search(message) and not _ABOUT_A_VALUE.search(message):
-        return message
-    written = sql.lower()
-    return _QUOTED.sub(lambda quoted: quoted[0] if quoted[0][1:-1].lower() in written else f"'{MASK}'", message)
+    # An excerpt of the statement can show what was bound into it, such as a seed's rows.
+    said, *rest = _EXCERPT.split(_ROW_DETAIL.sub(rf"\1 {MASK}", message))
+    headline = _QUOTED.sub("", said)
+    about_a_name = _ABOUT_A_NAME.search(headline) and not _ABOUT_A_VALUE.search(headline)
+    mask = str if about_a_name else partial(_without_values, sql=sql.lower())
+    pieces = [mask(said)]
+    for start, excerpt, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
+        known = all(part.strip(". ") in sql.replace("\t", " ") for part in excerpt.split(MASK))
+        pieces += [start, excerpt if known else MASK, mask(after)]
+    return "".join(pieces)
+
+
+def _without_values(text: str, sql: str) -> str:
+    """What the statement itself says is no row value, and neither is the name of a column or a constraint."""
+    values = set()
+
+    def masked(quoted: re.Match[str]) -> str:
+        inner, before = quoted[0][1:-1], text[max(quoted.start() - 12, 0) : quoted.start()]
+        if _BEFORE_A_NAME.search(before) or re.search(rf"(?<!\w){re.escape(inner.lower())}(?!\w)", sql):
+            return quoted[0]
+        values.add(inner.strip())
+        return f"'{MASK}'"
+
+    # DuckDB repeats a text that it cannot parse on a line of its own.
+    lines = _BARE_NUMBER.sub(MASK, _QUOTED.sub(masked, text)).split("\n")
+    parts = {part.strip() for value in values for part in value.split("\n")} - {""}
+    return "\n".join(MASK if line.strip() in parts else line for line in lines)

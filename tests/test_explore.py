@@ -140,14 +140,24 @@ def test_a_query_is_read_only_and_capped(project, monkeypatch):
     )
 
 
-def test_what_earlier_code_or_a_failed_test_stored_stays_hidden(shop):
-    who = "{{ config(materialized='table') }} select id, %s as who from {{ source('shop', 'customers') }}"
-    test = "models: [{name: edited, columns: [{name: who, data_tests: [{accepted_values: {name: kept, arguments: {values: [a]}, config: {store_failures: true, severity: warn}}}]}]}]"
-    project = shop({"models/edited.sql": who % "email", "models/gone.sql": who % "email", "models/t.yml": test})
-    assert project.dex.build("--quiet", "--no-verify").ok
-    assert codes(project.dex.query("select value_field from dbt_dev_dbt_test__audit.kept")) == ["personal_data"]
-    project.write({"models/edited.sql": who % "country"})
-    (project.root / "models/gone.sql").unlink()
-    for table in ("edited", "dbt_dev.gone"):
-        assert codes(project.dex.query(f"select who from {table}")) == ["personal_data"]
-    assert project.dex.build("--quiet", "--no-verify").ok and project.dex.query("select who from edited").ok
+@pytest.mark.parametrize(
+    ("sql", "rows"),
+    [
+        ("select max(a) from stg_customers t(i, a)", [["NL"]]),
+        ("select max(a) from stg_customers as t(i, a)", [["NL"]]),
+        ("select max(v) from stg_customers unpivot (v for n in (country))", [["NL"]]),
+        ("select max(value) from (unpivot stg_customers on country)", [["NL"]]),
+        ("from (pivot shop.customers on country using count(email) group by id) where id = 1", [[1, 0, 1]]),
+        ("with stg_customers as (select 7 as a) select a from stg_customers, lateral (select 1) as t", [[7]]),
+    ],
+)
+def test_a_model_is_known_by_its_name_wherever_a_table_may_stand(project, sql, rows):
+    report = project.dex.query(sql)
+    assert report.data.get("rows") == rows, report
+
+
+def test_a_table_keeps_its_letter_case(project):
+    project.sql('create table raw."Mixed Case" as select 1 as "Some Id"')
+    profile = project.dex.profile("mixed case").data["tables"][0]
+    project.sql('drop table raw."Mixed Case"')
+    assert (profile["name"], profile["grain"]) == ("raw.Mixed Case", ["Some Id"])

@@ -512,6 +512,43 @@ def test_postgres_refuses_an_index_on_no_column_and_a_name_that_is_too_long(post
     assert codes(project.plan({f"models/{'m' * 64}.sql": "select 1 as a"}), "error") == ["bind_failed"]
 
 
+def test_postgres_refuses_a_record_column_unless_it_is_never_stored(postgres):
+    project, model = postgres.project(), "{{ config(materialized='%s') }} select row(1, 2) as r"
+    assert only(project.plan({"models/m.sql": model % "table"}), "bind_failed").column == "r"
+    assert project.plan({"models/m.sql": model % "ephemeral"}).ok
+
+
+def test_a_tests_thresholds_and_incremental_predicates_are_bound(engine):
+    def test(name, **config):
+        return {"accepted_values": {"name": name, "arguments": {"values": ["paid"]}, "config": config}}
+
+    tests = [
+        test("bad_calc", fail_calc="sum(nope)"),
+        test("bad_limit", warn_if="more than 3"),
+        test("sound", fail_calc="coalesce(sum(n_records), 0)", error_if="> 10"),
+    ]
+    predicates = {
+        "bad_name": "DBT_INTERNAL_DEST.nope > 1",
+        "bad_syntax": "order_id >",
+        "aliased": "DBT_INTERNAL_DEST.order_id > 1",
+        "bare": "order_id > 1",
+    }
+    model = "{{ config(materialized='incremental', unique_key='order_id', incremental_strategy='delete+insert', incremental_predicates=['%s']) }} select order_id from {{ ref('stg_orders') }}"
+    files = {f"models/{name}.sql": model % predicate for name, predicate in predicates.items()}
+    files["models/t.yml"] = str(
+        {"models": [{"name": "stg_orders", "columns": [{"name": "status", "data_tests": tests}]}]}
+    )
+    refused = {f.node.split(".")[2]: f.column for f in engine.project().plan(files).findings if f.severity == "error"}
+    assert refused.keys() == {"bad_calc", "bad_limit", "bad_name", "bad_syntax"}
+    assert refused["bad_calc"] == refused["bad_name"] == "nope"
+
+
+def test_a_column_that_this_lacks_is_named(engine):
+    model = INCREMENTAL.replace("order_id, ordered_at", "order_id, cents as paid").replace("ordered_at", "cents")
+    finding = only(engine.project().plan({"models/m.sql": model}), "unknown_column")
+    assert "`{{ this }}` has no column `cents`" in finding.message and "`paid`" in finding.fix and finding.line == 5
+
+
 def test_a_comment_checks_the_model_alone(shop):
     project = shop({"models/t.yml": "models: [{name: revenue, columns: [{name: revenue, data_tests: [not_null]}]}]"})
     assert project.plan({STAGING: f"-- why\n{SHOP[STAGING]}"}).data["checked"] == ["model.sandbox.stg_orders"]

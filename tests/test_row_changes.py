@@ -259,6 +259,34 @@ def test_precision_is_no_difference_but_a_real_one_is(compare, key):
     }
 
 
+@pytest.mark.parametrize("key", [(), ("c0",)])
+@pytest.mark.parametrize(
+    ("kind", "holding"),
+    [
+        ("double[]", lambda x: [x, None]),
+        ('struct("it\'s" double, b varchar)[]', lambda x: [{"it's": x, "b": "1.5"}, None]),
+        ("map(varchar, double[])", lambda x: {"a": [x]}),
+    ],
+)
+def test_noise_inside_a_list_or_a_struct_is_no_difference(compare, key, kind, holding):
+    def moved(old, new):
+        return compare([(1, holding(old))], [(1, holding(new))], key, types=("int", kind)).moved
+
+    assert not moved(0.3, 0.1 + 0.2) and not moved(-1e-17, 1e-17)
+    assert moved(0.3, 0.300001) and moved(0.3, None)
+
+
+def test_noise_inside_a_postgres_array_is_no_difference(postgres, cli):
+    model = "select id, array[%s] as parts from {{ source('shop', 'orders') }}"
+    project = postgres.project({"models/m.sql": model % "0.3::float8"})
+    git(project.root, "init"), git(project.root, "add", "."), git(project.root, "commit", "-m", "start")
+    for expression, expected in (("0.1::float8 + 0.2", []), ("0.31::float8", ["values_changed"])):
+        project.write({"models/m.sql": model % expression})
+        assert [
+            finding["code"] for finding in cli(project, "diff", "m", "--confirm", "--json")[1]["findings"]
+        ] == expected
+
+
 def test_diff_compares_with_a_git_revision_and_samples_without_personal_data(shop, cli):
     model = "select id, lower(email) as contact, country from {{ source('shop', 'customers') }}"
     project = shop(
@@ -280,6 +308,10 @@ def test_diff_compares_with_a_git_revision_and_samples_without_personal_data(sho
     ] and "sample" not in report.data
     code, output = cli(project, "diff", "c", "--sample", "9")
     assert code == 0 and "+  1   nl" in output and "personal data: contact" in output and "example.com" not in output
+    (project.root / "models/c.yml").unlink()
+    assert [row["side"] for row in project.dex.diff("c", sample=2).data["sample"]] == ["before", "after"]
+    project.write({"models/c.sql": "select 1 as other"})
+    assert "no column in common" in project.dex.diff("c").errors[0]
     assert "Did you mean `revenue`?" in project.dex.diff("revenu").errors[0]
 
 

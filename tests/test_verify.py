@@ -59,6 +59,34 @@ MODELS = {
         {},
         {},
     ),
+    "summed_in_a_child": (
+        "row_fanout",
+        "with w as (select * from {{ ref('wide_copy') }})\nselect c.country,\nsum(coalesce(w.due, 0)) as total"
+        f" from w join {C} c on c.id = w.customer_id group by 1",
+        {},
+        {},
+    ),
+    "wide": (
+        None,
+        f"select l.id as line_id, l.product_id, o.* exclude (id) from {O} o join {L} l on l.order_id = o.id",
+        {},
+        {},
+    ),
+    "wide_copy": (None, "select line_id, customer_id, amount as due from {{ ref('wide') }}", {}, {}),
+    "child_sums_the_many_side": (None, "select sum(product_id) as total from {{ ref('wide') }}", {}, {}),
+    "child_picks_one_of_many": (None, "select sum(amount) as total from {{ ref('wide') }} where line_id < 24", {}, {}),
+    "summed_across_commas": (
+        "row_fanout",
+        f"select sum(amount) as total\nfrom {O} o, {C} c, {L} l\nwhere c.id = customer_id and order_id -- why\n= o.id",
+        {},
+        {},
+    ),
+    "sound_commas": (
+        None,
+        f"select sum(o.amount) as total from {O} o, {L} l where l.order_id = o.id and l.id < 24",
+        {},
+        {},
+    ),
     "inner_drops": ("row_loss", f"select c.id, t.n from {C} c join {PER_CUSTOMER} t on t.customer_id = c.id", {}, {}),
     "filter_undoes_left": (
         "row_loss",
@@ -199,6 +227,12 @@ def test_every_planted_defect_is_found_and_no_sound_model_is_blamed(planted, rep
         2,
         2,
     ]
+    child = by_model["summed_in_a_child"]
+    assert (child.line, child.data["first_model"], by_model["summed_across_commas"].line) == (
+        3,
+        "model.sandbox.wide",
+        2,
+    )
     assert by_model["inherits"].data["first_model"] == "model.sandbox.repeated_key"
 
 

@@ -83,6 +83,8 @@ def _against(project: Project, node: Node, name: str, sample: int) -> Report:
     if name not in targets:
         fix = did_you_mean(name, targets) or f"The others are: {', '.join(targets) or 'none'}."
         raise DexError(f"The profile has no other {database.type} target `{name}`.", fix)
+    if project.bind(node).named_by:
+        raise DexError(f"`{node.name}` cannot be compared: {project.bind(node).unchecked}.")
     theirs = project.relation_under(targets[name], node)
     columns = database.columns_of(theirs)
     if columns is None:
@@ -108,21 +110,34 @@ def _against(project: Project, node: Node, name: str, sample: int) -> Report:
 
 def _measured(project: Project, node: Node, comparison: Comparison, origins: list[Origins], sample: int) -> Report:
     from dbt_dex.data.effects import findings_for
+    from dbt_dex.data.screening import Screen
 
-    if objection := project.authorize(comparison.queries()):
+    if not comparison.has_shared:
+        before, after = (", ".join(column.name for column in side.columns[:5]) for side in comparison.sides)
+        raise DexError(
+            f"The two versions of `{node.name}` have no column in common, so no row can be compared.",
+            f"One has {before}; the other {after}.",
+        )
+    personal = {
+        name for name in comparison.names for side in origins if side.is_personal(side.project.nodes[node.id], name)
+    }
+    shown = {name.lower() for name in comparison.names if sample and name not in personal}
+    # Either side may be read from a table that other code built, and from other sources.
+    screen = Screen(origins[-1], same_sources=False)
+    sides = [
+        (f"({side.sql}\n) as dex_side", [column for column in side.columns if column.name.lower() in shown])
+        for side in comparison.sides
+    ]
+    judging = [sql for side in sides for sql in screen.queries(*side, node).values()]
+    if objection := project.authorize([*comparison.queries(), *judging]):
         return objected(objection)
     found = comparison.run()
     report = Report(
         {"model": node.id, **asdict(found), **comparison.unshared}, list(findings_for(project, node, found, {}))
     )
     if sample:
-        withheld = [
-            name
-            for name in comparison.names
-            if any(side.is_personal(side.project.nodes[node.id], name) for side in origins)
-        ]
-        report.data |= {
-            "sample": comparison.sample(set(comparison.names) - set(withheld), sample),
-            "withheld": withheld,
-        }
+        shown -= {name.lower() for side in sides if found.moved for name in screen.suspects(*side, node)}
+        withheld = [name for name in comparison.names if name.lower() not in shown]
+        rows = comparison.sample(set(comparison.names) - set(withheld), sample) if found.moved else []
+        report.data |= {"sample": rows, "withheld": withheld}
     return report

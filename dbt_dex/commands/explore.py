@@ -125,19 +125,15 @@ def _described(catalog: Catalog, table: Table, may_scan: bool, findings: list[Fi
 def run_query(project: Project, sql: str, limit: int) -> Report:
     from dbt_dex.explore.adhoc import vet
     from dbt_dex.explore.catalog import Catalog
-    from dbt_dex.sql.blocks import with_limit
 
     database = project.database
     database.deadline = (time.monotonic() + QUERY_SECONDS, f"The query was stopped after {QUERY_SECONDS} s.")
-    vetted = vet(Catalog(project), sql)
+    vetted = vet(Catalog(project), sql, limit + 1)
     if vetted.refusal:
-        return Report(findings=[vetted.refusal])
-    capped = with_limit(vetted.sql, limit + 1, database.warehouse.dialect)
-    if objection := project.authorize([capped]):
-        return objected(objection)
+        return objected(vetted.refusal)
     database.deadline = (time.monotonic() + QUERY_SECONDS, database.deadline[1])
     try:
-        rows = database.scan(capped)
+        rows = database.scan(vetted.sql)
     except QueryError as error:
         if not vetted.touches_personal or str(error) == database.deadline[1]:
             raise
@@ -156,4 +152,4 @@ def _cell(value: Any) -> Any:
     from dbt_dex.data.profiles import plain
 
     shown = plain(value)
-    return redact(shown[:MOST_CHARACTERS]) if isinstance(shown, str) else shown
+    return redact(shown[: 2 * MOST_CHARACTERS])[:MOST_CHARACTERS] if isinstance(shown, str) else shown

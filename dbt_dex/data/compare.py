@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from dbt_dex.data.nested import with_floats_rounded
 from dbt_dex.data.types import family, fraction_digits, is_single_precision
 from dbt_dex.engine.database import Database
 from dbt_dex.nodes import Column
@@ -45,6 +46,7 @@ class _Pair:
 
     name: str
     alias: str
+    type: str
     old: str
     new: str
     same: Callable[[str, str], str]
@@ -56,12 +58,14 @@ class Comparison:
         self, database: Database, old: Side, new: Side, key: Sequence[str] = (), ignore: Collection[str] = ()
     ) -> None:
         self._database, self._warehouse = database, database.warehouse
+        self.sides = (old, new)
         earlier = {column.name.lower(): column for column in old.columns}
         shared = [(earlier[c.name.lower()], c) for c in new.columns if c.name.lower() in earlier]
         self._ignored = [now.name for _, now in shared if now.name.lower() in ignore]
         self._pairs = [self._pair(at, *both) for at, both in enumerate(shared) if both[1].name not in self._ignored]
         self.names = [pair.name for pair in self._pairs]
         both = {now.name.lower() for _, now in shared}
+        self.has_shared = bool(shared)
         self.unshared = {
             which: [column.name for column in side.columns if column.name.lower() not in both]
             for which, side in (("columns_added", new), ("columns_removed", old))
@@ -114,11 +118,17 @@ class Comparison:
     def sample(self, shown: Collection[str], limit: int) -> list[dict[str, Any]]:
         """Some rows that only one side has, in the `shown` columns. A changed row appears as its two versions."""
         pairs = [pair for pair in self._pairs if pair.name in shown]
-        order = ", ".join([*(str(pairs.index(pair) + 2) for pair in self._key if pair in pairs), "1"])
-        listed = "".join(f", min({self._warehouse.as_text(pair.alias, '')})" for pair in pairs)
+        listed = "".join(f", min({self._warehouse.as_text(pair.alias, pair.type)}) as s{pair.alias}" for pair in pairs)
         grouped = ", ".join(pair.rounded(pair.alias) for pair in self._pairs) or "is_old"
-        sql = f"select sum(is_new) - sum(is_old){listed} from ({self._both}) as dex_both group by {grouped}"
-        rows = self._database.scan(f"{sql} having sum(is_new) <> sum(is_old) order by {order} limit {limit}")
+        differing = (
+            f"select sum(is_new) - sum(is_old) as side{listed} from ({self._both}) as dex_both"
+            f" group by {grouped} having sum(is_new) <> sum(is_old)"
+        )
+        order = ", ".join(f"s{pair.alias}" for pair in self._key if pair in pairs)
+        if not order:  # The two sides take turns.
+            values = ", ".join(f"s{pair.alias}" for pair in pairs) or "side"
+            order = f"row_number() over (partition by sign(side) order by {values})"
+        rows = self._database.scan(f"select * from ({differing}) as dex_sample order by {order}, side limit {limit}")
         return [
             {
                 "side": "after" if row[0] > 0 else "before",
@@ -221,7 +231,9 @@ class Comparison:
             old, new = warehouse.as_float(old), warehouse.as_float(new)
             # `least` and `<` keep infinity and NaN from passing for near anything.
             same = f"({{0}} = {{1}} or abs({{0}} - {{1}}) < 1e-12 + 1e-{digits} * least(abs({{0}}), abs({{1}})))".format
-            rounded = f"sign({{0}}) * floor(ln(1 + abs({{0}})) * 1e{digits} + 0.5)".format
+            rounded = _rounding(digits).format
+        elif was.type == now.type and families == {"other"} and (as_text := self._nested(now.type)):
+            return _Pair(now.name, f"v{at}", now.type, old, new, lambda a, b: f"{as_text(a)} = {as_text(b)}", as_text)
         elif families == {"timestamp"} and warehouse.epoch_seconds:
             digits = min(3, *(fraction_digits(column.type) for column in (was, now)))
             seconds = warehouse.epoch_seconds
@@ -237,4 +249,16 @@ class Comparison:
             or (families == {"text"} and was.type != now.type)
         ):
             old, new = warehouse.as_text(old, was.type), warehouse.as_text(new, now.type)
-        return _Pair(now.name, f"v{at}", old, new, same, rounded)
+            return _Pair(now.name, f"v{at}", warehouse.text_type, old, new, same, rounded)
+        return _Pair(now.name, f"v{at}", now.type, old, new, same, rounded)
+
+    def _nested(self, type_name: str) -> Callable[[str], str] | None:
+        def rounded(value: str, kind: str) -> str:
+            digits = 5 if is_single_precision(kind, self._warehouse.dialect) else 9
+            return _rounding(digits).format(self._warehouse.as_float(value))
+
+        return with_floats_rounded(type_name, self._warehouse.dialect, rounded)
+
+
+def _rounding(digits: int) -> str:
+    return f"sign({{0}}) * floor(ln(1 + abs({{0}})) * 1e{digits} + 0.5)"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from dbt_dex.data.declared import column_meta, keys_of, meta_of
-from dbt_dex.data.profiles import Profiler
+from dbt_dex.data.profiles import Profiler, withhold
 from dbt_dex.data.scanning import Scanning
 from dbt_dex.data.types import family
 from dbt_dex.data.verification import Verification
@@ -64,6 +64,8 @@ def _drafted(verification: Verification, node: Node) -> dict[str, Any]:
         profile = Profiler(project.database).measure(
             verification.rows_of(node), columns, personal, keys_of(project, node)
         )
+        listed = [column for column, found in zip(columns, profile["columns"], strict=True) if found.get("values")]
+        withhold(profile, verification.screen.suspects(verification.rows_of(node), listed, node))
         drafted["keys"] = profile["keys"]
         drafted["domains"] = {
             column["name"]: list(column["values"]) for column in profile["columns"] if column.get("values")

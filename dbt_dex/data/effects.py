@@ -147,14 +147,7 @@ class RowEffects:
         if node.id not in self.old.project.nodes:
             terms = [(block, term) for block in outline.blocks for term in block.filters["where"]]
         for block, term in terms:
-            found = misses(
-                self._project.database,
-                outline,
-                block,
-                term,
-                lambda sql: self.new.reading(sql, node),
-                lambda sql: self.new.origins.selects_personal(sql, node),
-            )
+            found = misses(self.new.origins, node, outline, block, term, lambda sql: self.new.reading(sql, node))
             yield from (miss_finding(self._project, node, outline.sql, miss) for miss in found)
 
     def _record(self, model: _Model, data: dict[str, Any]) -> dict[str, Any]:

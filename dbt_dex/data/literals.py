@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from dbt_dex.data.origins import Origins
+from dbt_dex.data.screening import Screen
 from dbt_dex.data.types import family
-from dbt_dex.engine.database import Database
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
 from dbt_dex.findings import Finding
 from dbt_dex.nodes import Node
+from dbt_dex.privacy import redact
 from dbt_dex.sql.blocks import Block, Outline, Span
 
 MOST_VALUES = 200
@@ -26,14 +28,9 @@ class Miss:
 
 
 def misses(
-    database: Database,
-    outline: Outline,
-    block: Block,
-    term: Span,
-    runnable: Callable[[str], str],
-    is_personal: Callable[[str], bool],
+    origins: Origins, node: Node, outline: Outline, block: Block, term: Span, runnable: Callable[[str], str]
 ) -> Iterator[Miss]:
-    """`is_personal` is asked about a select of the column, before any of its values is read."""
+    database = origins.project.database
     tokens = outline.tokens_in(term)
     operator = next((at for at, token in enumerate(tokens) if token.key in ("=", "<>", "!=", "in", "not")), 0)
     subject, rest = tokens[:operator], tokens[operator:]
@@ -50,11 +47,12 @@ def misses(
     written = [outline.text((token.start, token.end)) for token in literals]
     counts = "".join(f", sum(case when dex_value = {text} then 1 else 0 end)" for text in written)
     try:
-        if family(database.describe(runnable(select))[0].type) != "text":
+        described = database.describe(runnable(select))
+        if family(described[0].type) != "text":
             return
         filled, *found = database.scan(f"select count(dex_value){counts} from {rows}")[0]
         absent = [token for token, count in zip(literals, found, strict=True) if filled and not count]
-        if not absent or is_personal(select):
+        if not absent or origins.selects_personal(select, node) or Screen(origins).suspects(rows, described, None):
             return
         domain = database.scan(
             f"select distinct dex_value from {rows} where dex_value is not null limit {MOST_VALUES + 1}"
@@ -62,6 +60,7 @@ def misses(
     except QueryError:
         return  # The model's own measurement says what is wrong.
     values = {str(value).strip().lower(): str(value) for (value,) in domain} if len(domain) <= MOST_VALUES else {}
+    values = {key: value for key, value in values.items() if redact(value) == value}
     for token in absent:
         nearest = get_close_matches(token.text.strip().lower(), values, n=1, cutoff=0.6)
         nearest = [key for key in nearest if values[key] not in (literal.text for literal in literals)]

@@ -9,15 +9,15 @@ from datetime import UTC, datetime
 from dbt_dex.data.built_from import is_behind, named_personal_data
 from dbt_dex.data.declared import column_meta
 from dbt_dex.data.types import family, may_hold_words
+from dbt_dex.engine.personal import is_flagged, is_marked
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.nodes import Column, Node
-from dbt_dex.privacy import is_personal
 from dbt_dex.sql.blocks import Block, Outline
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.splices import Splice, splice
 from dbt_dex.sql.tokens import Unreadable, peek, tokenize
-from dbt_dex.sql.traces import Field, Table, Untraceable
+from dbt_dex.sql.traces import Field, Table, Untraceable, Use
 
 NotAdditive = tuple[str, Node, set[str]]
 """What a column is, the node in which it becomes that, and the columns of the time that it runs along."""
@@ -90,6 +90,13 @@ class Origins:
         except Untraceable:
             return True
 
+    def uses(self, sql: str, node: Node) -> list[Use]:
+        """Where a select that is written against a node's parents names columns, as far as is known."""
+        try:
+            return self._tracer.trace(sql, node).uses
+        except Untraceable:
+            return []
+
     def columns_read(self, node: Node) -> set[tuple[str, str]] | None:
         """The parents' columns that its values or rows depend on; `None` when that is not known."""
         try:
@@ -123,7 +130,8 @@ class Origins:
 
     def not_additive(self, node: Node, outline: Outline, block: Block, column: str) -> NotAdditive | None:
         """As `additivity`, for a column that a block of a node's SQL reads."""
-        if along := _running_order(outline.sql[: block.clauses["select"][0]], column, self._dialect):
+        name = column.rpartition(".")[2].strip('"`')
+        if along := _running_order(outline.sql[: block.clauses["select"][0]], name, self._dialect):
             return "a running total", node, along
         if not any(self._may_not_add_up(parent) for parent in self.project.parents(node)):
             return None
@@ -152,13 +160,7 @@ class Origins:
 
     def is_flagged(self, table: str, column: Column) -> bool:
         """By its own name and type alone."""
-        members = re.findall(r"\w+", column.type) if re.search(r"(?i)struct|row\(|tuple\(", column.type) else []
-        named = (
-            is_personal(column.name, table)
-            or any(map(is_personal, members))
-            or column.type.lower() in ("inet", "ipv4", "ipv6")
-        )
-        return named and not self.project.session.config.clears(table, column.name)
+        return is_flagged(self.project, table, column)
 
     def reading_the_clock(self, node: Node) -> set[str]:
         """The columns that differ from one run to the next by themselves, in lower case."""
@@ -184,17 +186,17 @@ class Origins:
         column = next(
             (each for each in self.columns_of(node) or () if each.name.lower() == name.lower()), Column(name, "")
         )
-        described = next((info for key, info in node.dbt.columns.items() if key.lower() == name.lower()), None)
-        meta = {**described.meta, **described.config.meta} if described else {}
-        if self.is_flagged(node.dbt.name, column) or any(meta.get(key) for key in ("pii", "contains_pii")):
+        if is_marked(self.project, node, column):
             return True
         if node.kind in ("source", "seed"):
             return False
         if self._stored and may_hold_words(column.type) and is_behind(self.project, node):
             return self._reads_personal(node) or named_personal_data(self.project, node.dbt.name)
-        if found := self.field(node, name):
-            return self.shows_personal(found) if not found.unknown else self._reads_personal(node)
-        return self._reads_personal(node)
+        if (found := self.field(node, name)) and not found.unknown:
+            return self.shows_personal(found)
+        # It may read a table or a file that the project does not declare.
+        words = set(re.findall(r"\w+", self._sql_of(node) or node.code))
+        return self._reads_personal(node) or any(self.is_flagged(node.dbt.name, Column(word, "")) for word in words)
 
     def _reads_personal(self, node: Node) -> bool:
         """For a column that cannot be traced: it could be made from anything that the node reads."""

@@ -143,6 +143,19 @@ class Profiler:
         return groups == total and (len(key) > 1 or not key[0]["nulls"])
 
 
+def showing_values(profile: dict[str, Any]) -> list[str]:
+    return [each["name"] for each in profile["columns"] if each.get("values") or each.get("min") is not None]
+
+
+def withhold(profile: dict[str, Any], names: Collection[str]) -> None:
+    profile["columns"] = [
+        {key: value for key, value in each.items() if key not in ("values", "min", "max")} | {"personal": True}
+        if each["name"] in names
+        else each
+        for each in profile["columns"]
+    ]
+
+
 def plain(value: Any) -> Any:
     """As JSON can hold it."""
     if isinstance(value, Decimal):

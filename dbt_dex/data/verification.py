@@ -6,11 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
+from dbt_dex.data.commas import with_explicit_joins
 from dbt_dex.data.declared import Key, column_meta, entity_of, keys_of, likely_key, meta_of
 from dbt_dex.data.joins import JoinCounts, measure_join
 from dbt_dex.data.literals import miss_finding, misses
 from dbt_dex.data.origins import Origins
 from dbt_dex.data.scanning import Scanning
+from dbt_dex.data.screening import Screen
+from dbt_dex.data.trails import Step, trail
 from dbt_dex.data.versions import Version
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
@@ -51,6 +54,7 @@ class Verification:
         self._compiled, self._planned = compiled or {}, set(planned)
         self._version = Version(project, self._planned)
         self.origins = Origins(project, self.sql, self.columns)
+        self.screen = Screen(self.origins)
         self._memo: dict[tuple[Any, ...], Any] = {}
 
     def run(self, nodes: Sequence[Node]) -> list[Finding]:
@@ -179,12 +183,26 @@ class Verification:
     def outline(self, node: Node) -> Outline | None:
         def read() -> Outline | None:
             sql = self.sql(node) if node.kind == "model" and not node.is_python else None
+            dialect = self.database.warehouse.dialect
             try:
-                return Outline(sql, self.database.warehouse.dialect) if sql else None
+                written = Outline(sql, dialect) if sql else None
             except Unreadable:
                 return None
+            joined = with_explicit_joins(written, lambda: self.origins.uses(written.sql, node)) if written else None
+            return Outline(joined, dialect) if joined and joined != sql else written
 
         return self._remember(("outline", node.id), read)
+
+    def parent_named(self, node: Node, name: tuple[str, ...]) -> Node | None:
+        parents = (parent for parent in self.project.parents(node) if parent.has_columns)
+        return next((parent for parent in parents if self.project.name_in_sql(parent) == name), None)
+
+    def trail(self, node: Node, block: Block, column: str) -> list[Step]:
+        """The selects, in this model and those above, that hand a block one of its columns row for row."""
+        outline = self.outline(node)
+        assert outline
+        start = Step(node, outline, block, column)
+        return self._remember(("trail", node.id, block.clauses["select"], column), lambda: list(trail(self, start)))
 
     def join_counts(self, node: Node, block: Block, join: Join) -> JoinCounts | None:
         """`None` for a join that has no condition to judge, or whose rows depend on the left side's."""
@@ -215,14 +233,7 @@ class Verification:
     def unmatched_literals(self, node: Node, block: Block, term: Span) -> list[Finding]:
         outline = self.outline(node)
         assert outline
-        found = misses(
-            self.database,
-            outline,
-            block,
-            term,
-            lambda sql: self.runnable(sql, node),
-            lambda sql: self.origins.selects_personal(sql, node),
-        )
+        found = misses(self.origins, node, outline, block, term, lambda sql: self.runnable(sql, node))
         return [
             self.at(miss_finding(self.project, node, outline.sql, miss), node, miss.offset, miss.literal)
             for miss in found

@@ -1,26 +1,26 @@
 """Has the warehouse check nodes without building them. Each is bound from the sources up, against code, not tables."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from dbt_dex.engine.compiler import Compiler
 from dbt_dex.engine.diagnosis import diagnose
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.parse_errors import dbt_message, jinja_line
+from dbt_dex.engine.personal import Exposure, NamedByPersonalData
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.seeds import Seeds
-from dbt_dex.engine.standins import StandIns
+from dbt_dex.engine.standins import STAND_IN_PREFIX, StandIns
 from dbt_dex.errors import QueryError, Unreachable
 from dbt_dex.findings import did_you_mean
 from dbt_dex.nodes import Column, Node
-from dbt_dex.privacy import is_personal
 from dbt_dex.sql.effects import Name, read_effects
 from dbt_dex.sql.positions import source_line
-from dbt_dex.sql.queries import not_one_select
+from dbt_dex.sql.queries import not_one_select, subqueries_on
 
 _SHAPED_BY_DATA = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)
-_PIVOTED = re.compile(r"(?is)\bpivot(?:_wider)?\b[^;]*?\bon\s+(\w[\w\s,.]*?)(?=\s*(?:\busing\b|\bgroup\b|\)|$))")
 _UNDEFINED = re.compile(r"'(\w+)' is undefined|has no attribute '(\w+)'|No macro named '(\w+)'")
 _BINDING_CODES = {"unknown_column": "unknown_column", "ambiguous_column": "ambiguous_column"}
 
@@ -46,6 +46,8 @@ class Binding:
     unchecked: str | None = None
     sql: str | None = None
     """The compiled select; for an incremental model, that of a full refresh."""
+    named_by: str | None = None
+    """The personal column whose values name its columns. Then not even the stored ones are told."""
 
 
 class _Stop(Exception):
@@ -53,10 +55,16 @@ class _Stop(Exception):
         self.binding = binding
 
 
+def _withheld(origin: str) -> _Stop:
+    reason = f"its columns may be named after the values of `{origin}`, which is personal data"
+    return _Stop(Binding(unchecked=reason, named_by=origin))
+
+
 class Binder:
     def __init__(self, project: Project) -> None:
         self.project, self._database = project, project.database
-        self.stand_ins, self.seeds, self._compiler = StandIns(self), Seeds(project), Compiler(self)
+        self.stand_ins, self.seeds, self.compiler = StandIns(self), Seeds(project), Compiler(self)
+        self.exposure = Exposure(project)
         self._bindings: dict[str, Binding] = {}
 
     def bind(self, node: Node) -> Binding:
@@ -76,15 +84,21 @@ class Binder:
         return self._bindings[node.id]
 
     def columns(self, node: Node) -> tuple[Column, ...] | None:
-        return self.bind(node).columns or self._database.stored_columns(node)
+        binding = self.bind(node)
+        return None if binding.named_by else binding.columns or self._database.stored_columns(node)
 
     def as_query(self, node: Node) -> str:
         sql, inputs = self._reading(node, "*")
         return self.stand_ins.select_from(f"{sql} limit 0", inputs, with_rows=False)[0]
 
     def probe(self, node: Node, expressions: str) -> Problem | None:
+        return self.probe_select(node, self._reading(node, expressions)[0])
+
+    def probe_select(self, node: Node, sql: str) -> Problem | None:
+        """Bind a select that reads a node or its parents."""
+        own = {self.stand_ins.name_of(node): node} if node.has_columns else {}
         try:
-            self._describe(node, *self._reading(node, expressions))
+            self._describe(node, sql, {**self.stand_ins.inputs(node), **own})
         except _Stop as stop:
             if stop.binding.problem is None:
                 raise Unreachable(stop.binding.unchecked or "") from None
@@ -140,6 +154,7 @@ class Binder:
         if node.kind == "snapshot":
             sql = self._with_snapshot_columns(node, sql, columns)
             columns = self._describe(node, sql, inputs)
+        self._require_no_inherited_values(sql, inputs, columns)
         self._require_distinct_names(node, columns)
         binding = self._bindings[node.id] = Binding(columns, sql=sql)
         if node.materialized == "incremental":
@@ -163,6 +178,7 @@ class Binder:
         return Binding(self._describe(seed, sql, {}), sql=sql)
 
     def _bind_incremental_branch(self, node: Node, full_refresh: Binding, inputs: Mapping[Name, Node]) -> None:
+        sql = ""
         try:
             sql = self._render(node, inputs)
             if sql != full_refresh.sql:
@@ -170,10 +186,29 @@ class Binder:
                 self._require_same_columns(node, full_refresh.columns or (), self._describe(node, sql, inputs))
         except _Stop as stop:
             if problem := stop.binding.problem:
+                problem = self._missing_from_this(node, sql, problem) or problem
                 raise _Stop(
                     Binding(problem=replace(problem, message=f"on an incremental run, {problem.message}"))
                 ) from None
             raise
+
+    def _missing_from_this(self, node: Node, sql: str, problem: Problem) -> Problem | None:
+        """A subquery takes a column that its table lacks from the outer query, and the error is then about that."""
+        if problem.code != "unknown_column" and "aggregate" not in problem.message.lower():
+            return None
+        for subquery in subqueries_on(sql, self.stand_ins.name_of(node), self._database.warehouse.dialect):
+            with suppress(Unreachable):
+                found = self.probe_select(node, subquery)
+                if not (found and found.code == "unknown_column" and found.name):
+                    continue
+                if problem.code == "unknown_column" and problem.name != found.name:
+                    continue
+                names = [column.name for column in self.columns(node) or ()]
+                alias = re.search(rf"(?i)\b{re.escape(found.name)}\s+as\s+(\w+)", sql)
+                fix = f"The model selects it as `{alias[1]}`." if alias else did_you_mean(found.name, names)
+                message = f"`{{{{ this }}}}` has no column `{found.name}`"
+                return Problem(found.code, message, fix or "Add it to the select list.", found.name, problem.line)
+        return None
 
     def _require_same_columns(self, node: Node, stored: tuple[Column, ...], arriving: tuple[Column, ...]) -> None:
         old, new = ({column.name.lower() for column in side} for side in (stored, arriving))
@@ -196,11 +231,13 @@ class Binder:
         return f"select *, {listed} from ({sql}\n) as dex_snapshot"
 
     def _render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None) -> str:
-        compiler = self._compiler
+        compiler = self.compiler
         try:
             if node.kind == "unit_test":
                 return compiler.render_unit_test(node, inputs)
             return compiler.render(node, inputs, code)
+        except NamedByPersonalData as found:
+            raise _withheld(found.msg) from None
         except Refused as refusal:
             finding = refusal.findings[0]
             if finding.code in ("budget_spent", "statement_cap"):
@@ -227,11 +264,18 @@ class Binder:
 
     def _require_one_select(self, node: Node, sql: str) -> None:
         if fault := not_one_select(sql, self._database.warehouse.dialect):
-            if not sql.strip() and self._compiler.asked_warehouse and (reason := self._blind_spot(node)):
+            if not sql.strip() and self.compiler.asked_warehouse and (reason := self._blind_spot(node)):
                 raise _Stop(Binding(unchecked=reason))
             line = source_line(self._own_text(node), sql, fault[1], None) if self._own_text(node) else None
             message = f"it must be one read-only select, but {fault[0]}"
             raise _Stop(Binding(problem=Problem("not_a_select", message, line=line)))
+
+    def _require_no_inherited_values(self, sql: str, inputs: Mapping[Name, Node], columns: tuple[Column, ...]) -> None:
+        for parent in inputs.values():
+            if origin := self.bind(parent).named_by:
+                stored = {column.name for column in self._database.stored_columns(parent) or ()}
+                if any(column.name in stored and column.name.lower() not in sql.lower() for column in columns):
+                    raise _withheld(origin)
 
     def _require_distinct_names(self, node: Node, columns: tuple[Column, ...]) -> None:
         names = [column.name for column in columns]
@@ -246,13 +290,11 @@ class Binder:
     def _describe(self, node: Node, sql: str, inputs: Mapping[Name, Node]) -> tuple[Column, ...]:
         """Bind against typed nulls. Before blaming the SQL, try the real thing: stand-ins are not perfect."""
         self.project.activate()
-        turned = (name for listed in _PIVOTED.findall(sql) for name in re.findall(r"\w+", listed))
-        if personal := next((name for name in turned if is_personal(name)), None):
-            raise _Stop(Binding(unchecked=f"its columns would be named after the values of `{personal}`"))
+        if _SHAPED_BY_DATA.search(sql) and (origin := self.exposure.in_pivots(node, sql)):
+            raise _withheld(origin)
         failure: tuple[str, int] | None = None
         tried = ""
-        for with_rows in (True,) if _SHAPED_BY_DATA.search(sql) else (False, True):
-            query, lines_before = self.stand_ins.select_from(sql, inputs, with_rows=with_rows)
+        for with_rows, query, lines_before in self._readings(sql, inputs):
             if query == tried:
                 break
             try:
@@ -262,9 +304,19 @@ class Binder:
             except QueryError as error:
                 if isinstance(error.__cause__, Refused):
                     raise _Stop(Binding(unchecked="it calls a function that may write")) from None
+                if failure and diagnose(failure[0]).kind == "unknown_relation" and STAND_IN_PREFIX.search(failure[0]):
+                    failure = None
                 failure = failure or (self._database.redact(str(error), query if with_rows else None), lines_before)
         assert failure
         raise _Stop(self._explain(node, sql, inputs, *failure))
+
+    def _readings(self, sql: str, inputs: Mapping[Name, Node]) -> Iterator[tuple[bool, str, int]]:
+        pivots = bool(_SHAPED_BY_DATA.search(sql))
+        for with_rows in (True,) if pivots else (False, True):
+            yield with_rows, *self.stand_ins.select_from(sql, inputs, with_rows=with_rows)
+        if pivots:  # While DuckDB looks for a pivot's values, one CTE cannot see those of an outer query.
+            query = self.stand_ins.inline(sql, inputs)
+            yield True, query, query.count("\n") - sql.count("\n")
 
     def _explain(self, node: Node, sql: str, inputs: Mapping[Name, Node], error: str, lines_before: int) -> Binding:
         found = diagnose(error)
@@ -272,7 +324,7 @@ class Binder:
             reason := self._blind_spot(node) or self._set_up_by(node, found.name, found.kind)
         ):
             return Binding(unchecked=reason)
-        if self._compiler.asked_warehouse and (reason := self._blind_spot(node)):
+        if self.compiler.asked_warehouse and (reason := self._blind_spot(node)):
             return Binding(unchecked=reason)
         compiled_line = found.line - lines_before if found.line and found.line > lines_before else None
         text = self._own_text(node)

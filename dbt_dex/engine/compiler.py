@@ -29,6 +29,7 @@ class Compiler:
         self.asked_warehouse = False
         """Whether the last render looked at relations, so that its result depends on the warehouse."""
         self.last_query = ""
+        """The last query that a macro ran in that render."""
 
     def render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None) -> str:
         """Render a node's code, or other `code` in its context. An incremental model exists only if in `inputs`."""
@@ -37,17 +38,17 @@ class Compiler:
         if code is not None:
             draft.raw_code = code
         absent = node.relation if node.materialized == "incremental" else None
-        with self._seeing(inputs, absent) as context:
+        with self._seeing(node, inputs, absent) as context:
             return str(self._dbt._compile_code(draft, self._project.manifest, context).compiled_code)
 
     def render_unit_test(self, test: Node, inputs: Mapping[Name, Node]) -> str:
         """The tested model's SQL over the test's fixtures."""
-        with self._seeing(inputs, None) as context:
+        with self._seeing(test, inputs, None) as context:
             manifest = UnitTestManifestLoader(self._project.manifest, self._project.dbt_config, {test.id}).load()
             return str(self._dbt.compile_node(manifest.nodes[test.id], manifest, context, write=False).compiled_code)
 
     @contextmanager
-    def _seeing(self, inputs: Mapping[Name, Node], absent: Relation | None) -> Iterator[dict[str, Any]]:
+    def _seeing(self, reader: Node, inputs: Mapping[Name, Node], absent: Relation | None) -> Iterator[dict[str, Any]]:
         adapter, binder = self._adapter, self._binder
         planned = {node.relation: node for node in inputs.values() if node.relation and binder.bind(node).columns}
         stored_relation, stored_columns, execute = (
@@ -86,6 +87,7 @@ class Compiler:
             if not self._project.may_scan:
                 raise Refused([Finding("read_only", "error", "A query would scan before the cost is agreed.")])
             with swapped(adapter, "execute", execute):
+                binder.exposure.check_macro_query(reader, sql)
                 sql = binder.stand_ins.inline(sql, inputs)
             return execute(sql, *args, **kwargs)
 

@@ -5,12 +5,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
 from dbt_dex.engine import swapped
+from dbt_dex.engine.masking import mask_errors
 from dbt_dex.errors import QueryError, Unreachable
 from dbt_dex.nodes import Column, Node, Relation
 from dbt_dex.plugin_manager import Plugins
@@ -19,7 +20,7 @@ from dbt_dex.sql.queries import string_literal
 from dbt_dex.warehouse import Warehouse
 
 Item = TypeVar("Item")
-_LEAST_FOR_A_THREAD = 4  # Each thread logs in.
+_WORTH_A_LOGIN = 3.0  # Seconds of work for each extra thread.
 
 
 class Database:
@@ -34,6 +35,7 @@ class Database:
         """When scans must have ended, by the monotonic clock, and what to say after that."""
         self._unreachable: str | None = None
         self._described: dict[str, tuple[Column, ...] | None] = {}
+        mask_errors(self)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a query of metadata, which no budget counts."""
@@ -54,22 +56,33 @@ class Database:
             self._require_time()
             raise
 
-    def on_threads(self, work: Callable[[Item], None], items: Sequence[Item]) -> None:
-        """Do work that waits on the warehouse on as many threads as the target gives dbt."""
-        threads, pending = min(self.adapter.config.threads, len(items) // _LEAST_FOR_A_THREAD), deque(items)
+    def on_threads(self, work: Callable[[Item], object], items: Sequence[Item]) -> None:
+        """Do work that waits on the warehouse. More of the target's threads join once the rest looks slow."""
+        pending, helpers, started = deque(items), list[Future[None]](), time.monotonic()
 
-        def drain() -> None:
-            while True:
-                try:
-                    item = pending.popleft()
-                except IndexError:
-                    return
-                work(item)
-
-        with ThreadPoolExecutor(max(threads - 1, 1)) as pool:
+        def take() -> bool:
             try:
-                helpers = [pool.submit(contextvars.copy_context().run, drain) for _ in range(threads - 1)]
-                drain()
+                item = pending.popleft()
+            except IndexError:
+                return False
+            work(item)
+            return True
+
+        def assist() -> None:
+            try:
+                while take():
+                    pass
+            finally:
+                self.adapter.connections.release()
+
+        with ThreadPoolExecutor(self.adapter.config.threads) as pool:
+            try:
+                while take():
+                    left = (time.monotonic() - started) * len(pending) / (len(items) - len(pending))
+                    # On a free warehouse a login costs nothing.
+                    worth = left / _WORTH_A_LOGIN if self.warehouse.metered else len(pending) / 4
+                    for _ in range(len(helpers) + 1, int(min(self.adapter.config.threads, len(pending), worth))):
+                        helpers.append(pool.submit(contextvars.copy_context().run, assist))
             finally:
                 pending.clear()
         for helper in helpers:
@@ -198,7 +211,7 @@ class Database:
             raise Unreachable(self._unreachable)
         try:
             self.connect()
-            with nullcontext() if metered else self.unmetered():
+            with self._own(), nullcontext() if metered else self.unmetered():
                 yield
         except Exception as error:
             if isinstance(error.__cause__, KeyboardInterrupt):
@@ -210,6 +223,14 @@ class Database:
                     connection.handle.rollback()
             reason = self.why_unreachable()
             raise (Unreachable(reason) if reason else QueryError(self._text_of(error, values=metered))) from error
+
+    @contextmanager
+    def _own(self) -> Iterator[None]:
+        outer, self.thread.own = getattr(self.thread, "own", False), True
+        try:
+            yield
+        finally:
+            self.thread.own = outer
 
     def _columns_in(self, node: Node) -> list[Column]:
         with self.querying():

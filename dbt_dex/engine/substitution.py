@@ -43,5 +43,5 @@ def asks_warehouse(project: Project, node: Node, code: str) -> Literal["columns"
 
     with swapped(binder, "columns", noting_columns), swapped(binder.stand_ins, "inline", noting_query):
         render(project, node, code)
-    looked_up = binder._compiler.asked_warehouse and not binder._compiler.last_query
+    looked_up = binder.compiler.asked_warehouse and not binder.compiler.last_query
     return "rows" if "rows" in asked else "columns" if asked or looked_up else None

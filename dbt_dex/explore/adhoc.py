@@ -3,24 +3,24 @@
 from __future__ import annotations
 
 import re
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
-from dbt_dex.errors import DexError, QueryError
-from dbt_dex.explore.catalog import Catalog, Table
+from dbt_dex.explore.catalog import CLEAR, Catalog, Table
 from dbt_dex.findings import Finding
 from dbt_dex.nodes import Column
 from dbt_dex.sql import traces
-from dbt_dex.sql.blocks import Outline
+from dbt_dex.sql.blocks import Outline, with_limit
 from dbt_dex.sql.lineage import trace
-from dbt_dex.sql.queries import not_one_select
+from dbt_dex.sql.queries import is_alias, not_one_select
 from dbt_dex.sql.splices import Splice, splice
-from dbt_dex.sql.tokens import tokenize
+from dbt_dex.sql.tokens import dotted_name, peek, tokenize
 
 _CALL = re.compile(
     r"""\{\{\s*(?:ref\(\s*['"]([^'"]+)['"]|source\(\s*['"]([^'"]+)['"]\s*,\s*['"]([^'"]+)['"])\s*\)\s*\}\}"""
 )
-_CLEAR = "Count it instead. If it is not personal, a person can list it under `pii_overrides` in .dex/config.yml."
+_NOT_A_TABLE = ("lateral", "values", "include", "exclude")
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Vetted:
     touches_personal: bool = False
 
 
-def vet(catalog: Catalog, given: str) -> Vetted:
+def vet(catalog: Catalog, given: str, rows: int) -> Vetted:
+    """Unless it is refused, its cost is agreed and its SQL is cut at so many `rows`."""
     dialect = catalog.database.warehouse.dialect
     sql = _CALL.sub(lambda call: catalog.find(call[1] or f"{call[2]}.{call[3]}").sql, given.strip().rstrip(";"))
     if fault := not_one_select(sql, dialect):
@@ -42,19 +43,17 @@ def vet(catalog: Catalog, given: str) -> Vetted:
     read: dict[str, Table] = {}
 
     def tables(name: tuple[str, ...]) -> traces.Table | None:
-        with suppress(DexError):
-            table = _by_place(catalog, name)
-            read[table.sql] = table
-            return traces.Table(table.sql, [column.name for column in catalog.columns(table)])
-        return None
+        if not (table := _by_place(catalog, name)):
+            return None
+        table = read.setdefault(table.sql, table)
+        return traces.Table(table.sql, [column.name for column in catalog.columns(table)])
 
-    def personal(origins: frozenset[traces.Origin]) -> list[str]:
-        shown = (
-            (read[origin.table], origin.column)
-            for origin in origins
-            if origin.how != "counted" and origin.table in read
-        )
-        return sorted(f"{table.name}.{name}" for table, name in shown if name in catalog.personal(table))
+    def shown(fields: Iterable[traces.Field]) -> list[tuple[Table, str]]:
+        origins = sorted({origin for made in fields for origin in made.origins})
+        return [(read[table], name) for table, name, how in origins if how != "counted" and table in read]
+
+    def personal(fields: Iterable[traces.Field]) -> list[str]:
+        return sorted({f"{table.name}.{name}" for table, name in shown(fields) if name in catalog.personal(table)})
 
     try:
         traced = trace(sql, dialect, tables)
@@ -67,25 +66,38 @@ def vet(catalog: Catalog, given: str) -> Vetted:
     ):
         return Vetted(sql, refusal=_untraceable("it picks a column by its position"))
     # A pivot turns values into column names, and even describing it reads them.
-    if (
-        touched
-        and re.search(r"(?i)\bpivot", sql)
-        and personal(traced.result.row_origins.union(*(f.origins for f in traced.fields)))
-    ):
-        return Vetted(
-            sql,
-            refusal=Finding(
-                "personal_data", "error", "The query pivots a table with personal data.", "Use `group by`."
-            ),
-        )
+    if turned := personal(traced.headings):
+        message = f"The query would name columns after the values of {', '.join(turned)}, which is personal data."
+        return Vetted(sql, refusal=Finding("personal_data", "error", message, "Use `group by`, and count it."))
+    if any(made.unknown for made in traced.headings):
+        return Vetted(sql, refusal=_untraceable("it is not known what its pivot's columns are named after"))
+    if refusal := _screened(catalog, shown(traced.headings), sql) if traced.headings else None:
+        return Vetted(sql, refusal=refusal)
     columns = catalog.database.describe(sql)
-    for column, made in zip(columns, traced.outputs_named([column.name for column in columns]), strict=True):
-        if shown := personal(made.origins):
-            message = f"`{column.name}` would show personal data, from {', '.join(shown)}."
-            return Vetted(sql, refusal=Finding("personal_data", "error", message, _CLEAR, column=column.name))
+    outputs = traced.outputs_named([column.name for column in columns])
+    for column, made in zip(columns, outputs, strict=True):
+        if origins := personal([made]):
+            message = f"`{column.name}` would show personal data, from {', '.join(origins)}."
+            fix = f"Count it instead. {CLEAR}"
+            return Vetted(sql, refusal=Finding("personal_data", "error", message, fix, column=column.name))
         if made.unknown:
             return Vetted(sql, refusal=_untraceable(f"it is not known what `{column.name}` is made from"))
-    return Vetted(sql, columns, touches_personal=touched)
+    sql = with_limit(sql, rows, dialect)
+    return Vetted(sql, columns, _screened(catalog, shown(outputs), sql), touched)
+
+
+def _screened(catalog: Catalog, shown: list[tuple[Table, str]], sql: str) -> Finding | None:
+    """Agree on the cost of the query and of judging the values that it would show, and judge them."""
+    columns = {table: catalog.to_screen(table, [name for each, name in shown if each is table]) for table, _ in shown}
+    judging = (catalog.screen.queries(table.sql, columns[table], table.node).values() for table in columns)
+    if objection := catalog.project.authorize([sql, *chain.from_iterable(judging)]):
+        return objection
+    for table in columns:
+        for name in catalog.screen.suspects(table.sql, columns[table], table.node):
+            message = f"`{table.name}.{name}` may hold personal data: the project's code does not explain its values."
+            fix = f"Build `{table.name}` and its parents again, with --full-refresh. " if table.node else ""
+            return Finding("personal_data", "error", message, fix + CLEAR, column=name)
+    return None
 
 
 def _untraceable(reason: str) -> Finding:
@@ -93,24 +105,29 @@ def _untraceable(reason: str) -> Finding:
     return Finding("personal_data", "error", message, "Select named columns from the warehouse's tables.")
 
 
-def _by_place(catalog: Catalog, name: tuple[str, ...]) -> Table:
+def _by_place(catalog: Catalog, name: tuple[str, ...]) -> Table | None:
     """The table that the warehouse would take a name for. One that could be several is none."""
     for tables in catalog.searches():
         matches = [table for table in tables if f".{table.relation}".endswith(f".{'.'.join(name)}")]
         if len(name) > 1 and len({table.relation for table in matches}) == 1:
             return matches[-1]
-    raise QueryError("unknown table")
+    return None
 
 
 def _with_project_names(catalog: Catalog, sql: str) -> str:
     """Let `orders` and `shop.orders` mean the model and the source of that name."""
-    outline = Outline(sql, catalog.database.warehouse.dialect)
-    inputs = [
-        found for block in outline.blocks for found in (block.source, *(join.input for join in block.joins)) if found
-    ]
+    dialect = catalog.database.warehouse.dialect
+    outline = Outline(sql, dialect)
+    tokens = outline.tokens
+    inputs = (each for block in outline.blocks for each in (block.source, *(join.input for join in block.joins)))
+    starts = {each.span[0] for each in inputs if each}
+    starts |= {after.start for token, after in pairwise(tokens) if token.key in ("pivot", "unpivot")}
     splices = []
-    for found in inputs:
-        if 0 < len(found.name) < 3 and not outline.behind(found):
-            table = catalog.find(".".join(found.name))
-            splices.append(Splice(*found.span, f"{table.sql} as {found.alias}"))
+    for at in (at for at, token in enumerate(tokens) if token.start in starts):
+        name, end = dotted_name(tokens, at, dialect)
+        is_table = peek(tokens, end).key != "(" and tokens[at].key not in _NOT_A_TABLE
+        if is_table and 0 < len(name) < 3 and not (len(name) == 1 and name[0] in outline.queries):
+            last = sql[tokens[end - 1].start : tokens[end - 1].end]
+            alias = "" if is_alias(peek(tokens, end)) else f" as {last}"
+            splices.append(Splice(tokens[at].start, tokens[end - 1].end, catalog.find(".".join(name)).sql + alias))
     return splice(sql, splices)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -15,14 +15,17 @@ from dbt_dex import state
 from dbt_dex.data.built_from import named_personal_data
 from dbt_dex.data.declared import keys_of
 from dbt_dex.data.origins import Origins
-from dbt_dex.data.profiles import Profiler
+from dbt_dex.data.profiles import Profiler, showing_values, withhold
+from dbt_dex.data.screening import Screen
 from dbt_dex.data.types import may_hold_words
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import DexError, QueryError
 from dbt_dex.findings import did_you_mean
 from dbt_dex.nodes import Column, Node, Relation
+from dbt_dex.sql.tokens import tokenize
 
 REMOTE_SECONDS = 3600
+CLEAR = "If it is not personal, a person can list it under `pii_overrides` in .dex/config.yml."
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Catalog:
     def __init__(self, project: Project, *, refresh: bool = False) -> None:
         self.project, self.database, self._refresh = project, project.database, refresh
         self.origins = Origins(project, stored=True)
+        self.screen = Screen(self.origins)
         self._started = time.time()
         self._left_behind = cache(partial(named_personal_data, project))
         self._profiler = Profiler(project.database)
@@ -64,9 +68,14 @@ class Catalog:
             table.relation: table
             for table in sorted(self.declared, key=lambda table: bool(table.node and table.node.kind != "source"))
         }
-        tables = [ours.get(place) or Table(f"{place.schema}.{place.name}", sql, place) for place, sql in found.items()]
+        tables = [ours.get(place) or Table(self._as_stored(sql), sql, place) for place, sql in found.items()]
         tables += [table for table in self.declared if not table.relation]
         return sorted(tables, key=lambda table: (-self.readers(table), table.name))
+
+    def _as_stored(self, sql: str) -> str:
+        """`schema.table` in the warehouse's own letter case."""
+        tokens = tokenize(sql, self.database.warehouse.dialect)
+        return ".".join([token.text for token in tokens if token.key != "."][-2:])
 
     def readers(self, table: Table) -> int:
         return sum(child.kind == "model" for child in self.project.children(table.node)) if table.node else 0
@@ -82,7 +91,7 @@ class Catalog:
             matches = exact or [
                 table
                 for table in tables
-                if f".{table.relation}".endswith(f".{name.lower()}") or table.short_name == name
+                if f".{table.relation}".endswith(f".{name.lower()}") or table.short_name.lower() == name.lower()
             ]
             if len({table.relation for table in matches}) > 1:
                 raise DexError(
@@ -94,6 +103,11 @@ class Catalog:
         raise DexError(f"There is no table `{name}`.", did_you_mean(name, known) or "`dbt-dex explore map` lists them.")
 
     def columns(self, table: Table) -> tuple[Column, ...]:
+        if table.node and (origin := self.project.bind(table.node).named_by):
+            message = (
+                f"The columns of `{table.name}` may be named after the values of `{origin}`, which is personal data."
+            )
+            raise QueryError(message, CLEAR)
         columns = self.database.columns_of(table.sql)
         if columns is None:
             raise QueryError(
@@ -128,14 +142,27 @@ class Catalog:
 
     def queries(self, tables: Sequence[Table]) -> list[str]:
         """What profiling these would scan, for pricing. Nothing, for those in the cache."""
-        due = (table for table in tables if self.database.columns_of(table.sql) and not self.cached(table))
-        return [self._profiler.scan_sql(table.sql, self.columns(table), self.personal(table)) for table in due]
+        found = []
+        for table in tables:
+            with suppress(QueryError):
+                if not self.cached(table):
+                    columns, personal = self.columns(table), self.personal(table)
+                    shown = self.to_screen(table, {column.name for column in columns} - set(personal))
+                    found += [self._profiler.scan_sql(table.sql, columns, personal)]
+                    found += self.screen.queries(table.sql, shown, table.node).values()
+        return found
+
+    def to_screen(self, table: Table, names: Collection[str]) -> list[Column]:
+        clears = self.project.session.config.clears
+        return [each for each in self.columns(table) if each.name in names and not clears(table.short_name, each.name)]
 
     def profile(self, table: Table) -> dict[str, Any]:
         if found := self.cached(table):
             return found
         keys = keys_of(self.project, table.node) if table.node else []
         measured = self._profiler.measure(table.sql, self.columns(table), self.personal(table), keys)
+        shown = self.to_screen(table, showing_values(measured))
+        withhold(measured, self.screen.suspects(table.sql, shown, table.node))
         profile = {
             "name": table.name,
             "relation": str(table.relation or table.name),
@@ -168,8 +195,11 @@ class Catalog:
         runs = self.project.root / ".dex" / "runs"
         watched = [(file.stat().st_mtime_ns, file.stat().st_size) for file in self._files or [runs] if file.exists()]
         keys = [key.columns for key in keys_of(self.project, table.node)] if table.node else []
+        cleared = self.project.session.config.pii_overrides
         in_a_file = None if table.relation else self._started
-        return sha256(repr([self.columns(table), self.personal(table), keys, watched, in_a_file]).encode()).hexdigest()
+        return sha256(
+            repr([self.columns(table), self.personal(table), keys, watched, in_a_file, cleared]).encode()
+        ).hexdigest()
 
     @cached_property
     def _files(self) -> list[Path]:

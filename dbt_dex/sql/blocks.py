@@ -144,13 +144,20 @@ class Outline:
         return found.query or (self.queries.get(found.name[0]) if len(found.name) == 1 else None)
 
     def sums(self, block: Block) -> Iterator[tuple[str, int]]:
-        """The column and offset of each `sum(column)` or `sum(table.column)` of a block that is no window."""
+        """The column, as written, and the offset of each `sum(column)` or `sum(coalesce(column, 0))` of a block.
+
+        Windows are left out.
+        """
         tokens = self.tokens_in(block.clauses["select"])
-        keys = [token.key or token.text.lower() for token in tokens] + [""] * 6
+        keys = [token.key for token in tokens] + [""] * 12
         for at in (at for at, key in enumerate(keys) if key == "sum" and keys[at + 1] == "("):
-            last = at + (4 if keys[at + 3] == "." else 2)
-            if keys[last + 1] == ")" and keys[last + 2] != "over":
-                yield keys[last], tokens[at].start
+            wrapped = keys[at + 2] in ("coalesce", "ifnull", "nvl") and keys[at + 3] == "("
+            first = at + 2 + 2 * wrapped
+            last = first + 2 * (keys[first + 1] == ".")
+            ending = [",", "0", ")", ")"] if wrapped else [")"]
+            *closing, after = keys[last + 1 : last + 2 + len(ending)]
+            if closing == ending and after != "over" and tokens[last].kind in ("word", "quoted"):
+                yield "".join(self.text((each.start, each.end)) for each in tokens[first : last + 1]), tokens[at].start
 
     def _pair_brackets(self) -> dict[int, int]:
         pairs, opened = {}, list[int]()

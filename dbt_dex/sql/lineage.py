@@ -36,7 +36,7 @@ def trace(sql: str, dialect: str | None, tables: Tables) -> Trace:
     except RecursionError as error:
         raise Untraceable("its SQL is nested too deeply") from error
     names = tracer.names
-    return Trace(result, tracer.fields, names.uses, tracer.usings, tracer.table_uses, names.unresolved)
+    return Trace(result, tracer.fields, names.uses, tracer.usings, tracer.table_uses, names.unresolved, names.headings)
 
 
 def _is_query(node: exp.Expr) -> bool:

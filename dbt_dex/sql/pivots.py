@@ -15,8 +15,15 @@ def pivoted(node: exp.Pivot, scope: Scope, names: Expressions) -> tuple[list[Fie
 
 def _pivot(node: exp.Pivot, scope: Scope, names: Expressions) -> tuple[list[Field], list[Field], list[Field]]:
     reading, keys = Reading(), Reading()
-    parts = [*node.expressions, *(node.args.get("fields") or ()), *(node.args.get("using") or ())]
-    shape = hash(tuple(names.read(part, scope, "pivot", reading) for part in parts))
+    turned = node.args.get("fields") or node.expressions
+    shapes = []
+    for part in [*node.expressions, *(node.args.get("fields") or ()), *(node.args.get("using") or ())]:
+        earlier = len(reading.fields)
+        shapes.append(names.read(part, scope, "pivot", reading))
+        listed = isinstance(part, exp.In) and part.expressions and not part.find(exp.PivotAny, exp.Query)
+        if not listed and any(part is key for key in turned):
+            names.headings += reading.fields[earlier:]
+    shape = hash(tuple(shapes))
     if group := node.args.get("group"):
         names.read(group, scope, "group", keys)
     kept = keys.fields if group else [found for found in scope.visible if found not in reading.fields]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from sqlglot import exp
 
 from dbt_dex.sql.effects import QUERIES, Name, read_effects
-from dbt_dex.sql.tokens import Unreadable, dotted_name, peek, tokenize
+from dbt_dex.sql.tokens import Token, Unreadable, dotted_name, peek, tokenize
 
 _NOT_AN_ALIAS = frozenset(
     "where join left right inner full cross natural outer on using group order having limit offset union except "
@@ -45,6 +45,25 @@ def not_one_select(sql: str, dialect: str | None) -> tuple[str, int | None] | No
     return None
 
 
+def subqueries_on(sql: str, relation: Name, dialect: str | None) -> list[str]:
+    """The selects in parentheses that read a relation directly."""
+    tokens, opened, found = tokenize(sql, dialect), list[int](), []
+    reading = set()
+    for at, token in enumerate(tokens):
+        if token.key == "(":
+            opened.append(at)
+        elif token.key == "from" and opened and dotted_name(tokens, at + 1, dialect)[0][-2:] == relation[-2:]:
+            reading.add(opened[-1])
+        elif token.key == ")" and opened and (start := opened.pop()) in reading:
+            found.append(sql[tokens[start].end : token.start])
+    return found
+
+
+def is_alias(following: Token) -> bool:
+    """Whether the token after a table's name starts its alias."""
+    return following.kind == "quoted" or (following.kind == "word" and following.key not in _NOT_AN_ALIAS)
+
+
 def replace_relations(sql: str, replacements: Mapping[Name, str], dialect: str | None) -> tuple[str, set[Name]]:
     """Read from other things in place of some relations, each under its old name. Also return which were used."""
     try:
@@ -66,10 +85,7 @@ def replace_relations(sql: str, replacements: Mapping[Name, str], dialect: str |
             else:
                 used.add(known[parts])
                 replacement = replacements[known[parts]]
-                aliased = following.kind == "quoted" or (
-                    following.kind == "word" and following.key not in _NOT_AN_ALIAS
-                )
-                if not aliased and peek(tokens, at - 1).key in ("from", "join", ",", "("):
+                if not is_alias(following) and peek(tokens, at - 1).key in ("from", "join", ",", "("):
                     replacement += f" as {own_name}"
             pieces += [sql[copied : first.start], replacement, "\n" * sql.count("\n", first.start, last.end)]
             copied = last.end

@@ -87,6 +87,7 @@ class Expressions:
         self._strategy = Dialect.get_or_raise(dialect).normalization_strategy.name if dialect else "CASE_INSENSITIVE"
         self.uses: list[Use] = []
         self.unresolved: list[tuple[str, Span]] = []
+        self.headings: list[Field] = []
 
     def key(self, name: str, quoted: bool = True) -> str:
         if self._strategy.startswith("CASE_INSENSITIVE"):

@@ -137,6 +137,8 @@ class Trace:
     usings: list[Using]
     tables: list[TableUse]
     unresolved: list[tuple[str, Span]]
+    headings: list[Field]
+    """The fields whose values a pivot makes into column names."""
 
     @property
     def outputs(self) -> list[Field]:

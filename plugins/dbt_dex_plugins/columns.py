@@ -46,6 +46,9 @@ def dex_diff(
         if key not in before and change and change.earlier(node):
             continue  # It did not build before, so there is nothing to compare with.
         differences = _compare(before.get(key, ()), columns)
+        unwritten = any(entry["name"].lower() not in node.code.lower() for how in differences.values() for entry in how)
+        if unwritten and not change and project.bind(node).named_by:
+            continue
         if any(differences.values()):
             data["columns"][key] = differences
         for how, entries in differences.items() if key in before else ():

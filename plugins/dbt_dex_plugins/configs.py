@@ -18,6 +18,7 @@ _COLUMN_KEYS = {
     "incremental": ("unique_key", "event_time", "merge_update_columns"),
     "snapshot": ("unique_key", "updated_at", "check_cols"),
 }
+_USUAL_THRESHOLDS = {"fail_calc": "count(*)", "warn_if": "!= 0", "error_if": "!= 0"}
 _SECTIONS = {"models": "model", "seeds": "seed", "snapshots": "snapshot"}
 
 
@@ -33,6 +34,12 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
             yield from _configured_columns(project, node)
         if node.kind == "model" and node.config.get("indexes") and project.database.type == "postgres":
             yield from _indexed_columns(project, node)
+        if node.kind == "test":
+            yield from _test_thresholds(project, node)
+        elif node.materialized == "incremental":
+            yield from _predicates(project, node)
+        if node.kind in ("model", "snapshot") and node.relation and project.database.type == "postgres":
+            yield from _unstorable_columns(project, node)
     for node in nodes:
         if node.materialized == "incremental":
             yield from _unknown_strategy(project, node)
@@ -88,6 +95,50 @@ def _configured_columns(project: Project, node: Node) -> Iterator[Finding]:
                 in_yaml = key not in node.code and node.yaml_path != node.path
                 where = project.locate(node, key, in_yaml=in_yaml)
                 yield Finding(problem.code, "error", message, problem.fix, column=problem.name, **where)
+
+
+def _test_thresholds(project: Project, node: Node) -> Iterator[Finding]:
+    changed = [key for key, usual in _USUAL_THRESHOLDS.items() if node.config.get(key, usual) != usual]
+    sql = project.bind(node).sql if changed else None
+    for key in changed if sql else ():
+        expression = f"{node.config['fail_calc']} {'' if key == 'fail_calc' else node.config[key]}"
+        select = f"select {expression} as dex_value from ({sql}\n) as dbt_internal_test"
+        if problem := project.binder.probe_select(node, select):
+            message = f"The `{key}` of the {node.label} will not run: {problem.message.rstrip('.!')}."
+            yield Finding(problem.code, "error", message, problem.fix, column=problem.name, **project.locate(node, key))
+            return
+
+
+def _predicates(project: Project, node: Node) -> Iterator[Finding]:
+    config, table = node.config, node.dbt.relation_name
+    key = "predicates" if config.get("predicates") else "incremental_predicates"
+    strategy = config.get("incremental_strategy") or "default"
+    used = strategy == "merge" or (strategy in ("default", "delete+insert") and config.get("unique_key"))
+    if not (used and isinstance(config.get(key), list) and project.bind(node).columns):
+        return
+    stored = f"{table} as {config.get('target_alias') or 'DBT_INTERNAL_DEST'}"
+    arriving = f"{table} as {config.get('source_alias') or 'DBT_INTERNAL_SOURCE'}"
+    for predicate in config[key]:
+        # Which of these names a predicate can see depends on the adapter and the strategy.
+        froms = [f"{stored} cross join {arriving}", stored, table]
+        froms = froms if "dbt_internal_" in str(predicate).lower() else froms[::-1]
+        selects = (f"select 1 as dex_value from {tables} where {predicate}" for tables in froms)
+        problems = [project.binder.probe_select(node, select) for select in selects]
+        # BigQuery's `_partitiontime` and `_dbt_max_partition` exist only during the merge.
+        if all(problems) and (problem := problems[0]) and not (problem.name or "").startswith("_"):
+            message = (
+                f"The `{key}` of the {node.label} will fail on an incremental run: {problem.message.rstrip('.!')}."
+            )
+            where = project.locate(node, key, in_yaml=key not in node.code and node.yaml_path != node.path)
+            yield Finding(problem.code, "error", message, problem.fix, column=problem.name, **where)
+
+
+def _unstorable_columns(project: Project, node: Node) -> Iterator[Finding]:
+    for column in project.bind(node).columns or ():
+        if column.type.removesuffix("[]") in ("record", "void", "cstring"):
+            message = f"The {node.label} will not build: Postgres cannot store `{column.name}`, a {column.type}."
+            fix = "Select its parts as columns, or cast it to a named type or to text."
+            yield Finding("bind_failed", "error", message, fix, column=column.name, **project.locate(node, column.name))
 
 
 def _indexed_columns(project: Project, node: Node) -> Iterator[Finding]:

@@ -15,8 +15,9 @@ if TYPE_CHECKING:
 def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
     outline = verification.outline(node)
     for block in outline.blocks if outline else ():
-        for name, offset in outline.sums(block) if outline else ():
-            if not outline or not (found := verification.origins.not_additive(node, outline, block, name)):
+        for written, offset in outline.sums(block) if outline else ():
+            name = written.rpartition(".")[2].strip('"`').lower()
+            if not outline or not (found := verification.origins.not_additive(node, outline, block, written)):
                 continue
             what, first, along = found
             # Adding up balances of one moment, across entities, is right.

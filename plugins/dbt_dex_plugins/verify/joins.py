@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -28,6 +27,8 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
             yield from verification.check(
                 "join_coverage", node, subject, partial(_judge, verification, node, outline, block, join)
             )
+        for column, offset in outline.sums(block):
+            yield from _summed_from_above(verification, node, block, column, offset)
         for term in block.filters["where"]:
             if any(token.kind == "string" for token in outline.tokens_in(term)):
                 judge = partial(_literal, verification, node, block, term)
@@ -130,39 +131,53 @@ def _harm(
 
 def _summed_later(verification: Verification, node: Node, outline: Outline, block: Block, join: Join) -> str | None:
     """A column of the join's left side that a select further on adds up, row for row."""
-    left = outline.text((block.clauses["from"][0], join.span[0]))
     for reader in outline.blocks:
-        for name, offset in outline.sums(reader):
-            # With a table's name in front, the caller has seen whose column it is.
-            if reader is block and not re.match(r"\w+\s*\(\s*\w+\s*\)", outline.sql[offset:]):
+        for column, _ in outline.sums(reader):
+            for step in verification.trail(node, reader, column):
+                if step.block is block and _left_of(verification, node, block, join, step.column):
+                    return column
+    return None
+
+
+def _summed_from_above(verification: Verification, node: Node, reader: Block, column: str, at: int) -> list[Finding]:
+    """A model may well have one row for each of the many. The fault is then with the one that adds up the rest."""
+
+    def judge(above: Node, block: Block, join: Join) -> Finding | None:
+        counts = verification.join_counts(above, block, join)
+        if not (counts and counts.extra and counts.on_equality):
+            return None
+        message = (
+            f"The {node.label} sums `{column}`, which `{above.name}` repeats: its {join.kind} join to"
+            f" `{join.input.label}` turns {counts.left:,} rows into {counts.left + counts.extra:,}."
+        )
+        fix = f"Sum it from a model in which each value stands once. {_ACCEPT.format('row_fanout')}"
+        data = {"join": join.input.label, "left_rows": counts.left, "extra_rows": counts.extra}
+        finding = Finding("row_fanout", "warning", message, fix, data=data | {"first_model": above.id})
+        return verification.at(finding, node, at)
+
+    for step in (step for step in verification.trail(node, reader, column) if step.node is not node):
+        for join in (join for join in step.block.joins if join.terms):
+            if not _left_of(verification, step.node, step.block, join, step.column):
                 continue
-            if column := _as_selected_in(outline, block, reader, name):
-                with suppress(QueryError):
-                    verification.database.describe(verification.runnable(block.within(f"select {column} {left}"), node))
-                    return name
-    return None
+            # A filter on anything but the left side may leave one row of each.
+            theirs = {each.name.lower() for each in verification.columns(step.node) or ()} & step.filtered_by
+            if theirs and theirs - _left_of(verification, step.node, step.block, join, "*"):
+                continue
+            subject = f"sum({column}) over the {join.kind} join to {join.input.label} in {step.node.name}"
+            if found := verification.check("join_coverage", node, subject, partial(judge, step.node, step.block, join)):
+                return found
+    return []
 
 
-def _as_selected_in(outline: Outline, block: Block, reader: Block, name: str) -> str | None:
-    """Follow a column back to a block, through selects that keep every row."""
-    column = name
-    for _ in outline.blocks:
-        if reader is block:
-            return column
-        query = reader.source and outline.behind(reader.source)
-        if not query or len(query.blocks) != 1:
-            return None
-        reader, name = query.blocks[0], column.rpartition(".")[2]
-        # A window function here is usually there to pick one row of several.
-        numbered = "over" in outline.words(reader.clauses["select"]) or reader.filters["qualify"]
-        if numbered or outline.text(reader.clauses["group"]) or outline.text(reader.distinct):
-            return None
-        item = next((words for words in map(outline.words, reader.items) if words[-1:] == (name,)), (name,))
-        plain = re.fullmatch(r"((?:[a-z_]\w* \. )?[a-z_]\w*)(?: as \w+)?", " ".join(item))
-        if not plain:
-            return None
-        column = plain[1].replace(" ", "")
-    return None
+def _left_of(verification: Verification, node: Node, block: Block, join: Join, columns: str) -> set[str]:
+    """The names of these columns, if what stands before a join has them."""
+    outline = verification.outline(node)
+    assert outline
+    select = block.within(f"select {columns} {outline.text((block.clauses['from'][0], join.span[0]))}")
+    try:
+        return {column.name.lower() for column in verification.database.describe(verification.runnable(select, node))}
+    except QueryError:
+        return set()
 
 
 def _shape(verification: Verification, node: Node, outline: Outline, found: Input, depth: int = 0) -> tuple[bool, bool]:
@@ -170,11 +185,7 @@ def _shape(verification: Verification, node: Node, outline: Outline, found: Inpu
     if query := outline.behind(found):
         blocks = query.blocks
     else:
-        project = verification.project
-        parent = next(
-            (each for each in project.parents(node) if each.has_columns and project.name_in_sql(each) == found.name),
-            None,
-        )
+        parent = verification.parent_named(node, found.name)
         if not parent or parent.kind != "model" or not (theirs := verification.outline(parent)):
             return not parent, False
         node, outline, blocks = parent, theirs, theirs.final.blocks
