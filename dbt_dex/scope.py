@@ -62,6 +62,10 @@ class Scope:
     def with_default_target(self, target: str | None) -> "Scope":
         return self if self.target or _dbt_setting("TARGET") else replace(self, target=target)
 
+    @property
+    def chooses_profile(self) -> bool:
+        return bool(self.profile or _dbt_setting("PROFILE"))
+
     def dbt_flags(self) -> list[str]:
         chosen = {"--profile": self.profile, "--target": self.target, "--vars": self.vars}
         return [word for flag, value in chosen.items() if value is not None for word in (flag, value)]

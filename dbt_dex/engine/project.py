@@ -150,7 +150,10 @@ class Project:
     @cached_property
     def policy_vars(self) -> dict[str, Any]:
         """The `dex_*` vars as committed. `--vars` is left out, so that no flag can loosen a guard."""
-        committed = self.dbt_config.vars.to_dict()
+        imposed = self.session.policy_vars
+        return self._dex_vars(self.dbt_config.vars.to_dict() if imposed is None else imposed)
+
+    def _dex_vars(self, committed: Mapping[str, Any]) -> dict[str, Any]:
         merged = {**committed, **(committed.get(self.name) or {})}
         renderer = DbtProjectYamlRenderer(self.dbt_config, {})
 
@@ -162,6 +165,11 @@ class Project:
     @cached_property
     def policy(self) -> Policy:
         return Policy.from_vars(self.policy_vars)
+
+    @cached_property
+    def own_policy(self) -> Policy:
+        """The policy that this state's files set. In `ci` it is judged, and the base's is in force."""
+        return Policy.from_vars(self._dex_vars(self.dbt_config.vars.to_dict()))
 
     def production_targets(self, profiles: Mapping[str, Any] | None = None) -> list[targets.OtherTarget]:
         """The profile's other targets that count as production, from profiles.yml or from the given content."""
@@ -180,6 +188,10 @@ class Project:
 
     def namespaces_under(self, target: targets.OtherTarget) -> set[Relation]:
         return targets.namespaces_under(self, target)
+
+    def forget_relations(self) -> None:
+        """After nodes were given other relations."""
+        vars(self).pop("_seeds", None)
 
     def activate(self) -> None:
         """Point dbt's globals at this state: the states of one command share an adapter and its connection."""

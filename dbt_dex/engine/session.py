@@ -3,11 +3,12 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
+from typing import Any
 
 from dbt.adapters.factory import reset_adapters
 from dbt_common.behavior_flags import BehaviorFlagRendered
@@ -30,6 +31,8 @@ class Session:
     plugins: Plugins
     scratch: Path
     at_exit: ExitStack
+    policy_vars: Mapping[str, Any] | None = None
+    """Vars from which the guards take their policy, in place of the project's own."""
 
     def location_flags(self, root: Path | None = None) -> list[str]:
         profiles = ["--profiles-dir", str(self.profiles_dir)] if self.profiles_dir.is_dir() else []
@@ -45,10 +48,11 @@ class Session:
 
 
 @contextmanager
-def open_session(scope: Scope) -> Iterator[Session]:
+def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | None = None) -> Iterator[Session]:
+    """The config and the plugins are the project's own, unless others are given."""
     with _ONE_AT_A_TIME, ExitStack() as stack:
         root, profiles_dir = scope.root(), scope.profiles()
-        config = Config.load(root)
+        config = config or Config.load(root)
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dbt-dex-", ignore_cleanup_errors=True)))
         stack.enter_context(chdir(scope.workdir()))
         stack.enter_context(rare_garbage_collection())
@@ -60,18 +64,22 @@ def open_session(scope: Scope) -> Iterator[Session]:
             root,
             profiles_dir,
             config,
-            Plugins(root, config),
+            plugins or Plugins(root, config),
             scratch,
             stack,
         )
 
 
+def release_files() -> None:
+    """dbt-duckdb keeps its file open, and so locked, after a command."""
+    if duckdb := sys.modules.get("dbt.adapters.duckdb.connections"):
+        duckdb.DuckDBConnectionManager.close_all_connections()
+
+
 def _release(environment: dict[str, str]) -> None:
     reset_adapters()
     cleanup_event_logger()
-    # dbt-duckdb keeps its file open, and so locked, after a command.
-    if duckdb := sys.modules.get("dbt.adapters.duckdb.connections"):
-        duckdb.DuckDBConnectionManager.close_all_connections()
+    release_files()
     # dbt 1.12 loads a project's .env file into the process.
     for name in os.environ.keys() - environment.keys():
         del os.environ[name]

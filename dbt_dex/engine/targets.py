@@ -103,15 +103,28 @@ def namespaces_under(project: Project, target: OtherTarget) -> set[Relation]:
     return found
 
 
+def placer(project: Project, name: str, home: Destination) -> Callable[[Node], tuple[str, str]]:
+    """Gives the database and the schema in which another target most likely builds a node."""
+    rules = _naming_rules(project, name, home, certain=False)
+
+    def place(node: Node) -> tuple[str, str]:
+        config = node.dbt.config
+        database, schema = (
+            str(getattr(config, f"target_{part}", None) or rule(getattr(config, part), node.dbt)).strip()
+            for part, rule in rules.items()
+        )
+        return database, schema
+
+    return place
+
+
 def relation_under(project: Project, target: OtherTarget, node: Node) -> str:
     database, there = project.database, target.destination
     if not there or not node.relation or node.kind == "source":
         reason = target.unknown or "it has no relation of its own there"
         raise DexError(f"Where the target `{target.name}` builds `{node.name}` is not known: {reason}.")
-    config, rules = node.dbt.config, _naming_rules(project, target.name, there, certain=False)
-    name, schema = (
-        getattr(config, f"target_{part}", None) or rule(getattr(config, part), node.dbt) for part, rule in rules.items()
-    )
+    name: str | None
+    name, schema = placer(project, target.name, there)(node)
     here = database.warehouse.destination(database.profile)
     if not here or here.server != there.server:
         name = database.warehouse.reach(database, there)
@@ -120,7 +133,7 @@ def relation_under(project: Project, target: OtherTarget, node: Node) -> str:
                 f"The target `{target.name}` is on another server.", "Rows are compared inside one warehouse."
             )
     moved = copy.copy(node.dbt)
-    moved.database, moved.schema = str(name).strip() if node.relation.database else moved.database, str(schema).strip()
+    moved.database, moved.schema = name if node.relation.database else moved.database, schema
     return str(database.adapter.Relation.create_from(project.dbt_config, moved))
 
 

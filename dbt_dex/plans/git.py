@@ -1,7 +1,10 @@
-"""The file changes between a git revision and the working tree."""
+"""The file changes between a git revision and the working tree, and the files of a revision."""
 
+import os
+import shlex
 import subprocess
 from pathlib import Path
+from posixpath import normpath
 
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
@@ -12,28 +15,97 @@ from dbt_dex.plans.paths import why_unsafe
 
 def changes_since(root: Path, base: str | None) -> tuple[list[FileChange], str | None]:
     """What differs from where the branch left `base`, or from HEAD; and that commit, if there is one yet."""
-    if _git(root, "rev-parse", "--git-dir") is None:
-        raise DexError(f"{root} is not in a git repository that git can read.", "Use `dbt-dex transform plan` there.")
-    commit = _fork_point(root, base) if base else _commit(root, "HEAD")
-    listings = [["ls-files", "-z", "--others", "--exclude-standard"]]
-    listings += [
-        ["diff", "-z", "--name-only", "--no-renames", "--relative", commit, "--"] if commit else ["ls-files", "-z"]
-    ]
-    paths = {path for args in listings for path in (_git(root, *args) or b"").decode(errors="replace").split("\0")}
+    require_repository(root)
+    commit = fork_point(root, base) if base else _commit(root, "HEAD")
+    return changes_from(root, commit), commit
 
-    def committed(path: str) -> bytes | None:
-        # --filters gives the text as a checkout would, with this machine's line ends.
-        return _git(root, "cat-file", "--filters", f"{commit}:./{path}") if commit else None
 
-    layouts = [Layout.at(root), Layout.of(committed("dbt_project.yml"))]
+def changes_from(root: Path, commit: str | None) -> list[FileChange]:
+    def old(path: str) -> bytes | None:
+        return committed(root, commit, path) if commit else None
+
+    tracked = changed_paths(root, commit) if commit else _listed(root, "ls-files", "-z")
+    paths = {*tracked, *_listed(root, "ls-files", "-z", "--others", "--exclude-standard")}
+    layouts = [Layout.at(root), Layout.of(old("dbt_project.yml"))]
     files = []
-    for path in sorted(filter(None, paths)):
+    for path in sorted(paths):
         kinds = [kind for layout in layouts for kind in layout.kinds_at(path)]
         if kinds and not why_unsafe(root, path):
-            old = committed(path)
-            file = FileChange(path, kinds[0], None if old is None else decode(old, path), read_text(root, path))
+            before = old(path)
+            file = FileChange(path, kinds[0], None if before is None else decode(before, path), read_text(root, path))
             files += [file] if file.before != file.after else []
-    return files, commit
+    return files
+
+
+def changed_paths(folder: Path, commit: str) -> list[str]:
+    """The tracked files under a folder that differ from a commit."""
+    return _listed(folder, "diff", "-z", "--name-only", "--no-renames", "--relative", commit, "--")
+
+
+def committed(root: Path, commit: str, path: str) -> bytes | None:
+    # --filters gives the text as a checkout would, with this machine's line ends.
+    return _git(root, "cat-file", "--filters", f"{commit}:./{path}")
+
+
+def export(top: Path, commit: str, folder: str, into: Path) -> None:
+    """Write a folder of the repository as a commit has it. A link becomes the file that it led to in that commit."""
+    entries = _listed(top, "--literal-pathspecs", "ls-tree", "-z", "-r", "--name-only", commit, "--", folder)
+    paths = [path for path in entries if "\n" not in path and not normpath(path).startswith("..")]
+    asked = "".join(f"{commit}:{path}\n" for path in paths).encode()
+    answer, at = _required(top, "cat-file", "--batch", "--follow-symlinks", given=asked), 0
+    for path in paths:
+        start = answer.index(b"\n", at) + 1
+        *_, kind, size = answer[at:start].split()
+        at = start + int(size) + 1 if size.isdigit() else start
+        if kind == b"blob":
+            (into / path).parent.mkdir(parents=True, exist_ok=True)
+            (into / path).write_bytes(answer[start : at - 1])
+
+
+def require_repository(root: Path) -> Path:
+    """The top folder of the repository."""
+    done = _run(root, "rev-parse", "--show-toplevel")
+    if b"dubious ownership" in done.stderr:
+        fix = "If you trust it: git config --global --add safe.directory <the repository's folder>"
+        raise DexError(f"git will not read {root}, since another user owns it.", fix)
+    if done.returncode:
+        raise DexError(f"{root} is not in a git repository that git can read.", "Use `dbt-dex transform plan` there.")
+    return Path(done.stdout.decode().removesuffix("\n")).resolve()
+
+
+def tip_of(root: Path, base: str) -> str:
+    # A CI checkout has no local branches.
+    commit = _commit(root, base) or _commit(root, f"origin/{base}")
+    if not commit:
+        raise DexError(f"git knows no branch or commit `{base}`.", f"Check the name, or run: {_fetch(root, base)}")
+    return commit
+
+
+def fork_point(root: Path, base: str) -> str:
+    tip = tip_of(root, base)
+    if fork := _git(root, "merge-base", tip, "HEAD"):
+        return fork.decode().strip()
+    # A shallow clone hides a commit's parents from git's walks, but the commit itself still names them.
+    header = (_git(root, "cat-file", "commit", "HEAD") or b"").partition(b"\n\n")[0]
+    if f"parent {tip}".encode() in header.split(b"\n"):
+        return tip
+    if _is_shallow(root):
+        cause = f"This clone is too shallow to show where HEAD left `{base}`."
+        raise DexError(cause, f"Run: {_fetch(root, base)}")
+    raise DexError(f"`{base}` and HEAD share no history.", "Name the branch that this one will be merged into.")
+
+
+def _fetch(root: Path, base: str) -> str:
+    branch = base.removeprefix("refs/remotes/").removeprefix("origin/")
+    is_commit = len(base) >= 40 and set(base) <= set("0123456789abcdef")
+    wanted = shlex.quote(base if is_commit else f"+{branch}:refs/remotes/origin/{branch}")
+    if _is_shallow(root):
+        return f"git fetch --unshallow origin {wanted} {_commit(root, 'HEAD')}"
+    return f"git fetch origin {wanted}"
+
+
+def _is_shallow(root: Path) -> bool:
+    return _git(root, "rev-parse", "--is-shallow-repository") == b"true\n"
 
 
 def _commit(root: Path, revision: str) -> str | None:
@@ -41,19 +113,29 @@ def _commit(root: Path, revision: str) -> str | None:
     return found.decode().strip() if found else None
 
 
-def _fork_point(root: Path, base: str) -> str:
-    commit = _commit(root, base)
-    if not commit:
-        raise DexError(f"git knows no branch or commit `{base}`.", "Check the name, or `git fetch` it first.")
-    fork = _git(root, "merge-base", commit, "HEAD")
-    if not fork:
-        raise DexError(f"`{base}` and HEAD share no history here.", "In a shallow clone, run `git fetch --unshallow`.")
-    return fork.decode().strip()
+def _listed(root: Path, *args: str) -> list[str]:
+    return list(filter(None, _required(root, *args).decode(errors="replace").split("\0")))
+
+
+def _required(root: Path, *args: str, given: bytes = b"") -> bytes:
+    """For answers whose absence would read as "nothing has changed"."""
+    done = _run(root, *args, given=given)
+    if done.returncode:
+        raise DexError(f"git could not read the repository: {done.stderr.decode(errors='replace').strip()[-300:]}")
+    return done.stdout
 
 
 def _git(root: Path, *args: str) -> bytes | None:
+    done = _run(root, *args)
+    return done.stdout if done.returncode == 0 else None
+
+
+def _run(root: Path, *args: str, given: bytes = b"") -> subprocess.CompletedProcess[bytes]:
+    # In a hook git sets GIT_DIR alone, which would make a project's subfolder pass for the top of the work tree.
+    environment = {
+        name: text for name, text in os.environ.items() if name != "GIT_DIR" or "GIT_WORK_TREE" in os.environ
+    }
     try:
-        done = subprocess.run(["git", *args], cwd=root, capture_output=True, check=False)
+        return subprocess.run(["git", *args], cwd=root, env=environment, input=given, capture_output=True, check=False)
     except FileNotFoundError as error:
         raise DexError("git is not installed.", "Install it, or use `dbt-dex transform plan`.") from error
-    return done.stdout if done.returncode == 0 else None

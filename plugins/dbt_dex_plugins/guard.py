@@ -116,7 +116,7 @@ def dex_before_invoke(invocation: Invocation) -> list[Finding]:
     boundaries = _boundaries(invocation) if not invocation.read_only else None
     if boundaries and (refusal := boundaries.refuse_target()):
         return [refusal]
-    if invocation.project and (invalid := list(_invalid_limits(invocation.project))):
+    if invocation.project and (invalid := list(_invalid_limits(invocation.project.policy))):
         return invalid
     if not boundaries:
         return []
@@ -147,7 +147,7 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
     if change is None:
         return
     boundaries = Boundaries(project)
-    yield from _invalid_limits(project)
+    yield from _invalid_limits(project.own_policy)
     # Planning on production is allowed, and there every node is in production.
     if not boundaries.refuse_target():
         yield from filter(None, map(boundaries.refuse_node, nodes))
@@ -156,8 +156,8 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
         yield Finding("guard_loosened", "warning", f"This change loosens a guard: {loosening}.", fix, path)
 
 
-def _invalid_limits(project: Project) -> Iterator[Finding]:
-    for name in project.policy.invalid:
+def _invalid_limits(policy: Policy) -> Iterator[Finding]:
+    for name in policy.invalid:
         yield Finding(
             "invalid_limit",
             "error",
@@ -168,8 +168,8 @@ def _invalid_limits(project: Project) -> Iterator[Finding]:
 
 
 def _loosenings(project: Project, change: Change) -> Iterator[tuple[str, str]]:
-    earlier = change.before.policy if change.before else Policy()
-    yield from ((loosening, "dbt_project.yml") for loosening in project.policy.loosened_since(earlier))
+    earlier = change.before.own_policy if change.before else Policy()
+    yield from ((loosening, "dbt_project.yml") for loosening in project.own_policy.loosened_since(earlier))
     if change.before and "dbt_dex" in change.before.dbt_config.dependencies:
         if "dbt_dex" not in project.dbt_config.dependencies:
             yield "the dbt_dex package is removed", "packages.yml"

@@ -1,0 +1,76 @@
+"""Tells the problems that a branch brought from those that the base has too."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from dbt_dex.findings import Finding, has_errors
+from dbt_dex.plans.change import Change
+from dbt_dex.plans.states import already_broken
+from dbt_dex.plugin_manager import Plugins
+
+_NUMBER_OR_PLURAL = re.compile(r"(?<!\w)\d[\d,.]*|s\b")
+_HARM = ("failures", "rows", "missing", "duplicate_keys", "null_keys", "entities", "unmatched", "extra_rows")
+# These describe a change, or say that there is no answer.
+_NO_FAULTS = ("unchecked", "already_broken", "rows_changed", "guard_loosened")
+
+
+def is_fault(finding: Finding) -> bool:
+    return finding.severity != "info" and finding.code not in _NO_FAULTS and bool(finding.node or finding.path)
+
+
+def excused(findings: Iterable[Finding], on_base: Iterable[Finding]) -> list[Finding]:
+    """A fault is the branch's unless the base has it too, and at least as badly."""
+    known: dict[tuple[Any, ...], list[Finding]] = {}
+    for finding in on_base:
+        known.setdefault(_identity(finding), []).append(finding)
+
+    def judged(finding: Finding) -> Finding:
+        earlier = known.get(_identity(finding), []) if is_fault(finding) else []
+        if any(not _worse(finding, old) for old in earlier):
+            return already_broken(finding)
+        if earlier and "failures" in earlier[0].data:
+            return replace(finding, message=f"{finding.message} On the base it finds {earlier[0].data['failures']:,}.")
+        return finding
+
+    return [judged(finding) for finding in findings]
+
+
+def _identity(finding: Finding) -> tuple[Any, ...]:
+    wording = _NUMBER_OR_PLURAL.sub("", finding.message)
+    return finding.code, finding.severity, finding.node or finding.path, finding.column, wording
+
+
+def _worse(new: Finding, old: Finding) -> bool:
+    counts = ((new.data.get(key), old.data.get(key)) for key in _HARM)
+    return any(isinstance(now, int) and isinstance(was, int) and now > was for now, was in counts)
+
+
+class ExcusingPlugins(Plugins):
+    """A plan answers for all of a file that it writes. A branch answers only for what it made worse."""
+
+    def add(self, name: str, plugin: object) -> None:
+        self._register(name, "dbt-dex", lambda: plugin)
+
+    def findings(self, hook: str, **arguments: Any) -> list[Finding]:
+        found = super().findings(hook, **arguments)
+        if not has_errors(found):
+            return found
+        if hook == "dex_validate_files":
+            files = [
+                replace(file, before=None, after=file.before) for file in arguments["files"] if file.before is not None
+            ]
+            return excused(found, super().findings(hook, **arguments | {"files": files}))
+        change = arguments["change"] if hook == "dex_validate" else None
+        return excused(found, self._on_base(change, found)) if change and change.before else found
+
+    def _on_base(self, change: Change, found: Sequence[Finding]) -> list[Finding]:
+        assert change.before
+        ids = {finding.node or "" for finding in found} & change.edited & change.before.nodes.keys()
+        nodes = [change.before.nodes[key] for key in sorted(ids)]
+        as_it_was = Change([], None, change.before, ids, nodes)
+        as_it_was.affected = nodes
+        return super().findings("dex_validate", project=change.before, nodes=nodes, change=as_it_was) if ids else []

@@ -1,0 +1,156 @@
+"""Builds nodes into a review's throwaway schemas, on one budget, and drops the schemas whatever happens."""
+
+from __future__ import annotations
+
+import signal
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from pathlib import Path
+from tempfile import gettempdir
+from typing import Any
+
+from filelock import FileLock
+
+from dbt_dex.ci.blame import ExcusingPlugins
+from dbt_dex.ci.production import Production
+from dbt_dex.engine.gate import Invocation, Statement
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.runner import Run
+from dbt_dex.engine.session import Session, release_files
+from dbt_dex.engine.throwaway import building_only, create_schema, drop_schemas
+from dbt_dex.errors import DexError, QueryError
+from dbt_dex.findings import Finding
+from dbt_dex.nodes import NodeResult
+from dbt_dex.plugin_manager import hookimpl
+
+_LEAST_BUDGET = 1e-6  # No budget at all would mean no limit.
+
+
+class Purse:
+    """Each step of a review is a command of its own to the meter, and gets what the earlier ones left."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self.cost: dict[str, Any] | None = None
+
+    def add(self, cost: dict[str, Any] | None) -> None:
+        if not cost:
+            return
+        earlier = self.cost or {}
+        sums = {key: round(earlier[key] + cost.get(key, 0), 3) for key in ("spent", "estimate") if key in earlier}
+        self.cost = total = earlier | cost | sums | {"budget": earlier.get("budget") or cost["budget"]}
+        if total["budget"] and total.get("spent"):
+            scope, left = self._session.scope, max(total["budget"] - total["spent"], _LEAST_BUDGET)
+            self._session.scope = replace(scope, spend=replace(scope.spend, budget=left))
+
+
+@dataclass
+class Built:
+    findings: list[Finding]
+    results: list[NodeResult]
+    data: dict[str, Any]
+    warnings: list[str]
+    stopped: bool
+    """Whether it was refused, or ran out of budget."""
+
+
+class Builder:
+    """Also a plugin of the session, for what must happen inside dbt's run."""
+
+    def __init__(
+        self, session: Session, production: Production, prefix: str, purse: Purse, follow: Callable[[Run | None], None]
+    ) -> None:
+        self._session, self._production, self._prefix = session, production, prefix
+        self._purse, self._follow = purse, follow
+        self._target_schema = prefix
+        self._writer: Project | None = None
+        """The project of the last run that was let start, whose connection may write."""
+        self.schemas: list[str] = []
+        self.left_behind: list[Finding] = []
+        assert isinstance(session.plugins, ExcusingPlugins)
+        session.plugins.add("ci", self)
+
+    def build(self, project: Project, ids: Collection[str], target_schema: str) -> Built:
+        session, self._target_schema = self._session, target_schema
+        args = ["build", "--no-defer", "--no-fail-fast", "--cache-selected-only", "--no-write-json"]
+        invocation = Invocation("build", args, False, session.config, session.root)
+        flags = [*session.scope.dbt_flags(), *session.location_flags(Path(project.dbt_config.project_root))]
+        flags += [*session.quiet_flags(), "--target-path", str(session.new_folder())]
+        run = Run(session, invocation)
+        self._follow(run)
+        with building_only(project, ids, target_schema):
+            outcome = run.execute([*args, *flags], project.manifest)
+        self._purse.add(outcome.cost)
+        if outcome.canceled:
+            raise KeyboardInterrupt
+        if outcome.error:
+            raise DexError(outcome.error)
+        return Built(outcome.findings, invocation.results, outcome.data, invocation.warnings, invocation.stopped)
+
+    def clean_up(self) -> None:
+        self._follow(None)
+        if not self._writer:
+            return
+        with _uninterrupted():
+            try:
+                self.schemas, left = drop_schemas(self._writer, self._prefix)
+            except QueryError as error:
+                left = {f"{self._prefix}*": str(error)}
+        if left:
+            reason = " ".join(next(iter(left.values())).split()).rstrip(".")
+            message = f"The throwaway schemas {', '.join(left)} could not be dropped: {reason}."
+            self.left_behind.append(
+                Finding("schema_left", "error", message, "Drop them by hand.", data={"schemas": list(left)})
+            )
+
+    @hookimpl
+    def dex_validate(self, project: Project, change: object) -> None:
+        if change is None:
+            self._production.attach(project)
+
+    @hookimpl
+    def dex_start(self, invocation: Invocation) -> None:
+        assert invocation.project
+        self._writer = invocation.project
+        create_schema(invocation.project, self._target_schema)
+
+    @hookimpl
+    def dex_before_statement(self, statement: Statement, invocation: Invocation) -> Iterator[Finding]:
+        for write in statement.writes:
+            if write.relation.namespace in self._production.namespaces and invocation.project:
+                node = statement.node
+                origin = f"the {node.label}" if node else "`ci`"
+                message = (
+                    f"A statement of {origin} (`{write.verb}`) would change {write.relation}, where production builds."
+                )
+                fix = "Name the relation with `this` or `ref`, or the schema with `target.schema`."
+                yield Finding(
+                    "protected_schema", "error", message, fix, **(invocation.project.locate(node) if node else {})
+                )
+
+
+@contextmanager
+def own_files(project: Project) -> Iterator[None]:
+    """A database that is a file takes one writer, so reviews queue for it. One that was not there is not left."""
+    files = project.database.warehouse.files(project.database.profile)
+    with ExitStack() as stack:
+        if files:
+            name = f"dbt-dex-ci-{sha256(bytes(files[0])).hexdigest()[:16]}.lock"
+            stack.enter_context(FileLock(Path(gettempdir(), name), mode=0o666))
+        for file in files[:2] if files and not files[0].exists() else ():
+            stack.callback(file.unlink, missing_ok=True)
+        stack.callback(release_files)
+        yield
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """CI systems send a second signal a few seconds after the first."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        yield

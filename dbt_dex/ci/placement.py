@@ -1,0 +1,150 @@
+"""Gives each node that a review touches its place: a throwaway schema, or production's relation, to be read only."""
+
+from __future__ import annotations
+
+import os
+import re
+import secrets
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from hashlib import sha256
+
+from dbt_dex.ci.production import Production
+from dbt_dex.ci.selection import BUILT, inputs, upstream
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.throwaway import Place, move
+from dbt_dex.findings import Finding
+from dbt_dex.nodes import Node
+
+_PULL_REQUEST = ("DBT_CLOUD_PR_ID", "CI_MERGE_REQUEST_IID", "BITBUCKET_PR_ID", "SYSTEM_PULLREQUEST_PULLREQUESTNUMBER")
+_STORED = ("model", "seed", "snapshot")
+_LONGEST_NAME = 63  # Postgres cuts names there.
+
+
+def new_prefix() -> str:
+    """The random part keeps apart two runs of one pull request, and makes every schema that starts so ours."""
+    named = [os.environ.get(name, "") for name in _PULL_REQUEST]
+    named += re.findall(r"^refs/pull/(\d+)/", os.environ.get("GITHUB_REF", ""))
+    number = next((f"pr{text}_" for text in named if re.fullmatch(r"[0-9]{1,9}", text)), "")
+    return f"dbt_dex_ci_{number}{secrets.token_hex(4)}"
+
+
+class Placement:
+    """For one state of the project. Both states get the same places, so that moving them is no difference."""
+
+    def __init__(self, project: Project, production: Production, prefix: str) -> None:
+        self.project, self._production, self._prefix = project, production, prefix
+        self._original: dict[str, Place] = {}
+        self._loaded: dict[str, list[Node]] = {}
+        for source in project.sources:
+            if seed := project.seed_loading(source):
+                self._loaded.setdefault(seed.id, []).append(source)
+        self.deferred: set[str] = set()
+        """What a build was found to read from production."""
+        self._in_production: set[str] = set()
+
+    def arrange(self, reached: Collection[str], involved: Collection[str]) -> None:
+        """Put what the change may reach in throwaway schemas, and what that is made from in production."""
+        nodes = [self.project.nodes[key] for key in involved if key in self.project.nodes]
+        written = self._written_by_hooks(node for node in nodes if node.id in reached)
+        loaded = {source.id for sources in self._loaded.values() for source in sources}
+        for node in nodes:
+            if node.kind == "source":
+                if node.id not in loaded:
+                    self._find_source(node)
+            elif node.id in reached or node.id in written:
+                self.throw_away(node)
+            else:
+                self._defer(node)
+
+    def complete(self, wanted: Sequence[Node], built: Collection[str] = ()) -> list[Node]:
+        """Add to the wanted nodes what they read and production cannot give. Tests of those are not run."""
+        project, chosen = self.project, {node.id: node for node in wanted}
+        written, seen = self._written_by_hooks(wanted), set(chosen)
+        queue = [*wanted, *(node for node in project.nodes.values() if node.kind == "operation")]
+        while queue:
+            for parent in inputs(project, queue.pop()):
+                if parent.id in seen:
+                    continue
+                seen.add(parent.id)
+                if parent.id in built:
+                    self.throw_away(parent)
+                elif parent.id not in written and self._defer(parent) and self._production.has(project, parent):
+                    self.deferred.add(parent.id)
+                else:
+                    queue.append(parent)
+                    if parent.kind in BUILT:
+                        self.throw_away(parent)
+                        chosen[parent.id] = parent
+        return list(chosen.values())
+
+    def throw_away(self, node: Node, prefix: str | None = None) -> None:
+        if node.kind not in (*BUILT, "test") or node.materialized == "ephemeral":
+            return
+        was, credentials = self._was(node), self.project.dbt_config.credentials
+        own = was.schema.lower() == str(credentials.schema).lower()
+        custom = "" if own else was.schema.lower().removeprefix(f"{str(credentials.schema).lower()}_")
+        elsewhere = was.database if (was.database or "").lower() != (credentials.database or "").lower() else None
+        suffix = "_".join(filter(None, (elsewhere if credentials.database else None, custom))).lower()
+        schema = f"{prefix or self._prefix}_{suffix}" if suffix else prefix or self._prefix
+        if len(schema) > _LONGEST_NAME or not re.fullmatch(r"[a-z0-9_]+", schema):
+            schema = f"{prefix or self._prefix}_{sha256(suffix.encode()).hexdigest()[:10]}"
+        self._move(node, Place(credentials.database or was.database, schema, was.name))
+        self._in_production.discard(node.id)
+
+    def _defer(self, node: Node) -> bool:
+        if node.id in self._in_production:
+            return True
+        place = self._production.place_of(node) if node.relation and node.kind in _STORED else None
+        if place:
+            self._move(node, place)
+            self._in_production.add(node.id)
+        else:
+            self.throw_away(node)
+        return bool(place)
+
+    def _find_source(self, source: Node) -> None:
+        """A source that lies in the target's own database may be in production's only."""
+        there, here = self._production.place_of(source), Place.of(source)
+        if there and there != here and not self.project.database.stored_columns(source):
+            move(self.project, source, there)
+            if not self.project.database.stored_columns(source):
+                move(self.project, source, here)
+
+    def _written_by_hooks(self, nodes: Iterable[Node]) -> set[str]:
+        """What a hook or a foreign key names could be changed by it, so it is never production's."""
+        project = self.project
+        written = {key for node in project.nodes.values() if node.kind == "operation" for key in node.parents}
+        for node in (node for node in nodes if node.kind in _STORED):
+            owners = [node.dbt, *node.dbt.columns.values()]
+            keys = [getattr(each, "to", None) or "" for owner in owners for each in getattr(owner, "constraints", ())]
+            words = set(re.findall(r"\w+", " ".join([*node.hooks, *keys])))
+            written |= {parent.id for parent in project.parents(node) if parent.dbt.name in words}
+        return written
+
+    def _was(self, node: Node) -> Place:
+        return self._original.setdefault(node.id, Place.of(node))
+
+    def _move(self, node: Node, place: Place) -> None:
+        self._was(node)
+        for each in (node, *self._loaded.get(node.id, ())):
+            move(self.project, each, place)
+
+
+def involved(states: Iterable[Project], reached: Collection[str]) -> set[str]:
+    """The reached nodes and all that they or the run's hooks are made from, in either state."""
+    found: set[str] = set()
+    for project in states:
+        starts = (node for node in project.nodes.values() if node.id in reached or node.kind == "operation")
+        found |= {node.id for node in upstream(project, starts)}
+    return found
+
+
+def onto_sources(project: Project, nodes: Iterable[Node]) -> Iterator[Finding]:
+    """In a throwaway schema such a model would do no harm, and once merged it would."""
+    sources = {source.relation: source for source in project.sources if source.relation}
+    for node in nodes:
+        source = sources.get(node.relation) if node.relation and node.kind in ("model", "snapshot") else None
+        if source and not project.policy.may_write(source):
+            message = f"The {node.label} would be built as {node.relation}, which is the {source.label}."
+            fix = f"If the project loads it on purpose, add `{source.name}` to the var `dex_writable_sources`."
+            yield Finding("source_write", "error", message, fix, **project.locate(node))

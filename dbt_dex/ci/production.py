@@ -1,0 +1,143 @@
+"""Where production keeps what a branch does not change: by its manifest, or else by the profile's production target."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dbt_dex.engine import targets
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.throwaway import Place
+from dbt_dex.errors import DexError
+from dbt_dex.nodes import Node, Relation
+from dbt_dex.policy import Policy
+from dbt_dex.warehouse import Destination
+
+_STATE_FIX = "Give --state the folder that holds the manifest.json of a production run."
+
+
+class State:
+    """The little that is needed of a manifest.json, which every dbt since 1.0 writes the same way."""
+
+    def __init__(self, given: Path) -> None:
+        self.file = given / "manifest.json" if given.is_dir() else given
+        if not self.file.is_file():
+            raise DexError(f"There is no {self.file}.", _STATE_FIX)
+        try:
+            manifest = json.loads(self.file.read_bytes())
+            self.metadata: dict[str, Any] = dict(manifest["metadata"])
+            self.places = {
+                key: Place(
+                    node["database"], node["schema"], node.get("alias") or node.get("identifier") or node["name"]
+                )
+                for key, node in {**manifest["nodes"], **manifest["sources"]}.items()
+                if key.startswith(("model.", "seed.", "snapshot.", "source."))
+            }
+            self.checksums = {key: node["checksum"]["checksum"] for key, node in manifest["nodes"].items()}
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise DexError(f"{self.file} is not a dbt manifest.", _STATE_FIX) from error
+
+    def require_match(self, project: Project) -> None:
+        kind, name = self.metadata.get("adapter_type"), self.metadata.get("project_name")
+        if kind not in (None, project.database.type):
+            raise DexError(f"{self.file} was made for {kind}, and this target is {project.database.type}.", _STATE_FIX)
+        if name not in (None, project.name):
+            raise DexError(f"{self.file} is of the project `{name}`, not `{project.name}`.", _STATE_FIX)
+
+
+class Production:
+    def __init__(self, project: Project, state: State | None) -> None:
+        """`project` is the base, whose naming rules production was built by."""
+        self._project, self._state, database = project, state, project.database
+        if state:
+            state.require_match(project)
+        self._home = database.warehouse.destination(database.profile)
+        # Under `dex_dev_targets` every other target counts as production, so the one that is named so comes first.
+        found = sorted(project.production_targets(), key=lambda target: not Policy().why_production(target.name))
+        self._target = next((target for target in found if target.destination), None)
+        self._attached: Destination | None = None
+        self._has: dict[str, bool] = {}
+
+    @property
+    def description(self) -> str | None:
+        if self._state:
+            return f"the state in {self._state.file.parent.name or '.'}"
+        return f"the target `{self._target.name}`" if self._target else None
+
+    def place_of(self, node: Node) -> Place | None:
+        """Where production should have a node. Whether it does is for the warehouse to say."""
+        if node.kind == "source":
+            place = self._source_place(node)
+        elif self._state:
+            place = self._state.places.get(node.id)
+            # What was built from other code than the base's is no use. A snapshot's history still is.
+            if node.kind != "snapshot" and self._state.checksums.get(node.id) != node.dbt.checksum.checksum:
+                return None
+        elif self._target:
+            database, schema = self._placer(node)
+            place = Place(database if node.dbt.database else None, schema, node.dbt.alias)
+        else:
+            return None
+        return place and self._as_reached(place)
+
+    def has(self, project: Project, node: Node) -> bool:
+        """Whether a node that was put in production's place is there, with every column that its code gives it."""
+        if node.id not in self._has:
+            stored = {column.name.lower() for column in project.database.stored_columns(node) or ()}
+            expected = project.bind(node).columns if stored else None
+            self._has[node.id] = bool(stored) and all(column.name.lower() in stored for column in expected or ())
+        return self._has[node.id]
+
+    @cached_property
+    def namespaces(self) -> set[Relation]:
+        """The schemas that the manifest says production builds in. The guard itself knows those of the profile."""
+        places = self._state.places.items() if self._state else ()
+        return {Relation.of(place.database, place.schema) for key, place in places if not key.startswith("source.")}
+
+    def attach(self, project: Project) -> None:
+        """On a new connection, reach again what was reached on the first."""
+        if self._attached:
+            project.database.warehouse.reach(project.database, self._attached)
+
+    def _source_place(self, source: Node) -> Place | None:
+        """A source that names no database is in the target's, and so in production's under production."""
+        ours = Relation.of(self._project.database.profile.get("database"), None).database
+        if not source.relation or source.relation.database != ours:
+            return None
+        if self._state and (known := self._state.places.get(source.id)):
+            return replace(Place.of(source), database=known.database)
+        there = self._target and self._target.destination
+        return replace(Place.of(source), database=there.namespace.database) if there else None
+
+    @cached_property
+    def _placer(self) -> Callable[[Node], tuple[str, str]]:
+        assert self._target and self._target.destination
+        return targets.placer(self._project, self._target.name, self._target.destination)
+
+    def _as_reached(self, place: Place) -> Place | None:
+        there = self._target.destination if self._target else None
+        here = self._home.server if self._home else None
+        if not there or there.server == here or Relation.of(place.database, None).database != there.namespace.database:
+            return place
+        if self._name_from_here:
+            return replace(place, database=self._name_from_here)
+        # A manifest may describe a copy of production on this server.
+        return place if self._state else None
+
+    @cached_property
+    def _name_from_here(self) -> str | None:
+        assert self._target and self._target.destination
+        database, there = self._project.database, self._target.destination
+        aliases = database.warehouse.database_aliases(database.profile)
+        if known := next((name for name, place in aliases.items() if place.server == there.server), None):
+            return known
+        try:
+            name = database.warehouse.reach(database, there)
+        except DexError:
+            return None
+        self._attached = there if name else None
+        return name

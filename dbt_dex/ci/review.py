@@ -1,0 +1,141 @@
+"""The steps of a review: parse, place, judge, build and class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from dbt_dex.amounts import parse_amount, show_amount
+from dbt_dex.ci.branch import Branch
+from dbt_dex.ci.building import Builder, Purse, own_files
+from dbt_dex.ci.classes import classify, classify_unparsed, foresee
+from dbt_dex.ci.parsing import BranchParser
+from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
+from dbt_dex.ci.production import Production, State
+from dbt_dex.ci.selection import Selection
+from dbt_dex.ci.trial import Trial
+from dbt_dex.data.effects import RowEffects
+from dbt_dex.engine import packages
+from dbt_dex.engine.gate import Invocation
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.runner import Run
+from dbt_dex.engine.session import Session
+from dbt_dex.engine.throwaway import disconnect
+from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding, has_errors
+from dbt_dex.plans.pipeline import judge
+from dbt_dex.report import Report
+
+
+class Review:
+    def __init__(
+        self,
+        session: Session,
+        branch: Branch,
+        state: State | None,
+        progress: Callable[[str], None],
+        follow: Callable[[Run | None], None],
+    ) -> None:
+        self._session, self._branch, self._state = session, branch, state
+        self._progress, self._follow = progress, follow
+        self._prefix, self._purse = new_prefix(), Purse(session)
+        self.report = Report()
+        """As far as the review has come."""
+
+    def run(self) -> None:
+        self._install_packages()
+        self._progress(f"Parsing the branch and {self._branch.ref}")
+        parser = self._parser = BranchParser(self._session, self._branch)
+        states = parser.states()
+        if not states.after:
+            self._judge()
+            self.report.data["models"] = classify_unparsed(states.before, parser.files, self.report.findings)
+            if not has_errors(self.report.findings):
+                self.report.errors.append("dbt can load neither the branch nor its base, so nothing was reviewed.")
+        elif refusals := self._refusals(states.after):
+            self.report.findings = refusals
+        else:
+            with own_files(states.after):
+                self._review(Selection(states.before, states.after, parser.files))
+
+    def _review(self, selection: Selection) -> None:
+        before, after = selection.before, selection.after
+        if reason := selection.changed and after.database.why_unreachable():
+            raise DexError(f"Nothing was reviewed: {reason}.", "Check the target's credentials with `dbt-dex doctor`.")
+        notes = self._hold_to_ceiling(after)
+        newly_placed = [
+            n for n in selection.changed if n.id in selection.moved or not before or n.id not in before.nodes
+        ]
+        overwrites = list(onto_sources(after, newly_placed))
+        production = Production(before or after, self._state)
+        builder = Builder(self._session, production, self._prefix, self._purse, self._follow)
+        placements = [Placement(state, production, self._prefix) for state in (after, before) if state]
+        reached = {node.id for node in (*selection.changed, *selection.reach(selection.changed))}
+        needed = involved([placement.project for placement in placements], reached)
+        for placement in placements:
+            placement.arrange(reached, needed)
+
+        self._progress("Validating the change and comparing rows")
+        report = self._judge()
+        report.findings += overwrites
+        report.warnings += notes
+        if before and selection.rerouted and not has_errors(report.findings):
+            rerouted = [after.nodes[key] for key in sorted(selection.rerouted - set(report.data.get("changed", ())))]
+            report.findings += RowEffects(before, after, rerouted).measure(report.data)
+        reasons = foresee(selection, report.data, report.findings)
+        wanted = [] if has_errors(report.findings) else selection.reach(selection.significant)
+        trial = Trial(selection, builder, placements, wanted, self._prefix)
+        report.data |= {"production": production.description, "deferred": sorted(placements[0].deferred)}
+        self._purse.add(self._parser.gate.settle())
+        disconnect(after)
+        try:
+            trial.run(report, self._progress)
+        finally:
+            builder.clean_up()
+            report.data["schemas"], report.cost = builder.schemas, self._purse.cost
+            report.findings += builder.left_behind
+        report.data["models"] = classify(selection, reasons, report.data, report.findings)
+
+    def _judge(self) -> Report:
+        report = self.report = judge(self._parser, self._parser.files, written=True)
+        report.diffs = [diff for diff in report.diffs if diff.unified]
+        report.warnings += [f"The branch also edits the package in {path}." for path in self._branch.changed_packages]
+        return report
+
+    def _install_packages(self) -> None:
+        session = self._session
+        try:
+            needed = packages.missing(session.root) or (
+                self._branch.changes_packages and packages.declared(session.root)
+            )
+        except DexError:
+            return  # The file is not valid YAML, which dbt's parse reports.
+        if needed:
+            self._progress("Installing packages")
+            run = Run(session, Invocation("deps", ["deps"], True, session.config, session.root))
+            outcome = run.execute(
+                ["deps", *session.scope.dbt_flags(), *session.location_flags(), *session.quiet_flags()]
+            )
+            if outcome.exit_code:
+                raise DexError(f"The project's packages could not be installed: {outcome.error}")
+
+    def _refusals(self, project: Project) -> list[Finding]:
+        """Ask the guards about the target first, so that a wrong one fails every branch and not only some."""
+        session = self._session
+        invocation = Invocation("build", [], False, session.config, session.root, project)
+        return [
+            f for f in session.plugins.findings("dex_before_invoke", invocation=invocation) if f.severity == "error"
+        ]
+
+    def _hold_to_ceiling(self, project: Project) -> list[str]:
+        """The job's flags may be the branch's too."""
+        scope, warehouse, ceiling = self._session.scope, project.database.warehouse, self._session.config.budget.ceiling
+        if not warehouse.metered or ceiling is None or scope.spend.budget is None:
+            return []
+        most = parse_amount(ceiling, warehouse.unit, "budget.ceiling")
+        if parse_amount(scope.spend.budget, warehouse.unit, "--budget") <= most:
+            return []
+        self._session.scope = replace(scope, spend=replace(scope.spend, budget=None))
+        return [
+            f"--budget is over the ceiling of `{self._branch.ref}`, so {show_amount(most, warehouse.unit)} applies."
+        ]

@@ -1,0 +1,174 @@
+"""Which of a branch's changes can matter, and so which nodes are built."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+from difflib import ndiff
+from functools import cached_property
+from typing import Any
+
+from dbt_dex.edits import FileChange
+from dbt_dex.engine.changes import edited_nodes, nodes_using_changed_names
+from dbt_dex.engine.project import Project
+from dbt_dex.nodes import Node
+from dbt_dex.sql.cosmetics import same_python, same_sql, same_template
+
+BUILT = ("model", "seed", "snapshot", "function")
+TESTS = ("test", "unit_test")
+_OF_THE_RUN = re.compile(r"\b(target\s*[.\[]|env_var\b|flags\.)")
+_DESCRIPTIVE = ("tags", "docs", "group", "access")
+
+
+class Selection:
+    """Made before any node is moved, while each still has the relation that its files give it."""
+
+    def __init__(self, before: Project | None, after: Project, files: Sequence[FileChange]) -> None:
+        self.before, self.after = before, after
+        self._paths = {file.path for file in files}
+        self.starts_project = any(file.path == "dbt_project.yml" and file.before is None for file in files)
+        earlier = before.nodes if before else {}
+        edited = edited_nodes(before, after) if before else set(after.nodes)
+        self._through_names = nodes_using_changed_names(before, after) if before else set()
+        edited |= {key for key, node in after.nodes.items() if node.kind == "seed" and node.path in self._paths}
+        self.moved = {key for key in edited & earlier.keys() if _address(earlier[key]) != _address(after.nodes[key])}
+        self.rerouted = {
+            child.id for key in self.moved if key.startswith("source.") for child in after.children(after.nodes[key])
+        }
+        """The readers of a source that names another table now."""
+        self.rematerialized = self._with_changed_materialization()
+        recontracted = {
+            key
+            for key, node in after.nodes.items()
+            if node.kind == "model" and key in earlier and _contract(node) != _contract(earlier[key])
+        }
+        self._certain = self.moved | self.rerouted | self.rematerialized | recontracted
+        ids = edited | self._through_names | self._certain
+        self.changed = [after.nodes[key] for key in sorted(ids)]
+        self.removed = [node for key, node in earlier.items() if key not in after.nodes]
+
+    @cached_property
+    def significant(self) -> list[Node]:
+        """The changed nodes, but for those that dbt would build exactly as before."""
+        return [node for node in self.changed if node.id in self._certain or not self._is_cosmetic(node)]
+
+    def reach(self, nodes: Iterable[Node]) -> list[Node]:
+        """What must run if these nodes change: they, all that is made from them, and their tests."""
+        reached = {node.id: node for node in self.after.downstream(nodes) if node.kind in (*BUILT, *TESTS)}
+        # dbt runs a unit test only on the way to its model.
+        tested = [self.after.parents(node)[0] for node in reached.values() if node.kind == "unit_test"]
+        return list(({node.id: node for node in tested} | reached).values())
+
+    def settings_changed(self, node: Node) -> list[str]:
+        was = self.before.nodes.get(node.id) if self.before else None
+        old, new = (was.config if was else {}), node.config
+        return sorted(key for key in {*old, *new} if old.get(key) != new.get(key) and key not in _DESCRIPTIVE)
+
+    def same_code(self, node: Node) -> bool:
+        """Whether its file, and the macros and vars that it uses, can give no other SQL on any run."""
+        was = self.before.nodes.get(node.id) if self.before else None
+        if not was or (node.id in self._through_names and not self._only_macro_comments):
+            return False
+        return same_python(was.code, node.code) if node.is_python else same_template(was.code, node.code, self._dialect)
+
+    def same_compiled(self, node: Node) -> bool:
+        was = self.before.nodes.get(node.id) if self.before else None
+        old = self.before.bind(was).sql if self.before and was else None
+        new = self.after.bind(node).sql if old else None
+        return bool(old and new and same_sql(old, new, self._dialect))
+
+    def depends_on_the_run(self, node: Node) -> bool:
+        """Whether edited code may compile to something else under production's target or environment."""
+        macros = self.after.manifest.macros
+        edited = [
+            macros[key].macro_sql for key in self._edited_macros if key in macros and node.id in self._through_names
+        ]
+        return any(_OF_THE_RUN.search(code) for code in (node.code, *edited))
+
+    def other_increments(self, node: Node) -> bool:
+        """Whether an incremental run departs from a full refresh in another way than before."""
+        assert self.before
+        old, new = (_increments(state, state.nodes[node.id]) for state in (self.before, self.after))
+        return old is None or old != new
+
+    def _is_cosmetic(self, node: Node) -> bool:
+        was = self.before.nodes.get(node.id) if self.before else None
+        if not was or node.kind == "unit_test" or sorted(was.parents) != sorted(node.parents):
+            return False
+        if node.kind == "source":
+            return True
+        if self.settings_changed(node):
+            return False
+        if node.kind == "seed":
+            return node.path not in self._paths and was.dbt.checksum == node.dbt.checksum
+        arguments = [getattr(getattr(each.dbt, "test_metadata", None), "kwargs", None) for each in (was, node)]
+        if arguments[0] != arguments[1] or self.same_code(node):
+            return bool(arguments[0] == arguments[1])
+        # Users of a macro or a var are found by their words, so some are not touched at all.
+        plain = node.materialized != "incremental" and not node.hooks and not self.depends_on_the_run(node)
+        return plain and was.code == node.code and self.same_compiled(node)
+
+    @property
+    def _dialect(self) -> str | None:
+        return self.after.database.warehouse.dialect
+
+    @cached_property
+    def _edited_macros(self) -> list[str]:
+        old, new = (
+            {key: macro.macro_sql for key, macro in state.manifest.macros.items()} if state else {}
+            for state in (self.before, self.after)
+        )
+        differing = (key for key in {*old, *new} if old.get(key) != new.get(key))
+        return [key for key in differing if not same_template(old.get(key, ""), new.get(key, ""), self._dialect)]
+
+    @cached_property
+    def _only_macro_comments(self) -> bool:
+        assert self.before
+        old, new = ((state.dbt_config.vars.to_dict(), state.dbt_config.dispatch) for state in (self.before, self.after))
+        return old == new and not self._edited_macros
+
+    def _with_changed_materialization(self) -> set[str]:
+        names = [key.rpartition(".")[2] for key in self._edited_macros] if self.before else []
+
+        def uses(node: Node) -> bool:
+            strategy = f"get_incremental_{getattr(node.dbt.config, 'incremental_strategy', None)}_sql"
+            return any(name.startswith(f"materialization_{node.materialized}_") or strategy in name for name in names)
+
+        return {key for key, node in self.after.nodes.items() if names and node.kind in BUILT and uses(node)}
+
+
+def upstream(project: Project, nodes: Iterable[Node], within: Collection[str] | None = None) -> list[Node]:
+    """The nodes and all that they are made from."""
+    found = {node.id: node for node in nodes}
+    queue = list(found.values())
+    while queue:
+        new = [n for n in inputs(project, queue.pop()) if n.id not in found and (within is None or n.id in within)]
+        found |= {node.id: node for node in new}
+        queue += new
+    return list(found.values())
+
+
+def inputs(project: Project, node: Node) -> list[Node]:
+    seed = project.seed_loading(node) if node.kind == "source" else None
+    return [seed] if seed else project.parents(node)
+
+
+def _increments(project: Project, node: Node) -> list[str] | None:
+    full = project.bind(node).sql
+    reads = {**project.binder.stand_ins.inputs(node), project.name_in_sql(node): node}
+    incremental = project.binder.compiled(node, reads, None) if full else None
+    if not (full and incremental):
+        return None
+    old, new = ([" ".join(line.split()) for line in sql.splitlines() if line.strip()] for sql in (full, incremental))
+    return [line for line in ndiff(old, new) if line[0] in "+-"]
+
+
+def _address(node: Node) -> Any:
+    if node.kind != "source":
+        return node.relation if node.has_columns else None
+    return node.relation or {**node.dbt.source_meta, **node.dbt.meta, **node.config}.get("external_location")
+
+
+def _contract(node: Node) -> Any:
+    columns = node.dbt.columns.values() if node.dbt.contract.enforced else ()
+    return [(column.name, column.data_type, column.constraints) for column in columns], node.dbt.constraints

@@ -1,0 +1,34 @@
+"""`--fail-on`: which outcomes fail a review. Each level includes the ones before it."""
+
+from dataclasses import replace
+
+from dbt_dex.findings import Finding, has_errors
+from dbt_dex.report import Report
+
+LEVELS = ("never", "error", "breaking", "unknown", "data", "warning")
+# After these there has been no review, or it has left something behind.
+_ALWAYS = frozenset(
+    "production_target plugin_failed dev_database_missing dev_target_unwritable config_mismatch schema_left".split()
+)
+
+
+def conclude(report: Report, level: str) -> None:
+    if level == "never":
+        report.findings = [
+            replace(finding, severity="warning", data={**finding.data, "severity": "error"})
+            if finding.severity == "error" and finding.code not in _ALWAYS
+            else finding
+            for finding in report.findings
+        ]
+    elif not has_errors(report.findings) and (causes := _causes(report, LEVELS[: LEVELS.index(level) + 1])):
+        message = f"With --fail-on {level}, this fails for {', '.join(causes[:8])}{' and more' * (len(causes) > 8)}."
+        report.findings.append(Finding("fail_on", "error", message, data={"level": level}))
+    report.findings.sort(key=lambda finding: ("error", "warning", "info").index(finding.severity))
+
+
+def _causes(report: Report, failing: tuple[str, ...]) -> list[str]:
+    causes = [f"`{model['name']}` ({model['class']})" for model in report.data["models"] if model["class"] in failing]
+    if "warning" in failing:
+        codes = {finding.code for finding in report.findings if finding.severity == "warning"}
+        causes += [f"the warning `{code}`" for code in sorted(codes - {"already_broken", "cost_unconfirmed"})]
+    return causes

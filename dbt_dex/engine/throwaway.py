@@ -1,0 +1,136 @@
+"""Has dbt build a parsed project somewhere else than its files say, and drops that place afterwards."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from dbt.artifacts.schemas.results import NodeStatus
+from dbt.cli import requires
+from dbt.compilation import Linker
+from dbt.graph.selector import NodeSelector
+from dbt.task.build import BuildTask
+
+from dbt_dex.engine import swapped
+from dbt_dex.engine.listing import Listing
+from dbt_dex.engine.project import Project
+from dbt_dex.errors import QueryError
+from dbt_dex.nodes import Node
+
+# With these, a model writes its files to the same path whatever its schema is.
+_FIXED_PATHS = ("location", "location_root", "external_location")
+
+
+@dataclass(frozen=True)
+class Place:
+    """A relation's name, spelled as dbt has it."""
+
+    database: str | None
+    schema: str
+    name: str
+
+    @classmethod
+    def of(cls, node: Node) -> Place:
+        return cls(node.dbt.database, node.dbt.schema, node.dbt.identifier)
+
+
+def move(project: Project, node: Node, place: Place) -> None:
+    """From here on every `ref`, `source` and `this` for the node gives this place."""
+    resource, fields = node.dbt, {"database": place.database, "schema": place.schema}
+    fields["identifier" if node.kind == "source" else "alias"] = place.name
+    vars(resource).update(fields)
+    if getattr(resource, "relation_name", None):
+        relation = project.database.adapter.Relation.create_from(project.dbt_config, resource)
+        fields["relation_name"] = resource.relation_name = str(relation)
+    for collection in ("nodes", "sources", "functions"):
+        project.manifest.flat_graph.get(collection, {}).get(node.id, {}).update(fields)
+    vars(node).pop("relation", None)
+    project.forget_relations()
+
+
+@contextmanager
+def building_only(project: Project, ids: Collection[str], target_schema: str) -> Iterator[None]:
+    """Inside, `dbt build` of the project's manifest runs exactly these nodes, and a failed test skips none of them."""
+    for node in project.nodes.values():
+        _make_ready(project, node, node.id in ids)
+    load = requires.setup_manifest
+
+    def retargeted(context: Any, *args: Any, **kwargs: Any) -> None:
+        config = context.obj["runtime_config"]
+        config.load_dependencies()
+        # Hooks put their functions and logs in `target.schema`.
+        target = {**config.to_target_dict(), "schema": target_schema}
+        target |= {"dataset": target_schema} if "dataset" in target else {}
+        config.to_target_dict = target.copy
+        load(context, *args, **kwargs)
+
+    blocking = [status for status in BuildTask.MARK_DEPENDENT_ERRORS_STATUSES if status != NodeStatus.Fail]
+    with ExitStack() as stack:
+        stack.enter_context(swapped(requires, "setup_manifest", retargeted))
+        # No selector names one node only: a model's name also selects a folder of that name.
+        stack.enter_context(swapped(NodeSelector, "select_nodes", lambda *_, **__: (set(ids), set())))
+        stack.enter_context(swapped(Linker, "add_test_edges", lambda *_, **__: None))
+        stack.enter_context(swapped(BuildTask, "MARK_DEPENDENT_ERRORS_STATUSES", blocking))
+        yield
+
+
+def _make_ready(project: Project, node: Node, selected: bool) -> None:
+    resource = node.dbt
+    if getattr(resource, "compiled", False):
+        # dbt writes ephemeral parents into a node only once.
+        resource.compiled, resource.extra_ctes_injected, resource.extra_ctes = False, False, []
+    if not selected:
+        return
+    # dbt does not know that a seed loads a source, and would build them in any order.
+    for parent in project.parents(node):
+        if parent.kind == "source" and (seed := project.seed_loading(parent)) and seed.id not in node.parents:
+            resource.depends_on.nodes.append(seed.id)
+    if node.has_columns:
+        for key in _FIXED_PATHS:
+            resource.config.extra.pop(key, None)
+        if node.materialized == "external":
+            resource.config.materialized = "table"
+
+
+def create_schema(project: Project, name: str) -> None:
+    database = project.database
+    with database.querying():
+        database.adapter.create_schema(_schema(project, name, {}))
+
+
+def drop_schemas(project: Project, prefix: str) -> tuple[list[str], dict[str, str]]:
+    """Drop every schema of the target's database whose name starts so. Returns those, and why any is left."""
+    database = project.database
+
+    def ours() -> list[str]:
+        return [name for name in Listing(database).schemas if name.lower().startswith(prefix)]
+
+    project.activate()
+    disconnect(project)
+    # The guards still judge each statement, since `drop_schema` is a macro that a branch can replace.
+    project.gate.closed = None
+    project.sources = [source for source in project.sources if not source.dbt.schema.startswith(prefix)]
+    made, reasons = ours(), {}
+    for name in made:
+        try:
+            with database.querying():
+                database.adapter.drop_schema(_schema(project, name, {"schema": True}))
+        except QueryError as error:
+            reasons[name] = str(error)
+    left = {name: reasons.get(name, "`drop_schema` did not drop it") for name in (ours() if made else ())}
+    disconnect(project)
+    return made, left
+
+
+def disconnect(project: Project) -> None:
+    """An open transaction would hold its locks on what it has read."""
+    with suppress(Exception):
+        project.database.adapter.cleanup_connections()
+
+
+def _schema(project: Project, name: str, quoting: dict[str, bool]) -> Any:
+    config = project.dbt_config
+    policy = {**config.quoting, **quoting}
+    return project.database.adapter.Relation.create(config.credentials.database, name, quote_policy=policy)

@@ -1,0 +1,53 @@
+"""Whether two versions of a file differ only in comments and spacing. When in doubt, they differ in more."""
+
+import ast
+from typing import Any
+
+from jinja2 import Environment, TemplateSyntaxError
+
+from dbt_dex.sql.tokens import Unreadable, tokenize
+
+
+def same_sql(old: str, new: str, dialect: str | None) -> bool:
+    try:
+        return old == new or _words(old, dialect) == _words(new, dialect)
+    except Unreadable:
+        return False
+
+
+def same_template(old: str, new: str, dialect: str | None) -> bool:
+    """Judges the Jinja as written, so that a branch that does not run here counts too."""
+    try:
+        (old_tags, old_sql), (new_tags, new_sql) = _split(old), _split(new)
+    except TemplateSyntaxError:
+        return old == new
+    return old_tags == new_tags and same_sql(old_sql, new_sql, dialect)
+
+
+def same_python(old: str, new: str) -> bool:
+    try:
+        return ast.dump(ast.parse(old)) == ast.dump(ast.parse(new))
+    except (SyntaxError, ValueError):
+        return old == new
+
+
+def _words(sql: str, dialect: str | None) -> list[tuple[str, str]]:
+    # As written: the case of a name, and the prefix of a string, matter to some warehouses.
+    return [
+        (token.kind, token.text if token.kind == "word" else sql[token.start : token.end])
+        for token in tokenize(sql, dialect)
+    ]
+
+
+def _split(template: str) -> tuple[list[Any], str]:
+    """The words of all tags, and the SQL with a numbered word in the place of each tag."""
+    tags, sql = list[Any](), []
+    for _, kind, text in Environment().lex(template):
+        if kind == "data":
+            sql.append(text)
+        elif kind in ("block_begin", "variable_begin"):
+            sql.append(f"dex_tag_{len(tags)}_")
+            tags.append(kind)
+        elif not kind.startswith(("comment", "whitespace", "raw")) and not kind.endswith("_end"):
+            tags.append(text)
+    return tags, "".join(sql)
