@@ -59,6 +59,8 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
     if view == "drift" and any("axis" in f.data or "definition" in f.data for f in report.findings):
         return "warn", _FAULTY[view]
     headline = "The plan is ready" if planned and data["plan_id"] else _CLEAN.get(view, "Succeeded")
+    if any(finding.data.get("severity") == "error" for finding in report.findings):
+        return "warn", "This branch has errors, which --fail-on lets pass"
     if classes["breaking"]:
         return "warn", f"{headline}, with {counted(classes['breaking'], 'breaking model')}"
     if _partial(report) or classes["unknown"]:
