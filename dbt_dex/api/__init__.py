@@ -12,6 +12,7 @@ from dbt_dex.api.data import Data
 from dbt_dex.api.drift import Maintenance
 from dbt_dex.api.layer_formats import LayerFormats
 from dbt_dex.api.refactor import Refactoring
+from dbt_dex.api.reports import Reports
 from dbt_dex.api.runs import Runs
 from dbt_dex.api.semantic import Semantic
 from dbt_dex.commands import apply, declare, demo, doctor, macro, plan, plugins, run, setup
@@ -22,7 +23,7 @@ from dbt_dex.scope import Scope, Spend
 StrPath = str | PathLike[str]
 
 
-class Dex(Authoring, Ci, Data, LayerFormats, Maintenance, Refactoring, Runs, Semantic):
+class Dex(Authoring, Ci, Data, LayerFormats, Maintenance, Refactoring, Reports, Runs, Semantic):
     """One project. Calls take turns within a process, and change its working directory while they run."""
 
     def __init__(
@@ -35,12 +36,16 @@ class Dex(Authoring, Ci, Data, LayerFormats, Maintenance, Refactoring, Runs, Sem
         vars: Mapping[str, Any] | None = None,
         budget: float | str | None = None,
         measure: bool | None = None,
+        reports: bool = False,
     ) -> None:
-        """`budget` is `--confirm --budget` for each call. `measure` is `--verify` and `--attribute-rows`."""
+        """`budget` is `--confirm --budget` for each call. `measure` is `--verify` and `--attribute-rows`.
+
+        `reports` keeps the graph that `write_reports` draws.
+        """
         project, profiles = (None if path is None else fspath(path) for path in (project_dir, profiles_dir))
         variables = None if vars is None else json.dumps(vars, default=str)
         spend = Spend(confirm=budget is not None, budget=budget, passed_through=False)
-        self.scope = Scope(project, profiles, profile, target, variables, spend, measure)
+        self.scope = Scope(project, profiles, profile, target, variables, spend, measure, for_reports=reports)
 
     def dbt(self, *args: str) -> Report:
         """Run any dbt command under guard: `dex.dbt("run", "--select", "orders", "--confirm", "--budget", "60")`."""
@@ -84,8 +89,8 @@ class Dex(Authoring, Ci, Data, LayerFormats, Maintenance, Refactoring, Runs, Sem
     def discard(self, plan_id: str) -> Report:
         return apply.discard(self.scope, plan_id)
 
-    def setup(self, git: str | None = None, revision: str | None = None) -> Report:
-        return setup.setup(self.scope, git, revision)
+    def setup(self, git: str | None = None, revision: str | None = None, *, skill: bool = False) -> Report:
+        return setup.setup(self.scope, git, revision, skill=skill)
 
     def macro(self, name: str | None = None) -> Report:
         return macro.copy(self.scope, name) if name else macro.available()
