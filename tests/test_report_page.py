@@ -107,8 +107,11 @@ def test_two_thousand_models_stay_few_elements_and_can_all_be_found(opened):
     cost = {"unit": "bytes", "spent": 2e9, "budget": 8e9}
     page = opened(Report({}, findings, diffs, cost, view="review", graph=graph))
 
+    expect(page.locator(".count")).to_contain_text("2,000 nodes")
+    for _ in range(10):
+        page.get_by_label("Zoom in").click()
     expect(page.locator(".card").first).to_be_attached()
-    assert page.locator("*").count() < 2500
+    assert page.locator("*").count() < 3000
     expect(page.locator("#to-cost")).to_contain_text("25%")
     page.get_by_label("Fit all").click()
     expect(page.locator(".card")).to_have_count(0)

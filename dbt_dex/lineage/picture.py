@@ -12,8 +12,8 @@ from dbt_dex.lineage import cache
 from dbt_dex.lineage.entries import Entries
 from dbt_dex.nodes import Node
 
-MOST_TRACED = 200
-"""Tracing a node binds it, so a large graph has columns only for the nodes that matter most."""
+MOST_BOUND = 200
+"""Tracing a node binds it, which is a query. This many are traced beyond those that the command has bound itself."""
 _NOT_DRAWN = ("test", "unit_test", "operation")
 
 Box = dict[str, Any]
@@ -22,8 +22,8 @@ Box = dict[str, Any]
 def picture_of_findings(project: Project, findings: Sequence[Finding], otherwise: Iterable[str] = ()) -> list[Box]:
     """The nodes with findings and what they feed; with no such finding, the nodes named by `otherwise`."""
     blamed = _blamed(project, findings)
-    nodes = project.downstream(blamed) if blamed else [project.nodes[key] for key in otherwise]
-    return _Picture(project, None).boxes(blamed, nodes)
+    first = blamed or [project.nodes[key] for key in otherwise]
+    return _Picture(project, None).boxes(first, project.downstream(blamed) if blamed else first, reading=first)
 
 
 def picture_of_change(
@@ -65,28 +65,29 @@ class _Picture:
         self._earlier, self._earlier_entries = earlier, Entries(earlier or project, known)
         self._lost: set[tuple[str, str]] = set()
 
-    def boxes(self, first: Sequence[Node], nodes: Sequence[Node], reading: Sequence[Node] | None = None) -> list[Box]:
-        """`nodes` come parents first. The parents of `reading`, by default `first`, are drawn too."""
+    def boxes(self, first: Sequence[Node], nodes: Sequence[Node], reading: Sequence[Node]) -> list[Box]:
+        """`nodes` come parents first, and `first` are bound already. The parents of `reading` are drawn too."""
         reached = {node.id: node for node in _drawn(nodes)}
-        read = (parent for node in (first if reading is None else reading) for parent in self._project.parents(node))
+        read = (parent for node in reading for parent in self._project.parents(node))
         context = {node.id: node for node in read if node.id not in reached}
         drawn = context | reached
-        traced = set(self._nearest(first or list(reached.values())[:1], drawn)[:MOST_TRACED])
+        traced = self._nearest([*first, *context.values()], drawn)
         return [
             self._box(node, drawn, "upstream" if key in context else "downstream")
             | (self._columns(node) if key in traced and key in self._project.nodes else {})
             for key, node in drawn.items()
         ]
 
-    def _nearest(self, first: Sequence[Node], drawn: Collection[str]) -> list[str]:
+    def _nearest(self, first: Sequence[Node], drawn: Collection[str]) -> set[str]:
         order, queue = dict.fromkeys(node.id for node in first), deque(first)
-        while queue and len(order) < MOST_TRACED:
+        most = len(order) + MOST_BOUND
+        while queue and len(order) < most:
             node = queue.popleft()
             for near in (*self._project.children(node), *self._project.parents(node)):
                 if near.id in drawn and near.id not in order:
                     order[near.id] = None
                     queue.append(near)
-        return list(order | dict.fromkeys(drawn))
+        return set(list(order | dict.fromkeys(drawn))[:most])
 
     def _box(self, node: Node, drawn: Collection[str], state: str) -> Box:
         seed = self._project.seed_loading(node) if node.kind == "source" else None

@@ -1,7 +1,7 @@
 // How a node looks: its card in the graph, and the panel that describes what is selected.
 
 const CLASS_TONES = { breaking: "fail", unknown: "info", data: "warn", safe: "pass" };
-const STATES = { changed: "edited", new: "new", removed: "removed" };
+const STATES = { changed: "changed", new: "new", removed: "removed" };
 /** What each element of a card stands for. */
 const meanings = new WeakMap();
 

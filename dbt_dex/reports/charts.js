@@ -18,12 +18,13 @@ function rowChart(rows) {
   const { rows_before: before, rows_after: after } = rows;
   const head = (summary) => el("header", el("h3", nodeLink(rows.node, rows.name)), el("span", summary));
   if (after == null) {
-    return el(".box.chart", head(el("span.soft", "Not measured")), el("p.soft", rows.reason ?? "It does not build."), causes(rows));
+    return el(".box.chart", head(el("span.soft", "Not measured")), causes(rows));
   }
   const [added, removed] = [rows.added ?? Math.max(0, after - before), rows.removed ?? Math.max(0, before - after)];
   const changed = Math.min(rows.changed ?? 0, before - removed);
   const kept = [["kept", before - removed - changed], ["warn", changed]];
   const whole = Math.max(before, after);
+  const sides = [bar("Before", [...kept, ["fail", removed]], whole, number(before)), bar("After", [...kept, ["pass", added]], whole, number(after))];
   const tally = [["fail", removed, "removed"], ["pass", added, "added"], ["warn", changed, "with other values"]];
   const how = rows.key && (rows.key.length ? `by ${rows.key.join(", ")}` : "as whole rows, with no key");
   const values = rows.columns.toSorted((a, b) => b[1] - a[1]);
@@ -32,7 +33,7 @@ function rowChart(rows) {
   return el(
     ".box.chart",
     head(after === before ? el("span.soft", "Same number of rows") : change(before, after, Math.abs(after - before) === 1 ? " row" : " rows")),
-    el(".bars", bar("Before", [...kept, ["fail", removed]], whole, number(before)), bar("After", [...kept, ["pass", added]], whole, number(after))),
+    el(".bars", added || removed ? sides : bar("Rows", kept, whole, number(after))),
     el(".under", legend(tally.filter(([, n]) => n).map(([tone, n, word]) => [tone, `${number(n)} ${word}`])), how && el("span.soft", `Compared ${how}`)),
     causes(rows),
     values.length > 0 && [el("h4", "Values that change"), paged(el(".bars"), values, valueBar, 6)],

@@ -76,7 +76,7 @@ class Digest:
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
-        """For each model whose rows were compared or counted, or could not be. Those that moved come first."""
+        """For each model whose rows were compared or counted, or has an edit that may change them. Those that moved come first."""
         data = self.report.data
         found: dict[str, dict[str, Any]] = {
             key: {"rows_before": count["before"], "rows_after": count["after"]}
@@ -91,8 +91,17 @@ class Digest:
             row |= {"key": seen.get("key"), "edits": edited.get("changes", []), "reason": edited.get("reason")}
             row["interaction"] = edited.get("interaction")
             row["moved"] = row["rows_before"] != row["rows_after"] or any(map(row.get, ("added", "removed", "changed")))
-            rows.append(row)
+            rows += [row] if seen or row["edits"] else []
         return sorted(rows, key=lambda row: (not row["moved"], row["rows_after"] is not None))
+
+    @cached_property
+    def unmeasured(self) -> list[tuple[str, list[str]]]:
+        """Each reason why rows were not compared, with its models."""
+        reasons: dict[str, list[str]] = {}
+        for key, edited in self.report.data.get("row_attribution", {}).items():
+            if edited["rows_after"] is None and key not in self.report.data.get("value_diff", {}):
+                reasons.setdefault(edited["reason"] or "it does not build", []).append(name_of(key))
+        return list(reasons.items())
 
     @cached_property
     def metrics(self) -> list[dict[str, Any]]:

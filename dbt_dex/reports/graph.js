@@ -25,14 +25,23 @@ class Graph {
     this.frame(this.gravest());
   }
 
-  gravest() {
-    const first = (test) => this.all.find(test);
-    return first((n) => n.edited && n.tone !== "edit") ?? first((n) => n.tone === "fail") ?? first((n) => n.tone) ?? this.all[0];
+  /** Where to look first: a cause before its effects. */
+  ranked() {
+    const weight = (node) => ({ fail: 4, warn: 2 })[node.tone] ?? 0;
+    return this.all.toSorted((a, b) => weight(b) + b.edited - weight(a) - a.edited);
   }
 
-  /** All that is shown if that can be read, or else the surroundings of one node. */
+  gravest() {
+    return this.ranked()[0];
+  }
+
+  link(node) {
+    return el("button.link", { onclick: () => this.select({ node }, { jump: true }) }, node.name);
+  }
+
+  /** All that is shown, if that can be read or is an overview; or else the surroundings of one node. */
   frame(node) {
-    if (this.stage.fittingScale() >= 0.6) return this.stage.fit();
+    if (this.stage.fittingScale() >= 0.6 || (!this.selected && this.all.length > MOST_ROUTED)) return this.stage.fit();
     this.stage.fit([node], 0.85);
     const { left, width } = this.stage.bounds();
     if (width * 0.85 > this.stage.element.clientWidth) this.stage.pan(Math.min(0, 20 - (this.stage.x + left * 0.85)), 0);
@@ -46,7 +55,7 @@ class Graph {
     this.path = target && pathThrough(target);
     this.arrange();
     if (!anchor) return;
-    if (!was || (narrowed && (jump || (target && this.stage.fittingScale() >= 0.6)))) this.frame(anchor);
+    if (!was || (narrowed && (jump || !target || this.stage.fittingScale() >= 0.6))) this.frame(anchor);
     else this.stage.pan((was[0] - anchor.x) * this.stage.scale, (was[1] - anchor.y) * this.stage.scale);
     if (target) this.stage.reveal(anchor, this.port(anchor, target.column));
   }
@@ -64,8 +73,9 @@ class Graph {
     this.stage.show(shown);
     this.paint(this.path);
     const total = counted(this.all.length, "node");
+    const starts = !this.selected && this.all.length > MOST_FADED && ["Start at", this.ranked().slice(0, 3).map((node) => this.link(node))];
     const clear = this.selected && el("button.link", { onclick: () => this.select(null) }, "Show all");
-    fill(this.count, this.path ? `${number(this.path.nodes.size)} of ${total}` : total, clear);
+    fill(this.count, this.path ? `${number(this.path.nodes.size)} of ${total}` : `${total}${starts ? "." : ""}`, clear, starts && el("span.starts", starts));
     fill(this.panel, this.selected ? details(this.selected, (target) => this.select(target)) : [this.legend(), el("p.soft", HINT)]);
     this.panel.classList.toggle("open", Boolean(this.selected));
   }
@@ -169,7 +179,7 @@ class Graph {
   }
 
   legend() {
-    const labels = { edit: "Edited", warn: "Changes data, or has a warning", fail: "Breaks" };
+    const labels = { edit: "Changed", warn: "Changes data, or has a warning", fail: "Breaks" };
     const used = (tone) => this.all.some((node) => node.tone === tone || (tone === "edit" && node.edited));
     return legend(Object.entries(labels).filter(([tone]) => used(tone)));
   }

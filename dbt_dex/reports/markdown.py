@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from dbt_dex.edits import Diff
-from dbt_dex.findings import Finding
+from dbt_dex.findings import Finding, some
 from dbt_dex.reports.digest import CLASSES, FAILED, Digest, name_of
 from dbt_dex.reports.masking import visible
 from dbt_dex.reports.verdict import counted
@@ -120,7 +120,7 @@ def _sections(digest: Digest) -> Iterator[_Section]:
     warnings = findings("warning")
     yield _Section("Warnings", "warning", warnings, folded=len(warnings) > _FOLDED_FROM)
     header = ("Model", "Rows before ", "Rows after ", "Change ", "Values that change")
-    yield _table("Rows and values", "row count", header, (_rows(row) for row in digest.rows if _worth_a_row(row)))
+    yield _table("Rows and values", "row count", header, (_rows(row) for row in digest.rows if row["moved"]))
     yield _table("Metrics", "metric", ("Metric", "Before ", "After ", "Period"), map(_metric, digest.metrics))
     yield _Section("Limits of this answer", "limit", [f"- **Note:** {prose(note)}\n" for note in report.warnings])
     yield _Section("Output", "output", [_fenced(digest.output, "text")] if digest.output else [])
@@ -135,21 +135,14 @@ def _finding(digest: Digest, finding: Finding) -> str:
     return f"- {place or code(finding.code) + ': '}{prose(finding.message)}{'<br>' * bool(fix)}{fix}\n"
 
 
-def _worth_a_row(row: dict[str, Any]) -> bool:
-    return bool(row["moved"] or row["rows_after"] is None)
-
-
 def _rows(row: dict[str, Any]) -> list[str]:
     before, after = row["rows_before"], row["rows_after"]
-    if after is None:
-        return [code(row["name"]), "", "", "", prose(f"Not measured: {row['reason'] or 'it does not build'}")]
     share = f" ({(after - before) / before:+.1%})" if before and after != before else ""
-    columns = [f"{code(name)} in {count:,}" for name, count in row["columns"][:6]]
-    columns += [f"{len(row['columns']) - 6:,} more"] * (len(row["columns"]) > 6)
+    columns = [f"{code(name)} in {count:,}" for name, count in row["columns"]]
     change = f"{after - before:+,}{share}" if after != before else "0"
     if row["added"] and row["removed"]:
         change += f": {row['added']:,} added, {row['removed']:,} removed"
-    return [code(row["name"]), f"{before:,}", f"{after:,}", change, ", ".join(columns)]
+    return [code(row["name"]), f"{before:,}", f"{after:,}", change, some(columns, 6)]
 
 
 def _metric(metric: dict[str, Any]) -> list[str]:
@@ -162,17 +155,18 @@ def _metric(metric: dict[str, Any]) -> list[str]:
 
 
 def _summary(digest: Digest) -> Iterator[str]:
-    def named(keys: Sequence[str]) -> str:
-        listed = ", ".join(code(name_of(key), 100) for key in keys[:10])
-        return listed + f" and {len(keys) - 10:,} more" * (len(keys) > 10)
+    def named(names: Iterable[str]) -> str:
+        return some([code(name, 100) for name in names], 10)
 
     if affected := digest.report.data.get("affected"):
-        yield f"- **Downstream:** {named(affected)}\n"
+        yield f"- **Downstream:** {named(map(name_of, affected))}\n"
+    for reason, names in digest.unmeasured:
+        yield f"- **Rows not compared** for {named(names)}, because {prose(reason)}.\n"
     for label, entries in (("dbt ran", digest.results), ("Checks of rows", digest.checks)):
         if counts := Counter(entry["status"].replace("_", " ") for entry in entries):
             yield f"- **{label}:** {prose(', '.join(f'{n:,} {status}' for status, n in counts.most_common()))}\n"
     if failed := [result["node"] for result in digest.results if result["status"] in FAILED]:
-        yield f"- **Failed:** {named(failed)}\n"
+        yield f"- **Failed:** {named(map(name_of, failed))}\n"
     if digest.cost:
         yield f"- **Cost:** {prose('; '.join(f'{label.lower()} {text}' for label, text in digest.cost))}\n"
 

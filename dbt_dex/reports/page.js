@@ -17,7 +17,7 @@ function figures() {
   const shown = [
     [errors, errors === 1 ? "error" : "errors", errors && "fail"],
     [warnings, warnings === 1 ? "warning" : "warnings", warnings && "warn"],
-    edited > 0 && [edited, "edited"],
+    edited > 0 && [edited, "changed"],
     edited > 0 && [reached, "downstream"],
     measured && [moved, moved === 1 ? "changes data" : "change data"],
     !edited && report.checks.length > 0 && [report.checks.length, "checks"],

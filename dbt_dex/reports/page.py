@@ -58,6 +58,7 @@ def _data(digest: Digest) -> dict[str, Any]:
         "classes": CLASSES,
         "models": digest.models,
         "rows": digest.rows,
+        "unmeasured": digest.unmeasured,
         "metrics": [{key: _finite(value) for key, value in metric.items()} for metric in digest.metrics],
         "results": [
             {**result, "name": name_of(result["node"]), "failed": result["status"] in FAILED}

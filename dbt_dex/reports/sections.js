@@ -62,10 +62,12 @@ function dataSection() {
     ...report.rows.filter((rows) => rows.moved || rows.rows_after == null).map((rows) => () => rowChart(rows)),
     ...report.metrics.map((metric) => () => metricChart(metric)),
   ];
-  const names = quiet.slice(0, 12).map((rows) => rows.name).join(", ") + (quiet.length > 12 ? ` and ${number(quiet.length - 12)} more` : "");
+  const some = (names) => names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${number(names.length - 8)} more` : "");
   const same = quiet.every((rows) => rows.key) ? "The same rows and values" : "The same number of rows";
-  const content = [paged(el(".charts"), makers, (make) => make(), 6, 30), quiet.length > 0 && el("p.soft.quiet", `${same}: ${names}.`)];
-  return makers.length + quiet.length > 0 && ["data", "Rows and values", makers.length || null, content];
+  const notes = report.unmeasured.map(([reason, names]) => `Not compared, because ${reason}: ${some(names)}.`);
+  if (quiet.length) notes.push(`${same}: ${some(quiet.map((rows) => rows.name))}.`);
+  const content = [paged(el(".charts"), makers, (make) => make(), 6, 30), notes.map((note) => el("p.soft.quiet", prose(note)))];
+  return makers.length + notes.length > 0 && ["data", "Rows and values", makers.length || null, content];
 }
 
 function sections() {

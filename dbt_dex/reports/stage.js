@@ -7,8 +7,9 @@ class Stage {
   constructor({ cardFor, onTap }) {
     this.canvas = el("canvas", { "aria-hidden": "true" });
     this.layer = el(".cards");
+    this.tip = el(".tip", { hidden: "" });
     const label = "Lineage graph. Arrow keys move between models and columns.";
-    this.element = el(".stage", { tabindex: 0, role: "application", "aria-label": label }, this.canvas, this.layer);
+    this.element = el(".stage", { tabindex: 0, role: "application", "aria-label": label }, this.canvas, this.layer, this.tip);
     Object.assign(this, { cardFor, x: 0, y: 0, scale: 1, nodes: [], lines: [], mounted: new Map() });
     this.listen(onTap);
     new ResizeObserver(() => this.redraw()).observe(this.element);
@@ -88,11 +89,18 @@ class Stage {
       else this.pan(now[0] - was[0], now[1] - was[1]);
     });
     for (const type of ["pointerup", "pointercancel"]) on(type, (event) => pointers.delete(event.pointerId));
-    on("click", (event) => {
+    const under = (event) => {
       const [x, y] = local(event).map((value, axis) => (value - [this.x, this.y][axis]) / this.scale);
-      const under = (node) => x >= node.x && x <= node.x + CARD.width && y >= node.y && y <= node.y + node.height;
-      if (travelled <= 4) onTap(event.target, this.nodes.find(under));
+      return this.nodes.find((node) => x >= node.x && x <= node.x + CARD.width && y >= node.y && y <= node.y + node.height);
+    };
+    on("click", (event) => travelled <= 4 && onTap(event.target, under(event)));
+    on("pointermove", (event) => {
+      const node = this.scale < READABLE && !event.buttons && under(event);
+      const [x, y] = local(event);
+      fill(this.tip, node && node.name).hidden = !node;
+      this.tip.style.transform = `translate(${Math.min(x + 12, this.element.clientWidth - this.tip.offsetWidth)}px, ${Math.max(0, y - 30)}px)`;
     });
+    for (const type of ["pointerleave", "click"]) on(type, () => (this.tip.hidden = true));
     // A bare wheel is the page's, so that the graph never traps a reader who is scrolling past.
     on("wheel", (event) => {
       if (event.ctrlKey || event.metaKey) {
