@@ -8,7 +8,10 @@ const meanings = new WeakMap();
 const kindOf = (node) => spaced(node.materialized ?? node.kind);
 const classTag = (model) => el(`span.tag.${CLASS_TONES[model.class]}`, report.classes[model.class]);
 
-function rowNote({ rows }) {
+function rowNote({ rows, metric }) {
+  if (metric?.before && [metric.before, metric.after].every((value) => typeof value === "number")) {
+    return (metric.after < metric.before ? "−" : "+") + percent((metric.after - metric.before) / metric.before);
+  }
   if (!rows || rows.rows_after == null) return "";
   const delta = rows.rows_after - rows.rows_before;
   if (delta) return `${signed(delta)} ${Math.abs(delta) === 1 ? "row" : "rows"}`;
@@ -25,12 +28,17 @@ function card(node, selected, path) {
     el(".kind", el("span", kindOf(node)), el("span.note", note)),
   );
   const rows = node.shown.map((column) => {
-    const marks = [column.tone, column.gone && "gone", path?.columns?.has(column) && "lit", column === selected?.column && "chosen"];
+    const marks = [
+      column.tone,
+      column.gone && "gone",
+      path?.columns?.has(column) && "lit",
+      column === selected?.column && "chosen",
+    ];
     const type = column.type?.toLowerCase().replace(/\(.*/, "").replace("character varying", "varchar");
     const row = el(
       ["", "column", ...marks.filter(Boolean)].join("."),
       { title: [column.name, column.type, column.note].filter(Boolean).join(" · ") },
-      el("span", column.name),
+      el("span", node.kind === "metric" ? "value" : column.name),
       el("span.note", column.note ?? type),
     );
     return meaning(row, { column });
@@ -51,16 +59,31 @@ function details({ node, column }, select) {
   const steps = (links) => links.map(({ column: other, how }) => [{ node: other.node, column: other }, how]);
   const whole = (others, how) => others.map((other) => [{ node: other }, how ?? kindOf(other)]);
   const list = (title, items, otherwise) =>
-    el(".side", el("h4", title), items.length ? paged(el("ul"), items, (item) => jump(...item), 5) : el("p.soft", otherwise));
+    el(
+      ".side",
+      el("h4", title),
+      items.length ? paged(el("ul"), items, (item) => jump(...item), 5) : el("p.soft", otherwise),
+    );
 
   const untraced = node.children.filter((child) => !child.traced || child.untraced).length;
   const doubt = untraced ? `The columns of ${counted(untraced, "reader")} were not traced.` : "";
   const sides = column
     ? [
-        list("Made from", steps(column.sources), column.from.length ? "Columns outside this graph." : "No other column."),
-        list("Feeds", [...steps(column.feeds), ...whole(column.decides, "decides its rows")], doubt ? "" : "Nothing in this graph."),
+        list(
+          "Made from",
+          steps(column.sources),
+          column.from.length ? "Columns outside this graph." : "No other column.",
+        ),
+        list(
+          "Feeds",
+          [...steps(column.feeds), ...whole(column.decides, "decides its rows")],
+          doubt ? "" : "Nothing in this graph.",
+        ),
       ]
-    : [list("Reads", whole(node.parents), "Nothing in this graph."), list("Read by", whole(node.children), "Nothing in this graph.")];
+    : [
+        list("Reads", whole(node.parents), "Nothing in this graph."),
+        list("Read by", whole(node.children), "Nothing in this graph."),
+      ];
   if (column && doubt) sides[1].append(el("p.soft", doubt));
   if (column?.unknown) sides[0].append(el("p.soft", "It may have other origins, which could not be traced."));
 
@@ -74,11 +97,19 @@ function details({ node, column }, select) {
       judged && classTag(judged),
       column?.note && el(`span.tag.${column.tone}`, column.note),
     ),
-    el("p.soft", [column ? column.type : kindOf(node), node.path && report.folder + node.path].filter(Boolean).join(" · ")),
+    el(
+      "p.soft",
+      [column ? column.type : kindOf(node), node.path && report.folder + node.path].filter(Boolean).join(" · "),
+    ),
     !column && node.description && el("p.description", node.description),
     !node.traced && node.state !== "removed" && el("p.soft", "Its columns were left out, since the graph is large."),
     node.untraced && el("p.soft", `Its columns could not be traced: ${node.untraced}`),
-    paged(el("ul.said"), found, (f) => el("li", badge(SEVERITY_TONES[f.severity], f.severity), el("span", prose(f.message))), 3),
+    paged(
+      el("ul.said"),
+      found,
+      (f) => el("li", badge(SEVERITY_TONES[f.severity], f.severity), el("span", prose(f.message))),
+      3,
+    ),
   );
   return [about, ...sides];
 }

@@ -8,7 +8,10 @@ const HINT = "Click a model or a column to follow it. Drag to pan, Ctrl and scro
 class Graph {
   constructor() {
     this.all = [...nodes.values()];
-    this.stage = new Stage({ cardFor: (node) => card(node, this.selected, this.path), onTap: (...at) => this.tap(...at) });
+    this.stage = new Stage({
+      cardFor: (node) => card(node, this.selected, this.path),
+      onTap: (...at) => this.tap(...at),
+    });
     this.panel = el(".panel", { "aria-live": "polite" });
     this.count = el("span.count");
     this.element = el(".box.graph", this.toolbar(), this.stage.element, this.panel);
@@ -20,7 +23,9 @@ class Graph {
   /** Needs the element's size, so it comes once that is in the page. */
   start() {
     this.arrange();
-    const height = this.stage.bounds().height * Math.max(0.7, Math.min(1, this.stage.element.clientWidth / this.stage.bounds().width));
+    const height =
+      this.stage.bounds().height *
+      Math.max(0.7, Math.min(1, this.stage.element.clientWidth / this.stage.bounds().width));
     this.stage.element.style.height = `${Math.max(200, Math.min(height + 72, 560, innerHeight * 0.7))}px`;
     this.frame(this.gravest());
   }
@@ -44,7 +49,8 @@ class Graph {
     if (this.stage.fittingScale() >= 0.6 || (!this.selected && this.all.length > MOST_ROUTED)) return this.stage.fit();
     this.stage.fit([node], 0.85);
     const { left, width } = this.stage.bounds();
-    if (width * 0.85 > this.stage.element.clientWidth) this.stage.pan(Math.min(0, 20 - (this.stage.x + left * 0.85)), 0);
+    if (width * 0.85 > this.stage.element.clientWidth)
+      this.stage.pan(Math.min(0, 20 - (this.stage.x + left * 0.85)), 0);
   }
 
   select(target, { jump = false } = {}) {
@@ -73,10 +79,24 @@ class Graph {
     this.stage.show(shown);
     this.paint(this.path);
     const total = counted(this.all.length, "node");
-    const starts = !this.selected && this.all.length > MOST_FADED && ["Start at", this.ranked().slice(0, 3).map((node) => this.link(node))];
+    const starts = !this.selected &&
+      this.all.length > MOST_FADED && [
+        "Start at",
+        this.ranked()
+          .slice(0, 3)
+          .map((node) => this.link(node)),
+      ];
     const clear = this.selected && el("button.link", { onclick: () => this.select(null) }, "Show all");
-    fill(this.count, this.path ? `${number(this.path.nodes.size)} of ${total}` : `${total}${starts ? "." : ""}`, clear, starts && el("span.starts", starts));
-    fill(this.panel, this.selected ? details(this.selected, (target) => this.select(target)) : [this.legend(), el("p.soft", HINT)]);
+    fill(
+      this.count,
+      this.path ? `${number(this.path.nodes.size)} of ${total}` : `${total}${starts ? "." : ""}`,
+      clear,
+      starts && el("span.starts", starts),
+    );
+    fill(
+      this.panel,
+      this.selected ? details(this.selected, (target) => this.select(target)) : [this.legend(), el("p.soft", HINT)],
+    );
     this.panel.classList.toggle("open", Boolean(this.selected));
   }
 
@@ -99,19 +119,33 @@ class Graph {
     const add = (style, { from, to, via }, source, column) => {
       const key = JSON.stringify(style);
       if (!batches.has(key)) batches.set(key, { ...style, paths: [] });
-      const between = via.flatMap(({ x, y }) => [[x, y], [x + CARD.width, y]]);
-      batches.get(key).paths.push([[from.x + CARD.width, this.port(from, source)], ...between, [to.x, this.port(to, column)]]);
+      const between = via.flatMap(({ x, y }) => [
+        [x, y],
+        [x + CARD.width, y],
+      ]);
+      batches
+        .get(key)
+        .paths.push([[from.x + CARD.width, this.port(from, source)], ...between, [to.x, this.port(to, column)]]);
     };
     const lit = { tone: "edit", alpha: 1, weight: 2 };
     const plain = this.edges.length > 300 ? 0.35 : 1;
     for (const edge of this.edges) {
       const { from, to } = edge;
       const within = path?.nodes.has(from) && path.nodes.has(to);
-      add(within && !path.columns ? { ...lit, weight: 1.5, alpha: 0.7 * plain } : { alpha: path ? 0.3 : plain, weight: 1.25 }, edge);
+      if (to.parents.includes(from))
+        add(
+          within && !path.columns
+            ? { ...lit, weight: 1.5, alpha: 0.7 * plain }
+            : { alpha: path ? 0.3 : plain, weight: 1.25 },
+          edge,
+        );
       for (const source of from.shown) {
-        for (const { column } of source.feeds.filter((fed) => fed.column.node === to && to.shown.includes(fed.column))) {
+        for (const { column } of source.feeds.filter(
+          (fed) => fed.column.node === to && to.shown.includes(fed.column),
+        )) {
           if (path?.columns?.has(source) && path.columns.has(column)) add(lit, edge, source, column);
-          else if (column.tone) add({ tone: column.tone, alpha: path?.columns ? 0.2 : 0.75, weight: 1.5 }, edge, source, column);
+          else if (column.tone)
+            add({ tone: column.tone, alpha: path?.columns ? 0.2 : 0.75, weight: 1.5 }, edge, source, column);
         }
         if (!source.decides.includes(to)) continue;
         if (path?.deciding.has(source)) add({ ...lit, weight: 1.5, dashed: true }, edge, source);
@@ -191,6 +225,15 @@ class Graph {
       this.select(target, { jump: true });
       this.stage.element.focus({ preventScroll: true });
     };
-    return el(".toolbar", searchBox(found), this.count, el(".buttons", buttons, iconButton("fit", "Fit all", () => this.stage.fit())));
+    return el(
+      ".toolbar",
+      searchBox(found),
+      this.count,
+      el(
+        ".buttons",
+        buttons,
+        iconButton("fit", "Fit all", () => this.stage.fit()),
+      ),
+    );
   }
 }

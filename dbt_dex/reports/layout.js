@@ -1,4 +1,4 @@
-// Places nodes in layers from left to right. It reads `height` and `parents`, and writes `x` and `y`.
+// Places nodes in layers from left to right. It reads `height` and `inputs`, and writes `x` and `y`.
 
 const CARD = { width: 216, head: 52, row: 24, across: 76, down: 20 };
 // In a larger graph edges run straight, and a tall layer is wrapped.
@@ -7,7 +7,7 @@ const MOST_ROUTED = 120;
 /** Returns the edges, each with the free places in the layers that it crosses. */
 function layOut(shown) {
   const slots = new Map(shown.map((node) => [node, { node, height: node.height, layer: 0, ins: [], outs: [] }]));
-  const edges = shown.flatMap((to) => to.parents.filter((p) => slots.has(p)).map((from) => ({ from, to, via: [] })));
+  const edges = shown.flatMap((to) => to.inputs.filter((p) => slots.has(p)).map((from) => ({ from, to, via: [] })));
   assignLayers(slots, edges);
   const all = [...slots.values()];
   const routed = shown.length <= MOST_ROUTED;
@@ -55,7 +55,11 @@ function untangle(layers) {
   const rank = (layer) => layer.forEach((slot, at) => (slot.rank = (at + 0.5) / layer.length));
   layers.forEach(rank);
   sweep(layers, 5, (layer, side) => {
-    for (const slot of layer) slot.pull = mean(slot[side].map((other) => other.rank), slot.rank);
+    for (const slot of layer)
+      slot.pull = mean(
+        slot[side].map((other) => other.rank),
+        slot.rank,
+      );
     rank(layer.sort((a, b) => a.pull - b.pull));
   });
 }

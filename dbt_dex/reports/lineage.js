@@ -10,6 +10,7 @@ const testedBy = new Map([...nodes.values()].flatMap((node) => node.tests.map((t
 
 function toNode(box) {
   const node = { ...box, children: [], traced: "columns" in box, rows: rowsOf.get(box.id) };
+  node.metric = box.kind === "metric" && report.metrics.find((metric) => metric.name === box.name);
   node.findings = [box.id, ...box.tests].flatMap((id) => findingsOn.get(id) ?? []).sort((a, b) => a.rank - b.rank);
   node.columns = (box.columns ?? []).map((column) => ({ ...column, node, sources: [], feeds: [], decides: [] }));
   const folded = new Map(node.columns.map((column) => [column.name.toLowerCase(), column]));
@@ -29,6 +30,9 @@ function link(node) {
       source.feeds.push({ column, how });
     }
   }
+  // A metric's value comes from a model's column, past the semantic model that is its parent.
+  const origins = node.columns.flatMap((column) => column.sources.map((source) => source.column.node));
+  node.inputs = [...new Set([...node.parents, ...origins])].filter((input) => input !== node);
   for (const source of new Set((node.filters ?? []).map(([id, name]) => nodes.get(id)?.column(name)))) {
     source?.decides.push(node);
   }
@@ -42,10 +46,13 @@ function markColumns(node) {
     for (const name of report.impact.columns?.[node.id] ?? []) mark(node.column(name), "warn", "may change");
   }
   for (const { name } of reshaped.retyped ?? []) mark(node.column(name), "warn", "new type");
-  for (const [name, count] of node.rows?.columns ?? []) mark(node.column(name), "warn", `${number(count)} differ`);
+  for (const [name, count] of node.rows?.columns ?? [])
+    mark(node.column(name), "warn", `${percent(count / node.rows.rows_after)} differ`);
   for (const { name } of reshaped.added ?? []) mark(node.column(name), "pass", "added");
+  if (node.metric) mark(node.columns[0], "warn", node.metric.new ? "new" : "changes");
   for (const finding of node.findings.toReversed()) {
-    if (finding.severity !== "info") mark(node.column(finding.column), SEVERITY_TONES[finding.severity], finding.severity);
+    if (finding.severity !== "info")
+      mark(node.column(finding.column), SEVERITY_TONES[finding.severity], finding.severity);
   }
   for (const column of node.columns) {
     if (column.gone) mark(column, "fail", "removed");
@@ -59,7 +66,7 @@ function markNode(node, broken) {
     [node.state === "removed", "fail", "removed"],
     [classOf.get(node.id)?.class === "breaking", "fail", "breaking"],
     [has("error") || broken.has(node.id) || broken.has(node.name), "fail", "error"],
-    [node.rows?.moved || report.metrics.some((m) => node.kind === "metric" && m.name === node.name), "warn", "data"],
+    [node.rows?.moved || node.metric, "warn", "data"],
     [has("warning"), "warn", "warning"],
     [node.edited, "edit", ""],
     [true, "", ""],

@@ -23,13 +23,14 @@ function figures() {
     !edited && report.checks.length > 0 && [report.checks.length, "checks"],
     spent && [spent[1], "spent"],
   ];
-  const figure = ([value, label, tone]) => el(`li.${tone || ""}`, el("b", typeof value === "number" ? number(value) : value), label);
+  const figure = ([value, label, tone]) =>
+    el(`li.${tone || ""}`, el("b", typeof value === "number" ? number(value) : value), label);
   return el("ul.figures", shown.filter(Boolean).map(figure));
 }
 
 function verdict() {
   const { tone, headline } = report.verdict;
-  const gravest = report.findings.filter((finding) => finding.severity !== "info").slice(0, 1);
+  const gravest = report.findings.filter((f) => f.severity !== "info" || f.code.endsWith("_changed")).slice(0, 1);
   // The causes of a change in rows have their chart.
   const gist = ({ code, message }) => (code === "rows_changed" ? message.replace(/\. [+-]\d.*/s, ".") : message);
   const lead = report.errors.length ? report.errors : gravest.map(gist);
@@ -37,7 +38,12 @@ function verdict() {
   return el(
     "section.verdict",
     badge(tone),
-    el(".words", el("h1", headline), lead.map((text) => el("p.lead", prose(text))), facts.length > 0 && el("ul.facts", facts)),
+    el(
+      ".words",
+      el("h1", headline),
+      lead.map((text) => el("p.lead", prose(text))),
+      facts.length > 0 && el("ul.facts", facts),
+    ),
     !report.errors.length && figures(),
   );
 }
@@ -48,10 +54,20 @@ function verdict() {
   setTheme(preference.matches);
 
   const parts = sections();
-  const toggle = iconButton("theme", "Light or dark", () => setTheme(document.documentElement.dataset.theme !== "dark"));
+  const toggle = iconButton("theme", "Light or dark", () =>
+    setTheme(document.documentElement.dataset.theme !== "dark"),
+  );
   const links = parts.map(([id, title]) => el("a", { href: `#to-${id}` }, title));
-  const top = el("header.top", el(".inner", el("span.brand", el("b", "dbt-dex"), report.command), el("nav", links), toggle));
-  const limits = report.limits.length > 0 && el("ul.box.limits", report.limits.map((text) => el("li", badge("info"), el("span", prose(text)))));
+  const top = el(
+    "header.top",
+    el(".inner", el("span.brand", el("b", "dbt-dex"), report.command), el("nav", links), toggle),
+  );
+  const limits =
+    report.limits.length > 0 &&
+    el(
+      "ul.box.limits",
+      report.limits.map((text) => el("li", badge("info"), el("span", prose(text)))),
+    );
   const body = parts.map(([id, title, count, content]) =>
     el("section", { id: `to-${id}` }, el("h2", title, count && el("span.soft", number(count))), content),
   );

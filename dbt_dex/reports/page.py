@@ -14,7 +14,7 @@ from dbt_dex import __version__
 from dbt_dex.reports.digest import CLASSES, FAILED, Digest, name_of
 from dbt_dex.reports.masking import visible
 
-_STYLES = ("page.css", "graph.css")
+_STYLES = [f"{name}.css" for name in "page controls graph charts diffs".split()]
 _SCRIPTS = [f"{name}.js" for name in "dom lineage layout stage cards search graph charts diffs sections page".split()]
 
 

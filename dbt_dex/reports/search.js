@@ -16,7 +16,13 @@ function matching(text) {
 
 function searchBox(onFound) {
   const label = "Find a model or column";
-  const input = el("input", { type: "text", placeholder: label, "aria-label": label, role: "combobox", "aria-controls": "matches" });
+  const input = el("input", {
+    type: "text",
+    placeholder: label,
+    "aria-label": label,
+    role: "combobox",
+    "aria-controls": "matches",
+  });
   const list = el("ul.matches", { id: "matches", role: "listbox", hidden: "" });
   let matches = [];
   let active = 0;
@@ -27,12 +33,21 @@ function searchBox(onFound) {
     const options = shown.map(({ node, column }, at) =>
       el(
         "li",
-        { id: `match-${at}`, role: "option", "aria-selected": at === active, onmousedown: (event) => choose(event, at) },
+        {
+          id: `match-${at}`,
+          role: "option",
+          "aria-selected": at === active,
+          onmousedown: (event) => choose(event, at),
+        },
         column ? [el("span.soft", `${node.name}.`), column.name] : node.name,
       ),
     );
     const rest = matches.length - shown.length;
-    fill(list, options, (rest > 0 || !shown.length) && el("li.soft", rest ? `and ${number(rest)} more` : "Nothing matches."));
+    fill(
+      list,
+      options,
+      (rest > 0 || !shown.length) && el("li.soft", rest ? `and ${number(rest)} more` : "Nothing matches."),
+    );
     list.hidden = !open;
     input.setAttribute("aria-expanded", open);
     input.setAttribute("aria-activedescendant", `match-${active}`);

@@ -15,7 +15,9 @@ function nodeLink(id, label, columnName) {
 }
 
 function findingItem(finding) {
-  const node = (nodes.has(finding.node) || testedBy.has(finding.node)) && nodeLink(finding.node, "Show in the graph", finding.column);
+  const node =
+    (nodes.has(finding.node) || testedBy.has(finding.node)) &&
+    nodeLink(finding.node, "Show in the graph", finding.column);
   return el(
     "li.finding",
     badge(SEVERITY_TONES[finding.severity], finding.severity),
@@ -31,13 +33,30 @@ function findingItem(finding) {
 function findingsSection() {
   const { findings } = report;
   const list = el("div");
-  const input = el("input", { type: "text", placeholder: "Filter", "aria-label": "Filter the findings", oninput: () => show() });
-  const kinds = [["", "All"], ["error", "Errors"], ["warning", "Warnings"], ["info", "Notes"]];
+  const input = el("input", {
+    type: "text",
+    placeholder: "Filter",
+    "aria-label": "Filter the findings",
+    oninput: () => show(),
+  });
+  const kinds = [
+    ["", "All"],
+    ["error", "Errors"],
+    ["warning", "Warnings"],
+    ["info", "Notes"],
+  ];
   const of = (severity) => findings.filter((finding) => !severity || finding.severity === severity);
   let chosen = "";
   const tabs = kinds
     .filter(([severity]) => of(severity).length)
-    .map(([value, label]) => el("button.chip", { value, onclick: () => ((chosen = value), show()) }, label, el("span.soft", number(of(value).length))));
+    .map(([value, label]) =>
+      el(
+        "button.chip",
+        { value, onclick: () => ((chosen = value), show()) },
+        label,
+        el("span.soft", number(of(value).length)),
+      ),
+    );
 
   function show() {
     const wanted = input.value.trim().toLowerCase();
@@ -52,7 +71,11 @@ function findingsSection() {
 }
 
 function tableSection(id, title, items, cells) {
-  const row = (item) => el("li.row", cells(item).map((cell) => el("div", cell)));
+  const row = (item) =>
+    el(
+      "li.row",
+      cells(item).map((cell) => el("div", cell)),
+    );
   return items.length > 0 && [id, title, items.length, el(".box", paged(el(`ul.list.${id}`), items, row, 8))];
 }
 
@@ -62,11 +85,15 @@ function dataSection() {
     ...report.rows.filter((rows) => rows.moved || rows.rows_after == null).map((rows) => () => rowChart(rows)),
     ...report.metrics.map((metric) => () => metricChart(metric)),
   ];
-  const some = (names) => names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${number(names.length - 8)} more` : "");
+  const some = (names) =>
+    names.slice(0, 8).join(", ") + (names.length > 8 ? ` and ${number(names.length - 8)} more` : "");
   const same = quiet.every((rows) => rows.key) ? "The same rows and values" : "The same number of rows";
   const notes = report.unmeasured.map(([reason, names]) => `Not compared, because ${reason}: ${some(names)}.`);
   if (quiet.length) notes.push(`${same}: ${some(quiet.map((rows) => rows.name))}.`);
-  const content = [paged(el(".charts"), makers, (make) => make(), 6, 30), notes.map((note) => el("p.soft.quiet", prose(note)))];
+  const content = [
+    paged(el(".charts"), makers, (make) => make(), 6, 30),
+    notes.map((note) => el("p.soft.quiet", prose(note))),
+  ];
   return makers.length + notes.length > 0 && ["data", "Rows and values", makers.length || null, content];
 }
 
@@ -83,13 +110,28 @@ function sections() {
     dataSection(),
     report.verdict.tone !== "fail" && findingsSection(),
     report.output && ["output", "Output", null, el("pre.box", { tabindex: 0 }, report.output)],
-    report.diffs.length > 0 && ["files", "Files", report.diffs.length, paged(el(".stack"), report.diffs, (d) => diffView(d, openAtFirst.has(d)), 20)],
+    report.diffs.length > 0 && [
+      "files",
+      "Files",
+      report.diffs.length,
+      paged(el(".stack"), report.diffs, (d) => diffView(d, openAtFirst.has(d)), 20),
+    ],
     tableSection("results", "Build", report.results, (r) => [
       status(r.failed ? "fail" : ran[r.status], r.status),
       nodeLink(r.node, r.name),
-      [spaced(r.node.split(".")[0]), r.failures ? `${counted(r.failures, "failing row")}` : "", `${(r.seconds ?? 0).toFixed(2)} s`].filter(Boolean).join(" · "),
+      [
+        spaced(r.node.split(".")[0]),
+        r.failures ? `${counted(r.failures, "failing row")}` : "",
+        `${(r.seconds ?? 0).toFixed(2)} s`,
+      ]
+        .filter(Boolean)
+        .join(" · "),
     ]),
-    tableSection("checks", "Checks", report.checks, (c) => [status(held[c.status], c.status), nodeLink(c.node, c.name), prose(`${spaced(c.check)}, ${c.subject}: ${c.reason}`)]),
+    tableSection("checks", "Checks", report.checks, (c) => [
+      status(held[c.status], c.status),
+      nodeLink(c.node, c.name),
+      prose(`${spaced(c.check)}, ${c.subject}: ${c.reason}`),
+    ]),
     report.cost.facts.length > 0 && ["cost", "Cost", null, costChart(report.cost)],
   ].filter(Boolean);
 }

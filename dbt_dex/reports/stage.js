@@ -9,7 +9,13 @@ class Stage {
     this.layer = el(".cards");
     this.tip = el(".tip", { hidden: "" });
     const label = "Lineage graph. Arrow keys move between models and columns.";
-    this.element = el(".stage", { tabindex: 0, role: "application", "aria-label": label }, this.canvas, this.layer, this.tip);
+    this.element = el(
+      ".stage",
+      { tabindex: 0, role: "application", "aria-label": label },
+      this.canvas,
+      this.layer,
+      this.tip,
+    );
     Object.assign(this, { cardFor, x: 0, y: 0, scale: 1, nodes: [], lines: [], mounted: new Map() });
     this.listen(onTap);
     new ResizeObserver(() => this.redraw()).observe(this.element);
@@ -91,7 +97,9 @@ class Stage {
     for (const type of ["pointerup", "pointercancel"]) on(type, (event) => pointers.delete(event.pointerId));
     const under = (event) => {
       const [x, y] = local(event).map((value, axis) => (value - [this.x, this.y][axis]) / this.scale);
-      return this.nodes.find((node) => x >= node.x && x <= node.x + CARD.width && y >= node.y && y <= node.y + node.height);
+      return this.nodes.find(
+        (node) => x >= node.x && x <= node.x + CARD.width && y >= node.y && y <= node.y + node.height,
+      );
     };
     on("click", (event) => travelled <= 4 && onTap(event.target, under(event)));
     on("pointermove", (event) => {
@@ -136,7 +144,8 @@ class Stage {
       pen.setLineDash(dashed ? [4, 4] : []);
       for (const points of paths) {
         const heights = points.map((point) => point[1]);
-        if (inView(points[0][0], Math.min(...heights) - 1, points.at(-1)[0], Math.max(...heights) + 1)) curve(pen, points);
+        if (inView(points[0][0], Math.min(...heights) - 1, points.at(-1)[0], Math.max(...heights) + 1))
+          curve(pen, points);
       }
     }
     const visible = this.nodes.filter((node) => inView(node.x, node.y, node.x + CARD.width, node.y + node.height));
