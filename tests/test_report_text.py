@@ -50,7 +50,8 @@ def saying(text):
 
 def commands_in(output):
     """As GitHub's runner reads a log."""
-    return [line for line in re.split(r"\r\n|\r|\n", output) if line.lstrip().startswith("::") or "##[" in line]
+    lines = [line.lstrip() for line in re.split(r"\r\n|\r|\n", output)]
+    return [line for line in lines if (line.startswith("::") and "::" in line[2:]) or "##[" in line]
 
 
 def structure(text):
@@ -107,15 +108,15 @@ def test_xml_html_and_annotations_keep_their_structure(text):
 
 @given(st.lists(texts, max_size=6))
 def test_no_command_gets_through_the_console_however_it_is_cut(pieces):
-    whole = "".join(pieces)
-    for cut in (pieces, list(whole)):
+    whole = "".join(pieces) + "\n"
+    for cut in ([*pieces, "\n"], list(whole), [whole]):
         stream = io.StringIO(newline="")
         console = Defusing(stream)
         for piece in cut:
             console.write(piece)
         assert commands_in(stream.getvalue()) == []
         assert stream.getvalue().replace("\\", "") == whole.replace("\\", "")
-        assert commands_in(whole) or stream.getvalue() == whole
+    assert commands_in(whole) or stream.getvalue() == whole
     line = defused_json(json.dumps({"text": whole}))
     assert commands_in(line) == [] and json.loads(line) == {"text": whole}
 

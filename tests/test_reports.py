@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 from conftest import SHOP, git
 
-from dbt_dex import Dex, DexError
+from dbt_dex import Dex, DexError, Edit
 from dbt_dex.plans import pipeline
 
 FILES = ["junit.xml", "report.html", "report.json", "report.md"]
@@ -142,6 +142,21 @@ def test_a_bad_folder_stops_the_command_before_it_starts(shop, cli, tmp_path):
     cli(project, "review", "--help", "--report-dir", "out")
     assert "--report-dir=out" in cli(project, "transform", "show", "--", "--report-dir=out")[1]
     assert not (project.root / "out").exists()
+
+
+def test_an_answer_outlives_a_summary_that_cannot_be_written(shop, cli, tmp_path, actions):
+    actions.mkdir()
+    code, envelope = cli(shop(), "transform", "plans", "--report-dir", tmp_path, "--json")
+    assert code == 2 and envelope["data"] == {"plans": []} and "GITHUB_STEP_SUMMARY" in envelope["errors"][0]
+
+
+def test_the_graph_has_what_is_removed_and_what_cannot_be_traced(shop):
+    python = "def model(dbt, session):\n    return dbt.ref('revenue')\n"
+    project = shop({"models/scored.py": python})
+    dex = Dex(project.root, profiles_dir=project.root, reports=True)
+    edits = [Edit("models/stg_customers.sql", op="delete"), Edit("models/revenue.sql", "select 1 as revenue")]
+    boxes = {box["name"]: box for box in dex.plan("less", edits).graph}
+    assert boxes["stg_customers"]["state"] == "removed" and boxes["scored"]["untraced"] == "it is Python"
 
 
 def test_any_answer_is_reported_and_a_failing_format_is_named(shop, cli, tmp_path):

@@ -42,7 +42,7 @@ def main(argv: Sequence[str]) -> int:
         # With --json, whatever else is printed, by dbt, a macro or a plugin, goes to stderr.
         with commands_defused(), redirect_stdout(sys.stderr) if as_json else nullcontext():
             report = _answer(lambda: _dispatch([*publisher.take_flag(args, cli), *values], as_json, publisher.wanted))
-            report = _answer(lambda: publisher.publish(report))
+            report.errors += _answer(lambda: publisher.publish(report)).errors
             if not as_json:
                 from dbt_dex.render.text import show
 
@@ -56,9 +56,9 @@ def main(argv: Sequence[str]) -> int:
     return report.exit_code
 
 
-def _answer(work: Callable[[], Report]) -> Report:
+def _answer(work: Callable[[], Report | None]) -> Report:
     try:
-        return work()
+        return work() or Report()
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "dbt-dex"
         return Report(errors=[f"{error.format_message()} Try `{command} --help`."])

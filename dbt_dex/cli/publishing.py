@@ -47,24 +47,20 @@ class Publisher:
             self.folder = prepare(given)
         return rest
 
-    def publish(self, report: Report) -> Report:
+    def publish(self, report: Report) -> None:
         if not (self.folder or self._to_actions):
-            return report
+            return
         from dbt_dex.api.reports import digest_of, write_reports
         from dbt_dex.reports import actions
 
-        try:
-            if self.folder:
-                digest = write_reports(self._scope, report, self.folder, self._command)
-                click.echo(f"Reports are in {self.folder}. Open report.html.", err=True)
-            else:
-                digest = digest_of(self._scope, report, self._command)
-            if self._to_actions:
-                self.annotations = actions.annotations(digest)
-                actions.add_step_summary(digest)
-        except DexError as error:
-            report.errors.append(str(error))
-        return report
+        if self.folder:
+            digest = write_reports(self._scope, report, self.folder, self._command)
+            click.echo(f"Reports are in {self.folder}. Open report.html.", err=True)
+        else:
+            digest = digest_of(self._scope, report, self._command)
+        if self._to_actions:
+            self.annotations = actions.annotations(digest)
+            actions.add_step_summary(digest)
 
 
 def _command_in(words: list[str], command: click.Command) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO, cast
 
-# The runner looks for `::` at the start of a line, after any white space, and for `##[` anywhere.
-_COMMAND = re.compile(r"((?:\A|[\r\n])[^\S\r\n]*:)(?=:)|(##)(?=\[)")
+# The runner looks for `::` at the start of a line, after any white space, with another `::` later in it; and for `##[`
+# anywhere. A line that has not ended may still get its second `::`. One that ends without is left alone: it is a cast.
+_COMMAND = re.compile(r"(?:\A|[\r\n])[^\S\r\n]*:(?=:[^\r\n]*(?:::|\Z))|##(?=\[)")
 _OPEN_LINE = re.compile(r"(?:\A|[\r\n])[^\S\r\n]*(:?)\Z")
 
 
@@ -55,6 +56,4 @@ class Defusing:
         self.write("".join(lines))
 
     def __getattr__(self, name: str) -> Any:
-        if name == "buffer":  # click would write straight to it.
-            raise AttributeError(name)
         return getattr(self._stream, name)

@@ -45,7 +45,7 @@ def verdict_of(report: Report) -> Verdict:
 def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
     view, data = report.view, report.data
     classes = Counter(model["class"] for model in data.get("models", ())) if view == "ci" else Counter()
-    planned = "plan_id" in data and "intent" in data and view not in ("apply", "show", "discard")
+    planned = "plan_id" in data and "intent" in data and view not in ("apply", "discard")
     if report.errors:
         return "fail", "The command could not run"
     if report.exit_code == 3:
@@ -58,6 +58,8 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
         return "pass", "No dbt file has changed"
     if view == "drift" and any("axis" in f.data or "definition" in f.data for f in report.findings):
         return "warn", _FAULTY[view]
+    if view == "show":
+        return "warn" if warned else "pass", "A stored plan"
     headline = "The plan is ready" if planned and data["plan_id"] else _CLEAN.get(view, "Succeeded")
     if any(finding.data.get("severity") == "error" for finding in report.findings):
         return "warn", "This branch has errors, which --fail-on lets pass"
