@@ -59,7 +59,9 @@ def test_a_plan_can_be_explored_by_mouse_and_keyboard(shop, opened):
     expect(page.locator("h1")).to_have_text("The plan is ready, and it changes data")
     chart = page.locator(".chart").first
     expect(chart).to_contain_text("\u22121 row (33.3%)")
-    before, after = (sum(i.bounding_box()["width"] for i in t.locator("i").all()) for t in chart.locator(".track").all()[:2])
+    before, after = (
+        sum(i.bounding_box()["width"] for i in t.locator("i").all()) for t in chart.locator(".track").all()[:2]
+    )
     assert after / before == pytest.approx(2 / 3, abs=0.02)
     expect(page.locator(".diff .line.added").last).to_contain_text("where id > 1")
 
@@ -99,7 +101,9 @@ def test_two_thousand_models_stay_few_elements_and_can_all_be_found(opened):
     chance, graph = random.Random(1), []
     for n in range(2000):
         parents = sorted({f"model.p.m{chance.randrange(n)}" for _ in range(2)}) if n > 20 else []
-        columns = [{"name": c, "from": [[p, c, "copied"] for p in parents[:1]]} for c in ("id", "__proto__", f"own_{n}")]
+        columns = [
+            {"name": c, "from": [[p, c, "copied"] for p in parents[:1]]} for c in ("id", "__proto__", f"own_{n}")
+        ]
         box = {"id": f"model.p.m{n}", "name": f"m{n}", "kind": "model", "parents": parents, "tests": []}
         graph.append(box | {"state": "downstream" if parents else "changed", "columns": columns})
     findings = [Finding("c", "warning", f"About {box['name']}.", node=box["id"]) for box in graph]

@@ -66,7 +66,9 @@ def test_a_breaking_review_in_a_subfolder_under_actions(shop, cli, tmp_path, act
     markdown, junit, page = read(out)
     assert markdown.startswith("<!-- dbt-dex review dbt%2C%20inc -->\n## ❌ This change has errors\n")
     assert markdown in actions.read_text() and "`dbt, inc/models/revenue.sql:5`" in markdown
-    assert junit.get("failures") == "2" and junit.find(".//*[@name='revenue.status: unknown_column']/failure") is not None
+    assert (
+        junit.get("failures") == "2" and junit.find(".//*[@name='revenue.status: unknown_column']/failure") is not None
+    )
     assert (out / "own.txt").read_text().startswith("error--- a/models/stg_orders.sql")
     written = "".join(path.read_text() for path in (*out.iterdir(), actions))
     assert "hunter2" not in written and "ada@" not in written and "+-- *****, *****" in markdown
@@ -121,7 +123,11 @@ def test_a_build_verify_and_check(shop, cli, tmp_path, actions):
 
 @pytest.mark.parametrize(
     ("args", "cause"),
-    [(["review"], "no dbt_project.yml"), (["review", "--bogus"], "No such option"), (["review", "-t"], "needs a value")],
+    [
+        (["review"], "no dbt_project.yml"),
+        (["review", "--bogus"], "No such option"),
+        (["review", "-t"], "needs a value"),
+    ],
 )
 def test_a_command_that_cannot_run_replaces_the_earlier_reports(cli, tmp_path, args, cause):
     (tmp_path / "report.md").write_text("passed")

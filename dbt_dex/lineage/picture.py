@@ -23,7 +23,7 @@ def picture_of_findings(project: Project, findings: Sequence[Finding], otherwise
     """The nodes with findings and what they feed; with no such finding, the nodes named by `otherwise`."""
     blamed = _blamed(project, findings)
     first = blamed or [project.nodes[key] for key in otherwise]
-    return _Picture(project, None).boxes(first, project.downstream(blamed) if blamed else first, reading=first)
+    return _Picture(project).boxes(first, project.downstream(blamed) if blamed else first, reading=first)
 
 
 def picture_of_change(
@@ -38,7 +38,7 @@ def picture_of_change(
     edited, blamed = _drawn(changed), _blamed(after, findings)
     reached = after.downstream([*edited, *blamed, *_tested(after, changed)])
     first = [*blamed, *edited, *(node for node in reached if node.id in moved)]
-    boxes = _Picture(after, before).boxes(first, [*reached, *removed], reading=edited)
+    boxes = _Picture(after, before, {node.id for node in edited}).boxes(first, [*reached, *removed], reading=edited)
     states = {node.id: "new" if before and node.id not in before.nodes else "changed" for node in edited}
     states |= {node.id: "removed" for node in removed}
     return [box | {"state": states.get(box["id"], box["state"])} for box in boxes]
@@ -58,12 +58,12 @@ def _blamed(project: Project, findings: Sequence[Finding]) -> list[Node]:
 
 
 class _Picture:
-    def __init__(self, project: Project, earlier: Project | None) -> None:
+    def __init__(self, project: Project, earlier: Project | None = None, changed: Collection[str] = ()) -> None:
         saved = cache.saved(project.session.scope)
         known = saved["nodes"] if saved else {}
         self._project, self._entries = project, Entries(project, known)
         self._earlier, self._earlier_entries = earlier, Entries(earlier or project, known)
-        self._lost: set[tuple[str, str]] = set()
+        self._changed, self._lost = changed, dict[str, set[str]]()
 
     def boxes(self, first: Sequence[Node], nodes: Sequence[Node], reading: Sequence[Node]) -> list[Box]:
         """`nodes` come parents first, and `first` are bound already. The parents of `reading` are drawn too."""
@@ -113,7 +113,8 @@ class _Picture:
             for name, links in entry["columns"].items()
         }
         filters = list(entry["rows"])
-        if was := self._earlier and self._earlier.nodes.get(node.id):
+        was = self._earlier and self._earlier.nodes.get(node.id)
+        if was and (node.id in self._changed or self._lost.keys() & entry["parents"]):
             filters += self._add_lost(was, node, columns)
         return {"columns": list(columns.values()), "filters": filters, "untraced": entry["problem"]}
 
@@ -126,9 +127,10 @@ class _Picture:
         for name, links in entry["columns"].items():
             if name.lower() in kept:
                 now = columns[kept[name.lower()]]["from"]
-                lost = [link for link in links if broken and (link[0], link[1]) in self._lost]
+                lost = [link for link in links if broken and link[1] in self._lost.get(link[0], ())]
                 now += [link for link in lost if link not in now]
             else:
                 columns[name] = {"name": name, "type": types.get(name), "from": links, "gone": not broken}
-                self._lost |= set() if broken else {(node.id, name)}
-        return [link for link in entry["rows"] if broken and (link[0], link[1]) in self._lost]
+                if not broken:
+                    self._lost.setdefault(node.id, set()).add(name)
+        return [link for link in entry["rows"] if broken and link[1] in self._lost.get(link[0], ())]
