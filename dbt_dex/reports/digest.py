@@ -92,7 +92,7 @@ class Digest:
             row["interaction"] = edited.get("interaction")
             row["moved"] = row["rows_before"] != row["rows_after"] or any(map(row.get, ("added", "removed", "changed")))
             rows += [row] if seen or row["edits"] else []
-        return sorted(rows, key=lambda row: (not row["moved"], row["rows_after"] is not None))
+        return sorted(rows, key=lambda row: (row["rows_before"] == row["rows_after"], not row["moved"]))
 
     @cached_property
     def unmeasured(self) -> list[tuple[str, list[str]]]:
