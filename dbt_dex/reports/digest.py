@@ -76,7 +76,7 @@ class Digest:
 
     @cached_property
     def rows(self) -> list[dict[str, Any]]:
-        """For each model whose rows were compared or counted, or has an edit that may change them. Those that moved come first."""
+        """Each model whose rows were compared or counted, or that has an edit to them. The most moved come first."""
         data = self.report.data
         found: dict[str, dict[str, Any]] = {
             key: {"rows_before": count["before"], "rows_after": count["after"]}
