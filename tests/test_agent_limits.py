@@ -5,7 +5,7 @@ import json
 import sys
 
 import pytest
-from conftest import RAW, SHOP
+from conftest import RAW, SHOP, git
 
 from dbt_dex import Edit
 from dbt_dex.agents.answers import answer
@@ -112,6 +112,35 @@ def test_settings_and_guards_are_refused_before_dbt_loads_them(dex_project, monk
     monkeypatch.setenv(VARIABLE, Allowance().environment()[VARIABLE])
     messages = [finding.message for finding in resolve(project.root, edits)[1]]
     assert expected in messages[0] if expected else messages == []
+
+
+def test_a_replacement_does_not_tell_what_a_private_file_holds(dex_project, monkeypatch):
+    project = dex_project({".env": "KEY=duckdb", ".aws/keys.yml": "key: duckdb", "seeds/people.csv": "name\nduckdb\n"})
+    monkeypatch.setenv(VARIABLE, Allowance().environment()[VARIABLE])
+    for path in ("profiles.yml", ".env", ".aws/keys.yml", "seeds/people.csv"):
+        right, wrong = (resolve(project.root, [Edit(path, old=guess, new="x")]) for guess in ("duck", "goose"))
+        assert right == wrong and right[1][0].code == "needs_person"
+    assert not resolve(project.root, [Edit("dbt_project.yml", old="'1.0'", new="'1.1'")])[1]
+
+
+def test_ci_cannot_go_back_to_looser_rules(shop, agent):
+    project = shop({".gitignore": "*.duckdb*\ntarget\nlogs\n"})
+    git(project.root, "init", "-q")
+    for tag, files in {
+        "loose": {},
+        "strict": {"dbt_project.yml": CAPPED, ".dex/config.yml": "budget: {ceiling: 9}"},
+    }.items():
+        project.write(files)
+        git(project.root, "add", "-A")
+        git(project.root, "commit", "-qm", tag)
+        git(project.root, "tag", tag)
+    project.write({"models/one.sql": "select 1 as a"})
+    refused = agent(project, "ci", base="loose")["findings"]
+    assert [(f["code"], f["path"]) for f in refused] == [
+        ("needs_person", p) for p in (".dex/config.yml", "dbt_project.yml")
+    ]
+    reviewed = agent(project, "ci", base="strict")
+    assert reviewed["status"] == "ok" and reviewed["data"]["nodes"] == {"success": 1}
 
 
 def test_a_persons_plans_are_not_an_agents_to_apply_or_undo(shop, agent):

@@ -30,7 +30,7 @@ def answer(tool: str, arguments: Mapping[str, Any], envelope: dict[str, Any], pa
         data["runs"] = [_filled(_run(run)) for run in data["runs"]]
     if "run_id" in data:
         data = _run(data)
-    if tool in ("transform_build", "maintain_verify", "runs_show", "jobs_run"):
+    if tool in ("transform_build", "maintain_verify", "runs_show", "jobs_run", "ci"):
         data = _counting_the_fine(data, aside)
     diffs = envelope["diffs"]
     aside["diffs"] = [

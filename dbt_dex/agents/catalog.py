@@ -79,6 +79,7 @@ OFFERED = {
     "jobs models": Offer("reads", "name"),
     "jobs run": Offer("destructive", "name force_refresh detach", required=("name",)),
     "review": Offer("reads", "base verify"),
+    "ci": Offer("destructive", "base fail_on"),
     "diff": Offer("reads", "model base sample"),
     "maintain verify": Offer(
         "reads",

@@ -8,6 +8,7 @@ from dbt_dex.edits import Edit
 from dbt_dex.findings import Finding
 from dbt_dex.inputs import read_text
 from dbt_dex.plans.paths import why_unsafe
+from dbt_dex.plans.reserved import unsearchable
 
 
 def as_whole_files(root: Path, edits: Sequence[Edit]) -> tuple[list[Edit], list[Finding]]:
@@ -16,6 +17,9 @@ def as_whole_files(root: Path, edits: Sequence[Edit]) -> tuple[list[Edit], list[
     for edit in edits:
         if (edit.old is None and edit.new is None) or why_unsafe(root, edit.path):
             whole.append(edit)
+            continue
+        if hidden := unsearchable(root, edit.path):
+            refusals += hidden
             continue
         text = replaced[edit.path].content if edit.path in replaced else read_text(root, edit.path)
         text, old, new = (part and part.replace("\r\n", "\n") for part in (text, edit.old, edit.new))

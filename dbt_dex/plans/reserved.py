@@ -23,6 +23,7 @@ _OPEN_KEYS = frozenset(
     "version vars models seeds snapshots sources tests data_tests unit_tests analyses functions exposures metrics "
     "semantic-models saved-queries on-run-start on-run-end".split()
 )
+_CODE = (".sql", ".py", ".yml", ".yaml", ".md")
 _GUARD_MACRO = re.compile(r"\bmacro\s+(statement|(?:\w+__)?generate_(?:schema|database)_name\w*)\s*\(")
 
 
@@ -36,6 +37,14 @@ def reserved(root: Path, files: Sequence[FileChange]) -> list[Finding]:
         return []
     plugins = {_identity(root / path) for path in Config.load(root).plugins}
     return [for_a_person(f"change {what}", file.path) for file in files for what in _subjects(root, file, plugins)]
+
+
+def unsearchable(root: Path, path: str) -> list[Finding]:
+    """Whether a replacement finds its text tells what a file holds, so an agent gets to search only code."""
+    real = (root / path).resolve().relative_to(root)
+    if Allowance.current() and (real.suffix.lower() not in _CODE or any(part.startswith(".") for part in real.parts)):
+        return [for_a_person("replace text in this kind of file", path, "Give its whole `content`.")]
+    return reserved(root, [FileChange(path, "", None, None)])
 
 
 def other_rules(root: Path, profiles_dir: Path, text_at_base: Callable[[str], str | None]) -> list[Finding]:
