@@ -169,3 +169,19 @@ def test_any_answer_is_reported_and_a_failing_format_is_named(shop, cli, tmp_pat
     assert cli(shop(with_format("1 / 0")), "transform", "plans", "--report-dir", tmp_path)[0] == 0
     markdown = read(tmp_path)[0]
     assert "There are no plans." in markdown and "The plugin `own` failed in dex_report" in markdown
+
+
+def test_ci_reports_with_the_plugins_of_the_base(shop, cli, tmp_path, actions):
+    project = committed(shop(with_format("'base'")))
+    git(project.root, "switch", "-qc", "branch")
+    project.write({"models/stg_orders.sql": WITHOUT_STATUS, **with_format("'branch'")})
+    git(project.root, "commit", "-qam", "change")
+
+    assert cli(project, "ci", "--base", "nowhere", "--report-dir", tmp_path)[0] == 2
+    assert not (tmp_path / "own.txt").exists() and read(tmp_path)[0].startswith("<!-- dbt-dex ci -->\n## ❌")
+
+    assert cli(project, "ci", "--base", "main", "--report-dir", tmp_path)[0] == 1
+    markdown, _, page = read(tmp_path)
+    assert markdown.startswith("<!-- dbt-dex ci -->\n## ❌ This branch fails, with 1 breaking model")
+    assert "| `stg_orders` | Breaking |" in markdown and len(page["graph"]) == 3
+    assert (tmp_path / "own.txt").read_text() == "base"

@@ -37,8 +37,8 @@ def write_reports(scope: Scope, report: Report, folder: Path, command: str) -> D
     from dbt_dex.reports.files import write
     from dbt_dex.reports.masking import masked
 
-    # `ci` never runs a branch's own plugins, and a failure that names no command may be one of `ci`.
-    trusted = command != "ci" and bool(command or not report.errors)
+    # `ci` never runs a branch's own plugins, and a report that names no command may be a refusal of `ci`.
+    trusted = command not in ("ci", "")
     try:
         plugins = report.plugins or (load_plugins(scope) if trusted else Plugins(None, Config()))
     except DexError as error:

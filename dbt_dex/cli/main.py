@@ -37,11 +37,11 @@ def main(argv: Sequence[str]) -> int:
     as_json = "--json" in argv[:end] or os.environ.get("DBT_DEX_JSON", "").lower() in ("1", "true", "yes")
     if os.environ.get("NO_COLOR"):
         os.environ.setdefault("DBT_USE_COLORS", "false")
-    stdout, stderr, publisher = sys.stdout, sys.stderr, Publisher()
+    stdout, stderr, publisher = sys.stdout, sys.stderr, Publisher(cli)
     try:
         # With --json, whatever else is printed, by dbt, a macro or a plugin, goes to stderr.
         with commands_defused(), redirect_stdout(sys.stderr) if as_json else nullcontext():
-            report = _answer(lambda: _dispatch([*publisher.take_flag(args, cli), *values], as_json, publisher.wanted))
+            report = _answer(lambda: _dispatch([*publisher.take_flag(args), *values], as_json, publisher.wanted))
             report.errors += _answer(lambda: publisher.publish(report)).errors
             if not as_json:
                 from dbt_dex.render.text import show

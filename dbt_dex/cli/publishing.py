@@ -17,16 +17,16 @@ FLAG = "--report-dir"
 class Publisher:
     """Learns from the command line what is wanted before the command runs, so that a failure is reported too."""
 
-    def __init__(self) -> None:
+    def __init__(self, cli: click.Group) -> None:
         self.folder: Path | None = None
         self.annotations: list[str] = []
-        self._scope, self._command, self._to_actions = Scope(), "", False
+        self._cli, self._scope, self._line = cli, Scope(), list[str]()
 
     @property
     def wanted(self) -> bool:
         return self.folder is not None
 
-    def take_flag(self, args: list[str], cli: click.Group) -> list[str]:
+    def take_flag(self, args: list[str]) -> list[str]:
         rest, words, given = [], iter(args), None
         for word in words:
             flag, equals, value = word.partition("=")
@@ -36,11 +36,9 @@ class Publisher:
                 raise DexError(f"{FLAG} needs a folder.", f"For example: {FLAG} target/reports")
         if not rest or {"--help", "-h", "--version"} & set(rest):
             return rest
-        line = rest
+        self._line = rest
         with suppress(DexError):  # The command itself will say what is wrong with its flags.
-            self._scope, line = dbt_args.take_scope(self._scope, rest)
-        self._command = dbt_args.command_of(line) or _command_in(line, cli)
-        self._to_actions = under_actions() and (given is not None or self._command == "ci")
+            self._scope, self._line = dbt_args.take_scope(self._scope, rest)
         if given:
             from dbt_dex.reports.files import prepare
 
@@ -48,17 +46,18 @@ class Publisher:
         return rest
 
     def publish(self, report: Report) -> None:
-        if not (self.folder or self._to_actions):
+        command = dbt_args.command_of(self._line) or _command_in(self._line, self._cli)
+        if not (self.folder or (command == "ci" and under_actions())):
             return
         from dbt_dex.api.reports import digest_of, write_reports
         from dbt_dex.reports import actions
 
         if self.folder:
-            digest = write_reports(self._scope, report, self.folder, self._command)
+            digest = write_reports(self._scope, report, self.folder, command)
             click.echo(f"Reports are in {self.folder}. Open report.html.", err=True)
         else:
-            digest = digest_of(self._scope, report, self._command)
-        if self._to_actions:
+            digest = digest_of(self._scope, report, command)
+        if under_actions():
             self.annotations = actions.annotations(digest)
             actions.add_step_summary(digest)
 

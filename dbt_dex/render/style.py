@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from dbt_dex.findings import counted as counted
 from dbt_dex.findings import some as some
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -15,10 +16,6 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def styled(text: object, **style: Any) -> str:
     plain = _CONTROL.sub("?", str(text).replace("\r", ""))
     return click.style(plain, **style) if style and not os.environ.get("NO_COLOR") else plain
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

@@ -61,7 +61,7 @@ class Graph {
     this.path = target && pathThrough(target);
     this.arrange();
     if (!anchor) return;
-    if (!was || (narrowed && (jump || !target || this.stage.fittingScale() >= 0.6))) this.frame(anchor);
+    if (!was || jump || (narrowed && (!target || this.stage.fittingScale() >= 0.6))) this.frame(anchor);
     else this.stage.pan((was[0] - anchor.x) * this.stage.scale, (was[1] - anchor.y) * this.stage.scale);
     if (target) this.stage.reveal(anchor, this.port(anchor, target.column));
   }

@@ -8,10 +8,9 @@ from typing import Any
 from urllib.parse import quote
 
 from dbt_dex.edits import Diff
-from dbt_dex.findings import Finding, some
+from dbt_dex.findings import Finding, counted, some
 from dbt_dex.reports.digest import CLASSES, FAILED, Digest, name_of
 from dbt_dex.reports.masking import visible
-from dbt_dex.reports.verdict import counted
 
 COMMENT_BYTES = 60_000
 """GitHub takes 65,536 characters. The rest is room for a line of the workflow's own."""
@@ -115,7 +114,7 @@ def _sections(digest: Digest) -> Iterator[_Section]:
 
     yield _Section("Why", "cause", [f"- **Error:** {prose(error)}\n" for error in report.errors])
     yield _Section("Errors", "error", findings("error"))
-    classed = ([code(m["name"]), CLASSES[m["class"]], prose("; ".join(m["reasons"]))] for m in digest.models)
+    classed = ([code(m["name"]), CLASSES[m["class"]], prose(" ".join(m["reasons"]))] for m in digest.models)
     yield _table("Changed models", "changed model", ("Model", "Class", "Why"), classed)
     warnings = findings("warning")
     yield _Section("Warnings", "warning", warnings, folded=len(warnings) > _FOLDED_FROM)

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
+from dbt_dex.findings import counted
 from dbt_dex.report import Report
 
 Tone = Literal["pass", "warn", "fail"]
@@ -30,10 +31,6 @@ class Verdict:
     """The findings by severity, in words."""
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def verdict_of(report: Report) -> Verdict:
     counts = Counter[str](finding.severity for finding in report.findings)
     nouns = {"error": "error", "warning": "warning", "info": "note"}
@@ -54,7 +51,7 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
         if classes["breaking"]:
             return "fail", f"This branch fails, with {counted(classes['breaking'], 'breaking model')}"
         return "fail", "The plan is refused" if "plan_id" in data and view == "plan" else _FAULTY.get(view, "Failed")
-    if view in ("ci", "review") and not report.diffs and not report.findings:
+    if view in ("ci", "review") and not (report.diffs or report.findings or "changed" in data):
         return "pass", "No dbt file has changed"
     if view == "drift" and any("axis" in f.data or "definition" in f.data for f in report.findings):
         return "warn", _FAULTY[view]
