@@ -44,19 +44,24 @@ def _words(text: str) -> frozenset[str]:
 
 
 QUERIES = _words("select with from values table pivot unpivot (")
-_READS = QUERIES | _words("describe desc show summarize exists check list ls")
+_READS = QUERIES | _words("describe desc show summarize exists check list ls assert")
 _SESSION = _words("begin start commit end rollback abort savepoint release reset unset load install detach checkpoint")
 _MAINTENANCE = _words("vacuum analyze analyse reindex cluster force")
 _MODIFIERS = _words(
     "or replace alter temp temporary global local volatile transient unlogged external materialized secure dynamic "
-    "recursive unique iceberg hybrid streaming foreign live snapshot persistent concurrently"
+    "recursive unique iceberg hybrid streaming foreign live snapshot persistent concurrently refresh private"
+    " interactive aggregate semantic event search vector row access masking"
 )
-_RELATION_KINDS = _words("table tables view sequence function macro procedure type dictionary column stage stream")
+_RELATION_KINDS = _words(
+    "table tables view sequence function macro procedure type dictionary column stage stream task pipe model alert"
+)
 _ON_A_TABLE = _words("index trigger policy rule")
 _NOISE = _words("if not exists only concurrently table into from overwrite ignore all")
 _DML = _words("insert update delete merge truncate")
+_BEFORE_A_WRITES_INTO = _DML | _words("overwrite evolution .")
 _ACTING_FUNCTIONS = re.compile(
-    r"nextval|setval|set_config|dblink\w*|lo_(import|export|unlink|creat|put|from_bytea)\w*|system\$(?!typeof)\w+"
+    r"nextval|setval|set_config|dblink\w*|lo_(import|export|unlink|creat|put|from_bytea)\w*"
+    r"|system\$(?!typeof|get_|show_|clustering_|stream_has_data|last_change)\w+"
     r"|pg_(terminate|cancel|reload|drop|create|file)_\w+|(postgres|mysql|sqlite)_execute"
 )
 
@@ -67,10 +72,20 @@ def read_effects(sql: str, dialect: str | None) -> Effects:
         tokens = tokenize(sql, dialect)
     except Unreadable:
         return Effects(opaque=["an unclosed quote or comment"])
-    for statement in split_statements(tokens):
+    for statement in split_statements(_plain(tokens, dialect)):
         effects.verbs.append(statement[0].key)
         _Reader(statement, dialect, effects).read()
     return effects
+
+
+def _plain(tokens: list[Token], dialect: str | None) -> list[Token]:
+    if dialect == "snowflake":  # Its pipe joins whole statements.
+        return [token._replace(key=";") if token.key == "->>" else token for token in tokens]
+    if dialect == "clickhouse":  # `on cluster x` may stand nearly anywhere, and says nothing of what is changed.
+        starts = [at for at, token in enumerate(tokens) if (token.key, peek(tokens, at + 1).key) == ("on", "cluster")]
+        clauses = {at + step for at in starts if peek(tokens, at + 2).kind != "other" for step in range(3)}
+        return [token for at, token in enumerate(tokens) if at not in clauses]
+    return tokens
 
 
 class _Reader:
@@ -83,7 +98,9 @@ class _Reader:
 
     def read(self) -> None:
         verb, second = self.verb, self.key(1)
-        if verb == "explain":
+        if self.read_special():
+            pass
+        elif verb == "explain":
             runs = {"analyze", "analyse"} & set(self.keys[:8])
             starts = (at for at, key in enumerate(self.keys) if key in {*_DML, "select", "with", "create", "execute"})
             if runs:
@@ -117,6 +134,29 @@ class _Reader:
                 self.effects.opaque.append(verb or "an unknown statement")
             self.embedded()
 
+    def read_special(self) -> bool:
+        """Read a statement that only one warehouse has, or whose first word means something else there."""
+        match (self.dialect, *self.keys[:5]):
+            case ("bigquery" | "databricks", "declare", *_):
+                self.embedded()
+            case ("bigquery", "call", "bq", ".", "refresh_materialized_view", "(") if self.keys[5:] == ["", ")"]:
+                self.write("refresh", 5)
+            case ("clickhouse", "attach" | "detach", *_):
+                self.definition()
+            case ("clickhouse", "system", "sync" | "flush" | "reload" | "wait", *_):
+                self.effects.writes.append(Write("system"))
+            case ("clickhouse", "truncate", *rest) if {"database", "tables"} & set(rest[:2]):
+                self.write("truncate", self.skip(1, frozenset({"all", "tables", "database"})), "schema")
+            case ("databricks", "vacuum", *_):  # It deletes the table's history.
+                self.write("vacuum", 1)
+            case ("databricks", "refresh", "table", *_):  # It only clears a cache.
+                pass
+            case ("snowflake", "with", _, "as", "procedure", *_):
+                self.effects.opaque.append("call")
+            case _:
+                return False
+        return True
+
     def key(self, at: int) -> str:
         return peek(self.tokens, at).key
 
@@ -133,6 +173,8 @@ class _Reader:
         token = peek(self.tokens, at)
         if token.kind == "string":
             return tuple(part.strip(' "') for part in token.text.lower().split(".")), at + 1
+        if token.key == "function" and self.dialect in ("bigquery", "clickhouse"):
+            at += peek(self.tokens, at + 1).kind in ("word", "quoted") and self.key(at - 1) in ("table", "into")
         if token.key == "identifier" and self.key(at + 1) == "(":
             literal = peek(self.tokens, at + 2).kind == "string" and self.key(at + 3) == ")"
             return (self.name(at + 2)[0] if literal else ()), at + 4
@@ -157,8 +199,8 @@ class _Reader:
         if verb == "insert" and self.key(at + 1) in ("all", "first"):
             for into in (i for i, key in enumerate(self.keys) if key == "into"):
                 self.write(verb, into)
-        elif verb == "truncate" and self.key(at + 1) == "database":
-            self.write(verb, at + 2, "database")
+        elif self.keys[at + 1 : at + 4] == ["with", "schema", "evolution"]:
+            self.write(verb, at + 4)
         else:
             self.write(verb, at + (3 if self.key(at + 1) == "or" else 1), many=verb == "truncate")
 
@@ -168,15 +210,16 @@ class _Reader:
             if not at or not key:
                 continue
             before, after = self.keys[at - 1], self.key(at + 1)
-            if key in _DML and before in ("(", ")", "then", "else", "begin", "do", "loop"):
+            inserts = key == "insert" and after in ("into", "overwrite")  # As in `from a insert into b`.
+            if inserts or (key in _DML and before in ("(", ")", "then", "else", "begin", "do", "loop")):
                 updates = key == "update" and after != "set" and "set" in self.keys[at + 2 : at + 11]
-                if updates or after in ("into", "from", "table", "overwrite", "or"):
+                if updates or after in ("into", "from", "table", "overwrite", "or", "with"):
                     self.change_rows(at)
             elif key in ("drop", "create", "alter") and self.verb not in _READS and before in ("then", "else", "do"):
                 self.read_from(at)
-            elif key == "into" and self.verb in ("select", "with") and not {*_DML, "."} & set(self.keys[at - 1 : at]):
+            elif key == "into" and self.verb in ("select", "with") and before not in _BEFORE_A_WRITES_INTO:
                 temporary = after in ("temp", "temporary")
-                if self.verb == "select" or not {"pivot", "unpivot"} & set(self.keys):
+                if after != "name" or "unpivot" not in self.keys[:at]:
                     self.write("select into", self.skip(at + 1, _MODIFIERS), temporary=temporary)
             elif after == "(" and _ACTING_FUNCTIONS.fullmatch(key):
                 self.effects.opaque.append(f"{key}()")
@@ -187,7 +230,11 @@ class _Reader:
         if kind in ("schema", "database", "catalog"):
             level: Level = "schema" if kind == "schema" or self.dialect == "clickhouse" else "database"
             replaces = verb == "create" and "replace" in self.keys[:at]
-            self.write("replace" if replaces else verb, at + 1, level, many=True)
+            after = self.write("replace" if replaces else verb, at + 1, level, many=True)
+            if (self.key(after), self.key(after + 1)) in (("rename", "to"), ("swap", "with")):
+                self.write(verb, after + 2, level)
+            elif verb == "rename":
+                self.write(verb, after + 1, level)
         elif kind in _ON_A_TABLE:
             table = self.keys.index("on") + 1 if "on" in self.keys else at + 1
             self.write(verb, table)
@@ -198,6 +245,9 @@ class _Reader:
             if verb in ("alter", "rename", "exchange"):
                 self.destinations(self.name(self.skip(start, _NOISE))[0], after)
             elif kind in ("table", "view"):
+                head = self.keys[: self.keys.index("as")] if "as" in self.keys else []
+                if self.dialect == "clickhouse" and kind == "view" and "to" in head:
+                    self.write("insert", head.index("to") + 1)
                 self.embedded()
         elif kind == "owned":
             self.effects.opaque.append("drop owned")
@@ -210,7 +260,7 @@ class _Reader:
             pair = (self.keys[at - 1], self.keys[at])
             if pair == ("set", "schema"):
                 self.effects.writes.append(Write(self.verb, (*origin[:-2], *self.name(at + 1)[0], *origin[-1:])))
-            elif pair in (("rename", "to"), ("swap", "with"), ("to", "table")) or (
+            elif pair in (("rename", "to"), ("swap", "with"), ("to", "table"), ("append", "from")) or (
                 self.verb != "alter" and pair[1] in ("to", "and", ",")
             ):
                 name = self.name(at + 1)[0]
@@ -224,7 +274,7 @@ class _Reader:
         if self.key(at) in ("all", "future") and "in" in self.keys[at:]:
             at = self.keys.index("in", at) + 1
         kind = self.key(at)
-        if kind in ("schema", "database"):
+        if kind in ("schema", "database", "catalog"):
             self.write(self.verb, at + 1, "schema" if kind == "schema" else "database", many=True)
         elif kind == "column":
             self.effects.writes.append(Write(self.verb, self.name(at + 1)[0][:-1]))
@@ -253,7 +303,7 @@ class _Reader:
         self.effects.attached[alias.lower()] = path
 
     def setting(self) -> None:
-        named = {token.text.lower() for token in self.tokens}
+        named = {token.text.lower() for token in self.tokens if token.kind != "string"}
         if self.key(1) == "global" or "write" in named or any("read_only" in word for word in named):
             self.effects.opaque.append("set")
         if self.verb == "use" and self.key(1) in ("role", "warehouse", "secondary"):

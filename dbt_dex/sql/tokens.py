@@ -1,6 +1,8 @@
 """SQL as a flat list of tokens. It works on any syntax, since only quotes and comments must be understood."""
 
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Literal, NamedTuple
 
 from sqlglot import Dialect, TokenType
@@ -21,13 +23,14 @@ class Unreadable(ValueError):
 
 
 END = Token("other", "", "", -1, -1)
+_BODY = re.compile(r"\bas\s+(\$\$.*?\$\$)", re.IGNORECASE | re.DOTALL)
 _STRINGS = frozenset(kind for kind in TokenType if kind.name.endswith("STRING") and kind.name != "FIXEDSTRING")
 
 
 def tokenize(sql: str, dialect: str | None) -> list[Token]:
     reader = Dialect.get_or_raise(dialect)
     try:
-        raw = reader.tokenize(sql.replace("\ufeff", " "))
+        raw = reader.tokenize((_bodies_blanked(sql, reader) if dialect == "databricks" else sql).replace("\ufeff", " "))
     except TokenError as error:
         raise Unreadable("a quote or a comment is never closed") from error
     commands = reader.tokenizer_class.COMMANDS
@@ -47,6 +50,17 @@ def tokenize(sql: str, dialect: str | None) -> list[Token]:
         else:
             tokens.append(Token("other", text, text, start, end))
     return tokens
+
+
+def _bodies_blanked(sql: str, reader: Dialect) -> str:
+    """Databricks has Python and YAML between `$$`, which sqlglot would read as SQL. Each becomes a blank string."""
+    at = 0
+    while found := _BODY.search(sql, at):
+        at = found.start(1)
+        with suppress(TokenError):  # Then these words are themselves in a string or a comment.
+            if [token.start for token in reader.tokenize(sql[:at])[-1:]] == [found.start()]:
+                sql = f"{sql[:at]}'{' ' * (len(found[1]) - 2)}'{sql[found.end() :]}"
+    return sql
 
 
 def _starts_statement(tokens: Sequence[Token]) -> bool:
