@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dbt_dex.amounts import Estimate, Unit
+from dbt_dex.errors import QueryError, Unreachable
 from dbt_dex.nodes import Column, Relation
 from dbt_dex.package import macros
 
@@ -73,7 +74,26 @@ class Warehouse:
         return f"cast(null as {type_name})"
 
     def catalog(self, database: Database, relations: Collection[Relation]) -> dict[Relation, list[Column]] | None:
-        """The columns of those relations that exist, in one query; `None` to have dbt ask for each."""
+        """The columns of those relations that exist, in few queries; `None` to have dbt ask for each."""
+        schemas: dict[str, set[str]] = {}
+        for relation in relations:
+            schemas.setdefault(relation.database or "", set()).add(relation.schema or "")
+        found: dict[Relation, list[Column]] = {}
+        for name, within in schemas.items():
+            try:
+                rows = self.column_rows(database, name, sorted(within))
+            except Unreachable:
+                raise
+            except QueryError:
+                return None  # Some roles may read a table and not the catalog.
+            if rows is None:
+                return None
+            for schema, table, column, kind in rows:
+                found.setdefault(Relation.of(name, schema, table), []).append(Column(str(column), kind))
+        return found
+
+    def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
+        """Schema, relation, column and type, in column order, for some schemas of a database, named in lower case."""
         return None
 
     def row_counts(self, database: Database) -> dict[Relation, int]:
@@ -98,6 +118,22 @@ class Warehouse:
     def read_only_profile(self, profile: Profile) -> dict[str, Any]:
         """Profile keys to override when a read-only command connects."""
         return {}
+
+    def after_login(self, database: Database, handle: Any) -> None:
+        """Prepare the driver's new connection."""
+
+    def has_transactions(self, database: Database) -> bool:
+        """Whether this target leaves them on, where the warehouse `rolls_back`."""
+        return True
+
+    def end_transaction(self, connection: Any) -> None:
+        """Roll back whatever a connection has open, so that it holds no lock while it waits."""
+        if connection.transaction_open:
+            connection.handle.rollback()
+
+    def set_for_next_statement(self, database: Database, handle: Any, setting: str) -> None:
+        """Have a `set` statement take effect before the next statement on the driver's connection."""
+        database.adapter.add_query(setting, auto_begin=False)
 
     def before_read_only_statement(self, handle: Any) -> None:
         """Have the server itself refuse writes on the driver's connection, where it can."""
@@ -140,15 +176,27 @@ class PostgresFamily(Warehouse):
     """What Postgres and the warehouses made from it have in common."""
 
     rolls_back = True
+    has_cursors = True
     epoch_seconds = "extract(epoch from {0})"
 
+    def has_transactions(self, database: Database) -> bool:
+        flag = f"{database.type}_skip_autocommit_transaction_statements"
+        skips = database.adapter.config.flags.get(flag, database.type == "postgres")
+        return not (database.profile.get("autocommit") and skips)
+
+    def end_transaction(self, connection: Any) -> None:
+        connection.handle.rollback()  # The driver begins transactions of its own, which dbt does not know of.
+
     def search_path(self, profile: Profile) -> list[str | None]:
-        configured = [schema.strip() for schema in str(profile.get("search_path") or "").split(",") if schema.strip()]
+        path = str(profile.get("search_path") or "").replace("$user", str(profile.get("role") or profile.get("user")))
+        configured = [schema.strip() for schema in path.split(",") if schema.strip()]
         # A role's own search path cannot be seen from the profile.
         return [*configured] or [profile.get("user"), "public", None]
 
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         name, home = namespace.schema or "", str(database.profile["database"])
+        if namespace.database != Relation.of(home, None).database:
+            return None  # Redshift can build in another database, whose privileges cannot be seen from here.
         if missing := re.search(r'database "(.+?)" does not exist', database.why_unreachable() or ""):
             owner = database.quote(database.profile.get("user") or "")
             return f"the database {home} does not exist", f"create database {database.quote(missing[1])} owner {owner};"

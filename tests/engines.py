@@ -84,6 +84,7 @@ def start_postgres(folder):
         return run_on(connection, statements)
 
     argv = [binaries / "postgres", "-D", folder / "data", "-h", "127.0.0.1", "-p", str(port), "-k", "", "-F"]
+    argv += ["-c", "log_connections=on"]
     with serving(argv, lambda: sql("select 1"), folder / "log", **owner):
         yield (
             {

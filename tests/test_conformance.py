@@ -7,6 +7,7 @@ from conftest import assert_clean, codes, install_package, only, plain_dbt
 from engines import FILES
 
 from dbt_dex import Dex, Edit
+from dbt_dex.data.types import family
 from dbt_dex.package import helper_macros
 
 STAGING, REVENUE = "models/stg_orders.sql", "models/revenue.sql"
@@ -40,6 +41,28 @@ def test_a_plan_is_bound_from_the_sources_up(engine):
         "next_id",
     ]
     assert engine.tables(engine.dev) == set()
+
+
+def test_a_plan_creates_no_schema(engine):
+    project = engine.project()
+    assert_clean(project.plan({"models/a.sql": "select 1 as a"}))
+    assert engine.dev not in {
+        row[0].lower() for row in engine.sql("select schema_name from information_schema.schemata")
+    }
+
+
+def test_the_catalog_is_read_in_one_go_and_agrees_with_dbt(engine):
+    from dbt_dex.engine.parser import Parser
+    from dbt_dex.engine.session import open_session
+
+    with open_session(engine.project().dex.scope) as session:
+        project = Parser(session, "plan").parse({}).project
+        database, (source,) = project.database, project.sources
+        found = database.warehouse.catalog(database, [node.relation for node in project.nodes.values()])
+        assert found.keys() == {source.relation}
+        assert [(column.name, family(column.type)) for column in found[source.relation]] == [
+            (column.name, family(column.type)) for column in database.stored_columns(source)
+        ]
 
 
 def test_a_build_runs_tests_and_reports_changed_columns(engine):

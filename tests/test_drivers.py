@@ -3,11 +3,17 @@
 import json
 import re
 import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import copy_context
 from unittest.mock import MagicMock
 
 import pytest
 from conftest import assert_clean, codes, install_package, only, plain_dbt
 
+from dbt_dex import Column, Dex
+from dbt_dex.engine.parser import Parser
+from dbt_dex.engine.session import open_session
 from dbt_dex.testing import PROJECT_FILE
 
 GB = 10**9
@@ -123,6 +129,30 @@ def test_bigquery_plans_for_free_and_guards_its_api_calls(bigquery):
     for files in (DELETING, dropping):
         assert codes(bigquery(files).dex.build("--quiet", "--confirm", "--budget", "9GB")) == ["source_write"]
     assert not bigquery.client.delete_table.called and not [sql for sql, _ in bigquery.jobs if "delete" in sql]
+
+
+def test_bigquery_api_calls_name_what_they_write(bigquery):
+    source = "source('shop', 'orders')"
+    for call in (
+        f"copy_table(this, {source}.incorporate(path={{'identifier': 'orders$20250101'}}), 'table')",
+        f"sync_struct_columns('sync_all_columns', this, {source}, {{}})",
+        "upload_file('a.csv', 'my-project', 'raw', 'orders')",
+        "run_sql_for_tests('delete from raw.orders where true', none, none)",
+    ):
+        files = {"models/a.sql": f"{{% do adapter.{call} if execute %}} select 1 as id"}
+        assert codes(bigquery(files).dex.build("--quiet", "--confirm", "--budget", "9GB")) == ["source_write"], call
+    assert not {name for name, *_ in bigquery.client.method_calls} & {
+        "copy_table",
+        "update_table",
+        "load_table_from_file",
+    }
+
+
+def test_bigquery_incremental_scripts_are_read(bigquery):
+    config = "materialized='incremental', incremental_strategy='insert_overwrite', partition_by={'field': 'd', 'data_type': 'date'}"
+    hook = "pre_hook='declare x date default (select current_date()); set x = null'"
+    files = {"models/a.sql": f"{{{{ config({config}, {hook}) }}}} select current_date() as d"}
+    assert_clean(bigquery(files).dex.build("--quiet", "--confirm", "--budget", "9GB"))
 
 
 def test_bigquery_caps_under_plain_dbt(bigquery):
@@ -246,6 +276,87 @@ def test_a_timed_warehouse_is_estimated_capped_and_guarded(dex_project, monkeypa
     assert caps_before_the_first_table() == [capped_at_the_admins_limit.replace("20", "5")]
 
 
+@contextmanager
+def database_of(project):
+    with open_session(project.dex.scope) as session:
+        parsed = Parser(session, "plan").parse({}).project
+        yield parsed.database, parsed.sources
+
+
+@pytest.mark.parametrize(
+    ("warehouse", "view", "row", "kind"),
+    [
+        (databricks, "information_schema.columns", ("decimal(9,2)",), "decimal(9,2)"),
+        (redshift, "svv_columns", ("numeric", None, 9, 2), "numeric(9,2)"),
+    ],
+)
+def test_the_catalog_is_one_query(dex_project, monkeypatch, warehouse, view, row, kind):
+    driver, target, _ = warehouse(monkeypatch)
+    driver.answers[view] = (" ".join("abcdefg"[: 3 + len(row)]), [("raw", "Orders", "cents", *row)])
+    with database_of(project_on(dex_project, target)) as (database, sources):
+        assert database.catalog(sources) == {sources[0].id: [Column("cents", kind)]}
+    assert len([sql for sql in driver.sent if "pg_backend_pid" not in sql]) == 1
+
+
+@pytest.mark.parametrize(("warehouse", "asked"), [(databricks, []), (redshift, ["select pg_cancel_backend(7)"])])
+def test_a_command_goes_on_after_one_of_its_queries_is_cancelled(dex_project, monkeypatch, warehouse, asked):
+    driver, target, _ = warehouse(monkeypatch)
+    with database_of(project_on(dex_project, target)) as (database, _):
+        database.rows("select 1")
+        connection = database.adapter.connections.get_thread_connection()
+
+        def cancel():
+            with database.unmetered(judged=False):
+                database.warehouse.cancel(database, connection)
+
+        with ThreadPoolExecutor() as watchdog:
+            watchdog.submit(copy_context().run, cancel).result()
+        assert [sql for sql in driver.sent if re.search("cancel|terminate", sql)] == asked
+        assert database.why_unreachable() is None
+
+
+def test_a_streaming_table_cannot_replace_a_source(dex_project, monkeypatch):
+    driver, target, _ = databricks(monkeypatch)
+    hook = "create or refresh streaming table shop.raw.orders as select 1"
+    project = project_on(dex_project, target, {"models/a.sql": f"{{{{ config(pre_hook='{hook}') }}}} select 1 as id"})
+    assert codes(project.dex.build("--quiet", "--confirm", "--budget", "60")) == ["source_write"]
+    assert hook not in driver.sent
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({"PASSWORD": "t0k3n"}, {"user": "u", "password": "t0k3n"}),
+        (
+            {"METHOD": "iam", "CLUSTER_ID": "c"},
+            {"iam": True, "db_user": "u", "cluster_identifier": "c", "profile": None},
+        ),
+        ({"METHOD": "iam_role", "HOST": "w.redshift-serverless.test"}, {"iam": True, "cluster_identifier": None}),
+    ],
+)
+def test_a_new_redshift_project_signs_in_by_password_or_iam(tmp_path, monkeypatch, environment, expected):
+    driver, _, _ = redshift(monkeypatch)
+    logins = []
+    monkeypatch.setattr("redshift_connector.connect", lambda **given: logins.append(given) or driver)
+    for name, value in ({"HOST": "127.0.0.1", "USER": "u", "DATABASE": "shop"} | environment).items():
+        monkeypatch.setenv(f"REDSHIFT_{name}", value)
+    report = Dex(tmp_path).init("shop", "redshift")
+    assert (report.ok, report.warnings) == (True, [])
+    assert [{key: login[key] for key in expected} for login in logins] == [expected]
+
+
+def test_types_that_cannot_be_cast_to_text():
+    import duckdb
+    import sqlglot
+
+    from dbt_dex_plugins.warehouses.redshift import Redshift
+
+    flags = sqlglot.transpile(Redshift().as_text("flag", "boolean"), read="redshift", write="duckdb")[0]
+    assert "CAST" not in flags and Redshift().as_text("x", "SUPER") == "json_serialize(x)"
+    rows = duckdb.connect().sql(f"select {flags} from (values (true), (false), (null)) as given(flag)").fetchall()
+    assert rows == [("true",), ("false",), (None,)]
+
+
 def test_a_missing_databricks_catalog_is_refused_with_the_fix(dex_project, monkeypatch):
     _, target, _ = databricks(monkeypatch)
     report = project_on(dex_project, target | {"catalog": "absent"}).dex.build("--quiet")
@@ -258,3 +369,14 @@ def test_snowflake_is_billed_by_the_clock_and_the_warehouse_size():
     database = MagicMock(type="snowflake", profile={"warehouse": "dev_wh"})
     database.records.return_value = [{"name": "BIG", "size": "4X-Large"}, {"name": "DEV_WH", "size": "Medium"}]
     assert Snowflake().billing(database, 900)["credits"] == 1 and Snowflake().by_the_clock(database)
+
+
+def test_a_budget_stops_a_microbatch_model_between_batches(bigquery):
+    config = (
+        "materialized='incremental', incremental_strategy='microbatch', event_time='d', batch_size='day',"
+        " begin='2025-01-01', partition_by={'field': 'd', 'data_type': 'date', 'granularity': 'day'}"
+    )
+    project = bigquery({"models/a.sql": f"{{{{ config({config}) }}}} select d from {{{{ source('shop', 'orders') }}}}"})
+    days = ("--event-time-start", "2025-01-01", "--event-time-end", "2025-01-09")
+    report = project.dex.build("--quiet", "-s", "a", *days, "--confirm", "--budget", "5GB")
+    assert only(report, "budget_spent") and report.cost["spent"] == 4 * GB

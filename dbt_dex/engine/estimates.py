@@ -43,10 +43,10 @@ def estimate_nodes(project: Project, nodes: Sequence[Node]) -> list[Estimate]:
 
 
 def estimate_queries(database: Database, queries: Sequence[str]) -> list[Estimate]:
-    priced = [_price(database, sql) for sql in queries[:MOST_ASKED]]
-    known = [found.amount for found in priced if found]
+    priced = {sql: _price(database, sql) for sql in list(dict.fromkeys(queries))[:MOST_ASKED]}
+    known = [found.amount for found in priced.values() if found]
     guess = Estimate(fmean(known) if known else 0, "guess")
-    return [found or guess for found in priced] + [guess] * (len(queries) - len(priced))
+    return [priced.get(sql) or guess for sql in queries]
 
 
 def quality_of(estimates: Sequence[Estimate]) -> tuple[str, str]:

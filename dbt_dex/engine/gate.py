@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -15,6 +14,7 @@ from dbt_common.exceptions import DbtRuntimeError
 
 from dbt_dex.config import Config
 from dbt_dex.engine.database import Database
+from dbt_dex.engine.logins import Logins
 from dbt_dex.engine.meter import Exhausted, Running
 from dbt_dex.engine.names import NameResolver, Target
 from dbt_dex.engine.spending import Spending
@@ -38,12 +38,14 @@ _API_WRITES = {
     "update_columns": ("alter", "relation"),
     "alter_table_add_columns": ("alter", "relation"),
     "alter_table_add_remove_columns": ("alter", "relation"),
+    "sync_struct_columns": ("alter", "", "", "target_relation"),
+    "persist_starburst_docs": ("comment", "relation"),
+    "upload_file": ("load", "", "database", "table_schema", "table_name"),
     "update_table_description": ("comment", "database", "schema", "identifier"),
     "load_dataframe": ("load", "database", "schema", "table_name"),
 }
 _OPAQUE_METHODS = {
     "submit_python_job": "Python code",
-    "upload_file": "a file upload",
     "grant_access_to": "a grant",
     "store_relation": "a DuckDB plugin's write",
 }
@@ -101,6 +103,8 @@ class Gate:
         self._ready = ready
         self._lock = threading.RLock()
         self._spending: Spending | None = None
+        self._logins: Logins | None = None
+        self._will_log_out = False
 
     def install(self, adapter: Any) -> Database:
         if self.database and self.database.adapter is adapter:
@@ -112,15 +116,32 @@ class Gate:
         for name in ("execute", "add_query", "raw_execute"):
             if hasattr(connections, name):
                 setattr(connections, name, self._judging_sql(getattr(connections, name), database))
+        if hasattr(adapter, "run_sql_for_tests"):  # Macros may call it, and it goes straight to the driver.
+            adapter.run_sql_for_tests = self._judging_sql(adapter.run_sql_for_tests, database)
         for name, (verb, *arguments) in _API_WRITES.items():
             if hasattr(adapter, name):
                 setattr(adapter, name, self._judging_call(database, name, verb, arguments))
         for name in _OPAQUE_METHODS.keys() & dir(adapter):
             setattr(adapter, name, self._judging_call(database, name, "", []))
         connections.cancel_open = database.unmetered(judged=False)(connections.cancel_open)
-        if self.invocation.read_only and (overrides := database.warehouse.read_only_profile(database.profile)):
-            connections.open = _opening_with(connections.open, overrides)
+        connections.release = self._ending_work(connections.release)
+        overrides = database.warehouse.read_only_profile(database.profile) if self.invocation.read_only else {}
+        self._logins, self._will_log_out = Logins(database, overrides, self._log_out_at_exit), False
         return database
+
+    def _log_out_at_exit(self) -> bool:
+        if self._logins and self.invocation.project and not self._will_log_out:
+            self._will_log_out = True
+            self.invocation.project.session.at_exit.callback(self._logins.close)
+        return self._will_log_out
+
+    def _ending_work(self, release: Callable[[], None]) -> Callable[[], None]:
+        def released() -> None:
+            if self.database:
+                self.database.thread.begun = self.database.thread.written = None
+            release()
+
+        return released
 
     @property
     def spending(self) -> Spending:
@@ -128,6 +149,7 @@ class Gate:
         with self._lock:
             if self._spending is None:
                 assert self.invocation.project
+                self._log_out_at_exit()  # First, since settling may ask the warehouse.
                 self._spending = Spending(self.invocation.project, self._report)
                 self.invocation.project.session.at_exit.callback(self._spending.settle)
             return self._spending
@@ -208,7 +230,8 @@ class Gate:
         node = invocation.project.nodes.get(node_id) if invocation.project and node_id else None
         if invocation.project:
             findings = self.opinions(sql, node, effects)
-        if invocation.read_only and not effects.read_only and not has_errors(findings):
+        inline = bool(node and node.kind == "sql_operation")
+        if invocation.read_only and not effects.read_only and (inline or not has_errors(findings)):
             findings = [_read_only(invocation.command, effects, node)]
         for finding in findings:
             self._report(finding)
@@ -221,22 +244,16 @@ def _api_writes(method: str, verb: str, arguments: list[Any]) -> list[Write]:
     whole = [(item.database, item.schema, item.identifier) for item in arguments if hasattr(item, "identifier")]
     level: Level = "schema" if method.endswith("_schema") else "relation"
     names = [name[:2] if level == "schema" else name for name in whole or [tuple(arguments)]]
+    names = (
+        [(*name[:-1], str(name[-1]).partition("$")[0]) for name in names] if verb == "copy" else names
+    )  # A partition.
     return [Write(verb, tuple(str(part).lower() for part in name if part), level) for name in names if verb]
 
 
 def _read_only(command: str, effects: Effects, node: Node | None) -> Finding:
     what = next(iter([write.verb for write in effects.writes] + effects.opaque), "commit")
     message = f"`{command}` is read-only, so a statement that may write (`{what}`) was not sent."
+    if node and node.kind == "sql_operation":
+        return Finding("read_only", "error", message, "Give --inline one select. To write, use a model or a hook.")
     fix = "Move the write into a hook, or run it only when `flags.WHICH` is `run` or `build`."
     return Finding("read_only", "error", message, fix, node.path if node else None, node=node.id if node else None)
-
-
-def _opening_with(open_connection: Callable[[Any], Any], overrides: dict[str, Any]) -> Callable[[Any], Any]:
-    # The profile itself stays as it is: a change there would make dbt parse the whole project again.
-    def opening(connection: Any) -> Any:
-        credentials = copy.copy(connection.credentials)
-        vars(credentials).update(overrides)
-        connection._credentials = credentials
-        return open_connection(connection)
-
-    return opening

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import inf
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from dbt_dex.amounts import Unit, show_amount
 from dbt_dex.engine.database import Database
@@ -19,8 +20,12 @@ from dbt_dex.sql.effects import Effects
 # Cancelling takes a moment, so the run stops a little early in order to end within its allowance.
 _STOP_AT = 0.95
 _WATCH_EVERY = 0.02
+_CANCEL_EVERY = 0.25
 _SERVER_GRACE = 2.0
 _TIDY_SECONDS = 5.0
+_SETTING_LASTS = 30.0  # ClickHouse forgets a session that is idle for a minute.
+# Read once for each command: later, a session would show the cap that an earlier meter set.
+_SERVER_LIMITS = WeakKeyDictionary[Database, list[tuple[Any, ...]]]()
 _TRANSACTIONS = {"begin", "start", "commit", "end", "rollback"}
 _TIDYING = _TRANSACTIONS | {"alter", "drop", "grant", "revoke", "comment", "show", "set", "use"}
 
@@ -43,6 +48,7 @@ class Running:
     """What it is expected to bill, and then what it did."""
     must_finish: bool
     started: float
+    cancelled: float = -inf
 
 
 class Exhausted(Exception):
@@ -56,12 +62,12 @@ class Meter:
         self._timeout = macros().server_timeout(database.type)
         self._by_the_clock = self._warehouse.by_the_clock(database)
         self.by_node: dict[str, float] = {}
-        self._lock, self._thread = threading.RLock(), threading.local()
+        self._rolls_back = self._warehouse.rolls_back and self._warehouse.has_transactions(database)
+        self._lock = threading.RLock()
+        self._thread = database.thread
+        """Has the node that has `begun` or `written` here. The gate clears both after each node or batch of one."""
         self._running: dict[int, Running] = {}
         self._seconds = self._bytes = self._first_start = self._last_end = 0.0
-        self._begun: set[str | None] = set()
-        self._written: set[str] = set()
-        self._server_limit: list[tuple[Any, ...]] | None = None
         self._exhausted: Finding | None = None
         self._closed = threading.Event()
         self._watchdog = threading.Thread(target=contextvars.copy_context().run, args=(self._watch,), daemon=True)
@@ -102,9 +108,11 @@ class Meter:
                 self._cap(running, most_bytes)
             yield running
             if node and any(not write.temporary for write in effects.writes):
-                self._written.add(node)
+                self._thread.written = node
         except Exception:
-            running.bytes = 0  # BigQuery does not bill a query that fails.
+            # BigQuery does not bill a query that fails, but may bill a cancelled one, or the start of a script.
+            if len(effects.verbs) <= 1 and running.cancelled < 0:
+                running.bytes = 0
             self._explain_failure(running)
             raise
         finally:
@@ -114,11 +122,11 @@ class Meter:
         limits = self.limits
         with self._lock:
             # Stopping a node that has written would leave it half done, unless the warehouse rolls it back.
-            must_finish = node in self._written and not self._warehouse.rolls_back
-            must_finish |= tidying and node in self._begun and self._is_spent()
+            must_finish = bool(node) and node == getattr(self._thread, "written", None) and not self._rolls_back
+            must_finish |= tidying and [node] == getattr(self._thread, "begun", None) and self._is_spent()
             seconds, size = limits.run_seconds - self.spent("seconds"), limits.run_bytes - self.spent("bytes")
             if must_finish:
-                seconds = _TIDY_SECONDS if self._warehouse.rolls_back else max(limits.run_seconds, _TIDY_SECONDS)
+                seconds = _TIDY_SECONDS if self._rolls_back else max(limits.run_seconds, _TIDY_SECONDS)
                 size = limits.run_bytes
             elif expected > limits.statement_bytes:
                 message = f"A statement would scan {show_amount(expected, 'bytes')}, and the cap for one is"
@@ -133,28 +141,31 @@ class Meter:
                 self._watchdog.start()
             self._first_start = self._first_start or running.started
             self._running[threading.get_ident()] = running
-            self._begun.add(node)
+            self._thread.begun = [node]
             return running, min(limits.statement_bytes, size)
 
     def _cap(self, running: Running, most_bytes: float) -> None:
-        adapter, handle, timeout = self._database.adapter, running.connection.handle, self._timeout
+        database, connection, timeout = self._database, running.connection, self._timeout
         if most_bytes < inf:
             self._warehouse.cap_bytes(running.connection, most_bytes)
         if not timeout or running.seconds == inf:
             return
         # A rollback undoes the setting where it is transactional. Elsewhere, a near enough one saves a round trip.
-        last_handle, last_cap = getattr(self._thread, "capped", (None, inf))
-        if self._warehouse.rolls_back or handle is not last_handle or not 0.9 * last_cap <= running.seconds <= last_cap:
+        last_handle, last_cap, since = getattr(connection, "dex_capped", (None, inf, 0))
+        stands = connection.handle is last_handle and running.started - since < _SETTING_LASTS
+        if self._warehouse.rolls_back or not (stands and 0.9 * last_cap <= running.seconds <= last_cap):
             try:
-                if self._server_limit is None:
-                    self._server_limit = [tuple(row) for row in adapter.execute(timeout["show"], fetch=True)[1].rows]
-                adapter.add_query(macros().timeout_sql(timeout, running.seconds, self._server_limit), auto_begin=False)
+                if database not in _SERVER_LIMITS:
+                    shown = database.adapter.execute(timeout["show"], fetch=True)[1].rows
+                    _SERVER_LIMITS.setdefault(database, [tuple(row) for row in shown])
+                setting = macros().timeout_sql(timeout, running.seconds, _SERVER_LIMITS[database])
+                self._warehouse.set_for_next_statement(database, connection.handle, setting)
             except Exception:
                 # Some servers lack the setting, such as a Databricks cluster. The watchdog then does its work.
                 if self._warehouse.rolls_back or not self._warehouse.can_cancel:
                     raise
                 self._timeout = None
-            self._thread.capped = (handle, running.seconds)
+            connection.dex_capped = (connection.handle, running.seconds, running.started)
 
     def _finish(self, running: Running) -> None:
         with self._lock:
@@ -197,11 +208,13 @@ class Meter:
                     running
                     for running in self._running.values()
                     if (spent and not running.must_finish) or now - running.started > running.seconds + grace
+                    if now - running.cancelled > _CANCEL_EVERY
                 ]
                 if due and spent:
                     self._exhaust("seconds")
             for running in due if self._warehouse.can_cancel else ():
-                # Asked again on the next round if it still runs: a cancel can arrive before its statement.
+                # Asked again if it still runs: a cancel can arrive before its statement.
+                running.cancelled = now
                 with suppress(Exception), self._database.unmetered(judged=False):
                     self._warehouse.cancel(self._database, running.connection)
 

@@ -106,7 +106,8 @@
         or (books.run_bytes and unreserved_bytes < (target.maximum_bytes_billed or 0)) %}
 
     {# A node that has begun to write must be able to finish, or it would leave its relation half changed. #}
-    {% set node = model.unique_id if model else none %}
+    {# Each batch of a microbatch model stands alone. #}
+    {% set node = model.unique_id ~ (model.batch.id if model.batch else '') if model else none %}
     {% set finishing = books.get('writing ' ~ thread_id) == node %}
     {% if spent and not finishing %}
         {% do exceptions.raise_compiler_error('dbt-dex refused: the run has reached its ceiling, '

@@ -19,7 +19,7 @@ class BigQuery(Warehouse):
     dialect = "bigquery"
     text_type = "string"
     float_type = "float64"
-    epoch_seconds = "unix_micros(timestamp({0})) / 1e6"
+    epoch_seconds = "unix_micros(cast({0} as timestamp)) / 1e6"
     estimated_distinct = "approx_count_distinct({0})"
     unit = "bytes"
 
@@ -29,7 +29,7 @@ class BigQuery(Warehouse):
         return [Column(field.name, database.adapter.Column.create_from_field(field).data_type) for field in fields]
 
     def as_text(self, expression: str, type_name: str) -> str:
-        nested = type_name.upper().startswith(("STRUCT", "ARRAY", "JSON", "GEOGRAPHY"))
+        nested = type_name.upper().startswith(("STRUCT", "ARRAY", "JSON", "GEOGRAPHY", "BYTES"))
         return f"to_json_string({expression})" if nested else super().as_text(expression, type_name)
 
     def destination(self, profile: Mapping[str, Any]) -> Destination | None:
@@ -44,7 +44,7 @@ class BigQuery(Warehouse):
     def cap_bytes(self, connection: Any, most: float) -> None:
         # Threads share one credentials object, so each connection gets a copy. 0 would be no limit.
         original = getattr(connection, "dex_credentials", connection.credentials)
-        connection.dex_credentials, connection._credentials = original, copy.copy(original)
+        connection.dex_credentials, connection.credentials = original, copy.copy(original)
         connection.credentials.maximum_bytes_billed = max(int(min(most, original.maximum_bytes_billed or most)), 1)
 
     def bytes_billed(self, result: Any) -> float:

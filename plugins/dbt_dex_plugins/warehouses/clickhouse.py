@@ -30,6 +30,22 @@ class ClickHouse(Warehouse):
     def describe(self, database: Database, sql: str) -> list[Column]:
         return [Column(name, kind) for name, kind, *_ in database.rows(f"describe ({sql}\n)")]
 
+    def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
+        # The other kinds are left out of `select *`.
+        return database.rows(
+            "select database, table, name, type from system.columns where default_kind in ('', 'DEFAULT')"
+            f" and lower(database) in ({', '.join(map(database.literal, schemas))}) order by position"
+        )
+
+    def read_only_profile(self, profile: Mapping[str, Any]) -> dict[str, Any]:
+        # As it logs in, the adapter creates the target's database, and two tables in it to try an exchange.
+        return {"schema": "", "check_exchange": False}
+
+    def after_login(self, database: Database, handle: Any) -> None:
+        name = database.quote(database.profile.get("schema") or "default")
+        if not handle.database and handle.command(f"exists database {name}") in (1, "1"):
+            handle.command(f"use {name}")
+
     def destination(self, profile: Mapping[str, Any]) -> Destination | None:
         # The adapter fills in the port by protocol, so only the host tells servers apart.
         return super().destination(

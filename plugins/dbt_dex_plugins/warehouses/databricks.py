@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dbt_dex import Column, Estimate, Relation, Warehouse, hookimpl
 
@@ -24,6 +24,20 @@ class Databricks(Warehouse):
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         return [Column(name, kind) for name, kind, *_ in database.rows(f"describe query {sql}")]
+
+    def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
+        if name in ("", "hive_metastore"):
+            return None  # Only Unity Catalog has an information schema.
+        return database.rows(
+            "select table_schema, table_name, column_name, full_data_type"
+            f" from {database.quote(name)}.information_schema.columns"
+            f" where table_schema in ({', '.join(map(database.literal, schemas))}) order by ordinal_position"
+        )
+
+    def cancel(self, database: Database, connection: Any) -> None:
+        # The adapter cancels by ending the session. Marked as closed, the connection logs in again when next used.
+        handle, connection.state = connection.handle, "closed"
+        handle.cancel()
 
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         if not namespace.database or namespace.database in {row[0].lower() for row in database.rows("show catalogs")}:

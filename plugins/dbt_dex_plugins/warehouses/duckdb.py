@@ -83,6 +83,9 @@ class DuckDB(Warehouse):
             return {"config_options": {**(profile.get("config_options") or {}), "access_mode": "READ_ONLY"}}
         return {}
 
+    def has_transactions(self, database: Database) -> bool:
+        return not database.profile.get("disable_transactions")
+
     def cancel(self, database: Database, connection: Any) -> None:
         database.adapter.connections.cancel(connection)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import cache
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakSet
 
 from dbt_dex import Column, Estimate, PostgresFamily, Relation, Warehouse, hookimpl
 
@@ -13,12 +15,32 @@ if TYPE_CHECKING:
 
 # Planner cost is no unit of time. This is on the fast side, so that an estimate alone seldom refuses a run.
 _COST_PER_SECOND = 500_000
+_FIRST_USER_OID = 10_000
+_IDLE, _IN_TRANSACTION, _DRIVER_READY = 0, 2, 1
+# What to send in front of each connection's next statement. Sent alone, each would cost a round trip.
+_PREFACES = WeakKeyDictionary[Any, str]()
+_READERS = WeakSet[Any]()
+
+
+@cache
+def _prefacing_cursor() -> type:
+    from psycopg2.extensions import cursor  # type: ignore[import-untyped]
+
+    class Prefacing(cursor):  # type: ignore[misc]
+        def execute(self, query: str, values: Any = None) -> None:
+            handle = self.connection
+            preface = _PREFACES.pop(handle, "")
+            if handle in _READERS:
+                leftover = "rollback; " * (handle.get_transaction_status() != _IDLE)
+                preface = f"{leftover}set transaction read only; {preface}"
+            super().execute(preface + query, values)
+
+    return Prefacing
 
 
 class Postgres(PostgresFamily):
     dialect = "postgres"
     exact_types = True
-    has_cursors = True
 
     def __init__(self) -> None:
         self._type_names: dict[int, str] = {}
@@ -26,7 +48,9 @@ class Postgres(PostgresFamily):
     def describe(self, database: Database, sql: str) -> list[Column]:
         described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description
         if unnamed := {column.type_code for column in described} - self._type_names.keys():
-            query = f"select oid::int, format_type(oid, -1) from pg_type where oid in ({', '.join(map(str, unnamed))})"
+            # The built-in types come along, so that this is seldom asked twice.
+            wanted = f"oid < {_FIRST_USER_OID} or oid in ({', '.join(map(str, unnamed))})"
+            query = f"select oid::int, format_type(oid, -1) from pg_type where {wanted}"
             self._type_names |= dict(database.cursor(query).fetchall())
         return [Column(column.name, self._type_of(column)) for column in described]
 
@@ -39,10 +63,12 @@ class Postgres(PostgresFamily):
 
     def catalog(self, database: Database, relations: Collection[Relation]) -> dict[Relation, list[Column]]:
         names = ", ".join(database.literal(name or "") for name in {relation.name for relation in relations})
+        schemas = ", ".join(database.literal(name or "") for name in {relation.schema for relation in relations})
         return database.columns_by_relation(
             "select current_database(), nspname, relname, attname, format_type(atttypid, atttypmod) from pg_attribute"
             " join pg_class on pg_class.oid = attrelid join pg_namespace on pg_namespace.oid = relnamespace"
-            f" where attnum > 0 and not attisdropped and lower(relname) in ({names}) order by attnum"
+            f" where attnum > 0 and not attisdropped and lower(relname) in ({names})"
+            f" and lower(nspname) in ({schemas}) order by attnum"
         )
 
     def row_counts(self, database: Database) -> dict[Relation, int]:
@@ -55,9 +81,23 @@ class Postgres(PostgresFamily):
         return {Relation.of(*name): int(rows) for *name, rows in counted}
 
     def before_read_only_statement(self, handle: Any) -> None:
-        # Set for each transaction, not for the session, which a connection pooler would pass on to other clients.
-        handle.rollback()
-        handle.readonly = True
+        # Each message is a transaction of its own. A connection pooler would pass a session's setting on to others.
+        handle.autocommit = True
+        _READERS.add(handle)
+
+    def after_login(self, database: Database, handle: Any) -> None:
+        handle.commit()  # dbt sets the profile's `role` inside a transaction, so the first rollback would undo it.
+        handle.cursor_factory = _prefacing_cursor()
+
+    def set_for_next_statement(self, database: Database, handle: Any, setting: str) -> None:
+        begins = handle.status == _DRIVER_READY and not handle.autocommit
+        # Before version 13 a timeout holds only from the next message. Outside a transaction, `vacuum` must go alone.
+        if handle.server_version >= 130000 and handle in _READERS:
+            _PREFACES[handle] = f"set local {setting.removeprefix('set ')}; "
+        elif handle.server_version >= 130000 and (begins or handle.get_transaction_status() == _IN_TRANSACTION):
+            _PREFACES[handle] = f"{setting}; "
+        else:
+            super().set_for_next_statement(database, handle, setting)
 
     def estimate(self, database: Database, sql: str) -> Estimate | None:
         plan = database.cursor(f"explain (format json) {sql}").fetchone()[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dbt_dex import Estimate, PostgresFamily, Warehouse, hookimpl
 
@@ -17,6 +17,30 @@ class Redshift(PostgresFamily):
     dialect = "redshift"
     text_type = "varchar(65535)"
     estimated_distinct = "approximate count(distinct {0})"
+
+    def as_text(self, expression: str, type_name: str) -> str:
+        # None of these can be cast to text.
+        name = type_name.lower()
+        if name.startswith("bool"):
+            return f"case when {expression} then 'true' when not {expression} then 'false' end"
+        function = {"super": "json_serialize", "geometry": "st_astext", "geography": "st_astext", "varbyte": "to_hex"}
+        return f"{function[name]}({expression})" if name in function else super().as_text(expression, type_name)
+
+    def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
+        if name != str(database.profile["database"]).lower():
+            return None  # The view shows only the database that is connected to.
+        # Unlike the information schema, it has late-binding views and external tables.
+        rows = database.cursor(
+            "select table_schema, table_name, column_name, data_type, character_maximum_length, numeric_precision,"
+            " numeric_scale from svv_columns"
+            f" where lower(table_schema) in ({', '.join(map(database.literal, schemas))}) order by ordinal_position"
+        ).fetchall()
+        return [(*row[:3], database.adapter.Column(*row[2:]).data_type) for row in rows]
+
+    def cancel(self, database: Database, connection: Any) -> None:
+        # The adapter would end the session, and with it all that the command has yet to ask.
+        with database.adapter.connection_named("dbt-dex-cancel"):
+            database.adapter.add_query(f"select pg_cancel_backend({int(connection.backend_pid)})", auto_begin=False)
 
     def estimate(self, database: Database, sql: str) -> Estimate | None:
         # Redshift's plan costs hold huge penalties for moving data, so the scans say more about time.

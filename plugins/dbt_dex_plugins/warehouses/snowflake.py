@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 _SIZES = ("xsmall", "small", "medium", "large", "xlarge", "2xlarge", "3xlarge", "4xlarge", "5xlarge", "6xlarge")
 _BYTES_PER_SECOND_AT_XSMALL = 500e6
+_MOST_SHOWN = 10_000
+_TYPE_NAMES = {"FIXED": "NUMBER", "REAL": "FLOAT", "TEXT": "VARCHAR"}
 
 
 class Snowflake(Warehouse):
@@ -22,6 +24,25 @@ class Snowflake(Warehouse):
 
     def __init__(self) -> None:
         self._sizes: list[str] | None = None
+
+    def as_text(self, expression: str, type_name: str) -> str:
+        spatial = type_name.upper() in ("GEOGRAPHY", "GEOMETRY")
+        return f"st_aswkt({expression})" if spatial else super().as_text(expression, type_name)
+
+    def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
+        # A query of the information schema would resume the warehouse, which bills a minute.
+        rows, home = [], database.quote(name.upper())
+        existing = [row["name"] for row in database.records(f"show terse schemas in database {home}")]
+        for schema in (schema for schema in existing if schema.lower() in schemas):
+            shown = database.records(f"show columns in schema {home}.{database.quote(schema)}")
+            if _MOST_SHOWN in (len(shown), len(existing)):
+                return None  # It may have been cut short.
+            for row in shown:
+                kind = json.loads(row["data_type"])
+                sizes = (kind.get("length"), kind.get("precision"), kind.get("scale"))
+                column = database.adapter.Column("", _TYPE_NAMES.get(kind["type"], kind["type"]), *sizes)
+                rows.append((schema, row["table_name"], row["column_name"], column.data_type))
+        return rows
 
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         name = (namespace.database or "").upper()

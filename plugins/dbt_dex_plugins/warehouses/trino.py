@@ -27,7 +27,16 @@ class Trino(Warehouse):
 
     def as_text(self, expression: str, type_name: str) -> str:
         nested = type_name.startswith(("row", "array", "map", "json"))
+        if type_name == "varbinary":
+            return f"to_hex({expression})"
         return f"json_format(cast({expression} as json))" if nested else super().as_text(expression, type_name)
+
+    def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
+        return database.rows(
+            f"select table_schema, table_name, column_name, data_type"
+            f" from {database.quote(name)}.information_schema.columns"
+            f" where table_schema in ({', '.join(map(database.literal, schemas))}) order by ordinal_position"
+        )
 
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         if namespace.database in {row[0] for row in database.rows("show catalogs")}:
