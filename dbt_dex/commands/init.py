@@ -12,13 +12,14 @@ from dbt_dex.commands import reporting, setup
 from dbt_dex.config import CONFIG_PATH, Config, Pinned
 from dbt_dex.edits import in_style_of
 from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, did_you_mean
+from dbt_dex.findings import Finding, did_you_mean, some
 from dbt_dex.inputs import read_text
 from dbt_dex.package import package_files
 from dbt_dex.plans import journal
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
-from dbt_dex.yaml_keys import dump, set_key
+from dbt_dex.yaml_dump import dump
+from dbt_dex.yaml_keys import set_key
 
 _IGNORED = ("target/", "dbt_packages/", "logs/", ".user.yml", ".env", "*.duckdb", "*.duckdb.wal")
 _TAKEN_NAMES = ("dbt", "dbt_dex", "config", *(f"dbt_{connector}" for connector in CONNECTORS))
@@ -171,10 +172,7 @@ def _occupied(scope: Scope, skeleton: Skeleton, unset: list[str]) -> list[Findin
         listing, findings = Listing(parsed.project.database), []
         for schema in skeleton.schemas:
             if names := [table.name for table in listing.tables(schema)]:
-                more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-                message = (
-                    f"The dev schema {schema} already holds {', '.join(names[:5])}{more}. A build may replace them."
-                )
+                message = f"The dev schema {schema} already holds {some(names, 5)}. A build may replace them."
                 fix = "If they are not from your own earlier build, name another schema in profiles.yml first."
                 data = {"schema": schema, "objects": len(names)}
                 findings.append(Finding("dev_schema_in_use", "warning", message, fix, data=data))
