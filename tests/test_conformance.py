@@ -44,6 +44,8 @@ def test_a_plan_is_bound_from_the_sources_up(engine):
 
 
 def test_a_plan_creates_no_schema(engine):
+    if engine.name == "snowflake":
+        pytest.skip("fakesnow creates the schema that a login names")
     project = engine.project()
     assert_clean(project.plan({"models/a.sql": "select 1 as a"}))
     assert engine.dev not in {

@@ -32,11 +32,12 @@ class Trino(Warehouse):
         return f"json_format(cast({expression} as json))" if nested else super().as_text(expression, type_name)
 
     def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
-        return database.rows(
-            f"select table_schema, table_name, column_name, data_type"
+        rows = database.rows(
+            "select table_schema, table_name, column_name, data_type"
             f" from {database.quote(name)}.information_schema.columns"
             f" where table_schema in ({', '.join(map(database.literal, schemas))}) order by ordinal_position"
         )
+        return list(dict.fromkeys(rows))  # The memory connector repeats each column for every schema that is named.
 
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         if namespace.database in {row[0] for row in database.rows("show catalogs")}:
