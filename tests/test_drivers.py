@@ -376,7 +376,12 @@ def test_a_budget_stops_a_microbatch_model_between_batches(bigquery):
         "materialized='incremental', incremental_strategy='microbatch', event_time='d', batch_size='day',"
         " begin='2025-01-01', partition_by={'field': 'd', 'data_type': 'date', 'granularity': 'day'}"
     )
-    project = bigquery({"models/a.sql": f"{{{{ config({config}) }}}} select d from {{{{ source('shop', 'orders') }}}}"})
+    files = {"models/a.sql": f"{{{{ config({config}) }}}} select d from {{{{ source('shop', 'orders') }}}}"}
     days = ("--event-time-start", "2025-01-01", "--event-time-end", "2025-01-09")
-    report = project.dex.build("--quiet", "-s", "a", *days, "--confirm", "--budget", "5GB")
+    report = bigquery(files).dex.build("--quiet", "-s", "a", *days, "--confirm", "--budget", "5GB")
     assert only(report, "budget_spent") and report.cost["spent"] == 4 * GB
+
+    bigquery.jobs.clear()
+    project = bigquery(files, vars=f"{{dex_run_bytes: {5 * GB}}}", maximum_bytes_billed=2 * GB)
+    assert not plain_dbt(install_package(project, root_macro=True), "run", "-s", "a", *days)[0].success
+    assert len([sql for sql, _ in bigquery.jobs if "`orders`" in sql]) == 2

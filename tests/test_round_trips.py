@@ -106,3 +106,14 @@ def test_the_server_refuses_a_write_that_the_gate_cannot_see(postgres):
     report = project.dex.dbt("compile", "-s", "w", "--quiet")
     assert "read-only transaction" in str(report.errors + report.findings)
     assert postgres.sql(f"select count(*) from {postgres.raw}.orders") == [(3,)]
+
+
+@pytest.mark.parametrize(("autocommit", "rows"), [(False, []), (True, [(1,), (2,)])])
+def test_a_node_is_stopped_half_way_only_if_that_undoes_it(postgres, autocommit, rows):
+    hooks = ["insert into {{ this.schema }}.log values (1)", "select pg_sleep(0.7)", "select pg_sleep(0.7)"]
+    hooks.append("insert into {{ this.schema }}.log values (2)")
+    model = f"{{{{ config(pre_hook={hooks}) }}}} select 1 as a"
+    project = postgres.project({"models/m.sql": model}, budget="{ceiling: 1.3}", autocommit=autocommit)
+    postgres.sql(f"create schema {postgres.dev}", f"create table {postgres.dev}.log (step int)")
+    assert project.dex.dbt("run", "-s", "m", "--quiet", "--no-verify").ok == autocommit
+    assert postgres.sql(f"select step from {postgres.dev}.log order by step") == rows
