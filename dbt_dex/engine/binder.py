@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from dbt_dex.engine.bindings import Binding, Problem
 from dbt_dex.engine.compiler import Compiler
 from dbt_dex.engine.diagnosis import diagnose
+from dbt_dex.engine.faults import Faults
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.parse_errors import dbt_message, jinja_line
 from dbt_dex.engine.personal import Exposure, NamedByPersonalData
@@ -18,36 +19,12 @@ from dbt_dex.findings import did_you_mean
 from dbt_dex.nodes import Column, Node
 from dbt_dex.sql.effects import Name, read_effects
 from dbt_dex.sql.positions import source_line
-from dbt_dex.sql.queries import not_one_select, subqueries_on
+from dbt_dex.sql.queries import not_one_select
+
+__all__ = ["Binder", "Binding", "Problem"]
 
 _SHAPED_BY_DATA = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)
 _UNDEFINED = re.compile(r"'(\w+)' is undefined|has no attribute '(\w+)'|No macro named '(\w+)'")
-_BINDING_CODES = {"unknown_column": "unknown_column", "ambiguous_column": "ambiguous_column"}
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Why a node would not build."""
-
-    code: str
-    message: str
-    fix: str | None = None
-    name: str | None = None
-    line: int | None = None
-    """In the node's own file."""
-
-
-@dataclass(frozen=True)
-class Binding:
-    """Exactly one of `columns`, `problem` and `unchecked` is set."""
-
-    columns: tuple[Column, ...] | None = None
-    problem: Problem | None = None
-    unchecked: str | None = None
-    sql: str | None = None
-    """The compiled select; for an incremental model, that of a full refresh."""
-    named_by: str | None = None
-    """The personal column whose values name its columns. Then not even the stored ones are told."""
 
 
 class _Stop(Exception):
@@ -64,7 +41,7 @@ class Binder:
     def __init__(self, project: Project) -> None:
         self.project, self._database = project, project.database
         self.stand_ins, self.seeds, self.compiler = StandIns(self), Seeds(project), Compiler(self)
-        self.exposure = Exposure(project)
+        self.exposure, self._faults = Exposure(project), Faults(self)
         self._bindings: dict[str, Binding] = {}
 
     def bind(self, node: Node) -> Binding:
@@ -186,29 +163,11 @@ class Binder:
                 self._require_same_columns(node, full_refresh.columns or (), self._describe(node, sql, inputs))
         except _Stop as stop:
             if problem := stop.binding.problem:
-                problem = self._missing_from_this(node, sql, problem) or problem
+                problem = self._faults.missing_from_this(node, sql, problem) or problem
                 raise _Stop(
                     Binding(problem=replace(problem, message=f"on an incremental run, {problem.message}"))
                 ) from None
             raise
-
-    def _missing_from_this(self, node: Node, sql: str, problem: Problem) -> Problem | None:
-        """A subquery takes a column that its table lacks from the outer query, and the error is then about that."""
-        if problem.code != "unknown_column" and "aggregate" not in problem.message.lower():
-            return None
-        for subquery in subqueries_on(sql, self.stand_ins.name_of(node), self._database.warehouse.dialect):
-            with suppress(Unreachable):
-                found = self.probe_select(node, subquery)
-                if not (found and found.code == "unknown_column" and found.name):
-                    continue
-                if problem.code == "unknown_column" and problem.name != found.name:
-                    continue
-                names = [column.name for column in self.columns(node) or ()]
-                alias = re.search(rf"(?i)\b{re.escape(found.name)}\s+as\s+(\w+)", sql)
-                fix = f"The model selects it as `{alias[1]}`." if alias else did_you_mean(found.name, names)
-                message = f"`{{{{ this }}}}` has no column `{found.name}`"
-                return Problem(found.code, message, fix or "Add it to the select list.", found.name, problem.line)
-        return None
 
     def _require_same_columns(self, node: Node, stored: tuple[Column, ...], arriving: tuple[Column, ...]) -> None:
         old, new = ({column.name.lower() for column in side} for side in (stored, arriving))
@@ -250,10 +209,10 @@ class Binder:
                 dbt_message(error), f"{node.code} {compiler.last_query}" if compiler.last_query else None
             )
             undefined = _UNDEFINED.search(message)
-            if not undefined and compiler.asked_warehouse and (reason := self._blind_spot(node)):
+            if not undefined and compiler.asked_warehouse and (reason := self._faults.blind_spot(node)):
                 raise _Stop(Binding(unchecked=reason)) from None
             name = next(filter(None, undefined.groups())) if undefined else None
-            text = self._own_text(node)
+            text = self._faults.own_text(node)
             line = source_line(text, None, None, name) or (jinja_line(error, node.code, text) if text else None)
             if name:
                 fix = did_you_mean(name, self.project.macro_names) or "Define the macro, or install its package."
@@ -264,9 +223,11 @@ class Binder:
 
     def _require_one_select(self, node: Node, sql: str) -> None:
         if fault := not_one_select(sql, self._database.warehouse.dialect):
-            if not sql.strip() and self.compiler.asked_warehouse and (reason := self._blind_spot(node)):
+            if not sql.strip() and self.compiler.asked_warehouse and (reason := self._faults.blind_spot(node)):
                 raise _Stop(Binding(unchecked=reason))
-            line = source_line(self._own_text(node), sql, fault[1], None) if self._own_text(node) else None
+            line = (
+                source_line(self._faults.own_text(node), sql, fault[1], None) if self._faults.own_text(node) else None
+            )
             message = f"it must be one read-only select, but {fault[0]}"
             raise _Stop(Binding(problem=Problem("not_a_select", message, line=line)))
 
@@ -281,7 +242,7 @@ class Binder:
         names = [column.name for column in columns]
         repeated = next((name for name in names if names.count(name) > 1), None)
         if repeated and node.relation:
-            line = source_line(self._own_text(node), None, None, repeated)
+            line = source_line(self._faults.own_text(node), None, None, repeated)
             problem = Problem(
                 "duplicate_column", f"it has two columns named `{repeated}`", "Rename or drop one.", repeated, line
             )
@@ -308,7 +269,7 @@ class Binder:
                     failure = None
                 failure = failure or (self._database.redact(str(error), query if with_rows else None), lines_before)
         assert failure
-        raise _Stop(self._explain(node, sql, inputs, *failure))
+        raise _Stop(self._faults.explain(node, sql, inputs, *failure))
 
     def _readings(self, sql: str, inputs: Mapping[Name, Node]) -> Iterator[tuple[bool, str, int]]:
         pivots = bool(_SHAPED_BY_DATA.search(sql))
@@ -317,54 +278,3 @@ class Binder:
         if pivots:  # While DuckDB looks for a pivot's values, one CTE cannot see those of an outer query.
             query = self.stand_ins.inline(sql, inputs)
             yield True, query, query.count("\n") - sql.count("\n")
-
-    def _explain(self, node: Node, sql: str, inputs: Mapping[Name, Node], error: str, lines_before: int) -> Binding:
-        found = diagnose(error)
-        if "syntax error" not in error.lower() and (
-            reason := self._blind_spot(node) or self._set_up_by(node, found.name, found.kind)
-        ):
-            return Binding(unchecked=reason)
-        if self.compiler.asked_warehouse and (reason := self._blind_spot(node)):
-            return Binding(unchecked=reason)
-        compiled_line = found.line - lines_before if found.line and found.line > lines_before else None
-        text = self._own_text(node)
-        line = source_line(text, sql, compiled_line, found.name) if text else None
-        message, fix = found.headline, did_you_mean(found.name, found.suggested) if found.name else None
-        if found.kind == "unknown_column" and found.name:
-            readable = [*inputs.values(), *(parent for parent in self.project.parents(node) if parent.kind == "source")]
-            names = [column.name for parent in readable for column in self.columns(parent) or ()]
-            names += re.findall(r"(?i)\bas\s+(\w+)\s*(?:,|\n|from\b)", sql)
-            others = [name for name in names if name.lower() != found.name.lower()]
-            message, fix = f"there is no column `{found.name}`", did_you_mean(found.name, others) or fix
-        elif found.kind == "ambiguous_column":
-            message = f"more than one table has a column `{found.name}`"
-            fix = "Put its table's name in front of it."
-        return Binding(problem=Problem(_BINDING_CODES.get(found.kind, "bind_failed"), message, fix, found.name, line))
-
-    def _blind_spot(self, node: Node) -> str | None:
-        """Why a failure here may be no fault of the node: something that it reads is unknown."""
-        if reason := self._database.why_unreachable():
-            return reason
-        for parent in self.project.parents(node):
-            if parent.has_columns and self.columns(parent) is None:
-                return self.bind(parent).unchecked or f"it reads the {parent.label}, which does not build"
-            if node.kind == "unit_test" and (reason := self._blind_spot(parent)):
-                return reason
-        return None
-
-    def _set_up_by(self, node: Node, name: str | None, kind: str) -> str | None:
-        """A run may create a function or a table before the node needs it; a plan cannot."""
-        if not name or kind not in ("unknown_relation", "unknown_function"):
-            return None
-        startup = [other.code for other in self.project.nodes.values() if other.kind in ("operation", "function")]
-        startup += [other.name for other in self.project.parents(node) if other.kind == "function"]
-        text = " ".join([*startup, *node.hooks, node.config.get("sql_header") or ""])
-        macros = {macro.name: macro.macro_sql for macro in self.project.manifest.macros.values()}
-        for _ in range(3):
-            text += " ".join(macros.pop(word) for word in set(re.findall(r"\w+", text)) if word in macros)
-        mentioned = re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)
-        return f"`{name}` does not exist yet, and a hook, header or function may create it" if mentioned else None
-
-    def _own_text(self, node: Node) -> str:
-        own_sql_file = node.package == self.project.name and node.path.endswith(".sql")
-        return self.project.read(node.path) if own_sql_file else ""
