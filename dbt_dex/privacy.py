@@ -71,7 +71,7 @@ def redact(message: str, secrets: Iterable[str] = (), sql: str | None = None) ->
     for secret in sorted({*secrets, *from_environment}, key=len, reverse=True):
         # A short secret is masked only as a whole word, or it would shred the text around it.
         if secret.strip():
-            pattern = re.escape(secret) if len(secret) > 7 else rf"(?<!\w){re.escape(secret)}(?!\w)"
+            pattern = re.escape(secret) if len(secret) > 7 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"
             message = re.sub(pattern, MASK, message)
     message = _PERSONAL_SHAPE.sub(MASK, _SETTING.sub(rf"\1{MASK}", _URL_PASSWORD.sub(MASK, message)))
     if sql is None:

@@ -185,6 +185,10 @@ def test_other_warehouses_wording_is_masked(message):
     assert masked.startswith(message[:5]) and "Zelda" not in masked and "1234" not in masked
 
 
+def test_a_short_password_leaves_longer_names_whole():
+    assert redact("dbt-dex refused: dbt", ["dbt"]) == "dbt-dex refused: *****"
+
+
 def test_only_values_that_look_personal_are_masked():
     personal = ["078-05-1120", "4111 1111 1111 1111", "(212) 555-0100", "212-555-0100", "+12125550100"]
     plain = ["2025-01-02 03:04:05+01", "1234567890123456", "123e4567-1234-1234-1234-426614174000", "+1,000"]

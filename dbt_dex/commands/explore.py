@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dbt_dex.commands import project_command
 from dbt_dex.commands.reading import objected, offer, on_project
 from dbt_dex.errors import DexError, QueryError
 from dbt_dex.findings import Finding
-from dbt_dex.privacy import redact
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
 
@@ -140,7 +139,7 @@ def run_query(project: Project, sql: str, limit: int) -> Report:
         raise DexError(
             "The query failed on a row.", "The warehouse's message is withheld: it may quote personal data."
         ) from None
-    shown = [[_cell(value) for value in row] for row in rows[:limit]]
+    shown = [[_cell(value, database.redact) for value in row] for row in rows[:limit]]
     warnings = [f"Only the first {limit:,} rows are shown."] if len(rows) > limit else []
     return Report(
         {"columns": [column.name for column in vetted.columns], "rows": shown, "truncated": len(rows) > limit},
@@ -148,7 +147,7 @@ def run_query(project: Project, sql: str, limit: int) -> Report:
     )
 
 
-def _cell(value: Any) -> Any:
+def _cell(value: Any, redact: Callable[[str], str]) -> Any:
     from dbt_dex.data.profiles import plain
 
     shown = plain(value)

@@ -10,7 +10,6 @@ from dbt_dex.data.nested import with_floats_rounded
 from dbt_dex.data.types import family, fraction_digits, is_single_precision
 from dbt_dex.engine.database import Database
 from dbt_dex.nodes import Column
-from dbt_dex.privacy import redact
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ class Comparison:
         return [
             {
                 "side": "after" if row[0] > 0 else "before",
-                "values": {p.name: v and redact(v) for p, v in zip(pairs, row[1:], strict=True)},
+                "values": {p.name: v and self._database.redact(v) for p, v in zip(pairs, row[1:], strict=True)},
             }
             for row in rows
         ]

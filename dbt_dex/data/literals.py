@@ -13,7 +13,6 @@ from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
 from dbt_dex.findings import Finding
 from dbt_dex.nodes import Node
-from dbt_dex.privacy import redact
 from dbt_dex.sql.blocks import Block, Outline, Span
 
 MOST_VALUES = 200
@@ -60,7 +59,7 @@ def misses(
     except QueryError:
         return  # The model's own measurement says what is wrong.
     values = {str(value).strip().lower(): str(value) for (value,) in domain} if len(domain) <= MOST_VALUES else {}
-    values = {key: value for key, value in values.items() if redact(value) == value}
+    values = {key: value for key, value in values.items() if database.redact(value) == value}
     for token in absent:
         nearest = get_close_matches(token.text.strip().lower(), values, n=1, cutoff=0.6)
         nearest = [key for key in nearest if values[key] not in (literal.text for literal in literals)]

@@ -13,7 +13,6 @@ from dbt_dex.data.declared import Key
 from dbt_dex.data.types import family
 from dbt_dex.engine.database import Database
 from dbt_dex.nodes import Column
-from dbt_dex.privacy import redact
 
 MOST_VALUES = 20
 MOST_CANDIDATES = 3
@@ -97,7 +96,7 @@ class Profiler:
             if (
                 repeats
                 and len(values) <= MOST_VALUES
-                and all(len(value) <= 80 and redact(value) == value for value, _ in values)
+                and all(len(value) <= 80 and self._database.redact(value) == value for value, _ in values)
             ):
                 column["values"] = dict(values)
 
