@@ -146,7 +146,7 @@ def test_a_query_is_read_only_and_capped(project, monkeypatch):
         ("select max(a) from stg_customers t(i, a)", [["NL"]]),
         ("select max(a) from stg_customers as t(i, a)", [["NL"]]),
         ("select max(v) from stg_customers unpivot (v for n in (country))", [["NL"]]),
-        ("select max(value) from (unpivot stg_customers on country)", [["NL"]]),
+        ("select max(v) from (unpivot stg_customers on country into name n value v)", [["NL"]]),
         ("from (pivot shop.customers on country using count(email) group by id) where id = 1", [[1, 0, 1]]),
         ("with stg_customers as (select 7 as a) select a from stg_customers, lateral (select 1) as t", [[7]]),
     ],
@@ -161,3 +161,8 @@ def test_a_table_keeps_its_letter_case(project):
     profile = project.dex.profile("mixed case").data["tables"][0]
     project.sql('drop table raw."Mixed Case"')
     assert (profile["name"], profile["grain"]) == ("raw.Mixed Case", ["Some Id"])
+
+
+def test_an_inline_write_is_told_to_be_a_select(project):
+    [finding] = project.dex.dbt("show", "--inline", "delete from raw.orders").findings
+    assert (finding.code, finding.path) == ("read_only", None) and "--inline one select" in finding.fix
