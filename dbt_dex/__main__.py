@@ -1,3 +1,3 @@
-from dbt_dex.cli.main import run
+from dbt_dex.cli.entry import run
 
 run()

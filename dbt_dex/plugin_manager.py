@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.metadata import entry_points
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +14,7 @@ from dbt_dex import hookspecs
 from dbt_dex.config import CONFIG_PATH, Config
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean
+from dbt_dex.installed import installed_plugins
 from dbt_dex.privacy import redact
 
 hookimpl = pluggy.HookimplMarker("dbt_dex")
@@ -47,10 +47,7 @@ class Plugins:
         self._manager.add_hookspecs(hookspecs)
         self.hook = self._manager.hook
         self.listing: list[PluginInfo] = []
-        found: dict[str, tuple[str, Callable[[], Any]]] = {
-            point.name: (point.dist.name if point.dist else point.value, point.load)
-            for point in entry_points(group="dbt_dex")
-        }
+        found = dict(installed_plugins())
         if missing := GUARDS - found.keys():
             raise DexError(f"The built-in `{min(missing)}` plugin is not installed.", "Reinstall dbt-dex.")
         for path in config.plugins if root else ():

@@ -1,9 +1,11 @@
 """The only code that imports dbt. Importing this package checks dbt's version and loads it."""
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import PackageNotFoundError, version
+from multiprocessing.context import SpawnContext
 from typing import Any
 
 from dbt_dex.errors import DexError
@@ -48,6 +50,16 @@ def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
             base.__delattr__(owner, name)
 
 
+class _ThreadLocks(SpawnContext):
+    """dbt runs only threads. Its own locks are the system's: they need a helper process, and forks would share them."""
+
+    Lock: Any = staticmethod(threading.Lock)
+    RLock: Any = staticmethod(threading.RLock)
+
+
 dbt_version()
 with rare_garbage_collection():
-    import dbt.cli.main  # noqa: F401
+    import dbt.mp_context
+
+    dbt.mp_context._MP_CONTEXT = _ThreadLocks()
+    import dbt.cli.main

@@ -22,10 +22,11 @@ def edited_nodes(before: Project, after: Project) -> set[str]:
         fields = (getattr(node.dbt, name, None) for name in _DEFINING)
         return [sorted(node.parents), node.declared_columns, checksum, *fields]
 
-    earlier = before.nodes
-    return {
-        key for key, node in after.nodes.items() if key not in earlier or definition(earlier[key]) != definition(node)
-    }
+    def differ(old: Node, new: Node) -> bool:
+        # A node that partial parsing left alone still has the time at which it was first parsed.
+        return old.dbt.created_at != new.dbt.created_at and definition(old) != definition(new)
+
+    return {key for key, node in after.nodes.items() if key not in before.nodes or differ(before.nodes[key], node)}
 
 
 def nodes_using_changed_names(before: Project, after: Project) -> set[str]:

@@ -13,14 +13,17 @@ from dbt.adapters.factory import FACTORY
 from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import dbtRunner
 from dbt.contracts.files import FileHash, SchemaSourceFile
+from dbt.contracts.graph.manifest import Manifest
 from dbt.exceptions import DbtProfileError
 
-from dbt_dex.engine import packages, swapped
+from dbt_dex.engine import packages, swapped, warm
 from dbt_dex.engine.gate import Gate, Invocation
+from dbt_dex.engine.lazy_graph import build_lazily
 from dbt_dex.engine.overlay import Overlay, build_shadow
 from dbt_dex.engine.parse_errors import dangling_references, find_cycle, parse_error
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
+from dbt_dex.engine.shortcuts import shortcuts
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
 from dbt_dex.privacy import redact
@@ -67,7 +70,7 @@ class Parser:
 
     def _load(self, root: Path, *, save: bool, reuse: bool) -> Parsed:
         session, loaders = self.session, list[Any]()
-        saved = next((path for path in (self._cache, session.root / "target" / SAVED_PARSE) if path.is_file()), None)
+        saved = self._saved()
         flags = [*session.location_flags(root), *session.scope.dbt_flags(), *session.quiet_flags()]
         flags += ["--target-path", str(session.new_folder()), "--no-write-json"]
         flags += ["--partial-parse", "--partial-parse-file-path", str(saved)] if saved and reuse else []
@@ -79,8 +82,14 @@ class Parser:
             if event.info.name == "SemanticValidationFailure" and event.info.level == "error":
                 details.append(event.info.msg)
 
-        with swapped(dbt_parser, "ManifestLoader", loader):
+        with (
+            shortcuts(session.root),
+            swapped(dbt_parser, "ManifestLoader", loader),
+            swapped(Manifest, "build_flat_graph", build_lazily),
+        ):
             outcome = dbtRunner(callbacks=[listen]).invoke(["parse", *flags])
+        if self.gate.database and (saved := self._saved()):
+            warm.need(session.root, self.gate.database.type, our_parse=saved)
         error = outcome.exception
         if isinstance(error, KeyboardInterrupt):
             raise error
@@ -95,6 +104,9 @@ class Parser:
             return Parsed(None, [cycle])
         self.gate.invocation.project = project
         return Parsed(project, dangling)
+
+    def _saved(self) -> Path | None:
+        return next(filter(Path.is_file, (self._cache, self.session.root / "target" / SAVED_PARSE)), None)
 
     def _guard(self, adapter_type: str) -> None:
         """Gate each parse's adapter before any Jinja runs. The first one serves every query afterwards."""

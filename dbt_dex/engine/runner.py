@@ -16,12 +16,14 @@ from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import dbtRunner
 
 from dbt_dex.dbt_args import SCANNING
-from dbt_dex.engine import swapped
+from dbt_dex.engine import swapped, warm
 from dbt_dex.engine.estimates import estimate_nodes, remember
 from dbt_dex.engine.gate import Gate, Invocation, Refused
 from dbt_dex.engine.parse_errors import dbt_message
+from dbt_dex.engine.parser import SAVED_PARSE
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
+from dbt_dex.engine.shortcuts import shortcuts
 from dbt_dex.errors import DexError, QueryError
 from dbt_dex.findings import Finding, has_errors
 from dbt_dex.nodes import Column, Node, NodeResult
@@ -54,7 +56,7 @@ class Run:
     def execute(self, args: list[str], manifest: Any = None) -> Outcome:
         """With a `manifest`, dbt does not parse the project again."""
         outcome = self._outcome
-        with chdir(Path.cwd()), self._cancelling_on_signals():
+        with chdir(Path.cwd()), shortcuts(self.session.root), self._cancelling_on_signals():
             result = dbtRunner(manifest, callbacks=[self._on_event]).invoke(args)
         error = result.exception
         if error and "dbt-dex refused" in str(error):
@@ -107,6 +109,8 @@ class Run:
         self._started, self._context = True, contextvars.copy_context()
         invocation, outcome = self.invocation, self._outcome
         project = invocation.project = Project(self.session, self.gate, database.adapter.config, manifest)
+        saved = Path(project.dbt_config.project_target_path, SAVED_PARSE).absolute()
+        warm.need(self.session.root, database.type, dbt_parse=saved)
         invocation.selected = [project.nodes[key] for key in sorted(selected or ()) if key in project.nodes]
         # This tells the package's macros that the wrapper enforces the caps.
         project.manifest.flat_graph["dbt_dex"] = None

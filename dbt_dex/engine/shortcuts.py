@@ -1,0 +1,103 @@
+"""Spares dbt work that it repeats in every process or for every node. The results are the ones that it would get."""
+
+import fnmatch
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import dbt.parser.manifest as dbt_parser
+import dbt.parser.search as dbt_search
+import dbt.plugins.manager as dbt_plugins
+from dbt.adapters import factory
+from dbt.contracts.graph.manifest import Manifest
+from dbt_common import dataclass_schema
+
+from dbt_dex import state
+from dbt_dex.engine import swapped, warm
+from dbt_dex.installed import installed_modules
+
+# One module of each of dbt-core, dbt-adapters and dbt-common.
+_DBT = (dbt_parser, factory, dataclass_schema)
+_build_schema = dataclass_schema.build_json_schema
+_check_uniqueness = dbt_parser._check_resource_uniqueness
+
+
+@contextmanager
+def shortcuts(root: Path) -> Iterator[None]:
+    """For one invocation of dbt on a project."""
+    with ExitStack() as stack:
+        stack.enter_context(swapped(Manifest, "from_msgpack", warm.manifest_from))
+        stack.enter_context(swapped(dbt_parser, "_check_resource_uniqueness", _check_namesakes))
+        stack.enter_context(swapped(dbt_plugins, "pkgutil", SimpleNamespace(iter_modules=installed_modules)))
+        stack.enter_context(swapped(dbt_search, "find_matching", partial(_find_matching, cache(_files_under))))
+        stack.enter_context(swapped(dataclass_schema, "build_json_schema", stack.enter_context(_kept_schemas(root))))
+        yield
+
+
+def _check_namesakes(manifest: Any, config: Any) -> None:
+    """dbt renders every node's relation to find two that are the same. Only nodes that share a name can be."""
+    nodes = {key: node for key, node in manifest.nodes.items() if node.is_relational}
+    names = Counter(name for node in nodes.values() for name in _names(node))
+    namesakes = {key: node for key, node in nodes.items() if any(names[name] > 1 for name in _names(node))}
+    _check_uniqueness(SimpleNamespace(nodes=namesakes), config)
+
+
+def _names(node: Any) -> set[str]:
+    return {node.name, re.sub(r"\W", "", node.alias.lower().rpartition(".")[2])}
+
+
+def _find_matching(
+    files_under: Callable[[str], list[str]], root: str, folders: list[str], pattern: str, ignored: Any = None
+) -> list[dict[str, Any]]:
+    """dbt's own walks each folder again for every kind of file."""
+    matches, found = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match, []
+    for folder in folders:
+        top = os.path.join(os.path.normpath(root), folder, "")
+        for path in files_under(top):
+            if matches(path.rpartition(os.sep)[2]) and not (ignored and ignored.match_file(os.path.join(folder, path))):
+                located = {"searched_path": folder, "absolute_path": top + path, "relative_path": path}
+                found.append(located | {"modification_time": os.path.getmtime(top + path)})
+    return found
+
+
+def _files_under(top: str) -> list[str]:
+    walked = ((os.path.join(directory, "")[len(top) :], names) for directory, _, names in os.walk(top))
+    return [folder + name for folder, names in walked for name in names]
+
+
+@contextmanager
+def _kept_schemas(root: Path) -> Iterator[Callable[[type], Any]]:
+    """dbt works out the JSON schemas of its own classes in each process, which takes half a second."""
+    file, added = root / ".dex" / "cache" / "dbt-schemas.json", dict[str, Any]()
+
+    @cache
+    def kept() -> dict[str, Any]:
+        with suppress(Exception):  # A cache that cannot be read only costs time.
+            record = state.load(file)
+            return dict(record["schemas"]) if record["code"] == _installed(*_DBT) else {}
+        return {}
+
+    def build(kind: type) -> Any:
+        key = f"{kind.__module__}.{kind.__qualname__} {_installed(sys.modules[kind.__module__])}"
+        if not (schema := kept().get(key)):
+            schema = added[key] = _build_schema(kind).to_dict()
+        return SimpleNamespace(to_dict=lambda: schema)
+
+    yield build
+    if added:
+        with suppress(OSError, TypeError):
+            record = {"code": _installed(*_DBT), "schemas": kept() | added}
+            state.state_dir(root, "cache")
+            state.replace_file(file, json.dumps({"format": state.FORMAT, **record}).encode())
+
+
+def _installed(*modules: Any) -> list[int]:
+    return [os.stat(module.__file__).st_ctime_ns for module in modules]

@@ -1,0 +1,99 @@
+"""Hands a command line to the worker, and stands in for the child that runs it.
+
+The client sends its request, the child answers with its process id, and the client says go. Until then the command
+can still run in process. From then on it is never run again, since it may have written something.
+"""
+
+import marshal
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+
+from dbt_dex.worker.address import socket_path
+
+PATIENCE_SECONDS = 3
+GO = b"go"
+FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
+_KILLED = 137
+
+
+def run(argv: list[str]) -> int | None:
+    """The command's exit code, or `None` if it was not started."""
+    try:
+        path, descriptors = socket_path(), _inherited()
+        if descriptors[:3] != [0, 1, 2]:
+            return None
+        with socket.socket(socket.AF_UNIX) as connection:
+            answer = ask(connection, path, _request(argv, descriptors), descriptors)
+            return _follow(connection, int(answer)) if answer else None
+    except TimeoutError:
+        from dbt_dex.worker.lifecycle import end
+
+        end(path)
+    except OSError:
+        pass
+    return None
+
+
+def ask(connection: socket.socket, path: str, request: dict[str, object], descriptors: list[int]) -> bytes:
+    connection.settimeout(PATIENCE_SECONDS)
+    connection.connect(path)
+    payload = marshal.dumps(request)
+    socket.send_fds(connection, [len(payload).to_bytes(4)], descriptors)
+    connection.sendall(payload)
+    return connection.recv(65536)
+
+
+def _inherited() -> list[int]:
+    """The standard streams, and any other that the shell opened for us, as `<(...)` does."""
+    found = []
+    for number in sorted(map(int, os.listdir("/dev/fd"))):
+        with suppress(OSError):  # One of them was the listing's own.
+            found += [number] if os.get_inheritable(number) else []
+    return found
+
+
+def _request(argv: list[str], descriptors: list[int]) -> dict[str, object]:
+    os.umask(umask := os.umask(0))
+    return {
+        "argv": [sys.argv[0], *argv],
+        "environment": dict(os.environ),
+        "directory": os.getcwd(),
+        "umask": umask,
+        "descriptors": descriptors,
+        "ignored": [name for name in FORWARDED if signal.getsignal(signal.Signals[name]) is signal.SIG_IGN],
+    }
+
+
+def _follow(connection: socket.socket, child: int) -> int:
+    received = []
+
+    def forward(number: int, _: object = None) -> None:
+        received.append(number)
+        with suppress(OSError):
+            os.killpg(child, number)
+
+    def suspend(number: int, _: object) -> None:
+        forward(signal.SIGSTOP)
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+        signal.signal(number, suspend)
+        forward(signal.SIGCONT)
+
+    for name, handler in [*((name, forward) for name in FORWARDED), ("SIGTSTP", suspend)]:
+        if signal.getsignal(signal.Signals[name]) is not signal.SIG_IGN:
+            signal.signal(signal.Signals[name], handler)
+    connection.settimeout(None)
+    with suppress(OSError):
+        connection.sendall(GO)
+        if code := connection.recv(16):
+            return int(code)
+    if fatal := [number for number in received if signal.Signals(number).name in FORWARDED]:
+        signal.signal(fatal[-1], signal.SIG_DFL)
+        signal.raise_signal(fatal[-1])
+    with suppress(OSError):
+        advice = "It was not run again, since it may have started writing. `dbt-dex runs list` shows what dbt did."
+        print(f"error: The command's process was killed. {advice}", file=sys.stderr)
+    return _KILLED

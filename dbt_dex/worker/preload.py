@@ -1,0 +1,75 @@
+"""Imports code once, so that no command has to, and tells when a new process would import it differently."""
+
+import os
+import pkgutil
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib import import_module
+
+from dbt_dex.config import Config
+from dbt_dex.installed import installed_modules, installed_plugins
+from dbt_dex.package import macros
+
+_OURS = ("dbt_dex", "dbt_dex_plugins")
+# These need pytest or an optional library, or run when they are imported.
+_LEFT_OUT = ("__main__", "dbt_dex.testing", "dbt_dex.agents.", "dbt_dex.engine.metricflow")
+# Shells change these at every prompt, and only code that copies the whole environment reads them.
+_VOLATILE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
+
+
+def code() -> None:
+    """dbt and our own modules. Other people's plugins are left to each command, since importing one may do anything."""
+    import_module("dbt_dex.engine")
+    for package in map(import_module, _OURS):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            if not any(part in module.name for part in _LEFT_OUT):
+                import_module(module.name)
+    installed_plugins()
+    installed_modules()
+    macros()
+    Config()
+
+
+class Origins:
+    """The files and environment variables that what is loaded came from."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, int | None] = {}
+        self._variables: dict[str, str | None] = {}
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        started, environment = time.time_ns(), dict(os.environ)
+        mapping: type = type(os.environ)
+        read = vars(mapping)["__getitem__"]
+
+        def noting(owner: Mapping[str, str], name: str) -> object:
+            if owner is os.environ and sys._getframe(1).f_code.co_name != "__iter__" and name not in _VOLATILE:
+                self._variables.setdefault(name, environment.get(name))
+            return read(owner, name)
+
+        type.__setattr__(mapping, "__getitem__", noting)
+        try:
+            yield
+        finally:
+            type.__setattr__(mapping, "__getitem__", read)
+        # Installing or removing a package changes its folder on the path.
+        modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
+        for path in {*sys.path, *filter(None, modules)} - self._files.keys():
+            changed = _changed_at(path)
+            meanwhile = changed and started <= changed <= time.time_ns() and os.path.isfile(path)
+            self._files[path] = 0 if meanwhile else changed
+
+    def hold_in(self, environment: Mapping[str, str]) -> bool:
+        return all(environment.get(name) == value for name, value in self._variables.items()) and all(
+            _changed_at(path) == changed for path, changed in self._files.items()
+        )
+
+
+def _changed_at(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ctime_ns
+    except OSError:
+        return None
