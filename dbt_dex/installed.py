@@ -13,6 +13,7 @@ Found = TypeVar("Found")
 
 def _until_the_path_changes(look: Callable[[], Found]) -> Callable[[], Found]:
     remembered = lru_cache(1)(lambda _: look())
+
     def current() -> Found:
         folders = filter(os.path.isdir, map(os.path.abspath, sys.path))
         return remembered(tuple((folder, os.stat(folder).st_ctime_ns) for folder in folders))

@@ -53,11 +53,10 @@ class Run:
         """Whether the guards and the cost handshake have let the command start."""
         self._context = contextvars.copy_context()
 
-    def execute(self, args: list[str], manifest: Any = None) -> Outcome:
-        """With a `manifest`, dbt does not parse the project again."""
+    def execute(self, args: list[str]) -> Outcome:
         outcome = self._outcome
         with chdir(Path.cwd()), shortcuts(self.session.root), self._cancelling_on_signals():
-            result = dbtRunner(manifest, callbacks=[self._on_event]).invoke(args)
+            result = dbtRunner(callbacks=[self._on_event]).invoke(args)
         error = result.exception
         if error and "dbt-dex refused" in str(error):
             # The package's guard can stop dbt while it parses. Ours then says the same thing as a finding.

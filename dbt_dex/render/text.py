@@ -8,13 +8,13 @@ import click
 from dbt_dex.amounts import show_amount
 from dbt_dex.edits import Diff
 from dbt_dex.findings import Finding
-from dbt_dex.render import author, ci, data, drift, layer_formats, refactor, runs, semantic, views
+from dbt_dex.render import author, ci, data, drift, layer_formats, refactor, runs, semantic, views, worker
 from dbt_dex.render.style import styled
 from dbt_dex.report import Report
 
 VIEWS = {
     name: view
-    for module in (views, author, ci, data, drift, layer_formats, refactor, runs, semantic)
+    for module in (views, author, ci, data, drift, layer_formats, refactor, runs, semantic, worker)
     for name, view in module.VIEWS.items()
 }
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from dbt_dex.render.style import styled
+from dbt_dex.render.style import counted, styled
 from dbt_dex.report import Report
 
 
@@ -21,7 +21,7 @@ def _status(report: Report) -> Iterator[str]:
 
 def _stop(report: Report) -> Iterator[str]:
     count = report.data["stopped"]
-    yield f"Stopped {count} worker{'s' * (count != 1)}." if count else "No worker is running."
+    yield f"Stopped {counted(count, 'worker')}." if count else "No worker is running."
 
 
 VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {"worker_status": _status, "worker_stop": _stop}
