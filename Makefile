@@ -43,7 +43,7 @@ test-dbt-1.12: .venv-dbt-1.12/.installed
 	.venv-dbt-1.12/bin/pytest --numprocesses auto --maxprocesses 4 --quiet
 
 test-engines: .venv-engines/.installed .venv-trino/bin/trino-server
-	DBT_DEX_ENGINES=trino,clickhouse,snowflake .venv-engines/bin/pytest --quiet tests/test_conformance.py tests/test_drivers.py
+	DBT_DEX_ENGINES=trino,clickhouse,snowflake .venv-engines/bin/pytest --quiet tests/test_conformance.py tests/test_drivers.py tests/test_dbt_internals.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

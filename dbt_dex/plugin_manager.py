@@ -19,7 +19,7 @@ from dbt_dex.privacy import redact
 
 hookimpl = pluggy.HookimplMarker("dbt_dex")
 
-GUARDS = frozenset({"guard", "secrets"})
+GUARDS = frozenset({"agents", "guard", "secrets"})
 _NO_FINDINGS = (
     "dex_add_commands",
     "dex_warehouse",

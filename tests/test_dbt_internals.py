@@ -25,6 +25,15 @@ dbt.compilation:Compiler._compile_code(node, manifest, extra_context)
 dbt.compilation:Compiler.compile_node(node, manifest, extra_context, write)
 dbt.contracts.graph.semantic_manifest:SemanticManifest._get_pydantic_semantic_manifest()
 dbt.parser.unit_tests:UnitTestManifestLoader.__init__(manifest, root_project, selected)
+dbt.contracts.graph.manifest:Manifest.build_flat_graph()
+dbt.contracts.graph.manifest:Manifest.from_msgpack
+dbt.mp_context:_MP_CONTEXT
+dbt.parser.manifest:_check_resource_uniqueness(manifest, config)
+dbt.parser.search:find_matching
+dbt.plugins.manager:pkgutil
+dbt_common.clients.jinja:template_cache.file_cache
+dbt_common.clients.jinja:template_cache.get_node_template(node)
+dbt_common.dataclass_schema:build_json_schema
 dbt.selected_resources:SELECTED_RESOURCES
 dbt_common.behavior_flags:BehaviorFlagRendered._default_source()
 {LOADER}.__init__(root_project)
@@ -44,7 +53,7 @@ dbt.adapters.bigquery.connections:BigQueryConnectionManager.jobs_by_thread
 dbt.adapters.bigquery.connections:BigQueryConnectionManager.raw_execute(sql, use_legacy_sql, limit, dry_run)
 """.split("\n")[1:-1]
 ADAPTERS = ["bigquery", "clickhouse", "databricks", "duckdb", "postgres", "redshift", "snowflake", "trino"]
-PYTHONS_OWN = {"_replace", "_asdict", "_fields", "_make", "_exit"}
+PYTHONS_OWN = {"_replace", "_asdict", "_fields", "_make", "_exit", "_getframe", "_run_exitfuncs"}
 
 
 @cache

@@ -75,6 +75,7 @@ GIVEN = {
 
 # Each line is an exit code and a command, so that no command passes by failing before it reads anything.
 BEFORE_A_CHANGE = """
+0 worker status
 0 parse
 0 debug
 0 deps
@@ -188,6 +189,7 @@ runs show
 """
 ELSEWHERE = {
     "mcp": "has a test of its own below",
+    "worker stop": "reads no project, and would stop the workers of whoever runs the tests",
     "demo": "makes a project of its own, and reads no other",
     "init": "is dbt's questionnaire, which reads no project",
     "docs serve": "serves the files of `docs generate`",

@@ -293,7 +293,7 @@ def test_its_answers_equal_the_in_process_ones_whatever_changes(shared_shell, sh
 
     def comparable(envelope, project):
         text = json.dumps(envelope).replace(str(project.root), "")
-        return re.sub(r'"(run_id|seconds|built_at|\w+_at)": ("[^"]*"|[\d.e-]+)', "", text)
+        return re.sub(r'"(plan_id|run_id|seconds|built_at|\w+_at)": ("[^"]*"|[\d.e-]+)', "", text)
 
     shell.warm(ours)
     for step in range(15):

@@ -15,6 +15,7 @@ from dbt_dex.api.refactor import Refactoring
 from dbt_dex.api.reports import Reports
 from dbt_dex.api.runs import Runs
 from dbt_dex.api.semantic import Semantic
+from dbt_dex.api.worker import Worker
 from dbt_dex.commands import apply, declare, demo, doctor, macro, plan, plugins, run, setup
 from dbt_dex.edits import Edit
 from dbt_dex.report import Report
@@ -23,7 +24,7 @@ from dbt_dex.scope import Scope, Spend
 StrPath = str | PathLike[str]
 
 
-class Dex(Authoring, Ci, Data, LayerFormats, Maintenance, Refactoring, Reports, Runs, Semantic):
+class Dex(Authoring, Ci, Data, LayerFormats, Maintenance, Refactoring, Reports, Runs, Semantic, Worker):
     """One project. Calls take turns within a process, and change its working directory while they run."""
 
     def __init__(

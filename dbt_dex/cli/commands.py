@@ -10,6 +10,7 @@ from dbt_dex import __version__
 from dbt_dex.cli import agents, author, ci, data, drift, layer_formats, refactor, runs
 from dbt_dex.cli.options import Options
 from dbt_dex.cli.semantic import semantic
+from dbt_dex.cli.worker import worker
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
 
@@ -235,7 +236,8 @@ def transform_macro(options: Options, name: str | None) -> Report:
 transform.add_command(
     click.Command(
         "build",
-        help="Run `dbt build` under guard, with any of its flags.\n\nExample: dbt-dex transform build --select orders+",
+        help="Run `dbt build` under guard, with any of its flags. --detach runs it in the background."
+        "\n\nExample: dbt-dex transform build --select orders+",
     )
 )
 transform.add_command(
@@ -251,3 +253,4 @@ for command in (*agents.COMMANDS, *ci.COMMANDS, *data.COMMANDS, *runs.COMMANDS):
 for command in layer_formats.GROUPS:
     semantic.add_command(command)
 cli.add_command(semantic)
+cli.add_command(worker)

@@ -1,4 +1,4 @@
-"""The entry point: picks between our commands and dbt's, then prints the report as text or as JSON."""
+"""Picks between our commands and dbt's, then prints the report as text or as JSON."""
 
 import json
 import os
@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
 from itertools import takewhile
-from typing import NoReturn
 
 import click
 
@@ -20,15 +19,6 @@ from dbt_dex.findings import did_you_mean
 from dbt_dex.report import Report
 from dbt_dex.reports.console import commands_defused, defused_json
 from dbt_dex.scope import Scope, Spend
-
-
-def run() -> NoReturn:
-    import atexit
-    import gc
-
-    # What dbt allocates lives until we exit, and freeing it all object by object takes up to a second.
-    atexit.register(gc.freeze)
-    sys.exit(main(sys.argv[1:]))
 
 
 def main(argv: Sequence[str]) -> int:

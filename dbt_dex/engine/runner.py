@@ -57,6 +57,8 @@ class Run:
         outcome = self._outcome
         with chdir(Path.cwd()), shortcuts(self.session.root), self._cancelling_on_signals():
             result = dbtRunner(callbacks=[self._on_event]).invoke(args)
+        if (database := self.gate.database) and (folder := getattr(database.adapter.config, "project_target_path", "")):
+            warm.need(self.session.root, database.type, dbt_parse=Path(folder, SAVED_PARSE).absolute())
         error = result.exception
         if error and "dbt-dex refused" in str(error):
             # The package's guard can stop dbt while it parses. Ours then says the same thing as a finding.
@@ -76,7 +78,8 @@ class Run:
         # Hooks and macros have no event of their own that carries a result.
         self.invocation.results = self._results(getattr(result.result, "results", None)) or self.invocation.results
         outcome.findings += self.gate.findings
-        self._after()
+        with self._cancelling_on_signals():
+            self._after()
         with self._connection():
             outcome.cost = self.gate.settle()
         return outcome
@@ -108,8 +111,6 @@ class Run:
         self._started, self._context = True, contextvars.copy_context()
         invocation, outcome = self.invocation, self._outcome
         project = invocation.project = Project(self.session, self.gate, database.adapter.config, manifest)
-        saved = Path(project.dbt_config.project_target_path, SAVED_PARSE).absolute()
-        warm.need(self.session.root, database.type, dbt_parse=saved)
         invocation.selected = [project.nodes[key] for key in sorted(selected or ()) if key in project.nodes]
         # This tells the package's macros that the wrapper enforces the caps.
         project.manifest.flat_graph["dbt_dex"] = None

@@ -82,9 +82,9 @@ def _follow(connection: socket.socket, child: int) -> int:
         signal.signal(number, suspend)
         forward(signal.SIGCONT)
 
-    for name, handler in [*((name, forward) for name in FORWARDED), ("SIGTSTP", suspend)]:
+    for name in (*FORWARDED, "SIGTSTP"):
         if signal.getsignal(signal.Signals[name]) is not signal.SIG_IGN:
-            signal.signal(signal.Signals[name], handler)
+            signal.signal(signal.Signals[name], forward if name in FORWARDED else suspend)
     connection.settimeout(None)
     with suppress(OSError):
         connection.sendall(GO)

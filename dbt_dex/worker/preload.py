@@ -14,7 +14,13 @@ from dbt_dex.package import macros
 
 _OURS = ("dbt_dex", "dbt_dex_plugins")
 # These need pytest or an optional library, or run when they are imported.
-_LEFT_OUT = ("__main__", "dbt_dex.testing", "dbt_dex.agents.", "dbt_dex.engine.metricflow")
+_LEFT_OUT = (
+    "__main__",
+    "dbt_dex.testing",
+    "agents.server",
+    "agents.calls",
+    "engine.metricflow",
+)
 # Shells change these at every prompt, and only code that copies the whole environment reads them.
 _VOLATILE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 
