@@ -62,9 +62,9 @@ class Scope:
     def with_default_target(self, target: str | None) -> "Scope":
         return self if self.target or _dbt_setting("TARGET") else replace(self, target=target)
 
-    @property
-    def chooses_profile(self) -> bool:
-        return bool(self.profile or _dbt_setting("PROFILE"))
+    def chooses(self, field: str) -> bool:
+        """Whether a flag or dbt's environment variable sets a field."""
+        return bool(getattr(self, field) or _dbt_setting(field.upper()))
 
     def dbt_flags(self) -> list[str]:
         chosen = {"--profile": self.profile, "--target": self.target, "--vars": self.vars}

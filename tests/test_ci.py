@@ -12,6 +12,8 @@ from branches import branch, classes, commit, contents, ran, reasons, start
 from conftest import BIN, codes, git, only, plain_dbt
 from engines import FILES
 
+from dbt_dex import Dex
+
 STAGING, REVENUE = "models/stg_orders.sql", "models/revenue.sql"
 TESTS = "models:\n  - name: revenue\n    columns:\n      - {name: customer_id, data_tests: [unique]}\n"
 ALL_ORDERS = {REVENUE: FILES[REVENUE].replace("where status = 'paid'\n", "")}
@@ -94,10 +96,25 @@ def test_a_failed_build_drops_its_own_schemas_and_no_others(engine):
     assert contents(engine.sql, engine.prod) == was
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_stops_the_statement_and_drops_the_schemas(postgres, number):
-    slow = "{{ config(post_hook='select pg_sleep(300)') }}" + FILES[REVENUE]
-    project = branch(start(postgres.project()), {REVENUE: slow})
+SLOW_CHECK = """
+from dbt_dex import hookimpl
+
+@hookimpl
+def dex_verify(verification):
+    verification.database.scan("select pg_sleep(300)")
+"""
+
+
+@pytest.mark.parametrize(
+    ("number", "slow"),
+    [
+        (signal.SIGINT, {STAGING: "{{ config(post_hook='select pg_sleep(300)') }}" + FILES[STAGING]}),
+        (signal.SIGTERM, {"slow.py": SLOW_CHECK, ".dex/config.yml": "{plugins: [slow.py], budget: {ceiling: 600}}"}),
+    ],
+    ids=["building", "verifying"],
+)
+def test_a_signal_stops_the_statement_and_drops_the_schemas(postgres, number, slow):
+    project = branch(start(postgres.project(slow)), ALL_ORDERS)
     was, process = contents(postgres.sql, postgres.raw), launch(project.root)
     sleeping = "select 1 from pg_stat_activity where wait_event = 'PgSleep'"
     while not postgres.sql(sleeping):
@@ -105,7 +122,7 @@ def test_a_signal_stops_the_statement_and_drops_the_schemas(postgres, number):
         time.sleep(0.1)
     assert contents(postgres.sql, postgres.raw) != was
     process.send_signal(number)
-    answer = json.loads(process.communicate()[0])
+    answer = json.loads(process.communicate(timeout=120)[0])
     assert process.returncode == 2 and answer["errors"] == ["Canceled."] and answer["data"]["status"] == "canceled"
     assert contents(postgres.sql, postgres.raw) == was and not postgres.sql(sleeping)
 
@@ -121,7 +138,7 @@ def test_on_a_metered_warehouse_only_the_bases_ceiling_confirms(postgres):
     git(project.root, "switch", "main")
     commit(project, {".dex/config.yml": "budget: {ceiling: 0.001}"})
     git(project.root, "switch", "feature")
-    report = type(project.dex)(project.root, profiles_dir=project.root, budget=900).ci("main")
+    report = Dex(project.root, profiles_dir=project.root, budget=900).ci("main")
     assert codes(report, "error") == ["over_budget"] and "--budget is over the ceiling" in report.warnings[0]
     assert contents(postgres.sql, postgres.raw) == was
 

@@ -13,6 +13,8 @@ import yaml
 from branches import branch, start
 from conftest import BIN, REPO, SHOP, git
 
+from dbt_dex.testing import Sandbox
+
 ACTION = yaml.safe_load((REPO / "action.yml").read_text())
 STEPS = {step["name"]: step for step in ACTION["runs"]["steps"]}
 WORKFLOW = (REPO / "docs/examples/github-workflow.yml").read_text()
@@ -132,7 +134,7 @@ def test_the_action_fetches_reviews_and_keeps_one_comment(shop, tmp_path, github
 def test_the_hook_stops_a_commit_in_a_linked_worktree_with_the_project_in_a_subfolder(shop, tmp_path, monkeypatch):
     project, (hook,) = shop(), yaml.safe_load((REPO / ".pre-commit-hooks.yaml").read_text())
     shutil.copytree(project.root, tmp_path / "main/dbt")
-    repository, linked = start(type(project)(tmp_path / "main")), type(project)(tmp_path / "linked")
+    repository, linked = start(Sandbox(tmp_path / "main")), Sandbox(tmp_path / "linked")
     git(repository.root, "worktree", "add", linked.root)
     shutil.copytree(project.root, linked.root / "dbt", dirs_exist_ok=True)
     repository.write({".git/hooks/pre-commit": f"#!/bin/sh\nexec {hook['entry']} --project-dir dbt\n"})

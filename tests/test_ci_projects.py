@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from dbt_dex import Dex
 from dbt_dex.ci.verdict import conclude
 from dbt_dex.sql.cosmetics import same_template
-from dbt_dex.testing import PROFILES_FILE, PROJECT_FILE
+from dbt_dex.testing import PROFILES_FILE, PROJECT_FILE, Sandbox
 
 STAGING, REVENUE = "models/stg_orders.sql", "models/revenue.sql"
 ONE_FILE = {"profiles.yml": PROFILES_FILE.replace("prod.duckdb", "dev.duckdb")}
@@ -87,6 +87,34 @@ def test_production_in_another_file_is_read_and_no_file_is_left(shop):
         assert report.ok and classes(report) == {"revenue": "data", "both": "safe"}, report.findings
         assert ran(report) == {"revenue", "both"} and reasons(report, "revenue") == "`revenue` changes in 1 of 1 rows."
     assert (project.root / "prod.duckdb").read_bytes() == was and not (project.root / "dev.duckdb").exists()
+
+
+def test_metrics_and_unit_tests_follow_their_models_out_of_the_dev_schema(shop):
+    semantic = """
+models: [{name: days, time_spine: {standard_granularity_column: day}, columns: [{name: day, granularity: day}]}]
+semantic_models:
+  - name: orders
+    model: ref('stg_orders')
+    defaults: {agg_time_dimension: ordered_at}
+    entities: [{name: sale, type: primary, expr: order_id}]
+    dimensions: [{name: ordered_at, type: time, type_params: {time_granularity: day}}]
+    measures: [{name: amount, agg: sum}]
+metrics: [{name: sales, label: Sales, type: simple, type_params: {measure: amount}}]
+unit_tests:
+  - name: sums
+    model: revenue
+    given: [{input: ref('stg_orders'), rows: [{customer_id: 1, status: paid, amount: 2}]}]
+    expect: {rows: [{customer_id: 1, revenue: 2}]}
+"""
+    project = start(
+        shop(ONE_FILE | {"models/semantic.yml": semantic, "models/days.sql": "select date '2025-01-01' as day"})
+    )
+    assert plain_dbt(project, "run", "--target", "prod")[0].success
+    report = review(project, {STAGING: SHOP[STAGING].replace("'cents'", "'cents * 2'")})
+    assert report.ok and "from 21.5 to 43" in only(report, "metric_changed").message
+
+    report = review(project, {"models/semantic.yml": semantic.replace("revenue: 2", "revenue: 3")})
+    assert codes(report, "error") == ["test_failed"] and ran(report) == {"revenue"} and classes(report) == {}
 
 
 def test_what_production_lacks_is_built_and_its_schemas_are_guarded(shop):
@@ -223,7 +251,7 @@ def test_a_fresh_checkout_of_a_subfolder_with_an_edited_package(shop, tmp_path):
     half = "{% macro part(value) %}{{ value }} / 2{% endmacro %}"
     project = shop({"packages.yml": "packages: [{local: ../kit}]", "models/half.sql": "select {{ kit.part(8) }} as n"})
     shutil.copytree(project.root, tmp_path / "data stack")
-    repository = type(project)(tmp_path)
+    repository = Sandbox(tmp_path)
     repository.write({"kit/dbt_project.yml": "name: kit\n", "kit/macros/part.sql": half})
     branch(start(repository), {"kit/macros/part.sql": half.replace("/ 2", "/ 4")})
     report = Dex(tmp_path / "data stack").ci("main")
@@ -233,9 +261,36 @@ def test_a_fresh_checkout_of_a_subfolder_with_an_edited_package(shop, tmp_path):
     )
 
 
+def test_a_lock_file_that_moves_a_git_package(shop, tmp_path):
+    kit, half = Sandbox(tmp_path), "{% macro part(value) %}{{ value }} / 2{% endmacro %}"
+    kit.write({"dbt_project.yml": "name: kit\n", "macros/part.sql": half})
+    start(kit)
+    listed = {"packages.yml": f"packages: [{{git: '{tmp_path.as_uri()}', revision: main}}]"}
+    project = shop(listed | {"models/half.sql": "select {{ kit.part(8) }} as n"})
+    assert project.dex.deps().ok
+    old = git(tmp_path, "rev-parse", "HEAD").strip()
+    new = git(commit(kit, {"macros/part.sql": half.replace("/ 2", "/ 4")}).root, "rev-parse", "HEAD").strip()
+    report = review(start(project), {"package-lock.yml": project.read("package-lock.yml").replace(old, new)})
+    assert report.ok and classes(report) == {"half": "data"} and "unchecked" not in codes(report)
+
+
+def test_changes_that_show_only_in_production_are_not_called_safe(shop):
+    naming = "{% macro generate_schema_name(name, node) %}{{ name if name and target.name == 'prod' else target.schema }}{% endmacro %}"
+    limited = SHOP[REVENUE] + "{% if target.name == 'prod' %} limit 5 {% endif %}"
+    python = "def model(dbt, session):\n    return dbt.ref('stg_customers').limit(2)\n"
+    project = start(shop({"macros/names.sql": naming, REVENUE: limited, "models/few.py": python}))
+    edits = {
+        "models/stg_customers.sql": "{{ config(schema='staging') }}" + SHOP["models/stg_customers.sql"],
+        REVENUE: limited.replace("5", "6"),
+        "models/few.py": python.replace("2", "1"),
+    }
+    report = review(project, edits)
+    assert report.ok and classes(report) == {"stg_customers": "breaking", "revenue": "unknown", "few": "unknown"}
+
+
 def test_a_branch_that_starts_the_project(shop, tmp_path):
     project = shop()
-    repository = start(type(project)(tmp_path))
+    repository = start(Sandbox(tmp_path))
     shutil.copytree(project.root, tmp_path / "dbt")
     branch(repository, {})
     report = Dex(tmp_path / "dbt").ci("main")

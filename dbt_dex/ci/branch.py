@@ -21,6 +21,11 @@ _OTHER_FILES = {LOCK: "packages_yml", ".dbtignore": "settings_yml"}
 _LOCAL_STATE = (".dex/cache/", ".dex/spend.json")
 
 
+def same_text(one: str | None, other: str | None) -> bool:
+    """A checkout may have other line ends than its commit."""
+    return (one and one.replace("\r\n", "\n")) == (other and other.replace("\r\n", "\n"))
+
+
 @dataclass
 class Branch:
     root: Path
@@ -60,12 +65,13 @@ class Branch:
         return bool(self.changed_packages) or any(file.kind == "packages_yml" for file in self.files)
 
     def text(self, commit: str, path: str) -> str | None:
-        found = git.committed(self.root, commit, path)
+        inside = Path(relpath(self.root / path, self.top)).as_posix()
+        found = git.stored(self.top, commit, [inside]).get(inside)
         return None if found is None else decode(found, path)
 
     def is_committed(self, path: str) -> bool:
         """Whether the file on disk, or its absence, is what HEAD has."""
-        return self.text("HEAD", path) == read_text(self.root, path)
+        return same_text(self.text("HEAD", path), read_text(self.root, path))
 
     def export(self, commit: str, folder: Path, scratch: Path) -> Path:
         """A copy of a folder of the repository as a commit has it."""

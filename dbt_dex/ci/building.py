@@ -133,16 +133,25 @@ class Builder:
 
 
 @contextmanager
-def own_files(project: Project) -> Iterator[None]:
-    """A database that is a file takes one writer, so reviews queue for it. One that was not there is not left."""
-    files = project.database.warehouse.files(project.database.profile)
+def turn_at_files(project: Project) -> Iterator[None]:
+    """A database that is a file takes one writer, so reviews queue for it."""
     with ExitStack() as stack:
-        if files:
+        if files := project.database.warehouse.files(project.database.profile):
             name = f"dbt-dex-ci-{sha256(bytes(files[0])).hexdigest()[:16]}.lock"
             stack.enter_context(FileLock(Path(gettempdir(), name), mode=0o666))
-        for file in files[:2] if files and not files[0].exists() else ():
-            stack.callback(file.unlink, missing_ok=True)
         stack.callback(release_files)
+        yield
+
+
+@contextmanager
+def leaving_no_file(project: Project) -> Iterator[None]:
+    """An empty database would later pass for the target's real one."""
+    files = project.database.warehouse.files(project.database.profile)
+    with ExitStack() as stack:
+        if files and not files[0].exists():
+            for file in files[:2]:  # The database and its log.
+                stack.callback(file.unlink, missing_ok=True)
+            stack.callback(release_files)
         yield
 
 

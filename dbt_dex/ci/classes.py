@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 from dbt_dex.ci.selection import Selection, upstream
@@ -63,10 +64,12 @@ def classify_unparsed(
 ) -> list[dict[str, Any]]:
     """When dbt cannot load the branch, only the files say which models changed."""
     edited, entries = {file.path: file for file in files}, []
+    created = {PurePosixPath(file.path).name for file in files if file.before is None}
     for node in before.nodes.values() if before else ():
         if node.kind in _MODELS and (file := edited.get(node.path)):
             reasons = [("breaking", f.message) for f in findings if f.severity == "error" and f.path == node.path]
-            reasons += [_removal(before, node)] if file.after is None else []
+            gone = file.after is None and PurePosixPath(node.path).name not in created
+            reasons += [_removal(before, node)] if gone else []
             entries.append(_entry(node, reasons or [("unknown", "dbt cannot load the branch.")]))
     return _worst_first(entries)
 

@@ -7,6 +7,7 @@ from dbt_dex.edits import FileChange
 from dbt_dex.engine.overlay import Overlay
 from dbt_dex.engine.parser import Parsed, Parser
 from dbt_dex.engine.session import Session
+from dbt_dex.findings import Finding
 from dbt_dex.inputs import read_text
 from dbt_dex.plans.states import States, parse_states
 
@@ -28,6 +29,11 @@ class BranchParser(Parser):
     def states(self) -> States:
         self.parse({})
         return parse_states(self, self._base, {}, set(self._base))
+
+    @property
+    def notes(self) -> list[Finding]:
+        """If the base's packages could not be installed, it was parsed with the branch's, which hides their change."""
+        return [finding for finding in self.parse(self._base).findings if finding.data.get("check") == "packages"]
 
     def parse(self, overlay: Overlay) -> Parsed:
         key = frozenset(overlay.items())

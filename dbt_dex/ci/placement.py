@@ -131,12 +131,21 @@ class Placement:
 
 
 def involved(states: Iterable[Project], reached: Collection[str]) -> set[str]:
-    """The reached nodes and all that they or the run's hooks are made from, in either state."""
+    """The reached nodes and all that they, the run's hooks or their metrics are made from, in either state."""
     found: set[str] = set()
     for project in states:
-        starts = (node for node in project.nodes.values() if node.id in reached or node.kind == "operation")
+        nodes = project.nodes.values()
+        starts = [node for node in nodes if node.id in reached]
+        if any(node.kind in ("semantic_model", "metric") for node in project.downstream(starts)):
+            # A metric's query joins other semantic models and a time spine, which dbt does not list as its parents.
+            starts += [node for node in nodes if node.kind == "semantic_model" or _is_time_spine(node)]
+        starts += [node for node in nodes if node.kind == "operation"]
         found |= {node.id for node in upstream(project, starts)}
     return found
+
+
+def _is_time_spine(node: Node) -> bool:
+    return bool(getattr(node.dbt, "time_spine", None)) or node.name == "metricflow_time_spine"
 
 
 def onto_sources(project: Project, nodes: Iterable[Node]) -> Iterator[Finding]:

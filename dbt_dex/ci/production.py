@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -77,12 +77,17 @@ class Production:
             # What was built from other code than the base's is no use. A snapshot's history still is.
             if node.kind != "snapshot" and self._state.checksums.get(node.id) != node.dbt.checksum.checksum:
                 return None
-        elif self._target:
-            database, schema = self._placer(node)
-            place = Place(database if node.dbt.database else None, schema, node.dbt.alias)
+        elif self._target and (found := self._placer(node)):
+            place = Place(found[0] if node.dbt.database else None, found[1], node.dbt.alias)
         else:
             return None
         return place and self._as_reached(place)
+
+    def moved_by(self, branch: Project, nodes: Iterable[Node]) -> set[str]:
+        """The nodes that the branch puts in another schema in production, though perhaps not on this target."""
+        old, new = self._project.nodes, self._placer_of(branch)
+        stored = (node for node in nodes if node.has_columns and node.kind != "source" and node.relation)
+        return {node.id for node in stored if node.id in old and self._placer(old[node.id]) != new(node)}
 
     def has(self, project: Project, node: Node) -> bool:
         """Whether a node that was put in production's place is there, with every column that its code gives it."""
@@ -114,9 +119,14 @@ class Production:
         return replace(Place.of(source), database=there.namespace.database) if there else None
 
     @cached_property
-    def _placer(self) -> Callable[[Node], tuple[str, str]]:
-        assert self._target and self._target.destination
-        return targets.placer(self._project, self._target.name, self._target.destination)
+    def _placer(self) -> Callable[[Node], tuple[str, str] | None]:
+        return self._placer_of(self._project)
+
+    def _placer_of(self, project: Project) -> Callable[[Node], tuple[str, str] | None]:
+        if self._target and self._target.destination:
+            return targets.placer(project, self._target.name, self._target.destination)
+        # Naming macros nearly always test for this name.
+        return targets.placer(project, "prod", self._home or Destination("", Relation(None, None)))
 
     def _as_reached(self, place: Place) -> Place | None:
         there = self._target.destination if self._target else None

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from dbt_dex.amounts import parse_amount, show_amount
 from dbt_dex.ci.branch import Branch
-from dbt_dex.ci.building import Builder, Purse, own_files
+from dbt_dex.ci.building import Builder, Purse, leaving_no_file, turn_at_files
 from dbt_dex.ci.classes import classify, classify_unparsed, foresee
 from dbt_dex.ci.parsing import BranchParser
 from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
@@ -55,11 +55,13 @@ class Review:
         elif refusals := self._refusals(states.after):
             self.report.findings = refusals
         else:
-            with own_files(states.after):
-                self._review(Selection(states.before, states.after, parser.files))
+            with turn_at_files(states.after):
+                self._review(states.before, states.after)
+        self.report.findings += parser.notes
 
-    def _review(self, selection: Selection) -> None:
-        before, after = selection.before, selection.after
+    def _review(self, before: Project | None, after: Project) -> None:
+        production = Production(before or after, self._state)
+        selection = Selection(before, after, self._parser.files, production)
         if reason := selection.changed and after.database.why_unreachable():
             raise DexError(f"Nothing was reviewed: {reason}.", "Check the target's credentials with `dbt-dex doctor`.")
         notes = self._hold_to_ceiling(after)
@@ -67,7 +69,6 @@ class Review:
             n for n in selection.changed if n.id in selection.moved or not before or n.id not in before.nodes
         ]
         overwrites = list(onto_sources(after, newly_placed))
-        production = Production(before or after, self._state)
         builder = Builder(self._session, production, self._prefix, self._purse, self._follow)
         placements = [Placement(state, production, self._prefix) for state in (after, before) if state]
         reached = {node.id for node in (*selection.changed, *selection.reach(selection.changed))}
@@ -88,12 +89,13 @@ class Review:
         report.data |= {"production": production.description, "deferred": sorted(placements[0].deferred)}
         self._purse.add(self._parser.gate.settle())
         disconnect(after)
-        try:
-            trial.run(report, self._progress)
-        finally:
-            builder.clean_up()
-            report.data["schemas"], report.cost = builder.schemas, self._purse.cost
-            report.findings += builder.left_behind
+        with leaving_no_file(after):
+            try:
+                trial.run(report, self._progress)
+            finally:
+                builder.clean_up()
+                report.data["schemas"], report.cost = builder.schemas, self._purse.cost
+                report.findings += builder.left_behind
         report.data["models"] = classify(selection, reasons, report.data, report.findings)
 
     def _judge(self) -> Report:

@@ -13,7 +13,7 @@ from typing import Any
 
 from dbt_dex.amounts import Unit, parse_amount
 from dbt_dex.ci.blame import ExcusingPlugins
-from dbt_dex.ci.branch import Branch
+from dbt_dex.ci.branch import Branch, same_text
 from dbt_dex.config import CONFIG_PATH, Config
 from dbt_dex.engine.session import Session, open_session
 from dbt_dex.errors import DexError
@@ -36,14 +36,14 @@ def session_under_base(scope: Scope, branch: Branch, notes: list[str]) -> Iterat
         except DexError as error:
             raise DexError(f"The rules of `{branch.ref}` cannot be read, so nothing can be reviewed: {error}") from None
         with open_session(scope, config, plugins) as session:
-            session.policy_vars = {**(variables.get("vars") or {}), **(settings.get("vars") or {})}
+            session.policy_vars = {**_vars(variables), **_vars(settings)}
             _use_base_profile(session, branch, settings.get("profile"), notes)
             yield session
 
 
 def config_changes(branch: Branch, session: Session) -> Iterator[Finding]:
     """What the branch's config would do once it is merged."""
-    if branch.text(branch.fork, CONFIG_PATH) == read_text(branch.root, CONFIG_PATH):
+    if same_text(branch.text(branch.fork, CONFIG_PATH), read_text(branch.root, CONFIG_PATH)):
         return
     try:
         new = Config.load(branch.root)
@@ -66,6 +66,10 @@ def config_changes(branch: Branch, session: Session) -> Iterator[Finding]:
     for loosening in loosenings:
         fix = "A person should agree to this, with --confirm."
         yield Finding("guard_loosened", "warning", f"This change loosens a guard: {loosening}.", fix, CONFIG_PATH)
+
+
+def _vars(file: dict[str, Any]) -> dict[str, Any]:
+    return file["vars"] if isinstance(file.get("vars"), dict) else {}
 
 
 def _amount(given: Any) -> float:
@@ -101,13 +105,19 @@ def _use_base_profile(session: Session, branch: Branch, name: Any, notes: list[s
     file = session.profiles_dir / "profiles.yml"
     if file.is_relative_to(branch.top):
         path = branch.from_root(file)
-        theirs = branch.text(branch.tip, path)
-        if theirs is not None and theirs != branch.text("HEAD", path) and branch.is_committed(path):
-            session.profiles_dir = session.new_folder()
-            (session.profiles_dir / file.name).write_bytes(theirs.encode())
-            notes.append(f"The branch has another {path}. This review connects with that of `{branch.ref}`.")
+        theirs, ours = (branch.text(commit, path) for commit in (branch.tip, "HEAD"))
+        # One that the job wrote, or that a person has not committed, is not the branch's.
+        if theirs != ours and branch.is_committed(path):
+            home = Path.home() / ".dbt"
+            if theirs is not None:
+                session.profiles_dir = session.new_folder()
+                (session.profiles_dir / file.name).write_bytes(theirs.encode())
+                notes.append(f"The branch has another {path}. This review connects with that of `{branch.ref}`.")
+            elif not session.scope.chooses("profiles_dir") and (home / file.name).is_file():
+                session.profiles_dir = home
+                notes.append(f"The branch adds {path}. This review connects with the profile in {home}.")
     edited = next((file.after for file in branch.files if file.path == "dbt_project.yml"), None)
-    if edited and isinstance(name, str) and "{{" not in name and not session.scope.chooses_profile:
+    if edited and isinstance(name, str) and "{{" not in name and not session.scope.chooses("profile"):
         try:
             renamed = load_yaml_mapping(edited, "").get("profile") != name
         except DexError:

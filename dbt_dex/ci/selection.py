@@ -8,6 +8,7 @@ from difflib import ndiff
 from functools import cached_property
 from typing import Any
 
+from dbt_dex.ci.production import Production
 from dbt_dex.edits import FileChange
 from dbt_dex.engine.changes import edited_nodes, nodes_using_changed_names
 from dbt_dex.engine.project import Project
@@ -23,7 +24,9 @@ _DESCRIPTIVE = ("tags", "docs", "group", "access")
 class Selection:
     """Made before any node is moved, while each still has the relation that its files give it."""
 
-    def __init__(self, before: Project | None, after: Project, files: Sequence[FileChange]) -> None:
+    def __init__(
+        self, before: Project | None, after: Project, files: Sequence[FileChange], production: Production
+    ) -> None:
         self.before, self.after = before, after
         self._paths = {file.path for file in files}
         self.starts_project = any(file.path == "dbt_project.yml" and file.before is None for file in files)
@@ -32,6 +35,8 @@ class Selection:
         self._through_names = nodes_using_changed_names(before, after) if before else set()
         edited |= {key for key, node in after.nodes.items() if node.kind == "seed" and node.path in self._paths}
         self.moved = {key for key in edited & earlier.keys() if _address(earlier[key]) != _address(after.nodes[key])}
+        renaming = before and any(".generate_" in key and key.endswith("_name") for key in self._edited_macros)
+        self.moved |= production.moved_by(after, map(after.nodes.__getitem__, after.nodes if renaming else edited))
         self.rerouted = {
             child.id for key in self.moved if key.startswith("source.") for child in after.children(after.nodes[key])
         }

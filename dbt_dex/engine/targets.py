@@ -103,16 +103,19 @@ def namespaces_under(project: Project, target: OtherTarget) -> set[Relation]:
     return found
 
 
-def placer(project: Project, name: str, home: Destination) -> Callable[[Node], tuple[str, str]]:
-    """Gives the database and the schema in which another target most likely builds a node."""
+def placer(project: Project, name: str, home: Destination) -> Callable[[Node], tuple[str, str] | None]:
+    """Gives the database and the schema in which another target most likely builds a node, if its macros run here."""
     rules = _naming_rules(project, name, home, certain=False)
 
-    def place(node: Node) -> tuple[str, str]:
+    def place(node: Node) -> tuple[str, str] | None:
         config = node.dbt.config
-        database, schema = (
-            str(getattr(config, f"target_{part}", None) or rule(getattr(config, part), node.dbt)).strip()
-            for part, rule in rules.items()
-        )
+        try:
+            database, schema = (
+                str(getattr(config, f"target_{part}", None) or rule(getattr(config, part), node.dbt)).strip()
+                for part, rule in rules.items()
+            )
+        except DbtBaseException:
+            return None
         return database, schema
 
     return place
@@ -120,11 +123,13 @@ def placer(project: Project, name: str, home: Destination) -> Callable[[Node], t
 
 def relation_under(project: Project, target: OtherTarget, node: Node) -> str:
     database, there = project.database, target.destination
-    if not there or not node.relation or node.kind == "source":
-        reason = target.unknown or "it has no relation of its own there"
+    own = node.relation and node.kind != "source"
+    place = placer(project, target.name, there)(node) if there and own else None
+    if not (there and node.relation and place):
+        reason = target.unknown or ("its naming macros fail here" if own else "it has no relation of its own there")
         raise DexError(f"Where the target `{target.name}` builds `{node.name}` is not known: {reason}.")
     name: str | None
-    name, schema = placer(project, target.name, there)(node)
+    name, schema = place
     here = database.warehouse.destination(database.profile)
     if not here or here.server != there.server:
         name = database.warehouse.reach(database, there)

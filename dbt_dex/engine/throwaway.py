@@ -46,6 +46,10 @@ def move(project: Project, node: Node, place: Place) -> None:
         fields["relation_name"] = resource.relation_name = str(relation)
     for collection in ("nodes", "sources", "functions"):
         project.manifest.flat_graph.get(collection, {}).get(node.id, {}).update(fields)
+    for child in project.children(node):
+        if child.kind == "semantic_model" and (known := child.dbt.node_relation):
+            known.database, known.schema_name, known.alias = place.database, place.schema, place.name
+            known.relation_name = resource.relation_name
     vars(node).pop("relation", None)
     project.forget_relations()
 

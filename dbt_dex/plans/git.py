@@ -3,6 +3,7 @@
 import os
 import shlex
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from posixpath import normpath
 
@@ -48,18 +49,25 @@ def committed(root: Path, commit: str, path: str) -> bytes | None:
 
 
 def export(top: Path, commit: str, folder: str, into: Path) -> None:
-    """Write a folder of the repository as a commit has it. A link becomes the file that it led to in that commit."""
+    """Write a folder of the repository as a commit has it."""
     entries = _listed(top, "--literal-pathspecs", "ls-tree", "-z", "-r", "--name-only", commit, "--", folder)
-    paths = [path for path in entries if "\n" not in path and not normpath(path).startswith("..")]
+    for path, content in stored(top, commit, entries).items():
+        (into / path).parent.mkdir(parents=True, exist_ok=True)
+        (into / path).write_bytes(content)
+
+
+def stored(top: Path, commit: str, paths: Iterable[str]) -> dict[str, bytes]:
+    """Those of the files that a commit has, untouched by the working tree's attributes. Links are followed in it."""
+    paths = [path for path in paths if "\n" not in path and not normpath(path).startswith("../")]
     asked = "".join(f"{commit}:{path}\n" for path in paths).encode()
-    answer, at = _required(top, "cat-file", "--batch", "--follow-symlinks", given=asked), 0
+    answer, at, found = _required(top, "cat-file", "--batch", "--follow-symlinks", given=asked), 0, {}
     for path in paths:
         start = answer.index(b"\n", at) + 1
         *_, kind, size = answer[at:start].split()
         at = start + int(size) + 1 if size.isdigit() else start
-        if kind == b"blob":
-            (into / path).parent.mkdir(parents=True, exist_ok=True)
-            (into / path).write_bytes(answer[start : at - 1])
+        if kind == b"blob" and size.isdigit():
+            found[path] = answer[start : at - 1]
+    return found
 
 
 def require_repository(root: Path) -> Path:
