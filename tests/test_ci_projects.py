@@ -141,6 +141,7 @@ def test_what_production_lacks_is_built_and_its_schemas_are_guarded(shop):
 def test_only_what_the_branch_made_worse_fails_it(shop):
     files = {
         "tests/big.sql": "select * from {{ ref('stg_orders') }} where amount > 9.5",
+        "tests/mild.sql": "{{ config(severity='warn') }} select * from {{ ref('stg_orders') }}",
         "models/broken.sql": "select nope from {{ ref('stg_orders') }}",
         "seeds/staff.csv": "email\nada@example.com\n",
     }
@@ -153,6 +154,7 @@ def test_only_what_the_branch_made_worse_fails_it(shop):
     report = review(project, wider | touched)
     old = {finding.data["code"] for finding in report.findings if finding.code == "already_broken"}
     assert report.ok and old == {"test_failed", "unknown_column", "seed_personal_data"}, report.findings
+    assert not [finding for finding in report.findings if "mild" in finding.message]
     # The old failure hides nothing below it.
     assert {"node": "model.sandbox.revenue", "status": "success"}.items() <= next(
         n for n in report.data["nodes"] if "revenue" in n["node"]

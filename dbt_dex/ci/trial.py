@@ -47,7 +47,11 @@ class Trial:
         report.findings = earlier + found
         if self._base and not built.stopped and (faulty := self._faulty(self._base.project, found)):
             progress("Checking whether the base has the same problems")
-            found = excused(found, self._on_base(self._base, faulty, ran & self._supporting, report))
+            judged = excused(found, self._on_base(self._base, faulty, ran & self._supporting, report))
+            # An old error is worth a word. An old warning would be repeated on every pull request.
+            found = [
+                now for was, now in zip(found, judged, strict=True) if was.severity == "error" or now.code == was.code
+            ]
         report.findings = earlier + [finding for finding in found if not _repeats(finding, earlier)]
         failed = [result.node for result in built.results if result.status in ("error", "skipped")]
         if (missed := [node for node in failed if node.id in self._affected]) and not has_errors(report.findings):

@@ -22,7 +22,7 @@ def _ci(report: Report) -> Iterator[str]:
         yield f"... and {len(models) - _MOST_MODELS:,} more models; --json lists them all."
     if data["nodes"]:
         tally = ", ".join(f"{n:,} {status}" for status, n in Counter(node["status"] for node in data["nodes"]).items())
-        yield styled(f"Ran {counted(len(data['nodes']), 'node')} ({tally}) in {some(data['schemas'])}.")
+        yield styled(f"Ran {counted(len(data['nodes']), 'node')} ({tally}) in {some(data['schemas'], 1)}.")
         if data["deferred"]:
             yield styled(f"Read {counted(len(data['deferred']), 'relation')} from production, by {data['production']}.")
     elif report.diffs:
