@@ -236,7 +236,7 @@ def test_a_branch_cannot_loosen_its_review_or_run_its_own_plugin(shop):
     report = review(project, DOUBLED | loosened, confirm=True)
     assert codes(report, "error") == ["too_many_nodes"] and only(report, "house_rule").message == "base"
     assert codes(report).count("guard_loosened") == 2 and "values_changed" in codes(report)
-    assert not (project.root / "ran").exists() and "connects with that of `main`" in report.warnings[0]
+    assert not (project.root / "ran").exists() and "connects with that of `main`" in only(report, "unchecked").message
 
     assert review(project, {".dex/config.yml": ""}).exit_code == 3 and project.dex.ci("main", confirm=True).ok
     assert codes(review(project, {".dex/config.yml": "plugin: []"})) == ["invalid_file"]
@@ -288,6 +288,11 @@ def test_changes_that_show_only_in_production_are_not_called_safe(shop):
     }
     report = review(project, edits)
     assert report.ok and classes(report) == {"stg_customers": "breaking", "revenue": "unknown", "few": "unknown"}
+
+    report = review(project, {REVENUE: None, "models/income.sql": "{{ config(alias='revenue') }}" + limited})
+    assert classes(report) == {"income": "unknown"}
+    report = review(project, {"dbt_project.yml": PROJECT_FILE + "on-run-end: ['select 1']"})
+    assert only(report, "unchecked").path == "dbt_project.yml"
 
 
 def test_a_branch_that_starts_the_project(shop, tmp_path):

@@ -140,6 +140,8 @@ def _rows(node: Node, data: Mapping[str, Any]) -> Iterator[Reason]:
 
 def _doubts(selection: Selection, node: Node, data: Mapping[str, Any]) -> Iterator[Reason]:
     was = selection.before.nodes.get(node.id) if selection.before else None
+    if node.id in selection.successors:
+        yield "unknown", "It takes over the relation of a removed node, and their rows were not compared."
     if not was:
         known = selection.before or selection.starts_project
         yield ("safe", "It is new.") if known else ("unknown", "dbt cannot load the base, to compare with.")

@@ -85,6 +85,9 @@ class Review:
             report.findings += RowEffects(before, after, rerouted).measure(report.data)
         reasons = foresee(selection, report.data, report.findings)
         wanted = [] if has_errors(report.findings) else selection.reach(selection.significant)
+        if not wanted and not has_errors(report.findings) and any(n.kind == "operation" for n in selection.significant):
+            reason = "dbt runs it only around a build, and this branch needs none."
+            report.findings.append(Finding.unchecked("build", "The edited run hook", reason, path="dbt_project.yml"))
         trial = Trial(selection, builder, placements, wanted, self._prefix)
         report.data |= {"production": production.description, "deferred": sorted(placements[0].deferred)}
         self._purse.add(self._parser.gate.settle())

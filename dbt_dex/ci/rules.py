@@ -23,7 +23,7 @@ from dbt_dex.scope import Scope
 
 
 @contextmanager
-def session_under_base(scope: Scope, branch: Branch, notes: list[str]) -> Iterator[Session]:
+def session_under_base(scope: Scope, branch: Branch, notes: list[Finding]) -> Iterator[Session]:
     with TemporaryDirectory(prefix="dbt-dex-base-") as folder:
         scratch = Path(folder)
         try:
@@ -100,7 +100,7 @@ def _plugin(branch: Branch, path: str, scratch: Path) -> Path:
     return copy
 
 
-def _use_base_profile(session: Session, branch: Branch, name: Any, notes: list[str]) -> None:
+def _use_base_profile(session: Session, branch: Branch, name: Any, notes: list[Finding]) -> None:
     """The profile says what production is, and where the job's secrets are sent."""
     file = session.profiles_dir / "profiles.yml"
     if file.is_relative_to(branch.top):
@@ -108,20 +108,25 @@ def _use_base_profile(session: Session, branch: Branch, name: Any, notes: list[s
         theirs, ours = (branch.text(commit, path) for commit in (branch.tip, "HEAD"))
         # One that the job wrote, or that a person has not committed, is not the branch's.
         if theirs != ours and branch.is_committed(path):
+            edited = ours != branch.text(branch.fork, path)
             home = Path.home() / ".dbt"
             if theirs is not None:
                 session.profiles_dir = session.new_folder()
                 (session.profiles_dir / file.name).write_bytes(theirs.encode())
-                notes.append(f"The branch has another {path}. This review connects with that of `{branch.ref}`.")
+                notes += [_unused(path, f"that of `{branch.ref}`")] if edited else []
             elif not session.scope.chooses("profiles_dir") and (home / file.name).is_file():
                 session.profiles_dir = home
-                notes.append(f"The branch adds {path}. This review connects with the profile in {home}.")
-    edited = next((file.after for file in branch.files if file.path == "dbt_project.yml"), None)
-    if edited and isinstance(name, str) and "{{" not in name and not session.scope.chooses("profile"):
+                notes.append(_unused(path, "the one in ~/.dbt"))
+    settings = next((file.after for file in branch.files if file.path == "dbt_project.yml"), None)
+    if settings and isinstance(name, str) and "{{" not in name and not session.scope.chooses("profile"):
         try:
-            renamed = load_yaml_mapping(edited, "").get("profile") != name
+            renamed = load_yaml_mapping(settings, "").get("profile") != name
         except DexError:
             return  # dbt's parse reports it.
         if renamed:
             session.scope = replace(session.scope, profile=name)
-            notes.append(f"The branch names another profile. This review uses `{name}`, as `{branch.ref}` does.")
+            notes.append(_unused("dbt_project.yml", f"`{name}`, as `{branch.ref}` does"))
+
+
+def _unused(path: str, instead: str) -> Finding:
+    return Finding.unchecked("profile", "The branch's own profile", f"a review connects with {instead}.", path=path)

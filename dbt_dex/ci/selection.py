@@ -50,7 +50,11 @@ class Selection:
         self._certain = self.moved | self.rerouted | self.rematerialized | recontracted
         ids = edited | self._through_names | self._certain
         self.changed = [after.nodes[key] for key in sorted(ids)]
-        self.removed = [node for key, node in earlier.items() if key not in after.nodes]
+        gone = [node for key, node in earlier.items() if key not in after.nodes]
+        taken = {node.relation: node.id for node in self.changed if node.kind in BUILT and node.id not in earlier}
+        self.removed = [node for node in gone if not node.relation or node.relation not in taken]
+        self.successors = {taken[node.relation] for node in gone if node.relation and node.relation in taken}
+        """The new nodes that build the relation of a removed one."""
 
     @cached_property
     def significant(self) -> list[Node]:

@@ -10,7 +10,7 @@ from typing import Any
 from dbt_dex.ci.verdict import LEVELS, conclude
 from dbt_dex.commands import project_command
 from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
+from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
 
@@ -30,7 +30,7 @@ def ci(
 
     if fail_on not in LEVELS:
         raise DexError(f"--fail-on takes one of: {', '.join(LEVELS)}.", did_you_mean(fail_on, LEVELS) or "")
-    branch, notes = Branch.at(scope.root(), base), list[str]()
+    branch, notes = Branch.at(scope.root(), base), list[Finding]()
     if refusals := other_rules(branch.root, scope.profiles(), lambda path: branch.text(branch.tip, path)):
         return Report(findings=refusals)
 
@@ -58,8 +58,7 @@ def ci(
             review.report.errors.append("Canceled.")
             canceled = True
         report = review.report
-        report.findings += config_changes(branch, session)
-        report.warnings[:0] = notes
+        report.findings += [*config_changes(branch, session), *notes]
         nothing: dict[str, Any] = {"models": [], "nodes": [], "schemas": [], "deferred": [], "production": None}
         report.view, codes = "ci", {finding.code for finding in report.findings}
         report.data = {"base": branch.fork, "base_ref": base, "fail_on": fail_on} | nothing | report.data
