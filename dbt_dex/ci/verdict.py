@@ -8,7 +8,8 @@ from dbt_dex.report import Report
 LEVELS = ("never", "error", "breaking", "unknown", "data", "warning")
 # After these there has been no review, or it has left something behind.
 _ALWAYS = frozenset(
-    "production_target plugin_failed dev_database_missing dev_target_unwritable config_mismatch schema_left".split()
+    "production_target plugin_failed dev_database_missing dev_target_unwritable config_mismatch invalid_limit"
+    " too_many_nodes over_budget schema_left".split()
 )
 
 
