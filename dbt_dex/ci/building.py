@@ -82,7 +82,7 @@ class Builder:
         run = Run(session, invocation)
         self._follow(run)
         with building_only(project, ids, target_schema):
-            outcome = run.execute([*args, *flags], project.manifest)
+            outcome = run.execute([*args, *flags])
         self._purse.add(outcome.cost)
         if outcome.canceled:
             raise KeyboardInterrupt

@@ -56,13 +56,13 @@ def move(project: Project, node: Node, place: Place) -> None:
 
 @contextmanager
 def building_only(project: Project, ids: Collection[str], target_schema: str) -> Iterator[None]:
-    """Inside, `dbt build` of the project's manifest runs exactly these nodes, and a failed test skips none of them."""
+    """Inside, `dbt build` parses nothing and runs exactly these nodes, and a failed test skips none of them."""
     for node in project.nodes.values():
         _make_ready(project, node, node.id in ids)
     load = requires.setup_manifest
 
     def retargeted(context: Any, *args: Any, **kwargs: Any) -> None:
-        config = context.obj["runtime_config"]
+        context.obj["manifest"], config = project.manifest, context.obj["runtime_config"]
         config.load_dependencies()
         # Hooks put their functions and logs in `target.schema`.
         target = {**config.to_target_dict(), "schema": target_schema}
