@@ -1,6 +1,6 @@
 """The public API. Names load on first use, because plain dbt imports every installed `dbt_*` module."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
