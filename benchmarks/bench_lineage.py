@@ -1,36 +1,22 @@
-"""References beside the peer, and the index and a rename beside `dbt compile`. Each runs in a new process."""
+"""The lineage index from nothing, beside `dbt compile`."""
 
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import Cost, Row, compare, generated_project, run
-from benchmarks.peer import peer
-
-REFERENCES = ("transform", "references", "stg_d000_orders.status")
+from benchmarks.work import REFERENCES
 
 
 def measure(scratch: Path) -> Iterator[Row]:
     for models in (20, 2000):
-        yield from _measure(generated_project(scratch, models), models)
+        yield _measure(generated_project(scratch, models), models)
 
 
-def _measure(project: Path, models: int) -> Iterator[Row]:
+def _measure(project: Path, models: int) -> Row:
     def from_nothing() -> Cost:
-        shutil.rmtree(project / ".dex" / "cache", ignore_errors=True)
+        for index in project.glob(".dex/cache/lineage-*"):
+            index.unlink()
         return run(project, "dbt-dex", *REFERENCES)
 
-    rounds = 5 if models < 100 else 1
-    built, compiled = compare(from_nothing, lambda: run(project, "dbt", "compile"), rounds=rounds)
-    yield Row("Build the lineage index from nothing", models, built, "`dbt compile`", compiled)
-
-    other = peer()
-    ours, theirs = compare(lambda: run(project, "dbt-dex", *REFERENCES), lambda: run(project, other, *REFERENCES))
-    yield Row("References of a column, index fresh", models, ours, "the peer", theirs)
-
-    renamed, one = compare(
-        lambda: run(project, "dbt-dex", "transform", "rename", "column", "stg_d000_orders.status", "state"),
-        lambda: run(project, "dbt", "compile", "--select", "stg_d000_orders"),
-        rounds=rounds,
-    )
-    yield Row("Rename a column", models, renamed, "`dbt compile` of one model", one)
+    built, compiled = compare(from_nothing, lambda: run(project, "dbt", "compile"), rounds=5 if models < 100 else 1)
+    return Row("Build the lineage index from nothing", models, built, "`dbt compile`", compiled)

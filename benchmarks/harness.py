@@ -1,17 +1,20 @@
 """What every benchmark shares: generated projects, timed commands and the table of ratios."""
 
+import json
 import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).resolve().parent.parent
-ENVIRONMENT = os.environ | {"DO_NOT_TRACK": "1", "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+os.environ.update(DO_NOT_TRACK="1", DBT_DEX_WORKER="0", PATH=f"{BIN}{os.pathsep}{os.environ['PATH']}")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed dbt-dex has its bytecode.
+WITH_WORKER = ("env", "DBT_DEX_WORKER=1", "dbt-dex")
 ROUNDS = 5
 
 
@@ -19,6 +22,7 @@ ROUNDS = 5
 class Cost:
     seconds: float
     megabytes: float
+    """0 where it is not known: a command in the worker is no child of ours."""
 
 
 @dataclass(frozen=True)
@@ -28,20 +32,51 @@ class Row:
     ours: Cost
     baseline_name: str
     baseline: Cost
+    goal: float | None = None
+    """The highest time ratio that is good enough."""
 
 
-def run(project: Path, *argv: str | Path) -> Cost:
+def run(project: Path, *argv: str | Path, exit_codes: Collection[int] = (0,)) -> Cost:
     """Run a command to its end, in a new process, and fail loudly if it does."""
     log = project.parent / "last-command.log"
     with log.open("wb") as output:
         started = time.perf_counter()
-        process = subprocess.Popen(argv, cwd=project, env=ENVIRONMENT, stdout=output, stderr=output)
+        process = subprocess.Popen(argv, cwd=project, stdout=output, stderr=output)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
+    if process.returncode not in exit_codes:
         sys.exit(f"{' '.join(map(str, argv))} failed:\n{log.read_text()[-2000:]}")
     return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+
+
+def cold(project: Path, *args: str | Path, **options: Collection[int]) -> Cost:
+    """A dbt-dex command that finds no worker, and so runs in process and starts one."""
+    stop_worker()
+    cost = run(project, *WITH_WORKER, *args, **options)
+    stop_worker()
+    return cost
+
+
+def warm(project: Path, *args: str | Path, **options: Collection[int]) -> Cost:
+    """A dbt-dex command in the worker that an earlier one started. What the worker loads afterwards is not timed."""
+    cost = run(project, *WITH_WORKER, *args, **options)
+    idle_worker()
+    return Cost(cost.seconds, 0)
+
+
+def idle_worker() -> int | None:
+    """Wait until the worker has nothing left to load, and return its process id."""
+    while True:
+        status = subprocess.run(["dbt-dex", "worker", "status", "--json"], capture_output=True, check=True)
+        workers = json.loads(status.stdout)["data"]["workers"]
+        if all(worker["state"] == "ready" for worker in workers):
+            return workers[0]["pid"] if workers else None
+        time.sleep(0.3)
+
+
+def stop_worker() -> None:
+    subprocess.run(["dbt-dex", "worker", "stop"], capture_output=True, check=True)
 
 
 def compare(*contenders: Callable[[], Cost], rounds: int = ROUNDS) -> list[Cost]:
@@ -64,10 +99,13 @@ def generated_project(scratch: Path, models: int) -> Path:
 
 
 def table(rows: Sequence[Row]) -> str:
-    lines = ["| Work | Models | dbt-dex | Beside | Time ratio | Memory ratio |", "|---|--:|--:|---|--:|--:|"]
-    lines += [
-        f"| {row.work} | {row.models:,} | {row.ours.seconds:.2f} s | {row.baseline_name} {row.baseline.seconds:.2f} s"
-        f" | {row.ours.seconds / row.baseline.seconds:.2f} | {row.ours.megabytes / row.baseline.megabytes:.2f} |"
-        for row in rows
-    ]
-    return "\n".join(lines)
+    def line(row: Row) -> str:
+        ours, theirs = row.ours, row.baseline
+        ratio = ours.seconds / theirs.seconds
+        goal = "" if row.goal is None else f"{row.goal:.2f}{'' if ratio <= row.goal else ', missed'}"
+        memory = f"{ours.megabytes / theirs.megabytes:.2f}" if ours.megabytes else ""
+        beside = f"{row.baseline_name} {theirs.seconds:.2f} s"
+        return f"| {row.work} | {row.models:,} | {ours.seconds:.2f} s | {beside} | {ratio:.2f} | {goal} | {memory} |"
+
+    head = ["| Work | Models | dbt-dex | Beside | Time ratio | Goal | Memory ratio |", "|---|--:|--:|---|--:|--:|--:|"]
+    return "\n".join([*head, *map(line, rows)])
