@@ -14,6 +14,7 @@ from dbt.graph.selector import NodeSelector
 from dbt.task.build import BuildTask
 
 from dbt_dex.engine import swapped
+from dbt_dex.engine.lazy_graph import build_lazily
 from dbt_dex.engine.listing import Listing
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
@@ -38,14 +39,12 @@ class Place:
 
 def move(project: Project, node: Node, place: Place) -> None:
     """From here on every `ref`, `source` and `this` for the node gives this place."""
-    resource, fields = node.dbt, {"database": place.database, "schema": place.schema}
-    fields["identifier" if node.kind == "source" else "alias"] = place.name
-    vars(resource).update(fields)
+    resource = node.dbt
+    resource.database, resource.schema = place.database, place.schema
+    setattr(resource, "identifier" if node.kind == "source" else "alias", place.name)
     if getattr(resource, "relation_name", None):
-        relation = project.database.adapter.Relation.create_from(project.dbt_config, resource)
-        fields["relation_name"] = resource.relation_name = str(relation)
-    for collection in ("nodes", "sources", "functions"):
-        project.manifest.flat_graph.get(collection, {}).get(node.id, {}).update(fields)
+        resource.relation_name = str(project.database.adapter.Relation.create_from(project.dbt_config, resource))
+    build_lazily(project.manifest)
     for child in project.children(node):
         if child.kind == "semantic_model" and (known := child.dbt.node_relation):
             known.database, known.schema_name, known.alias = place.database, place.schema, place.name
@@ -113,6 +112,9 @@ def drop_schemas(project: Project, prefix: str) -> tuple[list[str], dict[str, st
 
     project.activate()
     disconnect(project)
+    # A cancel may have ended any session of the build, the kept one too. Under this name the login is a new one.
+    database.adapter.acquire_connection("drop-throwaway-schemas")
+    database._unreachable = None
     # The guards still judge each statement, since `drop_schema` is a macro that a branch can replace.
     project.gate.closed = None
     project.sources = [source for source in project.sources if not source.dbt.schema.startswith(prefix)]
