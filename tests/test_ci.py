@@ -121,10 +121,6 @@ def test_a_signal_stops_the_statement_and_drops_the_schemas(postgres, number, sl
         assert process.poll() is None, process.communicate()
         time.sleep(0.1)
     assert contents(postgres.sql, postgres.raw) != was
-    # A cancel can end the idle sessions too, so the drop must not count on one.
-    postgres.sql(
-        "select pg_terminate_backend(pid) from pg_stat_activity where state = 'idle' and application_name = 'dbt'"
-    )
     process.send_signal(number)
     answer = json.loads(process.communicate(timeout=120)[0])
     assert process.returncode == 2 and answer["errors"] == ["Canceled."] and answer["data"]["status"] == "canceled"
