@@ -79,6 +79,11 @@ def stop_worker() -> None:
     subprocess.run(["dbt-dex", "worker", "stop"], capture_output=True, check=True)
 
 
+def git(folder: Path, *args: str | Path) -> None:
+    identity = ["-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "commit.gpgsign=false"]
+    subprocess.run(["git", *identity, *args], cwd=folder, check=True, capture_output=True)
+
+
 def compare(*contenders: Callable[[], Cost], rounds: int = ROUNDS) -> list[Cost]:
     """The median cost of each, after one unmeasured run. They take turns, so that noise falls on all alike."""
     measured = [[contender() for contender in contenders] for _ in range(rounds + 1)][1:]

@@ -31,6 +31,9 @@ dbt.mp_context:_MP_CONTEXT
 dbt.parser.manifest:_check_resource_uniqueness(manifest, config)
 dbt.parser.search:find_matching
 dbt.plugins.manager:pkgutil
+dbt_common.clients.jinja:MacroFuzzEnvironment.compile(source)
+dbt_common.clients.system:json
+dbt_common.dataclass_schema:dbtClassMixin.validate(data)
 dbt_common.clients.jinja:template_cache.file_cache
 dbt_common.clients.jinja:template_cache.get_node_template(node)
 dbt_common.dataclass_schema:build_json_schema

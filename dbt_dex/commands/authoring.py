@@ -23,12 +23,12 @@ def authored(
 ) -> Report:
     """`write` returns what the report should say about its files. The view has the command's name."""
     from dbt_dex.author.workbench import Workbench
-    from dbt_dex.engine.parser import Parser
     from dbt_dex.engine.session import open_session
     from dbt_dex.plans.pipeline import judge
+    from dbt_dex.refactor.states import RememberingParser
 
     with open_session(scope) as session:
-        parser = Parser(session, command)
+        parser = RememberingParser(session, command)
         try:
             bench = Workbench(parser)
             data = write(bench)

@@ -64,7 +64,8 @@ class Screen:
         # A plain copy is suspect where its origin lacks the value; anything else where a personal column has it.
         by_absence = self._same_sources and told.copied and told.columns and not told.keeps_history
         own = [found for found in told.columns if _kind(found[1]) == kind]
-        parts = [(0, (rows, column)), *((1, found) for found in own), *((2, f) for f in personal if not by_absence)]
+        others = [] if by_absence else self._readable(personal)
+        parts = [(0, (rows, column)), *((1, found) for found in own), *((2, found) for found in others)]
         words = " union all ".join(f"select {tag} as tag, word from {self._words(*found)}" for tag, found in parts)
         has = "max(case when tag = {} then 1 else 0 end)".format
         suspect = ["explained = 0", "1 = 1" if by_absence else "personal = 1 and length(word) > 1"]
@@ -74,6 +75,10 @@ class Screen:
             f" from (select word, {has(1)} as explained, {has(2)} as personal from ({words}) as dex_tagged"
             " group by word having min(tag) = 0) as dex_judged"
         )
+
+    def _readable(self, columns: Sequence[Stored]) -> list[Stored]:
+        self._database.on_threads(self._database.columns_of, sorted({table for table, _ in columns}))
+        return [found for found in columns if self._database.columns_of(found[0])]
 
     def _words(self, rows: str, column: Column) -> str:
         name = self._database.quote(column.name)
@@ -106,19 +111,20 @@ class Screen:
     def _marked_inputs(self) -> list[Stored]:
         """Of every source and seed: earlier code may have read one that today's does not."""
         inputs = [node for node in self._project.nodes.values() if node.kind in ("source", "seed")]
-        self._database.on_threads(self._database.stored_columns, inputs)
-        return [found for node in inputs for found in self._marked(node)]
+        inputs = [node for node in inputs if node.dbt.relation_name]
+        columns = self._database.columns_of_all({node.dbt.relation_name: node.relation for node in inputs})
+        return [found for node in inputs for found in self._marked(node, columns[node.dbt.relation_name])]
 
     def _marked_on_the_way(self, node: Node) -> list[Stored]:
         """Personal data that a model above first names as such, as when it takes it out of JSON."""
         above, known = [node], {column.name.lower() for _, column in self._marked_inputs}
         for current in above:
             above += [parent for parent in self._project.parents(current) if parent.has_columns and parent not in above]
-        found = {each[1].name.lower(): each for model in above for each in self._marked(model)}
+        marked = (each for model in above for each in self._marked(model, self._database.stored_columns(model) or ()))
+        found = {each[1].name.lower(): each for each in marked}
         return [each for name, each in found.items() if name not in known]
 
-    def _marked(self, node: Node) -> Sequence[Stored]:
-        stored = self._database.stored_columns(node) or ()
+    def _marked(self, node: Node, stored: Sequence[Column]) -> Sequence[Stored]:
         return [(node.dbt.relation_name, column) for column in stored if is_marked(self._project, node, column)]
 
 

@@ -1,6 +1,7 @@
 """The few families that any warehouse's column types fall into."""
 
 import re
+from functools import cache
 from typing import Literal
 
 Family = Literal["float", "number", "timestamp", "date", "boolean", "text", "other"]
@@ -16,6 +17,7 @@ _FAMILIES: dict[Family, str] = {
 }
 
 
+@cache
 def family(type_name: str) -> Family:
     name = type_name.lower()
     while wrapped := re.fullmatch(r"(?:nullable|lowcardinality)\((.*)\)", name):

@@ -20,6 +20,7 @@ from dbt_dex.sql.queries import string_literal
 from dbt_dex.warehouse import Warehouse
 
 Item = TypeVar("Item")
+_FEW = 8  # Describing this many tables is as quick as reading a remote catalog.
 _WORTH_A_LOGIN = 3.0  # Seconds of work for each extra thread.
 
 
@@ -144,10 +145,19 @@ class Database:
     def columns_of(self, relation: str) -> tuple[Column, ...] | None:
         if relation not in self._described:
             try:
-                self._described[relation] = self.describe(f"select * from {relation}")
+                # Not `describe`, whose swap of the query comment is not safe on threads.
+                self._described[relation] = tuple(self.warehouse.describe(self, f"select * from {relation}"))
             except QueryError:
                 self._described[relation] = None
         return self._described[relation]
+
+    def columns_of_all(self, tables: Mapping[str, Relation | None]) -> dict[str, Sequence[Column]]:
+        """By their names in SQL, in few queries. The catalog may also list tables that this role cannot read."""
+        unknown = {name: place for name, place in tables.items() if place and name not in self._described}
+        listed = self.warehouse.catalog(self, set(unknown.values())) if len(unknown) > _FEW else None
+        found = {name: listed[place] for name, place in unknown.items() if listed and listed.get(place)}
+        self.on_threads(self.columns_of, [name for name in tables if name not in found])
+        return {name: found.get(name) or self.columns_of(name) or () for name in tables}
 
     def forget_columns(self) -> None:
         self._described.clear()

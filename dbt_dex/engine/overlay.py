@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from dbt_dex.layout import ROOT_KINDS, Layout
@@ -42,12 +43,15 @@ def build_shadow(root: Path, overlay: Overlay, parent: Path) -> Path:
 
 
 def _link_files(root: Path, folder: Path, shadow: Path, overlay: Overlay) -> None:
-    for directory, _, names in os.walk(root / folder):
-        relative = Path(directory).relative_to(root)
-        (shadow / relative).mkdir(parents=True, exist_ok=True)
+    link = shutil.copy2 if os.name == "nt" else os.symlink
+    for directory, _, names in os.walk(top := os.path.join(root, folder)):
+        relative = f"{folder}{directory[len(top) :]}".replace(os.sep, "/")
+        os.makedirs(f"{shadow}/{relative}", exist_ok=True)
         for name in names:
-            if (relative / name).as_posix() not in overlay:
-                _link(Path(directory, name), shadow / relative / name)
+            path = f"{relative}/{name}".removeprefix("./")
+            if path not in overlay and os.path.exists(f"{directory}/{name}"):
+                with suppress(FileExistsError):
+                    link(f"{directory}/{name}", f"{shadow}/{path}")
 
 
 def _link(source: Path, link: Path) -> None:

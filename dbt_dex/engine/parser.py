@@ -23,7 +23,7 @@ from dbt_dex.engine.overlay import Overlay, build_shadow
 from dbt_dex.engine.parse_errors import dangling_references, find_cycle, parse_error
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
-from dbt_dex.engine.shortcuts import shortcuts
+from dbt_dex.engine.shortcuts import walking_once
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
 from dbt_dex.privacy import redact
@@ -83,7 +83,7 @@ class Parser:
                 details.append(event.info.msg)
 
         with (
-            shortcuts(session.root),
+            walking_once(),
             swapped(dbt_parser, "ManifestLoader", loader),
             swapped(Manifest, "build_flat_graph", build_lazily),
         ):

@@ -23,7 +23,7 @@ from dbt_dex.engine.parse_errors import dbt_message
 from dbt_dex.engine.parser import SAVED_PARSE
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
-from dbt_dex.engine.shortcuts import shortcuts
+from dbt_dex.engine.shortcuts import walking_once
 from dbt_dex.errors import DexError, QueryError
 from dbt_dex.findings import Finding, has_errors
 from dbt_dex.nodes import Column, Node, NodeResult
@@ -55,7 +55,7 @@ class Run:
 
     def execute(self, args: list[str]) -> Outcome:
         outcome = self._outcome
-        with chdir(Path.cwd()), shortcuts(self.session.root), self._cancelling_on_signals():
+        with chdir(Path.cwd()), walking_once(), self._cancelling_on_signals():
             result = dbtRunner(callbacks=[self._on_event]).invoke(args)
         if (database := self.gate.database) and (folder := getattr(database.adapter.config, "project_target_path", "")):
             warm.need(self.session.root, database.type, dbt_parse=Path(folder, SAVED_PARSE).absolute())

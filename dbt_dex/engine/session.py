@@ -11,11 +11,11 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from dbt.adapters.factory import reset_adapters
-from dbt_common.behavior_flags import BehaviorFlagRendered
 from dbt_common.events.event_manager_client import cleanup_event_logger
 
 from dbt_dex.config import Config
-from dbt_dex.engine import rare_garbage_collection, swapped
+from dbt_dex.engine import rare_garbage_collection
+from dbt_dex.engine.shortcuts import shortcuts
 from dbt_dex.plugin_manager import Plugins
 from dbt_dex.scope import Scope
 
@@ -56,8 +56,7 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dbt-dex-", ignore_cleanup_errors=True)))
         stack.enter_context(chdir(scope.workdir()))
         stack.enter_context(rare_garbage_collection())
-        # dbt walks the whole call stack for each adapter flag, only to name the flag's module in a warning.
-        stack.enter_context(swapped(BehaviorFlagRendered, "_default_source", staticmethod(lambda: "dbt")))
+        stack.enter_context(shortcuts(root))
         stack.callback(_release, dict(os.environ))
         yield Session(
             scope.with_default_target(config.dbt_target),

@@ -7,8 +7,9 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, partial
+from hashlib import blake2b
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -19,6 +20,10 @@ import dbt.plugins.manager as dbt_plugins
 from dbt.adapters import factory
 from dbt.contracts.graph.manifest import Manifest
 from dbt_common import dataclass_schema
+from dbt_common.behavior_flags import BehaviorFlagRendered
+from dbt_common.clients import system
+from dbt_common.clients.jinja import MacroFuzzEnvironment
+from jinja2 import Undefined
 
 from dbt_dex import state
 from dbt_dex.engine import swapped, warm
@@ -27,19 +32,58 @@ from dbt_dex.installed import installed_modules
 # One module of each of dbt-core, dbt-adapters and dbt-common.
 _DBT = (dbt_parser, factory, dataclass_schema)
 _build_schema = dataclass_schema.build_json_schema
+_validate = dataclass_schema.dbtClassMixin.validate.__func__
+_compile = MacroFuzzEnvironment.compile
 _check_uniqueness = dbt_parser._check_resource_uniqueness
 
 
 @contextmanager
 def shortcuts(root: Path) -> Iterator[None]:
-    """For one invocation of dbt on a project."""
     with ExitStack() as stack:
-        stack.enter_context(swapped(Manifest, "from_msgpack", warm.manifest_from))
-        stack.enter_context(swapped(dbt_parser, "_check_resource_uniqueness", _check_namesakes))
-        stack.enter_context(swapped(dbt_plugins, "pkgutil", SimpleNamespace(iter_modules=installed_modules)))
-        stack.enter_context(swapped(dbt_search, "find_matching", partial(_find_matching, cache(_files_under))))
-        stack.enter_context(swapped(dataclass_schema, "build_json_schema", stack.enter_context(_kept_schemas(root))))
+        for owner, name, quicker in [
+            (Manifest, "from_msgpack", warm.manifest_from),
+            (dbt_parser, "_check_resource_uniqueness", _check_namesakes),
+            (dbt_plugins, "pkgutil", SimpleNamespace(iter_modules=installed_modules)),
+            (dataclass_schema, "build_json_schema", stack.enter_context(_kept_schemas(root))),
+            (dataclass_schema.dbtClassMixin, "validate", classmethod(partial(_validate_once, set()))),
+            (MacroFuzzEnvironment, "compile", _compiling_once()),
+            # `json.dump` is written in Python, and `json.dumps` in C.
+            (system, "json", SimpleNamespace(**vars(json) | {"dump": _dump})),
+            # dbt walks the whole call stack for each adapter flag, only to name the flag's module in a warning.
+            (BehaviorFlagRendered, "_default_source", staticmethod(lambda: "dbt")),
+        ]:
+            stack.enter_context(swapped(owner, name, quicker))
         yield
+
+
+def walking_once() -> AbstractContextManager[None]:
+    """For one invocation, in which dbt would walk each folder again for every kind of file."""
+    return swapped(dbt_search, "find_matching", partial(_find_matching, cache(_files_under)))
+
+
+def _dump(value: Any, file: Any, **options: Any) -> None:
+    file.write(json.dumps(value, **options))
+
+
+def _validate_once(valid: set[tuple[type, bytes]], kind: type, data: Any) -> None:
+    """Most nodes have the same config as many others."""
+    if (key := (kind, blake2b(repr(data).encode(errors="backslashreplace")).digest())) not in valid:
+        _validate(kind, data)
+        valid.add(key)
+
+
+def _compiling_once() -> Callable[..., Any]:
+    """Generic tests share their text, and so do a model's states before and after a change to its parent."""
+    compiled: dict[Any, Any] = {}
+
+    def compile_once(environment: Any, source: Any, *args: Any, **options: Any) -> Any:
+        if args or options or not isinstance(source, str):
+            return _compile(environment, source, *args, **options)
+        if (key := (type(environment), environment.undefined is Undefined, source)) not in compiled:
+            compiled[key] = _compile(environment, source)
+        return compiled[key]
+
+    return compile_once
 
 
 def _check_namesakes(manifest: Any, config: Any) -> None:
@@ -57,7 +101,6 @@ def _names(node: Any) -> set[str]:
 def _find_matching(
     files_under: Callable[[str], list[str]], root: str, folders: list[str], pattern: str, ignored: Any = None
 ) -> list[dict[str, Any]]:
-    """dbt's own walks each folder again for every kind of file."""
     matches, found = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match, []
     for folder in folders:
         top = os.path.join(os.path.normpath(root), folder, "")

@@ -34,9 +34,9 @@ class Link:
 
 def links(catalog: Catalog, tables: Sequence[Table], inferring: Sequence[Table] | None = None) -> list[Link]:
     """Names are compared among the tables given as `inferring`, or else among all."""
-    readable = [
-        table for table in (tables if inferring is None else inferring) if catalog.database.columns_of(table.sql)
-    ]
+    compared = tables if inferring is None else inferring
+    catalog.database.on_threads(catalog.database.columns_of, [table.sql for table in compared])
+    readable = [table for table in compared if catalog.database.columns_of(table.sql)]
     found: dict[tuple[str, str], Link] = {}
     for link in (*_declared(catalog, tables), *_inferred(catalog, readable)):
         found.setdefault((link.child.name, link.column.lower()), link)

@@ -7,13 +7,13 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dbt_dex import __version__, state
-from dbt_dex.lineage.index import Index
+from dbt_dex.lineage.index import Entry, Index
 from dbt_dex.scope import Scope
 
 Record = dict[str, Any]
@@ -29,7 +29,7 @@ _VERSION = f"{state.FORMAT}/{__version__}/3"
 def load_index(scope: Scope, *, refresh: bool = False) -> Index:
     """The project's index, brought up to date. dbt is imported only if something has changed."""
     record = None if refresh else saved(scope)
-    if record and _is_fresh(scope, record):
+    if record and record["watch"] and _is_fresh(scope, record):
         return Index(record)
     from dbt_dex.lineage.build import rebuild
 
@@ -53,6 +53,12 @@ def save(scope: Scope, record: Record) -> None:
     with suppress(OSError):  # A cache that cannot be written only costs time.
         state.state_dir(scope.root(), "cache")
         state.replace_file(_file(scope), json.dumps({**record, "format": _VERSION}, separators=(",", ":")).encode())
+
+
+def keep_entries(scope: Scope, record: Record | None, entries: Mapping[str, Entry]) -> None:
+    """Save what a plan has traced, for the next plan or index to start from. The result is never taken for fresh."""
+    record = record or {"nodes": {}, "mentions": {}, "digests": {}}
+    save(scope, record | {"nodes": record["nodes"] | dict(entries), "watch": None})
 
 
 def digest(*parts: object) -> str:

@@ -27,6 +27,8 @@ class Entries:
     def __init__(self, project: Project, saved: Mapping[str, Entry]) -> None:
         self._project, self._saved = project, saved
         self._made: dict[str, Entry] = {}
+        self.traced: dict[str, Entry] = {}
+        """Those that were not saved before, and can be."""
         self._macro_digests: dict[str, str] = {}
         self.tracer = Tracer(project, self._table)
 
@@ -74,6 +76,7 @@ class Entries:
             if saved and saved["key"] == entry["key"] and not saved["problem"]:
                 return {**saved, "owners": entry["owners"]}
             self._add_traced(node, entry)
+            self.traced |= {} if entry["problem"] else {node.id: entry}
         return entry
 
     def _key(self, node: Node) -> str:

@@ -12,6 +12,8 @@ from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.nodes import Node
 from dbt_dex.sql.traces import Untraceable
 
+_WORTH_SAVING = 25
+
 
 @dataclass
 class Impact:
@@ -77,6 +79,8 @@ def _spread(project: Project, moved: dict[str, set[str]], rows: set[str], impact
             if entry["problem"] or any(column in moved.get(key, ()) for key, column in entry["rows"]):
                 rows.add(node.id)
                 impact.unknown += [node.id] if entry["problem"] else []
+    if len(entries.traced) >= _WORTH_SAVING:
+        cache.keep_entries(project.session.scope, saved, entries.traced)
     semantic = {key for key in (*moved, *rows) if not project.nodes[key].has_columns}
     impact.metrics = sorted(key for key in semantic if key.startswith("metric."))
     rows -= semantic
