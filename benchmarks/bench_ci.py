@@ -1,11 +1,10 @@
 """`ci` for a change to one leaf model, beside dbt's own slim CI. Each starts from a fresh clone, as a CI job does."""
 
 import shutil
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Cost, Row, compare, generated_project, run
+from benchmarks.harness import Cost, Row, compare, generated_project, git, run
 
 MODELS = 2000
 
@@ -18,17 +17,17 @@ def measure(scratch: Path) -> Iterator[Row]:
     profiles.write_text(profiles.read_text().replace("prod.duckdb", "dev.duckdb"))
     (origin / ".gitignore").write_text("target/\nlogs/\n*.duckdb\n.user.yml\n")
     run(origin, "dbt", "run", "--target", "prod", "--select", "*.d000.*")
-    _git(origin, "init", "-b", "main")
-    _git(origin, "add", ".")
-    _git(origin, "commit", "-m", "base")
-    _git(origin, "switch", "-c", "feature")
+    git(origin, "init", "-b", "main")
+    git(origin, "add", ".")
+    git(origin, "commit", "-m", "base")
+    git(origin, "switch", "-c", "feature")
     leaf = _leaf(origin)
     leaf.write_text(f"select *, 1 as added from (\n{leaf.read_text()}\n) as model\n")
-    _git(origin, "commit", "-am", "add a column")
+    git(origin, "commit", "-am", "add a column")
 
     def clone() -> None:
         shutil.rmtree(checkout, ignore_errors=True)
-        _git(scratch, "clone", origin, checkout)
+        git(scratch, "clone", origin, checkout)
         shutil.copy(origin / "dev.duckdb", checkout)
 
     def ours() -> Cost:
@@ -37,9 +36,9 @@ def measure(scratch: Path) -> Iterator[Row]:
 
     def slim_ci() -> Cost:
         clone()
-        _git(checkout, "switch", "main")
+        git(checkout, "switch", "main")
         base = run(checkout, "dbt", "parse", "--target", "prod", "--target-path", "target/base")
-        _git(checkout, "switch", "feature")
+        git(checkout, "switch", "feature")
         build = run(checkout, "dbt", "build", "--select", "state:modified+", "--defer", "--state", "target/base")
         return Cost(base.seconds + build.seconds, max(base.megabytes, build.megabytes))
 
@@ -51,8 +50,3 @@ def _leaf(project: Path) -> Path:
     models = sorted(project.glob("models/**/*.sql"))
     code = "".join(model.read_text() for model in models)
     return next(model for model in models if model.match("marts/d000/*") and f"'{model.stem}'" not in code)
-
-
-def _git(folder: Path, *args: str | Path) -> None:
-    identity = ["-c", "user.name=bench", "-c", "user.email=bench@example.com", "-c", "commit.gpgsign=false"]
-    subprocess.run(["git", *identity, *args], cwd=folder, check=True, capture_output=True)

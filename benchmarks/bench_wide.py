@@ -68,7 +68,7 @@ def commands(subject: Subject) -> Iterator[Command]:
         return Command(name, words, ("plan", ["x", edits], {}), ("transform_plan", {"intent": "x", "edits": edits}))
 
     root, macro = next(subject.project.glob(f"models/**/{subject.staging}.sql")), subject.project / subject.macro
-    yield plain("build", "transform build", "--select", mart, tool={"select": mart})
+    yield plain("build", "transform build", "--select", mart, tool={"select": [mart]})
     path = root.relative_to(subject.project).as_posix()
     yield plan("plan, at the root", path, f"select *, 1 as added from (\n{root.read_text()}\n) as model\n")
     yield plan("plan, a macro", subject.macro, macro.read_text().replace("%}", "%} ", 1))

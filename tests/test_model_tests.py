@@ -57,17 +57,20 @@ def test_a_scaffolded_unit_test_passes_as_written_for_each_shape_of_model(shop):
 
 
 def test_no_warehouse_row_can_get_into_a_unit_test(shop):
-    asking = "{% set r = run_query('select max(email) from ' ~ source('shop', 'customers')) %}"
+    asking = "{% set r = run_query('select max(country) from ' ~ source('shop', 'customers')) %}"
     project = shop(
         {
             "models/direct.sql": "select email from raw.customers",
             "models/asking.sql": asking
+            + "select '{{ r[0][0] if execute }}' as top from {{ source('shop', 'customers') }}",
+            "models/asking_more.sql": asking.replace("country", "email")
             + "select '{{ r[0][0] if execute }}' as top from {{ source('shop', 'customers') }}",
             "models/never.sql": "select * from {{ ref('stg_orders') }} where length(status) > 500",
         }
     )
     assert "reads `raw.customers` directly" in project.dex.test(scaffold="direct").errors[0]
     assert "asks the warehouse for the rows" in project.dex.test(scaffold="asking").errors[0]
+    assert "which is personal data" in project.dex.test(scaffold="asking_more").errors[0]
     assert codes(project.dex.test(scaffold="never")) == ["expects_nothing"]
     assert "Did you mean `revenue`?" in project.dex.test(scaffold="revenu").errors[0]
 

@@ -245,7 +245,8 @@ class Run:
 
 
 def _cancel_statements(adapter: Any) -> None:
-    with suppress(Exception), adapter.connection_named("dbt-dex-cancel"):
+    # Not on the shared login: dbt's own cancelling may end this session too.
+    with suppress(Exception), adapter.connection_named("cancel-by-dbt-dex"):
         adapter.cancel_open_connections()
 
 
