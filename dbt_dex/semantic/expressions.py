@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from dbt_dex.engine.project import Project
 from dbt_dex.nodes import Node
+from dbt_dex.sql.parsing import parse_one
 from dbt_dex.sql.queries import not_one_select
 
 Means = Literal["column", "member", "either", "dataset"]
@@ -51,7 +52,7 @@ def read_expression(sql: str, dialect: str | None, means: Means) -> Expression:
         # sqlglot takes a column called `date` or `end` for a keyword.
         if re.fullmatch(r"(?i)(?!(true|false|null|current_\w*(date|time|timestamp|user))$)[^\W\d]\w*", sql.strip()):
             return Expression.of(sql.strip(), means=means)
-        tree = sqlglot.parse_one(f"({sql}\n)", dialect).unnest()
+        tree = parse_one(f"({sql}\n)", dialect).unnest()
     except (sqlglot.errors.SqlglotError, RecursionError):
         return Expression(is_read=False)
     # A subquery's columns may be of any table, and `{x}` is a placeholder that only the vendor can fill.

@@ -11,6 +11,7 @@ from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
 from dbt_dex.nodes import Column, Relation
 from dbt_dex.semantic.model import Dataset
+from dbt_dex.sql.parsing import parse_one
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Stored:
     def _absent(self, rows: str, *, is_source: bool) -> Table:
         """A table is dropped only if its schema is here: a layer often points at another target or data source."""
         try:
-            query = sqlglot.parse_one(f"select * from {rows}", self._database.warehouse.dialect)
+            query = parse_one(f"select * from {rows}", self._database.warehouse.dialect)
         except sqlglot.errors.SqlglotError:
             return Table("unknown", "neither the warehouse nor dbt-dex can read its SQL")
         own = {cte.alias for cte in query.find_all(exp.CTE)}

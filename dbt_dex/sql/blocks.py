@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from dbt_dex.sql.effects import Name
-from dbt_dex.sql.tokens import Token, dotted_name, peek, tokenize
+from dbt_dex.sql.tokens import Token, Unreadable, dotted_name, peek, tokenize
 
 Span = tuple[int, int]
 FILTERS = ("where", "having", "qualify")
@@ -97,7 +97,10 @@ class Outline:
         self.queries: dict[str, Query] = {}
         self.ctes: dict[str, Span] = {}
         """The outermost CTEs' definitions, by name."""
-        self.final = self._query(0, len(self.tokens), FINAL, [], top=True)
+        try:
+            self.final = self._query(0, len(self.tokens), FINAL, [], top=True)
+        except RecursionError:
+            raise Unreadable("it is nested too deeply") from None
 
     @property
     def blocks(self) -> list[Block]:

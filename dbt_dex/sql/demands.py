@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import Scope, traverse_scope
+
+from dbt_dex.sql.parsing import parse_one
 
 Cell = tuple[str, str]
 """An input's name and one of its columns, in lower case."""
@@ -53,7 +54,7 @@ def demands(
 ) -> Demands | None:
     """`sql` reads each input by its bare name. `None` when the SQL cannot be analysed."""
     try:
-        tree = sqlglot.parse_one(sql, dialect)
+        tree = parse_one(sql, dialect)
         for name in tree.find_all(exp.Identifier):
             name.set("this", name.name.lower())
             name.set("quoted", True)

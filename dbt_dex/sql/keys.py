@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.scope import Scope, build_scope
+
+from dbt_dex.sql.parsing import parse_one
 
 SMALL_DISTINCT = 4
 Key = tuple[str, ...]
@@ -14,8 +15,8 @@ Key = tuple[str, ...]
 def stated_keys(sql: str, dialect: str | None, columns: Sequence[str]) -> dict[str, Key]:
     """Keys among the output `columns`, by the rule that gives them: `row_number`, `distinct` or `group_by`."""
     try:
-        scope = build_scope(sqlglot.parse_one(sql, dialect))
-    except SqlglotError:
+        scope = build_scope(parse_one(sql, dialect))
+    except (SqlglotError, RecursionError):
         return {}
     found: dict[str, Key] = {}
     names, outermost = {name.lower(): name for name in columns}, True

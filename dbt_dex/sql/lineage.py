@@ -9,11 +9,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 
-import sqlglot
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
 from dbt_dex.sql.from_clauses import FromClauses, Tables
+from dbt_dex.sql.parsing import TooDeep, parse
 from dbt_dex.sql.scopes import Reading, Scope, combined, span_of
 from dbt_dex.sql.traces import Field, Result, Star, Trace, Untraceable
 
@@ -25,16 +25,15 @@ def trace(sql: str, dialect: str | None, tables: Tables) -> Trace:
     """Trace one select. Raises `Untraceable` when sqlglot cannot read it."""
     tracer = _Tracer(sql, dialect, tables)
     try:
-        statements = [tree for tree in sqlglot.parse(sql.replace("\ufeff", " "), dialect) if tree]
-        statements = [tree for tree in statements if not isinstance(tree, exp.Semicolon)]
+        statements = parse(sql, dialect)
         if len(statements) != 1:
             raise Untraceable("it is not one select")
         result = tracer.query(statements[0], Scope({}))
+    except (TooDeep, RecursionError) as error:
+        raise Untraceable("its SQL is nested too deeply") from error
     except SqlglotError as error:
         line = next((entry["line"] for entry in getattr(error, "errors", ())), None)
         raise Untraceable(f"sqlglot cannot read its SQL{f' (compiled line {line})' if line else ''}") from error
-    except RecursionError as error:
-        raise Untraceable("its SQL is nested too deeply") from error
     names = tracer.names
     return Trace(result, tracer.fields, names.uses, tracer.usings, tracer.table_uses, names.unresolved, names.headings)
 

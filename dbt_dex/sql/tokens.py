@@ -19,7 +19,7 @@ class Token(NamedTuple):
 
 
 class Unreadable(ValueError):
-    """A quote or a comment is never closed."""
+    """A quote or a comment is never closed, or the nesting is too deep to follow."""
 
 
 END = Token("other", "", "", -1, -1)
@@ -27,7 +27,9 @@ _BODY = re.compile(r"\bas\s+(\$\$.*?\$\$)", re.IGNORECASE | re.DOTALL)
 _STRINGS = frozenset(kind for kind in TokenType if kind.name.endswith("STRING") and kind.name != "FIXEDSTRING")
 
 
-def tokenize(sql: str, dialect: str | None) -> list[Token]:
+def tokenize(sql: str, dialect: str | None, depth: int = 0) -> list[Token]:
+    if depth > 20:
+        raise Unreadable("it is nested too deeply")
     reader = Dialect.get_or_raise(dialect)
     try:
         raw = reader.tokenize((_bodies_blanked(sql, reader) if dialect == "databricks" else sql).replace("\ufeff", " "))
@@ -40,7 +42,8 @@ def tokenize(sql: str, dialect: str | None) -> list[Token]:
         if kind == TokenType.STRING and at and raw[at - 1].token_type in commands and _starts_statement(tokens):
             # sqlglot returns all that follows a word such as `explain` as one string.
             offset = sql.find(text, tokens[-1].end)
-            tokens += [t._replace(start=t.start + offset, end=t.end + offset) for t in tokenize(text, dialect)]
+            inner = tokenize(text, dialect, depth + 1)
+            tokens += [t._replace(start=t.start + offset, end=t.end + offset) for t in inner]
         elif kind in _STRINGS:
             tokens.append(Token("string", text, "", start, end))
         elif kind == TokenType.IDENTIFIER:
