@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
-from dbt_dex.inputs import explain_invalid, load_yaml_mapping
+from dbt_dex.inputs import explain_invalid, load_yaml_mapping, read_file
 
 CONFIG_PATH = ".dex/config.yml"
 BUILT_IN_JOBS = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
@@ -125,10 +125,22 @@ class Config(Section):
     """For each of `ossie`, `slayer` and `cube`, where its files are, in place of the usual folders."""
     plugins: list[str] = []
     disabled_plugins: list[str] = []
+    plugin_seconds: Annotated[float, Field(gt=0, strict=True)] = 60
+    """How long one call of a plugin that is not built in may spend in its own code."""
     pii_overrides: list[PiiOverride] = []
     jobs: dict[str, Job] = {}
     jobs_active: bool = True
     keep_runs: Annotated[int, Field(gt=0, strict=True)] = 2000
+
+    @field_validator("plugins")
+    @classmethod
+    def _files_with_slashes(cls, paths: list[str]) -> list[str]:
+        return [path.replace("\\", "/") for path in paths]
+
+    @field_validator("semantic_folders")
+    @classmethod
+    def _folders_with_slashes(cls, given: dict[str, list[str]]) -> dict[str, list[str]]:
+        return {layer: cls._files_with_slashes(paths) for layer, paths in given.items()}
 
     @field_validator("jobs", mode="before")
     @classmethod
@@ -147,7 +159,7 @@ class Config(Section):
     @classmethod
     def load(cls, root: Path) -> Self:
         path = root / CONFIG_PATH
-        given = load_yaml_mapping(path.read_bytes(), CONFIG_PATH) if path.exists() else {}
+        given = load_yaml_mapping(read_file(path, CONFIG_PATH), CONFIG_PATH, unique_keys=True) if path.exists() else {}
         try:
             return cls.model_validate(given)
         except ValidationError as error:

@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import date
 from typing import Any
 
 import yaml
@@ -43,6 +44,8 @@ def inline(value: Any) -> str:
         return f"[{', '.join(map(inline, value))}]"
     if isinstance(value, str) and re.fullmatch(r"[A-Za-z_][\w.]*", value) and yaml.safe_load(value) == value:
         return value
+    if isinstance(value, float | date):  # YAML reads JSON's `1e+20` as text.
+        return yaml.safe_dump([value], default_flow_style=True).strip()[1:-1]
     return quoted(value)
 
 

@@ -7,8 +7,11 @@ from dbt_dex.sql.splices import Splice, deletion, line_end, line_start
 from dbt_dex.yaml_dump import dump, inline, quoted, takes_lines
 from dbt_dex.yaml_text import Entry
 
-_UP_TO_DASH = re.compile(r"(?:\s|#.*+|[&!]\S*+)*+")
-_COLON = re.compile(r"(?:\s|#.*+)*+:")
+_UP_TO_DASH = re.compile(r"(?:\s|#[^\r\n]*+|[&!]\S*+)*+")
+_BLANK_LINE = re.compile(r"\n\r?\n|\r\r")
+_COLON = re.compile(r"(?:\s|#[^\r\n]*+)*+:")
+_OPENING = re.compile(rf"{_COLON.pattern}(?:(?:\s|#[^\r\n]*+)++[&!]\S*+)*+")
+"""A key's colon, with the anchor and the tag of its value."""
 # A `|` text would take in an indented comment or spaces below it, and lose its last line end at the end of the file.
 _UNFIT_FOR_LITERAL = re.compile(r"\Z|[\r\n]+ +(?:[#\r\n]|\Z)")
 
@@ -34,6 +37,9 @@ def set_value(entry: Entry, value: Any) -> Splice:
     assert parent
     _require_own(parent if entry.is_alias else entry)
     start, end = entry.written_span
+    _require_no_used_anchor(entry, start, end)
+    if "!" in text[entry.written_start : start]:  # The old value's tag would not fit the new one.
+        start = entry.written_start
     below = not (entry.is_scalar or entry.is_flow or entry.is_alias)
     spread = takes_lines(value) and not parent.is_flow
     if not entry.key or not (below or spread or start == end):
@@ -65,11 +71,11 @@ def remove_keeping_list(item: Entry) -> list[Splice]:
     alone = len(listed.written_parts()) == 1
     if listed.is_flow or (alone and not listed.key):
         return [set_value(listed, []) if alone else cut]
-    blank = re.search(r"\n(\r?\n)\Z", text[max(start - 3, 0) : start])
+    blank = re.search(r"(?:\n|\r(?!\n))(\r\n?|\n)\Z", text[max(start - 3, 0) : start])
     if blank and text[end : end + 1] in ("", "\r", "\n"):
         cut = Splice(start - len(blank[1]), end, "")
-    colon = _COLON.match(text, listed.key.written_span[1]) if alone and listed.key else None
-    return [cut, Splice(colon.end(), colon.end(), " []")] if colon else [cut]
+    opening = _OPENING.match(text, listed.key.written_span[1]) if alone and listed.key else None
+    return [cut, Splice(opening.end(), opening.end(), " []")] if opening else [cut]
 
 
 def _cut(entry: Entry) -> Splice:
@@ -77,8 +83,7 @@ def _cut(entry: Entry) -> Splice:
     assert parent
     _require_own(parent)
     start, end = _extent(entry)
-    if any(inner.is_shared for inner in entry.scalars()) and re.search(r"&\w", text[start:end]):
-        raise SharedEntry
+    _require_no_used_anchor(entry, start, end)
     siblings = parent.written_parts()
     at = [sibling.at for sibling in siblings].index(entry.at)
     shares_line = entry.key and text[line_start(text, start) : start].strip()
@@ -86,6 +91,12 @@ def _cut(entry: Entry) -> Splice:
         return Splice(start, _extent(siblings[at + 1])[0], "")
     if parent.is_flow:
         return Splice(_extent(siblings[at - 1])[1] if at else start, end, "")
+    if at and any(inner.is_block_text for inner in siblings[at - 1].scalars()):
+        # The text above would take in the comments that are indented under this entry.
+        below = re.compile(rf"(?:[^\r\n]*+(?:\s*[\r\n]) {{{_column(entry) + 1},}}(?:#|(?=[\r\n]|\Z)))*").match(
+            text, end
+        )
+        end = line_end(text, below.end()) if below and below[0] else end
     return deletion(text, start, end, "#")
 
 
@@ -108,8 +119,8 @@ def _is_spaced(collection: Entry) -> bool:
     """Whether blank lines set a file's sections, or a list's items, apart."""
     text, items = collection.document.text, list(collection)
     if not items:
-        return not collection.parent and bool(re.search(r"\n\r?\n", text))
-    return len(items) > 1 and bool(re.search(r"\n\r?\n", text[items[-2].written_span[1] : _extent(items[-1])[0]]))
+        return not collection.parent and bool(_BLANK_LINE.search(text))
+    return len(items) > 1 and bool(_BLANK_LINE.search(text[items[-2].written_span[1] : _extent(items[-1])[0]]))
 
 
 def _block(value: Any, indent: int, text: str, at: int) -> str:
@@ -119,6 +130,11 @@ def _block(value: Any, indent: int, text: str, at: int) -> str:
 
 def _require_own(entry: Entry) -> None:
     if entry.is_shared:
+        raise SharedEntry
+
+
+def _require_no_used_anchor(entry: Entry, start: int, end: int) -> None:
+    if entry.holds_shared and re.search(r"&[\w-]", entry.document.text[start:end]):
         raise SharedEntry
 
 

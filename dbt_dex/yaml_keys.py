@@ -64,7 +64,7 @@ def _set(entry: Entry, keys: Keys, value: Any, after: str | None = None) -> Spli
     if entry.parent:
         return yaml_edits.set_value(entry, value)
     text = entry.document.text
-    return Splice(len(text), len(text), "\n" * (text.removeprefix(BOM)[-1:] not in ("", "\n")) + dump(value))
+    return Splice(len(text), len(text), "\n" * (text.removeprefix(BOM)[-1:] not in ("", "\r", "\n")) + dump(value))
 
 
 def _checked(

@@ -11,17 +11,18 @@ from typing import Any
 import yaml
 
 from dbt_dex.edits import BOM
-
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+from dbt_dex.inputs import YAML_LOADER, PastLimit, require_bounded_yaml
+from dbt_dex.sql.splices import line_end
 
 
 class Document:
     def __init__(self, text: str) -> None:
-        """A text that is not valid YAML has no entries."""
+        """A text that is not valid YAML, or is past the limits, has no entries."""
         self.text, self.shift = text, int(text.startswith(BOM))
         try:
-            self.root = Entry(self, yaml.compose(text[self.shift :], _LOADER))
-        except yaml.YAMLError:
+            require_bounded_yaml(text, "it")
+            self.root = Entry(self, yaml.compose(text[self.shift :], YAML_LOADER))
+        except (yaml.YAMLError, PastLimit):
             self.root = Entry(self, None)
 
     def scalars_at(self, offset: int) -> list[Entry]:
@@ -31,7 +32,7 @@ class Document:
             entry = pending.pop()
             if entry.is_scalar and entry.span[0] <= offset < entry.span[1]:
                 found.append(entry)
-            elif not entry.is_scalar and not entry.is_inside_itself:
+            elif not entry.is_scalar:
                 pending += [*entry, *(part for pair in entry.pairs() for part in (pair, pair.key) if part)]
         return found
 
@@ -51,7 +52,7 @@ class Document:
         """Where each alias is written, by its holder and its position there. Its node has the marks of the anchor."""
         found: dict[tuple[int, int], tuple[int, int]] = {}
         holders: list[tuple[yaml.Node | None, Iterator[tuple[int, yaml.Node]]]] = []
-        for event in yaml.parse(self.text[self.shift :], _LOADER) if self.shared else ():
+        for event in yaml.parse(self.text[self.shift :], YAML_LOADER) if self.shared else ():
             if isinstance(event, yaml.CollectionEndEvent):
                 holders.pop()
             elif isinstance(event, yaml.NodeEvent):
@@ -145,15 +146,18 @@ class Entry:
         return str(self.node.value) if isinstance(self.node, yaml.ScalarNode) else ""
 
     @property
-    def is_inside_itself(self) -> bool:
-        outer = self.parent
-        while outer and outer.node is not self.node:
-            outer = outer.parent
-        return bool(outer)
-
-    @property
     def is_shared(self) -> bool:
         return id(self.node) in self.document.shared
+
+    @property
+    def holds_shared(self) -> bool:
+        return self.is_shared or any(
+            part.holds_shared or (part.key and part.key.is_shared) for part in self.written_parts()
+        )
+
+    @property
+    def is_block_text(self) -> bool:
+        return getattr(self.node, "style", None) in ("|", ">")
 
     @property
     def is_alias(self) -> bool:
@@ -190,8 +194,8 @@ class Entry:
         """Where a part of a scalar's value is written, whatever the quoting and folding; `None` if it is escaped."""
         first, last = self.span
         text, part = self.document.text, self.value[start:end]
-        if text[first : first + 1] in ("|", ">"):
-            first = text.find("\n", first) + 1
+        if self.is_block_text:
+            first = line_end(text, first)
         pattern = re.compile(rf"(?:(?<!\w)|(?<=\\[nt])){re.escape(part)}(?!\w)")
         in_value = [found.start() for found in pattern.finditer(self.value)]
         in_text = [found.start() for found in pattern.finditer(text, first, last)]

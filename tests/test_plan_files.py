@@ -23,7 +23,7 @@ SNAPSHOT = "{% snapshot s %}{{ config(unique_key='order_id', strategy='check', c
         (b'{"edits": [{"path": "models/a.sql", "op": "remove"}]}', "'upsert' or 'delete'"),
         (b'{"edits": [{"path": "models/a.sql", "content": "\\ud800"}]}', "payload"),
         (b'{"edits": [{"path": "models/a.sql", "content": "\xe9"}]}', "UTF-8"),
-        (b"[" * 100_000, "not valid JSON"),
+        (b"[" * 100_000, "nested too deeply"),
     ],
 )
 def test_a_bad_payload_names_its_fault(shop, cli, payload, complaint):

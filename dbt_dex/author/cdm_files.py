@@ -12,9 +12,10 @@ from dbt_dex.author.documents import load, shaped
 from dbt_dex.author.naming import file_name, require_plain
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
-from dbt_dex.inputs import decode
+from dbt_dex.inputs import PastLimit, decode, read_file
 
 UNANSWERED = "?"
+MAX_DBML_BYTES = 2 * 2**20
 
 
 def _listed(given: Any) -> Any:
@@ -91,14 +92,15 @@ class CanonicalModel:
 
 
 def read(folder: Path, mapping_file: Path | None) -> CanonicalModel:
+    files = {file.name.lower(): file for file in sorted(folder.glob("*")) if file.is_file()}
     for name in ("taxonomy.json", "CDM.dbml"):
-        if not (folder / name).is_file():
+        if name.lower() not in files:
             inner = next(
                 (file.parent for file in sorted(folder.glob("**/taxonomy.json")) if file.parent != folder), None
             )
             hint = f"Did you mean {inner}?" if inner else "Name the folder that holds taxonomy.json and CDM.dbml."
             raise DexError(f"There is no {name} in {folder}.", hint)
-    taxonomy = load(folder / "taxonomy.json")
+    taxonomy = load(files["taxonomy.json"])
     if not isinstance(taxonomy, dict):
         raise DexError(f"{folder / 'taxonomy.json'} must be an object with a key for each concept.")
     concepts = {
@@ -106,23 +108,27 @@ def read(folder: Path, mapping_file: Path | None) -> CanonicalModel:
         for name, concept in taxonomy.items()
         if not name.startswith("_")
     }
-    pipelines = {file.stem: _dbml(file) for file in sorted(folder.glob("*.dbml")) if file.stem.lower() != "cdm"}
+    pipelines = {
+        file.stem: _dbml(file) for name, file in files.items() if name.endswith(".dbml") and name != "cdm.dbml"
+    }
     for pipeline in sorted({table.source_pipeline for concept in concepts.values() for table in concept.tables}):
         if pipeline not in pipelines:
             hint = did_you_mean(pipeline, pipelines) or "Export that pipeline's schema as DBML."
             raise DexError(f"taxonomy.json names the pipeline `{pipeline}`, but there is no {pipeline}.dbml.", hint)
-    tables = _dbml(folder / "CDM.dbml")
+    tables = _dbml(files["cdm.dbml"])
     if not tables:
         raise DexError(f"{folder / 'CDM.dbml'} has no tables.")
     for table in tables.values():
         for name in (table.name, *table.columns):
             require_plain(name, "a table or a column in CDM.dbml")
-    file = mapping_file or folder / "mapping.yml"
+    file = mapping_file or files.get("mapping.yml", folder / "mapping.yml")
     given = _answered(load(file)) if mapping_file or file.exists() else None
     mapping = shaped(Mapping, given or {}, str(file), ["from", *TableMapping.model_fields])
     for name in mapping.tables.keys() - tables.keys():
         raise DexError(f"{file} names `{name}`, which is not in CDM.dbml.", did_you_mean(name, tables) or "Remove it.")
-    excluded = {str(each.get("table") if isinstance(each, dict) else each) for each in taxonomy.get("_excluded") or ()}
+    if not isinstance(left_out := taxonomy.get("_excluded") or [], list | dict):
+        raise DexError("`_excluded` in taxonomy.json must be a list of tables.")
+    excluded = {str(each.get("table") if isinstance(each, dict) else each) for each in left_out}
     name = file_name(str(taxonomy.get("_name") or folder.resolve().name))
     return CanonicalModel(name, concepts, excluded, pipelines, tables, mapping, str(file))
 
@@ -135,11 +141,13 @@ def _answered(given: Any) -> Any:
 
 
 def _dbml(file: Path) -> dict[str, DbmlTable]:
-    text = decode(file.read_bytes(), str(file)).replace("\r\n", "\n")
+    text = re.sub(r"\r\n?", "\n", decode(read_file(file, str(file), MAX_DBML_BYTES), str(file)))
     # dlt's recipe for a remote dataset writes ibis's types, such as `!string` and `array<int64>`, which are not DBML.
-    text = re.sub(r'(?m)^(\s+"[^"\n]+"[ \t]+)!?(\w+)(<.*>)?', r"\1\2", text)
+    text = re.sub(r'(?m)^([ \t]+"[^"\n]+"[ \t]+)!?(\w+)(<.*>)?', r"\1\2", text)
     try:
         parsed = PyDBML(text + "\n")
+    except RecursionError:
+        raise PastLimit(f"{file} has brackets that are nested too deeply.", "Flatten them.") from None
     except Exception as error:  # pydbml has errors of its own, and passes on pyparsing's.
         place = f"{file}:{error.lineno}" if hasattr(error, "lineno") else file
         problem = str(getattr(error, "msg", error)).partition(", found")[0][:200]

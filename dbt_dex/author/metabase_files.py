@@ -9,12 +9,13 @@ from pydantic import BaseModel, Field
 
 from dbt_dex.author.documents import load, shaped
 from dbt_dex.errors import DexError
+from dbt_dex.inputs import MAX_DEPTH
 from dbt_dex.sql.queries import string_literal
 
 # Metabase seeds these four, in this order.
 _BUILT_IN_TAGS = {"1": "hourly", "2": "daily", "3": "weekly", "4": "monthly"}
-_VARIABLE = re.compile(r"\{\{\s*([^{}]+?)\s*\}\}")
-_OPTIONAL = re.compile(r"\[\[((?:(?!\[\[|\]\]).)*?\{\{.*?\}\}.*?)\]\]", re.DOTALL)
+_VARIABLE = re.compile(r"\{\{\s*+([^{}\s](?:\s*+[^{}\s])*+)\s*+\}\}")
+_OPTIONAL = re.compile(r"\[\[((?:(?!\[\[|\]\]).)*+)\]\]", re.DOTALL)
 
 
 class Unsupported(Exception):
@@ -43,7 +44,7 @@ class Transform(BaseModel):
             raise Unsupported("is written in Python", "Port it to a dbt Python model by hand.")
         query = self.source.get("query")
         query = query if isinstance(query, dict) else {}
-        stages = [stage for stage in query.get("stages") or [query] if isinstance(stage, dict)]
+        stages = _objects(query.get("stages") or [query])
         native = stages[0].get("native") if len(stages) == 1 else None
         holder = native if isinstance(native, dict) else {**stages[0], "query": native} if stages else {}
         if not isinstance(sql := holder.get("query"), str):
@@ -51,20 +52,22 @@ class Transform(BaseModel):
                 raise Unsupported("holds no query", "Export it whole: mb transform get ID --full --json")
             raise Unsupported("is an MBQL query", "In Metabase, convert it to SQL, and export it again.")
         declared = holder.get("template-tags") or holder.get("template_tags") or {}
-        tags = declared if isinstance(declared, dict) else {tag.get("name"): tag for tag in declared}
+        named = declared if isinstance(declared, dict) else {str(tag.get("name")): tag for tag in _objects(declared)}
+        tags = {name: tag if isinstance(tag, dict) else {} for name, tag in named.items()}
 
         def default(name: str) -> Any:
             value = tags[name].get("default")
             return value[0] if isinstance(value, list) and len(value) == 1 else value
 
         def optional(clause: re.Match[str]) -> str:
-            unset = any(name in tags and default(name) is None for name in _VARIABLE.findall(clause[1]))
-            return "" if unset else clause[1]
+            if not (names := _VARIABLE.findall(clause[1])):
+                return clause[0]
+            return "" if any(name in tags and default(name) is None for name in names) else clause[1]
 
         def variable(found: re.Match[str]) -> str:
             if (name := found[1]) not in tags and not name.startswith(("#", "snippet:")):
                 return found[0]
-            kind = tags.get(name, {}).get("type") or ("card" if name.startswith("#") else "snippet")
+            kind = str(tags.get(name, {}).get("type") or ("card" if name.startswith("#") else "snippet"))
             if kind not in ("text", "number", "date", "boolean") or not isinstance(default(name), str | int | float):
                 what = {"card": "saved question", "snippet": "snippet", "dimension": "field filter"}.get(
                     kind, "variable"
@@ -75,7 +78,15 @@ class Transform(BaseModel):
                 return f"({text})" if text.startswith("-") else text.lower()
             return f"cast({string_literal(text, dialect)} as date)" if kind == "date" else string_literal(text, dialect)
 
-        return _VARIABLE.sub(variable, _OPTIONAL.sub(optional, sql) if tags else sql)
+        for _ in range(MAX_DEPTH if tags else 0):  # Clauses nest, and the innermost are settled first.
+            before, sql = sql, _OPTIONAL.sub(optional, sql)
+            if sql == before:
+                break
+        return _VARIABLE.sub(variable, sql)
+
+
+def _objects(listed: Any) -> list[dict[str, Any]]:
+    return [item for item in listed if isinstance(item, dict)] if isinstance(listed, list) else []
 
 
 @dataclass
@@ -102,7 +113,8 @@ class Export:
 
 
 def read(path: Path, tags: Path | None) -> Export:
-    files = sorted(f for f in path.rglob("*") if f.suffix in (".json", ".yml", ".yaml")) if path.is_dir() else [path]
+    inside = (file for file in path.rglob("*") if file.suffix.lower() in (".json", ".yml", ".yaml"))
+    files = sorted(inside) if path.is_dir() else [path]
     export = Export()
     for file in (*files, *filter(None, [tags])):
         document = load(file)

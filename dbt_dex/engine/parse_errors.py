@@ -1,7 +1,10 @@
 """Turns what stops dbt from loading a project into findings at a file and line."""
 
+import os
 import re
+from glob import escape
 from graphlib import CycleError, TopologicalSorter
+from itertools import chain
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any
@@ -10,11 +13,17 @@ from dbt.contracts.graph.manifest import Disabled
 
 from dbt_dex.engine.project import Project
 from dbt_dex.findings import Finding, did_you_mean
+from dbt_dex.inputs import SAVE_AS_UTF8, yaml_fix
+from dbt_dex.layout import Layout
 from dbt_dex.nodes import Node
 from dbt_dex.privacy import redact
 from dbt_dex.sql.positions import lines_naming
 
 _PATH = re.compile(r"[\w./\\-]*\w\.(?:sql|ya?ml|py|md|csv)\b")
+_SET_OFF = re.compile(
+    r"(?im)(?:Error reading \w+: |\(|given in )([^\n]{1,300}?\.(?:sql|ya?ml|py|md|csv))(?: - |\)| @ )"
+)
+_TOO_DEEP = re.compile("maximum recursion depth|too many (statically nested|levels of indentation|nested paren)")
 _NOISE = re.compile(r"^(\w+ ){1,2}Error( in .*)?$|^-{5,}$|^\d+\s*\||^Raw Error:|^> (in|called by) |^line \d+$")
 
 
@@ -35,16 +44,24 @@ def jinja_line(error: BaseException, code: str, file_text: str) -> int | None:
 
 def parse_error(error: BaseException, root: Path, details: list[str]) -> Finding:
     node = getattr(error, "node", None)
-    named = [getattr(node, "original_file_path", None), *_PATH.findall(f"{error} {getattr(error, 'path', '')}")]
-    named += _files_in_hand(error)
-    path = next(filter(None, (_in_project(name, root) for name in named if name)), None)
+    # A name with spaces or signs in it can be told from the words around it only where dbt sets it off.
+    named = [getattr(node, "original_file_path", None), *_SET_OFF.findall(str(error)), getattr(error, "path", None)]
+    named += [*_PATH.findall(str(error)), *_files_in_hand(error)]
+    path = next(filter(None, (_in_project(str(name), root) for name in named if name)), None)
     if isinstance(error, UnicodeDecodeError):
-        return _not_utf8(root)
+        return not_utf8(error, root)
     text = _text(root, path)
     line = jinja_line(error, getattr(node, "raw_code", "") or text.strip(), text) if path else None
     message = f"dbt cannot parse the project: {dbt_message(error).replace(f'{root}/', '')}"
     message = " ".join([message, *(" ".join(detail.split()) for detail in details[:5])])
-    return Finding("parse_failed", "error", message, None, path, line, getattr(node, "unique_id", None))
+    fix = yaml_fix(message)
+    if isinstance(error, RecursionError) or _TOO_DEEP.search(message):
+        message, fix, line = (
+            "dbt cannot parse the project: its Jinja or YAML is nested too deeply.",
+            "Flatten it.",
+            None,
+        )
+    return Finding("parse_failed", "error", message, fix, path, line, getattr(node, "unique_id", None))
 
 
 def dangling_references(manifest: Any, root: Path) -> list[Finding]:
@@ -102,18 +119,26 @@ def _files_in_hand(error: BaseException) -> list[str | None]:
 
 def _in_project(name: str, root: Path) -> str | None:
     path = (root / name).relative_to(root) if (root / name).is_relative_to(root) else None
-    if path and (root / path).is_file():
+    if path and os.path.isfile(root / path):
         return path.as_posix()
     # dbt names a YAML file from the folder that it searched, such as models/.
-    return next((found.relative_to(root).as_posix() for found in root.glob(f"*/{path}")), None) if path else None
+    return (
+        next((found.relative_to(root).as_posix() for found in root.glob(f"*/{escape(str(path))}")), None)
+        if path
+        else None
+    )
 
 
 def _text(root: Path, path: str | None) -> str:
     return (root / path).read_bytes().decode(errors="replace") if path and (root / path).is_file() else ""
 
 
-def _not_utf8(root: Path) -> Finding:
-    files = (path for folder in root.iterdir() for path in folder.rglob("*") if _PATH.fullmatch(path.name))
-    paths = (path.relative_to(root).as_posix() for path in files)
-    path = next((path for path in paths if "\ufffd" in _text(root, path)), None)
-    return Finding("parse_failed", "error", "dbt cannot read a file that is not UTF-8.", "Save it as UTF-8.", path)
+def not_utf8(error: UnicodeDecodeError, root: Path) -> Finding:
+    """dbt does not name the file, but the error holds its bytes."""
+    layout, content = Layout.at(root), error.object
+    walked = (walk for folder in (*sorted(layout.all_folders), layout.packages) for walk in os.walk(root / folder))
+    files = chain(root.iterdir(), (Path(folder, name) for folder, _, names in walked for name in names))
+    same = (f for f in files if f.is_file() and f.stat().st_size == len(content) and f.read_bytes() == content)
+    path = next((Path(os.path.relpath(file, root)).as_posix() for file in same), None)
+    line = len(content[: error.start + 1].splitlines()) if path else None
+    return Finding("parse_failed", "error", "dbt cannot read a file that is not UTF-8.", SAVE_AS_UTF8, path, line)

@@ -9,14 +9,16 @@ from itertools import chain, pairwise
 
 from dbt_dex.explore.catalog import CLEAR, Catalog, Table
 from dbt_dex.findings import Finding
+from dbt_dex.inputs import require_size
 from dbt_dex.nodes import Column
 from dbt_dex.sql import traces
 from dbt_dex.sql.blocks import Outline, with_limit
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.queries import is_alias, not_one_select
 from dbt_dex.sql.splices import Splice, splice
-from dbt_dex.sql.tokens import dotted_name, peek, tokenize
+from dbt_dex.sql.tokens import Unreadable, dotted_name, peek, tokenize
 
+MAX_QUERY_BYTES = 100 * 2**10
 _CALL = re.compile(
     r"""\{\{\s*(?:ref\(\s*['"]([^'"]+)['"]|source\(\s*['"]([^'"]+)['"]\s*,\s*['"]([^'"]+)['"])\s*\)\s*\}\}"""
 )
@@ -33,13 +35,17 @@ class Vetted:
 
 def vet(catalog: Catalog, given: str, rows: int) -> Vetted:
     """Unless it is refused, its cost is agreed and its SQL is cut at so many `rows`."""
+    require_size(len(given.encode(errors="replace")), "The query", MAX_QUERY_BYTES, "Make a model of it.")
     dialect = catalog.database.warehouse.dialect
     sql = _CALL.sub(lambda call: catalog.find(call[1] or f"{call[2]}.{call[3]}").sql, given.strip().rstrip(";"))
     if fault := not_one_select(sql, dialect):
         return Vetted(
             sql, refusal=Finding("not_a_select", "error", f"The query must be one read-only select, but {fault[0]}.")
         )
-    sql = _with_project_names(catalog, sql)
+    try:
+        sql = _with_project_names(catalog, sql)
+    except Unreadable as error:
+        return Vetted(sql, refusal=_untraceable(str(error)))
     read: dict[str, Table] = {}
 
     def tables(name: tuple[str, ...]) -> traces.Table | None:

@@ -9,8 +9,9 @@ from posixpath import normpath
 
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
-from dbt_dex.inputs import decode, read_text
+from dbt_dex.inputs import read_text
 from dbt_dex.layout import Layout
+from dbt_dex.plans.limits import require_within_limits
 from dbt_dex.plans.paths import why_unsafe
 
 
@@ -33,7 +34,10 @@ def changes_from(root: Path, commit: str | None) -> list[FileChange]:
         kinds = [kind for layout in layouts for kind in layout.kinds_at(path)]
         if kinds and not why_unsafe(root, path):
             before = old(path)
-            file = FileChange(path, kinds[0], None if before is None else decode(before, path), read_text(root, path))
+            # The change may be the very one that saves the file as UTF-8.
+            was = None if before is None else before.decode(errors="replace")
+            file = FileChange(path, kinds[0], was, read_text(root, path))
+            require_within_limits(path, file.after)
             files += [file] if file.before != file.after else []
     return files
 

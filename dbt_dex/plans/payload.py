@@ -1,6 +1,5 @@
 """Reads an edits payload and works out what it would do to each file."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
@@ -13,13 +12,15 @@ from dbt_dex.declaration import KEYS, Declaration
 from dbt_dex.edits import BOM, Edit, FileChange, in_style_of
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean
-from dbt_dex.inputs import explain_invalid, read_text
+from dbt_dex.inputs import PastLimit, explain_invalid, load_json, read_text, require_size
 from dbt_dex.layout import KINDS, Layout
+from dbt_dex.plans.limits import require_within_limits
 from dbt_dex.plans.paths import why_unsafe
 from dbt_dex.plans.replacements import as_whole_files
 from dbt_dex.plans.reserved import reserved
 
 MAX_PAYLOAD_BYTES = 64 * 2**20
+MAX_EDITS = 10_000
 _EXAMPLE = '{"edits": [{"path": "models/orders.sql", "content": "select ..."}]}'
 
 
@@ -45,23 +46,19 @@ def parse_declarations(given: Sequence[Mapping[str, Any]]) -> list[Declaration]:
 
 def read_payload(content: bytes) -> tuple[list[Edit], list[dict[str, Any]]]:
     """The edits, and the declarations as they are written."""
-    if len(content) > MAX_PAYLOAD_BYTES:
-        raise DexError(
-            f"The edits payload is larger than {MAX_PAYLOAD_BYTES >> 20} MiB.", "Split it into several plans."
-        )
+    require_size(len(content), "The edits payload", MAX_PAYLOAD_BYTES, "Split it into several plans.")
+    given = load_json(content, "The edits payload", f"It looks like this: {_EXAMPLE}")
+    if not isinstance(given, dict):
+        raise DexError("The edits payload must be a JSON object.", f"It looks like this: {_EXAMPLE}")
+    for key in _Payload.model_fields:
+        if isinstance(given.get(key), list) and len(given[key]) > MAX_EDITS:
+            raise PastLimit(f"The edits payload has over {MAX_EDITS:,} {key}.", "Split it into several plans.")
     try:
-        given = json.loads(content)
-        if not isinstance(given, dict):
-            raise DexError("The edits payload must be a JSON object.", f"It looks like this: {_EXAMPLE}")
         payload = _Payload.model_validate(given)
         return payload.edits, payload.declarations
     except ValidationError as error:
         known = [*_Payload.model_fields, *(field.name for field in fields(Edit))]
         raise explain_invalid("The edits payload", error.errors(), known) from error
-    except UnicodeDecodeError as error:
-        raise DexError(f"The edits payload is not UTF-8 text (at byte {error.start}).", "Save it as UTF-8.") from error
-    except (ValueError, RecursionError) as error:
-        raise DexError(f"The edits payload is not valid JSON: {error}.", f"It looks like this: {_EXAMPLE}") from error
 
 
 def resolve(root: Path, edits: Sequence[Edit], kind: str | None = None) -> tuple[list[FileChange], list[Finding]]:
@@ -72,10 +69,14 @@ def resolve(root: Path, edits: Sequence[Edit], kind: str | None = None) -> tuple
     edits, findings = as_whole_files(
         root, [replace(edit, path=PurePosixPath(edit.path.replace("\\", "/")).as_posix()) for edit in edits]
     )
+    for edit in edits:
+        if re.search(r"[\ud800-\udfff]", f"{edit.path}{edit.content}"):
+            raise DexError("The edits payload holds half of a \\u surrogate pair.", "Write the character itself.")
+        require_within_limits(edit.path, edit.content)
     paths = [edit.path for edit in edits]
     planned = [edit.content for edit, path in zip(edits, paths, strict=True) if path == "dbt_project.yml"]
     layouts = [*map(Layout.of, planned), Layout.at(root)]
-    files, seen = [], set[str]()
+    files, seen = [], dict[PurePosixPath, str]()
     for edit, path in zip(edits, paths, strict=True):
         if refusal := _refusal(root, edit, path, layouts, seen, kind):
             findings.append(refusal)
@@ -94,23 +95,21 @@ def _kinds(layouts: Sequence[Layout], path: str) -> list[str]:
 
 
 def _refusal(
-    root: Path, edit: Edit, path: str, layouts: Sequence[Layout], seen: set[str], kind: str | None
+    root: Path, edit: Edit, path: str, layouts: Sequence[Layout], seen: dict[PurePosixPath, str], kind: str | None
 ) -> Finding | None:
     def refuse(code: str, message: str, fix: str | None) -> Finding:
         return Finding(code, "error", message, fix, path)
 
-    if re.search(r"[\ud800-\udfff]", f"{path}{edit.content}"):
-        raise DexError("The edits payload holds half of a \\u surrogate pair.", "Write the character itself.")
     if reason := why_unsafe(root, path):
         return refuse(
             "unsafe_path", f"This path is refused: {reason}.", "Give a file's path from the project's folder."
         )
-    identity = str((root / path).resolve()).casefold()
-    if identity in seen:
+    identity = PurePosixPath((root / path).resolve().as_posix().casefold())
+    if seen.get(identity) == "file":
         return refuse("invalid_edit", "The payload edits this file twice.", "Keep one edit for each file.")
-    if any(identity.startswith(f"{other}/") or other.startswith(f"{identity}/") for other in seen):
+    if identity in seen or any(seen.get(folder) == "file" for folder in identity.parents):
         return refuse("invalid_edit", "The payload uses one path as a file and as a folder.", "Rename one of them.")
-    seen.add(identity)
+    seen |= {identity: "file", **dict.fromkeys(identity.parents, "folder")}
     if (edit.op == "delete") != (edit.content is None):
         fix = 'Give `content` to write the file, or `"op": "delete"` and no `content` to remove it.'
         return refuse("invalid_edit", f"An edit with op `{edit.op}` and {'no ' * (edit.content is None)}content.", fix)

@@ -1,7 +1,10 @@
 """Edits to a text by position. Every other character stays as it is."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
+
+_LINE_END = re.compile(r"\r\n?|\n")
 
 
 class Splice(NamedTuple):
@@ -21,22 +24,25 @@ def splice(text: str, splices: Iterable[Splice]) -> str:
     for start, end, new in sorted(dict.fromkeys(splices), key=lambda each: each[:2]):
         if start < at:
             raise Overlap(start)
-        feed = text.find("\n", start)
-        feed = text.rfind("\n") if feed < 0 else feed
-        crlf = feed > 0 and text[feed - 1] == "\r"
-        parts += [text[at:start], new.replace("\r\n", "\n").replace("\n", "\r\n") if crlf else new]
+        parts += [text[at:start], re.sub(r"\r?\n", _ending_at(text, start), new) if "\n" in new else new]
         at = end
     return "".join(parts) + text[at:]
 
 
+def _ending_at(text: str, offset: int) -> str:
+    found = _LINE_END.search(text, offset - (text[offset - 1 : offset + 1] == "\r\n"))
+    return found[0] if found else ["\n", *_LINE_END.findall(text)][-1]
+
+
 def line_start(text: str, offset: int) -> int:
-    return text.rfind("\n", 0, offset) + 1 or int(text.startswith("\ufeff") and offset > 0)
+    feed = text.rfind("\n", 0, offset)
+    return max(feed, text.rfind("\r", feed + 1, offset)) + 1 or int(text.startswith("\ufeff") and offset > 0)
 
 
 def line_end(text: str, offset: int) -> int:
     """The offset of the line end that follows, or the end of the text."""
-    feed = text.find("\n", offset)
-    return len(text) if feed < 0 else feed - (feed > offset and text[feed - 1] == "\r")
+    found = _LINE_END.search(text, offset)
+    return found.start() if found else len(text)
 
 
 def deletion(text: str, start: int, end: int, comment: str | None = None) -> Splice:
@@ -44,4 +50,5 @@ def deletion(text: str, start: int, end: int, comment: str | None = None) -> Spl
     rest = text[end : line_end(text, end)].strip()
     if text[line_start(text, start) : start].strip() or (rest and not (comment and rest.startswith(comment))):
         return Splice(start, end, "")
-    return Splice(line_start(text, start), text.find("\n", end) + 1 or len(text), "")
+    ending = _LINE_END.search(text, end)
+    return Splice(line_start(text, start), ending.end() if ending else len(text), "")

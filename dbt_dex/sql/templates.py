@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import NamedTuple
 
 from jinja2 import Environment, TemplateSyntaxError
 
+from dbt_dex.inputs import MAX_DEPTH
+
 Span = tuple[int, int]
 _LEXER = Environment(keep_trailing_newline=True)
-_SILENT = ("macro", "set", "call", "filter", "test", "materialization", "docs")
+_SILENT = ("macro", "set", "call", "filter", "test", "data_test", "materialization", "docs")
 """Blocks whose text is not written where it stands."""
+_MOST_PAIRINGS = 40_000
 
 
 class Word(NamedTuple):
@@ -40,6 +46,12 @@ class Piece:
     silent: bool = False
 
     @property
+    def opens_block(self) -> bool:
+        if self.kind == "set":  # `set x | indent(width=2)` has a body, and `set x = y | trim` has none.
+            return next((word.text for word in self.words if word.text in ("=", "|")), "|") == "|"
+        return self.kind in ("if", "for", *_SILENT)
+
+    @cached_property
     def condition(self) -> str:
         return " ".join(word.text for word in self.words[1:])
 
@@ -50,8 +62,8 @@ class Template:
         self.text = text
         self.span = start, end = span or (0, len(text))
         try:
-            self.pieces = list(_lex(text, start, end))
-        except TemplateSyntaxError:
+            self.pieces = list(_within_depth(_lex(text, start, end)))
+        except (TemplateSyntaxError, _TooDeep):
             self.pieces = [Piece("text", start, end)]
         self._next = _link(self.pieces)
 
@@ -81,9 +93,12 @@ class Template:
                 for at, literal in literals.items()
                 if literal not in output and (written := self.text[self.pieces[at].start : self.pieces[at].end])
             }
+        # Each copy of a text is tried at each of its occurrences, so a comma between hundreds of tags is passed over.
+        common = {text for text, n in Counter(literals.values()).items() if n * output.count(text) > _MOST_PAIRINGS}
+        literals = {at: literal for at, literal in literals.items() if literal not in common}
         entries: dict[int, list[tuple[int, bool]]] = {at: [] for at in (*literals, len(self.pieces))}
         for before in (-1, *literals):
-            for after, gap in self._following(before):
+            for after, gap in self._following(before, literals):
                 entries[after].append((before, gap))
         found = [(start, at) for at, literal in literals.items() for start in _occurrences(output, literal)]
         runs = {at: _Runs() for at in (-1, *literals)}
@@ -99,9 +114,25 @@ class Template:
         while best and best.piece >= 0:
             matches.append((best.start, best.end, self.pieces[best.piece]))
             best = best.earlier
-        return Alignment(self, matches[::-1])
+        return Alignment(self, matches[::-1], literals.keys())
 
-    def _following(self, at: int) -> set[tuple[int, bool]]:
+    def between(self, first: int, last: int, literals: Collection[int]) -> list[Piece]:
+        """The pieces on the ways from one literal to another that pass no third."""
+        earlier, pending = defaultdict[int, list[int]](list), [first]
+        while pending:
+            at = pending.pop()
+            for step in self._next[at] if at >= 0 else [0]:
+                if not earlier[step] and step < len(self.pieces) and step not in literals:
+                    pending.append(step)
+                earlier[step].append(at)
+        found, pending = set[int](), list(earlier[last])
+        while pending:
+            if (at := pending.pop()) != first and at not in found:
+                found.add(at)
+                pending += earlier[at]
+        return [self.pieces[at] for at in sorted(found, key=lambda at: (at < first, at))]
+
+    def _following(self, at: int, literals: Collection[int]) -> set[tuple[int, bool]]:
         """The literals that may come next, each with whether a tag may write something before it."""
         found, seen = set(), set()
         pending = [(step, False) for step in (self._next[at] if at >= 0 else [0])]
@@ -111,10 +142,10 @@ class Template:
             seen.add(state)
             step, gap = state
             piece = self.pieces[step] if step < len(self.pieces) else None
-            if piece is None or (piece.kind == "text" and not piece.silent):
+            if piece is None or step in literals:
                 found.add(state)
             else:
-                writes = piece.kind in ("output", "call", "filter", "include")
+                writes = piece.kind in ("text", "output", "call", "filter", "include") and not piece.silent
                 pending += [(following, gap or writes) for following in self._next[step]]
         return found
 
@@ -155,6 +186,8 @@ class Alignment:
     template: Template
     matches: list[tuple[int, int, Piece]]
     """The stretches of the output that are literal text, in order."""
+    literals: Collection[int]
+    """The pieces that were looked for."""
 
     @cached_property
     def ran(self) -> set[Piece]:
@@ -177,11 +210,11 @@ class Alignment:
         """The `{{ }}` tags that may have written a part of the output."""
         pieces = self.template.pieces
         at = bisect_right(self.matches, span[0], key=lambda match: match[1])
-        first = pieces.index(self.matches[at - 1][2]) if at else 0
+        first = pieces.index(self.matches[at - 1][2]) if at else -1
         if at < len(self.matches) and self.matches[at][0] <= span[0]:
             first, at = pieces.index(self.matches[at][2]), at + 1
         last = pieces.index(self.matches[at][2]) if at < len(self.matches) else len(pieces)
-        between = pieces[first:last] if first < last else [p for p in pieces[first:] + pieces[:last] if p.in_loop]
+        between = self.template.between(first, last, self.literals) if self.matches else pieces
         return [piece for piece in between if piece.kind in ("output", "call") and not piece.silent]
 
     def place(self, span: Span, name: str) -> tuple[int, str]:
@@ -229,6 +262,33 @@ def _lex(text: str, at: int, end: int) -> Iterator[Piece]:
             tag.words.append(Word(kind, text[start:at], start, at))
 
 
+class _TooDeep(Exception):
+    pass
+
+
+def is_too_deep(text: str) -> bool:
+    """Whether blocks and brackets nest further than Jinja can compile."""
+    try:
+        with suppress(TemplateSyntaxError):
+            deque(_within_depth(_lex(text, 0, len(text))), maxlen=0)
+    except _TooDeep:
+        return True
+    return False
+
+
+def _within_depth(pieces: Iterator[Piece]) -> Iterator[Piece]:
+    blocks: list[str] = []
+    for piece in pieces:
+        if piece.opens_block:
+            blocks.append(f"end{piece.kind}")
+        elif blocks[-1:] == [piece.kind]:
+            blocks.pop()
+        steps = ((word.text in "([{") - (word.text in ")]}") for word in piece.words if word.kind == "operator")
+        if max(accumulate(steps, initial=len(blocks))) > MAX_DEPTH:
+            raise _TooDeep
+        yield piece
+
+
 def _link(pieces: list[Piece]) -> list[list[int]]:
     """For each piece, those that may run next. Also notes on each piece what encloses it."""
     following = [[at + 1] for at in range(len(pieces))]
@@ -253,7 +313,6 @@ def _link(pieces: list[Piece]) -> list[list[int]]:
             piece.silent |= kind in _SILENT
             tests = [pieces[tag] for tag in block if kind == "if" and pieces[tag].kind != "else"]
             piece.branches += tuple((test.condition, test is pieces[block[-1]]) for test in tests)
-        assigns = piece.kind == "set" and any(word.text == "=" for word in piece.words)
-        if piece.kind in ("if", "for", *_SILENT) and not assigns:
+        if piece.opens_block:
             blocks.append([at])
     return following

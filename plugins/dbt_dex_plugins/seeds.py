@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
@@ -14,7 +15,7 @@ from dbt_dex import Config, FileChange, Finding, hookimpl, is_personal
 if TYPE_CHECKING:
     from dbt_dex import Project
 
-MAX_ROWS, MAX_BYTES = 5_000, 2**20
+MAX_ROWS, MAX_COLUMNS, MAX_BYTES = 5_000, 10_000, 2**20
 _TOO_LARGE = "That is data, not a lookup table: load it into the warehouse and read it with source()."
 
 
@@ -62,13 +63,20 @@ def _check(path: str, text: str, delimiter: str | None, config: Config, *, limit
     reader = csv.reader(io.StringIO(text.removeprefix("\ufeff"), newline=None), delimiter=delimiter[:1], strict=True)
     try:
         header = next(reader, [])
-        rows = [(reader.line_num, len(row)) for row in reader if row]
+        rows = [(reader.line_num, row) for row in reader if row]
     except csv.Error as error:
+        if "field limit" in str(error):
+            message = f"A value is longer than {csv.field_size_limit():,} characters, the most that dbt reads."
+            yield invalid(message, "Close every quote, or shorten the value.", reader.line_num)
+            return
         yield invalid(
             f"This is not valid CSV: {error}.",
             'Close every quote, and write a quote in a value as "".',
             reader.line_num,
         )
+        return
+    if len(header) > MAX_COLUMNS:
+        yield Finding("seed_too_large", "error", f"This seed has over {MAX_COLUMNS:,} columns.", _TOO_LARGE, path)
         return
     other = next((mark for mark in ",;\t|" if len(header) == 1 and mark != delimiter and mark in header[0]), None)
     for name in _personal(path, _any_header(text) if other else header, config):
@@ -79,15 +87,28 @@ def _check(path: str, text: str, delimiter: str | None, config: Config, *, limit
         )
         yield Finding("seed_personal_data", "error", message, fix, path, 1, column=name)
     names = [name.strip().lower() for name in header]
-    if other:
+    filled = max((sum(map(bool, row)) for _, row in rows[:10]), default=0)
+    if "\0" in "".join(header):
+        yield invalid("The header holds NUL characters, as text in UTF-16 does.", "Save it as `CSV UTF-8`.")
+    elif re.match(r"(?i)\ufeff?\"?sep=.\"?[\r\n]", text):
+        yield invalid(
+            "The first line is Excel's `sep=` hint, which dbt would take for the header.", "Remove that line."
+        )
+    elif not other and filled > 1 and not any(names[1:]):
+        fix = "Remove any title or blank lines above the header, and give every column a name."
+        yield invalid(f"The first line does not name the {filled} columns that the rows have.", fix)
+    elif other:
         if known:
             fix = f"Save it with {delimiter!r}, or set the seed's `delimiter` config to {other!r}."
             yield invalid(f"The header is split by {other!r}, but dbt reads this seed with {delimiter!r}.", fix)
     elif not names or not all(names):
-        yield invalid("The first line must give every column a name.", "Name each column, or remove the empty ones.")
-    elif repeated := next((name for name in names if names.count(name) > 1), None):
+        fix = "Name each column, or remove the empty ones, as a delimiter at the end of a line makes."
+        yield invalid("The first line must give every column a name.", fix)
+    elif repeated := next((name for name, count in Counter(names).items() if count > 1), None):
         yield invalid(f"The header names `{repeated}` twice.", "Rename or remove one of them.")
-    elif ragged := next(((line, fields) for line, fields in rows if fields != len(header)), None):
+    elif blank := next((line for line, row in rows if len(row) == 1 < len(header) and not row[0].strip()), None):
+        yield invalid("This line holds only spaces, which dbt would take for a row.", "Remove it.", blank)
+    elif ragged := next(((line, len(row)) for line, row in rows if len(row) != len(header)), None):
         message = f"This row has {ragged[1]} fields, and the header has {len(header)}."
         yield invalid(
             message, f"Give each row one field for each column, and quote values that hold {delimiter!r}.", ragged[0]
