@@ -39,7 +39,7 @@ def rename(scope: Scope, kind: str, old: str, new: str, *, confirm: bool = False
             "var": names.rename_var,
         }
         intent = by_kind[kind](draft, old, new) if kind in by_kind else names.rename_node(draft, kind, old, new)
-        return _offer(parser, draft, f"rename {kind} {old} to {intent.new}", intent, confirm)
+        return _offer(parser, draft, f"rename {kind} {old} to {intent.new}", intent, confirm, about=(kind, old))
 
 
 @project_command
@@ -51,7 +51,9 @@ def remove(scope: Scope, kind: str, name: str, edits: Sequence[Edit] = (), *, co
     from dbt_dex.refactor.removal import remove_definition
 
     with _drafting(scope, "transform remove", {file.path: file.after for file in files}) as (parser, draft):
-        report = _offer(parser, draft, f"remove {kind} {name}", remove_definition(draft, kind, name), confirm)
+        report = _offer(
+            parser, draft, f"remove {kind} {name}", remove_definition(draft, kind, name), confirm, about=(kind, name)
+        )
     report.data["proven"] = report.data["proven"] and not files
     return report
 
@@ -81,6 +83,21 @@ def _drafting(scope: Scope, command: str, given: dict[str, str | None] | None = 
         yield parser, Draft(parser.loadable(given or {}), given)
 
 
+def _unread_mentions(draft: Draft, kind: str, name: str, findings: Sequence[Finding]) -> Iterator[Finding]:
+    """A file that dbt cannot parse was set aside, and would keep the old name."""
+    from dbt_dex.sql.templates import whole_word
+
+    word = name.rpartition(".")[2]
+    for path in (f.path for f in findings if f.code == "already_broken" and f.data.get("code") == "parse_failed"):
+        text = draft.read(path).replace("\0", "") if path else ""  # Without its NULs, UTF-16 shows its names.
+        if not whole_word(word).search(text):
+            continue
+        holders = [owner := draft.column(name)[0], *draft.project.downstream([owner])] if kind == "column" else []
+        if not holders or any(whole_word(node.dbt.name).search(text) for node in holders):
+            message = f"This file holds `{word}`, and dbt cannot parse it, so its uses could not be followed."
+            yield Finding("unproven", "error", message, "Correct the file first.", path)
+
+
 def _offer(
     parser: Parser,
     draft: Draft,
@@ -89,6 +106,7 @@ def _offer(
     confirm: bool,
     data: dict[str, object] | None = None,
     also: Callable[[Change], Iterator[Finding]] | None = None,
+    about: tuple[str, str] | None = None,
 ) -> Report:
     from dbt_dex.plans.pipeline import judge
     from dbt_dex.refactor.proof import Proof
@@ -106,6 +124,7 @@ def _offer(
     if report.ok and not proven:
         message = "The project does not load after these edits, so nothing could be proven."
         report.findings.insert(0, Finding("unproven", "error", message, "Make `dbt parse` pass first."))
+    report.findings[:0] = list(_unread_mentions(draft, *about, report.findings)) if about else []
     explained = {f.node for f in report.findings if f.severity == "error" and f.code != "unproven" and f.node}
     report.findings = [f for f in report.findings if not (f.code == "unproven" and f.node in explained)]
     if intent.renames:
