@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from dbt_dex import Column, Dex
 from dbt_dex.data import scanning
 from dbt_dex.data.compare import Comparison, Side
+from dbt_dex.data.effects import describe_change
 from dbt_dex.sql.blocks import Outline
 from dbt_dex.sql.row_changes import row_changes
 from dbt_dex.testing import PROFILES_FILE
@@ -49,6 +50,30 @@ def test_a_left_join_made_inner_is_tied_to_that_join(shop):
     finding = only(report, "rows_changed")
     assert (report.ok, finding.data["delta"], finding.line) == (True, -1, 13) and "inner join totals" in finding.message
     assert [(change["kind"], change["delta"]) for change in attribution(report, "summary")["changes"]] == [("join", -1)]
+
+
+def test_a_long_join_is_quoted_without_its_comments_or_its_unchanged_condition():
+    old = "select * from a left join b on a.id = b.id -- the same customer\n and a.day >= b.day and b.note <> '--'"
+    [change] = row_changes(Outline(old, "duckdb"), Outline(old.replace("left", "inner"), "duckdb"))
+    assert change.after == "inner join b on a.id = b.id and a.day >= b.day and b.note <> '--'"
+    assert describe_change(vars(change)) == "`inner join b on ...`, which was `left join b on ...`"
+
+
+def test_reordered_columns_move_values_only_where_they_are_read_by_position(shop):
+    project = shop(
+        {
+            "models/part.sql": "select 1 as low, 9 as high",
+            "models/passed.sql": "select * from {{ ref('part') }}",
+            "models/stacked.sql": "select 2 as low, 8 as high union all select * from {{ ref('passed') }}",
+            "models/named.sql": "select count(*) as n, max(high) as m from (select low, high from {{ ref('passed') }} union all select 2, 8)",
+            "models/relabeled.sql": "select * from {{ ref('part') }} as t(a, b)",
+        }
+    )
+    report = project.plan({"models/part.sql": "select 9 as high, 1 as low"})
+    moved = {finding.node.rpartition(".")[2] for finding in report.findings if finding.code == "values_changed"}
+    assert moved == {"stacked", "relabeled"} == {key.rpartition(".")[2] for key in report.data["impact"]["columns"]}
+    wider = only(project.plan({"models/part.sql": "select 1 as low, 9 as high, 0 as extra"}), "bind_failed")
+    assert "`passed` has 3" in wider.fix
 
 
 def test_each_change_is_measured_alone_and_the_rest_is_interaction(shop):

@@ -13,6 +13,7 @@ from dbt_dex.data.versions import Version, comparison
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
 from dbt_dex.findings import Finding
+from dbt_dex.lineage.impact import reading_by_position
 from dbt_dex.lineage.metrics import metric_inputs
 from dbt_dex.nodes import Node
 from dbt_dex.sql.blocks import Outline
@@ -20,6 +21,7 @@ from dbt_dex.sql.row_changes import RowChange, row_changes
 from dbt_dex.sql.tokens import Unreadable
 
 MOST_MODELS = 25
+_LONGEST_CONDITION = 30
 
 
 @dataclass
@@ -92,12 +94,14 @@ class RowEffects:
     def _measure(self, models: dict[str, _Model], data: dict[str, Any]) -> Iterator[Finding]:
         moved: dict[str, set[str] | None] = {}  # The columns that moved; `None` where rows did, or nothing is known.
         unmeasured, count = [], 0
+        changed = [node for node in self._reached if node.id in self._changed]
+        by_position = {node.id for node in reading_by_position(self.old.project, self._project, changed)}
         for node in (node for node in self._reached if node.has_columns and node.kind != "snapshot"):
             model = models.get(node.id) or _Model(node)
             if node.kind == "source":
                 seed = self._project.seed_loading(node)
                 moved |= {node.id: moved[seed.id]} if seed and seed.id in moved else {}
-            if node.kind == "source" or not (model.rewritten or self._follows(node, moved)):
+            if node.kind == "source" or not (model.rewritten or node.id in by_position or self._follows(node, moved)):
                 continue
             count += 1
             if count <= MOST_MODELS:
@@ -242,6 +246,10 @@ def findings_for(project: Project, node: Node, found: Difference, attribution: d
 
 def describe_change(change: dict[str, Any]) -> str:
     before, after = change["before"], change["after"]
+    if before and after and change["kind"] == "join":
+        (was, on, condition), (now, _, same) = before.partition(" on "), after.partition(" on ")
+        if condition == same and len(condition) > _LONGEST_CONDITION:
+            before, after = f"{was}{on}...", f"{now}{on}..."
     return (
         f"`{after}`, which was `{before}`"
         if before and after

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from dbt_dex.engine.bindings import Binding, Problem
 from dbt_dex.engine.diagnosis import diagnose
 from dbt_dex.errors import Unreachable
-from dbt_dex.findings import did_you_mean
+from dbt_dex.findings import did_you_mean, some
 from dbt_dex.nodes import Node
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.positions import source_line
@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from dbt_dex.engine.binder import Binder
 
 _BINDING_CODES = {"unknown_column": "unknown_column", "ambiguous_column": "ambiguous_column"}
+_UNEVEN_BRANCHES = re.compile(
+    r"(?i)(?:set operations?|union|intersect|except)\b.*\b(?:number of (?:\w+ )?(?:columns|fields)|column count)"
+)
+_SET_OPERATOR = re.compile(r"(?i)\s*(?:union|intersect|except)\b")
 
 
 class Faults:
@@ -50,6 +54,12 @@ class Faults:
         elif found.kind == "ambiguous_column":
             message = f"more than one table has a column `{found.name}`"
             fix = "Put its table's name in front of it."
+        elif _UNEVEN_BRANCHES.search(message):
+            line = line or next((at for at, row in enumerate(text.splitlines(), 1) if _SET_OPERATOR.match(row)), None)
+            counts = [f"`{each.name}` has {len(self._binder.columns(each) or ())}" for each in inputs.values()]
+            fix = "Give each branch the same columns, in the same order." + f" Of its inputs, {some(counts)}." * bool(
+                counts
+            )
         return Binding(problem=Problem(_BINDING_CODES.get(found.kind, "bind_failed"), message, fix, found.name, line))
 
     def blind_spot(self, node: Node) -> str | None:
@@ -58,7 +68,9 @@ class Faults:
             return reason
         for parent in self._project.parents(node):
             if parent.has_columns and self._binder.columns(parent) is None:
-                return self._binder.bind(parent).unchecked or f"it reads the {parent.label}, which does not build"
+                binding = self._binder.bind(parent)
+                cause = f" ({binding.problem.message.rstrip('.!')})" if binding.problem else ""
+                return binding.unchecked or f"it reads the {parent.label}, which does not build{cause}"
             if node.kind == "unit_test" and (reason := self.blind_spot(parent)):
                 return reason
         return None

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from dbt_dex.engine.project import Project
@@ -13,6 +14,10 @@ from dbt_dex.nodes import Node
 from dbt_dex.sql.traces import Untraceable
 
 _WORTH_SAVING = 25
+# A set operation, or a list of column names after a CTE's or a table's alias.
+_BY_POSITION = re.compile(
+    r"(?i)\b(?:union|intersect|except|minus)\b|\)\s*as\s*\(|\bas\s+\w+\s*\(|[\w)\"`]\s+\w+\([\w\s]+,[\w\s,]+\)"
+)
 
 
 @dataclass
@@ -29,10 +34,10 @@ class Impact:
 
 
 def impact_of(before: Project, after: Project, changed: Iterable[Node]) -> Impact:
-    impact, tracers = Impact(), (Tracer(before), Tracer(after))
+    impact, tracers, changed = Impact(), (Tracer(before), Tracer(after)), list(changed)
     moved: dict[str, set[str]] = {}
     rows: set[str] = set()
-    for now in changed:
+    for now in (*changed, *reading_by_position(before, after, changed)):
         was = before.nodes.get(now.id)
         if was and now.kind in ("model", "snapshot") and not after.bind(now).problem:
             try:
@@ -48,6 +53,23 @@ def impact_of(before: Project, after: Project, changed: Iterable[Node]) -> Impac
         _spread(before, moved, rows, impact)
     impact.columns, impact.rows = {key: sorted(moved[key]) for key in sorted(moved)}, sorted(rows)
     return impact
+
+
+def reading_by_position(before: Project, after: Project, changed: Sequence[Node]) -> Iterator[Node]:
+    """The unchanged models that may take columns by their place, from a parent in which that place is now another."""
+    edited, shifted = {node.id for node in changed}, set[str]()
+    for node in after.downstream(changed):
+        seed = after.seed_loading(node) if node.kind == "source" else None
+        below = shifted.intersection([seed.id] if seed else node.parents)
+        was = before.nodes.get(node.id)
+        if not (was and node.has_columns and (below or node.id in edited)):
+            continue
+        old, new = ([each.name.lower() for each in side or ()] for side in (before.columns(was), after.columns(node)))
+        if seed or any(name != other and name in new for name, other in zip(old, new, strict=False)):
+            shifted.add(node.id)
+        sql = after.bind(node).sql or ""
+        if node.kind == "model" and node.id not in edited and "*" in sql and _BY_POSITION.search(sql):
+            yield node
 
 
 def _differences(tracers: tuple[Tracer, Tracer], was: Node, now: Node) -> tuple[set[str], bool]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from dbt_dex.sql.blocks import FILTERS, Block, Input, Join, Outline, Query, Span
 from dbt_dex.sql.splices import Splice, splice
+from dbt_dex.sql.tokens import Unreadable, tokenize
 
 
 @dataclass(frozen=True)
@@ -151,7 +153,7 @@ class _Comparison:
         at_old, at_new = old.own[-1].start, place[1][0] if place else new.own[0 if kind == "join" else -1].start
         alone = splice(self.old.sql, [*old.own, *_borrowed_ctes(self.old, at_old, self.new, at_new)])
         without = splice(self.new.sql, [*new.own, *_borrowed_ctes(self.new, at_new, self.old, at_old)])
-        before, after = (part.text and " ".join(part.text.split()) for part in (old, new))
+        before, after = (part.text and _on_one_line(part.text) for part in (old, new))
         return RowChange(kind, where, before, after, at_new, alone, without, place)
 
     def _reads(self, outline: Outline, found: Input) -> tuple[str, ...]:
@@ -160,6 +162,16 @@ class _Comparison:
 
     def _told(self, outline: Outline, join: Join) -> str:
         return f"{join.kind} join {join.input.label} {outline.text(join.condition)}".strip()
+
+
+def _on_one_line(sql: str) -> str:
+    """Without its comments, since a `--` would seem to swallow the rest."""
+    text, at = "", 0
+    with suppress(Unreadable):
+        for token in tokenize(sql, None):
+            if token.end > at:
+                text, at = text + " " * (token.start > at) + sql[token.start : token.end], token.end
+    return " ".join((text or sql).split())
 
 
 def _subject(words: Sequence[str]) -> Sequence[str]:
