@@ -10,6 +10,7 @@ from dbt_dex.author.layers import Layers
 from dbt_dex.errors import DexError
 from dbt_dex.scope import Spend
 from dbt_dex.sql.keys import stated_keys
+from dbt_dex.testing import PROFILES_FILE
 
 DEALS = """
 create table raw.deals (id integer, owner_id integer, stage_id integer, companies varchar, _airbyte_extracted_at timestamp);
@@ -239,3 +240,13 @@ def test_a_bridge_from_objects_on_each_engine_and_only_within_a_budget(engine):
         assert codes(project.dex.new("deals_people", **request)) == ["cost_unconfirmed"]
     assert_clean(project.dex.new("deals_people", **request, budget=120))
     assert engine.sql(f"select deal_id, person_id from {engine.dev}.deals_people order by 2") == [(1, "a"), (1, "b")]
+
+
+def test_a_models_copy_in_production_does_not_make_its_name_ambiguous(shop):
+    profiles = PROFILES_FILE.replace("prod.duckdb", "dev.duckdb")
+    project = shop({"profiles.yml": profiles})
+    project.sql("create schema analytics; create table analytics.revenue (customer_id integer)")
+    options = {"sql": "select customer_id from revenue", "layer": "marts", "key": "none"}
+    assert "{{ ref('revenue') }}" in project.dex.new("payers", **options).diffs[0].unified
+    project.sql("create table raw.revenue (customer_id integer)")
+    assert "could be dbt_dev.revenue or raw.revenue" in project.dex.new("payers", **options).errors[0]

@@ -18,6 +18,7 @@ SHAPES = {
     "converted": "select cast(country as integer) as code, strptime(email, '%Y-%m-%d') is null as odd from {{ source('shop', 'customers') }}",
     "on_ephemeral": "{{ config(materialized='incremental') }} select * from {{ ref('passing') }} {% if is_incremental() %} where order_id > (select max(order_id) from {{ this }}) {% endif %}",
     "starred": "select {{ listed(ref('stg_orders')) }} from {{ ref('stg_orders') }}",
+    "windowed": "select order_id, min(ordered_at) over (partition by customer_id) = ordered_at as is_first from {{ ref('stg_orders') }} where date_trunc('month', ordered_at) > '2000-01-01'",
     "spine": "select n * 2 as doubled from ({{ numbers(5000) }}) as numbers",
 }
 SUPPORT = {

@@ -17,6 +17,7 @@ from dbt_dex.sql.demands import Cell, Condition, Demands
 
 MOST_TURNS, MOST_GAPS = 8, 3
 _OWN = object()
+_FAMILIES = {"integer": "number", "number": "number", "date": "moment", "timestamp": "moment", "boolean": "boolean"}
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class MadeUp:
         self._columns = {(name, column.name.lower()): column for name in inputs for column in inputs[name]}
         self._leader = {cell: cell for cell in self._columns}
         for one, other in demands.equal:
-            if one in self._leader and other in self._leader:
+            if one in self._leader and other in self._leader and self._can_meet(one, other):
                 first, second = sorted((self._leader[one], self._leader[other]))
                 self._leader = {cell: first if led == second else led for cell, led in self._leader.items()}
         self._keys = {led for cell, led in self._leader.items() if cell != led}
@@ -79,6 +80,11 @@ class MadeUp:
         for number, story in enumerate(self._stories(), 1):
             for name in self.rows.keys() - story.missing:
                 self.rows[name] += [self._row(name, number, copy, story) for copy in range(self._copies(name, number))]
+
+    def _can_meet(self, one: Cell, other: Cell) -> bool:
+        """A compared value is made from more columns than it equals: a window's partition, or a `case`'s condition."""
+        families = {_FAMILIES.get(kind_of(self._columns[cell].type)) for cell in (one, other)}
+        return len(families - {None}) < 2
 
     def _stories(self) -> list[_Story]:
         passing: dict[Cell, Any] = {}

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from dbt_dex.author.naming import file_name
 from dbt_dex.author.workbench import Entry, Workbench, call, call_for
@@ -59,6 +60,7 @@ class Sources:
         built = [n for n in self._built_nodes(parts) if n.dbt.name != but and (models or n.kind == "seed")]
         nodes += [node for node in built if all(node.relation != source.relation for source in nodes)]
         tables = self._undeclared(parts) if not nodes or len(parts) == 1 else []
+        tables = [table for table in tables if not (built and table.relation.namespace in self._production)]
         places: dict[str, Node | Table] = {str(table): table for table in tables}
         places |= {f"{node.dbt.schema}.{node.dbt.identifier}": node for node in nodes}
         at_home = [key for key in places if key.lower().startswith(f"{home}.")]
@@ -72,6 +74,12 @@ class Sources:
             raise DexError(f"There is no table `{name}` in the warehouse.", hint)
         found = places[next(iter(at_home or places))]
         return self.declare(found) if isinstance(found, Table) else Readable.of(found)
+
+    @cached_property
+    def _production(self) -> set[Relation]:
+        """The schemas in which a table with a node's name is that same node."""
+        project = self._project
+        return {place for target in project.production_targets() for place in project.namespaces_under(target)}
 
     def has(self, name: str) -> bool:
         """Whether the warehouse has a table of this name that the project does not build."""

@@ -98,7 +98,7 @@ class _Subject:
             except Unreachable:
                 raise
             except QueryError as error:
-                failure = failure or str(error).splitlines()[0]
+                failure = failure or str(error).splitlines()[0].rstrip(".!") + "."
                 continue
             if trial.rows:
                 return trial
