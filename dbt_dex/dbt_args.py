@@ -25,12 +25,12 @@ SCOPE_FLAGS = {
     "-t": "target",
     "--vars": "vars",
 }
-_SPEND_FLAGS = {"--budget": "budget", "--session-ceiling": "session_ceiling"}
-_SPEND_SWITCHES = {"--confirm": "confirm", "--no-session-ceiling": "no_session_ceiling"}
-_MEASURE_SWITCHES = ("--verify", "--no-verify", "--attribute-rows", "--no-attribute-rows")
+SPEND_FLAGS = {"--budget": "budget", "--session-ceiling": "session_ceiling"}
+SPEND_SWITCHES = {"--confirm": "confirm", "--no-session-ceiling": "no_session_ceiling"}
+MEASURE_SWITCHES = ("--verify", "--no-verify", "--attribute-rows", "--no-attribute-rows")
 _FROM_WORKING_DIRECTORY = ("--log-path", "--record-timing-info", "-r", "--partial-parse-file-path")
 _FREE_TEXT = ("--vars", "--args", "--inline", "--sql")
-_GLOBAL_WITH_VALUE = {*SCOPE_FLAGS, *_FROM_WORKING_DIRECTORY, "--state", "--defer-state", *_SPEND_FLAGS}
+_GLOBAL_WITH_VALUE = {*SCOPE_FLAGS, *_FROM_WORKING_DIRECTORY, "--state", "--defer-state", *SPEND_FLAGS}
 
 
 def position_of(args: Sequence[str], commands: Collection[str]) -> int | None:
@@ -63,13 +63,13 @@ def take_scope(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
             rest += [word, *words]
             break
         flag, equals, value = word.partition("=")
-        if word in _MEASURE_SWITCHES:
+        if word in MEASURE_SWITCHES:
             scope = replace(scope, measure=not word.startswith("--no-"))
             continue
-        if word in _SPEND_SWITCHES:
-            scope = _spending(scope, _SPEND_SWITCHES[word], True)
+        if word in SPEND_SWITCHES:
+            scope = _spending(scope, SPEND_SWITCHES[word], True)
             continue
-        if flag not in (*SCOPE_FLAGS, *_SPEND_FLAGS, *_FROM_WORKING_DIRECTORY):
+        if flag not in (*SCOPE_FLAGS, *SPEND_FLAGS, *_FROM_WORKING_DIRECTORY):
             rest.append(word)
             continue
         given = value if equals else next(words, None)
@@ -77,8 +77,8 @@ def take_scope(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
             raise DexError(f"{flag} needs a value.")
         if flag in SCOPE_FLAGS:
             scope = replace(scope, **_named(SCOPE_FLAGS[flag], given))
-        elif flag in _SPEND_FLAGS:
-            scope = _spending(scope, _SPEND_FLAGS[flag], given)
+        elif flag in SPEND_FLAGS:
+            scope = _spending(scope, SPEND_FLAGS[flag], given)
         else:
             rest += [flag, str(Path(given).absolute())]
     return scope, rest

@@ -76,6 +76,7 @@ GIVEN = {
 # Each line is an exit code and a command, so that no command passes by failing before it reads anything.
 BEFORE_A_CHANGE = """
 0 worker status
+0 completion bash
 0 parse
 0 debug
 0 deps

@@ -65,3 +65,12 @@ def test_a_project_in_a_subfolder_with_windows_line_ends(shop, tmp_path):
     (root / STAGING).write_bytes(NO_STATUS[STAGING].replace("\n", "\r\n").encode())
     report = Dex(root).review()
     assert codes(report, "error") == ["unknown_column"] and report.diffs[0].unified.count("\n-") == 1
+
+
+def test_a_project_that_was_broken_is_not_said_to_build(repo, cli):
+    repo.write({"models/broken.sql": "select {{ 1 + }}"})
+    git(repo.root, "add", ".")
+    git(repo.root, "commit", "-m", "break")
+    repo.write({"models/fine.sql": "select 1 as id"})
+    code, output = cli(repo, "review")
+    assert code == 0 and "was broken before" in output and "will build" not in output

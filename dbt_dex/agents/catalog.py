@@ -98,7 +98,7 @@ OFFERED = {
 LEFT_OUT = {
     "It is a person's decision": ["demo", "mcp", "setup", "transform init", "transform discard", "transform macro"],
     "It is about deployment": ["jobs set-active", "jobs export"],
-    "It says nothing that helps an agent": ["plugins", "explore diagram", "worker status", "worker stop"],
+    "It says nothing that helps an agent": ["plugins", "completion", "explore diagram", "worker status", "worker stop"],
     "Another tool covers it": [
         "transform dependencies",
         *(f"maintain {axis}" for axis in ("schema", "volume", "grain", "semantic")),

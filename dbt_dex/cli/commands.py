@@ -1,13 +1,14 @@
 """Arguments and help texts. Each command imports its work when it runs, so that `--help` is instant."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO
 
 import click
 
 from dbt_dex import __version__
 from dbt_dex.cli import agents, author, ci, data, drift, layer_formats, refactor, runs
+from dbt_dex.cli.completion import completion
 from dbt_dex.cli.options import Options
 from dbt_dex.cli.semantic import semantic
 from dbt_dex.cli.worker import worker
@@ -17,11 +18,14 @@ from dbt_dex.scope import Scope
 SHARED_FLAGS = """\b
 Flags for every command:
   --project-dir DIR  --profiles-dir DIR  --profile NAME  --target NAME  --vars YAML
-  --json     print one JSON envelope and nothing else (or set DBT_DEX_JSON=1)
-  --report-dir DIR   also write the answer as HTML, Markdown, JUnit XML and JSON
-  --confirm  agree to what a command asks about
-  --budget AMOUNT  --session-ceiling AMOUNT  --no-session-ceiling   on a metered warehouse
-  --verify, --attribute-rows   read rows there too; --no-verify reads none anywhere"""
+  --json                    Print one JSON envelope and nothing else.
+  --report-dir DIR          Also write the answer as HTML, Markdown, JUnit XML and JSON.
+  --confirm                 Agree to what a command asks about.
+  --budget AMOUNT           What it may spend on a metered warehouse, such as 2min or 5GB.
+  --session-ceiling AMOUNT  What all commands may spend in a day; or --no-session-ceiling.
+  --verify                  Check and compare rows on a metered warehouse too. Or --attribute-rows.
+  --no-verify               Check and compare none, on DuckDB either. Or --no-attribute-rows."""
+SEE_SHARED_FLAGS = "`dbt-dex --help` has the flags for every command, such as --target and --json."
 
 
 def run_dbt(scope: Scope, args: Sequence[str]) -> Report:
@@ -38,6 +42,7 @@ def cli() -> None:
     \b
     Any dbt command also works, with all its flags, under guard:
       dbt-dex build --select orders+
+      dbt-dex build --detach    # in the background
     """
 
 
@@ -120,7 +125,7 @@ def transform() -> None:
 
 @transform.command("plan")
 @click.argument("intent")
-@click.option("--edits-file", type=click.File("rb"), help="The JSON payload, or - for standard input.")
+@click.option("--edits-file", type=click.File("rb"), metavar="FILE", help="The JSON payload, or - for standard input.")
 @click.option("--scaffold", "tables", metavar="TABLE", multiple=True, help="Add a staging model for this raw table.")
 @click.pass_obj
 def transform_plan(options: Options, intent: str, edits_file: IO[bytes] | None, tables: tuple[str, ...]) -> Report:
@@ -254,3 +259,18 @@ for command in layer_formats.GROUPS:
     semantic.add_command(command)
 cli.add_command(semantic)
 cli.add_command(worker)
+cli.add_command(completion)
+
+
+def commands_in(group: click.Group, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], click.Command]]:
+    """Every command and group below a group, with the words that name it."""
+    for name, command in sorted(group.commands.items()):
+        yield (*path, name), command
+        if isinstance(command, click.Group):
+            yield from commands_in(command, (*path, name))
+
+
+for _, command in commands_in(cli):
+    # Click would cut a summary off at the end of its line.
+    command.short_help = command.get_short_help_str(limit=200)
+    command.epilog = command.epilog or SEE_SHARED_FLAGS

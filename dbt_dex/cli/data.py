@@ -33,7 +33,7 @@ def maintain() -> None:
 
 
 @maintain.command()
-@click.argument("objects", nargs=-1)
+@click.argument("objects", metavar="[TABLE]...", nargs=-1)
 @click.pass_obj
 def verify(options: Options, objects: tuple[str, ...]) -> Report:
     """Look for broken keys, joins that multiply or lose rows, empty columns and broken declarations.
@@ -67,7 +67,7 @@ def explore_map(options: Options, full: bool, refresh: bool) -> Report:
 
 
 @explore.command()
-@click.argument("objects", nargs=-1, required=True)
+@click.argument("objects", metavar="TABLE...", nargs=-1, required=True)
 @_refresh
 @click.pass_obj
 def profile(options: Options, objects: tuple[str, ...], refresh: bool) -> Report:
@@ -107,7 +107,9 @@ def diagram(options: Options, full: bool) -> Report:
 
 @explore.command()
 @click.argument("sql")
-@click.option("--limit", type=int, default=100, show_default=True, help="The most rows to return, up to 1,000.")
+@click.option(
+    "--limit", type=int, metavar="N", default=100, show_default=True, help="The most rows to return, up to 1,000."
+)
 @click.pass_obj
 def query(options: Options, sql: str, limit: int) -> Report:
     """Run one read-only select, for at most 30 s. Personal data can be counted but not shown.

@@ -29,7 +29,7 @@ def snapshot(options: Options, project_only: bool) -> Report:
 
 def _checking(name: str) -> click.Command:
     @click.command(name, help=f"{_CHECKS[name]}\n\nExample: dbt-dex maintain {name}{' orders' * (name != 'check')}")
-    @click.argument("objects", nargs=-1)
+    @click.argument("objects", metavar="[TABLE]...", nargs=-1)
     @click.pass_obj
     def command(options: Options, objects: tuple[str, ...]) -> Report:
         from dbt_dex.commands import drift
@@ -40,10 +40,10 @@ def _checking(name: str) -> click.Command:
 
 
 @click.command()
-@click.argument("axis", metavar="[CLASS]", required=False)
+@click.argument("axis", metavar="[AXIS]", required=False)
 @click.pass_obj
 def reconcile(options: Options, axis: str | None) -> Report:
-    """Plan the edits that answer drift. CLASS is schema, volume, grain or semantic.
+    """Plan the edits that answer drift. AXIS is schema, volume, grain or semantic.
 
     Example: dbt-dex maintain reconcile schema
     """

@@ -26,7 +26,11 @@ def _command(title: str, mode: Mode) -> click.Command:
     @click.command(mode, help=f"{summary.format(title)}\n\nExample: {example}")
     @click.argument("intent")
     @click.option(
-        "--edits-file", type=click.File("rb"), required=True, help="The JSON payload, or - for standard input."
+        "--edits-file",
+        type=click.File("rb"),
+        metavar="FILE",
+        required=True,
+        help="The JSON payload, or - for standard input.",
     )
     @click.pass_obj
     def command(options: Options, intent: str, edits_file: IO[bytes]) -> Report:

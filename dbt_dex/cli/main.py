@@ -11,7 +11,8 @@ from itertools import takewhile
 import click
 
 from dbt_dex import dbt_args
-from dbt_dex.cli.commands import cli, run_dbt
+from dbt_dex.cli.commands import cli, commands_in, run_dbt
+from dbt_dex.cli.completion import REQUEST, complete
 from dbt_dex.cli.options import Options
 from dbt_dex.cli.publishing import Publisher
 from dbt_dex.errors import DexError
@@ -22,6 +23,9 @@ from dbt_dex.scope import Scope, Spend
 
 
 def main(argv: Sequence[str]) -> int:
+    if argv and argv[0] == REQUEST:
+        sys.stdout.writelines(f"{line}\n" for line in complete(cli, argv[1:]))
+        return 0
     end = argv.index("--") if "--" in argv else len(argv)  # What follows is a value, whatever it looks like.
     args, values = [word for word in argv[:end] if word != "--json"], argv[end:]
     as_json = "--json" in argv[:end] or os.environ.get("DBT_DEX_JSON", "").lower() in ("1", "true", "yes")
@@ -51,7 +55,8 @@ def _answer(work: Callable[[], Report | None]) -> Report:
         return work() or Report()
     except click.UsageError as error:
         command = error.ctx.command_path if error.ctx else "dbt-dex"
-        return Report(errors=[f"{error.format_message()} Try `{command} --help`."])
+        message = "It needs a command." if error.format_message().startswith("Usage:") else error.format_message()
+        return Report(errors=[f"{message} Try `{command} --help`."])
     except click.ClickException as error:
         return Report(errors=[error.format_message()])
     except DexError as error:
@@ -82,11 +87,21 @@ def _dispatch(args: list[str], as_json: bool, for_reports: bool) -> Report:
 
         load_plugins(scope).hook.dex_add_commands(cli=cli)
         if name not in cli.commands:
-            hint = did_you_mean(name, {*dbt_args.COMMANDS, *cli.commands}) or "Try `dbt-dex --help`."
-            raise DexError(f"`{name}` is a command of neither dbt nor dbt-dex.", hint)
+            raise DexError(f"`{name}` is a command of neither dbt nor dbt-dex.", _nearest_command(name))
+    groups = [(), *(path for path, command in commands_in(cli) if isinstance(command, click.Group))]
+    rest += ["--help"] * (tuple(rest) in groups and not (rest and as_json))
     options = Options(scope, scope.spend.confirm, as_json)
-    result = cli.main(rest or ["--help"], "dbt-dex", standalone_mode=False, obj=options)
+    result = cli.main(rest, "dbt-dex", standalone_mode=False, obj=options)
     return result if isinstance(result, Report) else Report(dbt_exit_code=result if isinstance(result, int) else 0)
+
+
+def _nearest_command(name: str) -> str:
+    """People leave out the group, as in `dbt-dex lineage`."""
+    if paths := sorted(
+        (path for path, _ in commands_in(cli) if path[-1] == name), key=lambda path: (len(path), path[0] != "transform")
+    ):
+        return f"Did you mean `dbt-dex {' '.join(paths[0])}`?"
+    return did_you_mean(name, {*dbt_args.COMMANDS, *cli.commands}) or "Try `dbt-dex --help`."
 
 
 def _ask(question: str) -> str:

@@ -88,7 +88,9 @@ def rename(options: Options, kind: str, old: str, new: str) -> Report:
 @click.command()
 @click.argument("kind")
 @click.argument("name")
-@click.option("--edits-file", type=click.File("rb"), help="Edits that remove its reads, or - for standard input.")
+@click.option(
+    "--edits-file", type=click.File("rb"), metavar="FILE", help="Edits that remove its reads, or - for standard input."
+)
 @click.pass_obj
 def remove(options: Options, kind: str, name: str, edits_file: IO[bytes] | None) -> Report:
     """Plan the removal of a definition. It is refused while anything reads it.

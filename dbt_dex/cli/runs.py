@@ -17,8 +17,8 @@ def runs() -> None:
 @click.option("--model", metavar="NAME", help="Only runs that selected this model, seed or snapshot.")
 @click.option("--status", metavar="STATUS", help="running, succeeded, failed, timeout or canceled.")
 @click.option("--job", metavar="NAME", help="Only this job's runs.")
-@click.option("--limit", type=int, default=20, show_default=True, help="The size of a page.")
-@click.option("--offset", type=int, default=0, help="How many runs to pass over.")
+@click.option("--limit", type=int, metavar="N", default=20, show_default=True, help="The size of a page.")
+@click.option("--offset", type=int, metavar="N", default=0, help="How many runs to pass over.")
 @click.pass_obj
 def runs_list(
     options: Options, model: str | None, status: str | None, job: str | None, limit: int, offset: int
@@ -123,7 +123,9 @@ def jobs_set_active(options: Options, active: bool) -> Report:
 
 @jobs.command("export")
 @click.argument("names", metavar="[NAME]...", nargs=-1)
-@click.option("--format", type=click.Choice(["crontab", "github"]), default="crontab", show_default=True)
+@click.option(
+    "--format", type=click.Choice(["crontab", "github"]), default="crontab", show_default=True, help="What to print."
+)
 @click.pass_obj
 def jobs_export(options: Options, names: tuple[str, ...], format: str) -> Report:
     """Print the jobs as crontab lines or a GitHub Actions workflow.
@@ -139,7 +141,7 @@ def jobs_export(options: Options, names: tuple[str, ...], format: str) -> Report
 
 @click.command("drop-table")
 @click.argument("model")
-@click.option("--yes", is_flag=True, help="Drop it without asking.")
+@click.option("--yes", is_flag=True, help="Drop it without asking; the same as --confirm.")
 @click.pass_obj
 def drop_table(options: Options, model: str, yes: bool) -> Report:
     """Drop a model's table or view in dev, and keep the model.

@@ -22,7 +22,7 @@ def _authoring(function: Callable[..., Report]) -> click.Command:
     for decorate in (
         click.pass_obj,
         click.option("--no-parse", is_flag=True, help="Check only the YAML's shape and names; skip dbt's parser."),
-        click.option("--edits-file", type=click.File("rb"), required=True, help=payload),
+        click.option("--edits-file", type=click.File("rb"), metavar="FILE", required=True, help=payload),
         click.argument("intent"),
     ):
         function = decorate(function)
@@ -92,7 +92,9 @@ def listing(options: Options) -> Report:
 @click.option("--group-by", metavar="NAMES", multiple=True, help="Such as metric_time__month,customer__region.")
 @click.option("--where", metavar="FILTER", multiple=True, help="Such as \"{{ Dimension('order__status') }} = 'paid'\".")
 @click.option("--order-by", metavar="NAMES", multiple=True, help="Metrics or groups; -revenue sorts downwards.")
-@click.option("--limit", type=int, default=100, show_default=True, help="The most rows to return, up to 1,000.")
+@click.option(
+    "--limit", type=int, metavar="N", default=100, show_default=True, help="The most rows to return, up to 1,000."
+)
 @click.pass_obj
 def query(options: Options, metrics: Names, group_by: Names, where: Names, order_by: Names, limit: int) -> Report:
     """Compute dbt metrics. MetricFlow writes the SQL, which runs under the rules of `explore query`.

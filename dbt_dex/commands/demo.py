@@ -45,7 +45,7 @@ def demo(folder: str | None = None, watch: Callable[[Step, Report | None], None]
         raise DexError(
             f"{root} already exists, and the demo overwrites nothing.", "Name a new folder: dbt-dex demo DIR"
         )
-    _create(root)
+    create_project(root)
     shown = []
     for step in _steps(root):
         watch(step, None)
@@ -58,7 +58,7 @@ def demo(folder: str | None = None, watch: Callable[[Step, Report | None], None]
     return Report({"path": str(root), "steps": shown}, view="demo")
 
 
-def _create(root: Path) -> None:
+def create_project(root: Path) -> None:
     import duckdb
 
     with as_file(files("dbt_dex") / "demo_project") as template:

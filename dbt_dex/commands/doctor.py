@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from dbt_dex.commands import reporting
 from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding
+from dbt_dex.findings import Finding, counted
 from dbt_dex.plans.journal import recover
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
@@ -34,7 +34,7 @@ class _Checks:
 def doctor(scope: Scope) -> Report:
     checks, stage = _Checks(), "dbt"
     try:
-        from dbt_dex.engine import dbt_version
+        from dbt_dex.engine import dbt_version, packages
         from dbt_dex.engine.parser import Parser
         from dbt_dex.engine.session import open_session
 
@@ -44,7 +44,7 @@ def doctor(scope: Scope) -> Report:
         with open_session(scope) as session:
             checks.add("project", str(session.root))
             checks.add("plugins", f"{sum(plugin.enabled for plugin in session.plugins.listing)} loaded")
-            stage = "profile"
+            stage = "packages" if packages.missing(session.root) else "profile"
             parsed = Parser(session, "doctor").parse({})
             if not parsed.project:
                 checks.add("parse", "dbt cannot load the project", parsed.findings)
@@ -60,7 +60,7 @@ def _check_project(checks: _Checks, project: Project) -> None:
 
     session, database = project.session, project.database
     checks.add("profile", f"target `{project.target}` ({database.type}), from {session.profiles_dir / 'profiles.yml'}")
-    checks.add("parse", f"{sum(node.kind == 'model' for node in project.nodes.values())} models")
+    checks.add("parse", counted(sum(node.kind == "model" for node in project.nodes.values()), "model"))
     if reason := database.why_unreachable():
         checks.fail("connection", f"{reason[0].upper()}{reason[1:]}.", "Check the target in profiles.yml.")
     else:
@@ -79,9 +79,10 @@ def _check_project(checks: _Checks, project: Project) -> None:
             reason = f"{target.unknown}. Only its name is refused; add its schemas to `dex_protected_schemas`."
             findings.append(Finding.unchecked("guard", f"Where the production target `{target.name}` builds", reason))
     protected = [f"{target.name} ({target.destination.namespace})" for target in production if target.destination]
-    protected += [*project.policy.protected_schemas, f"{len(project.sources)} source tables"]
+    protected += project.policy.protected_schemas
+    protected += [counted(len(project.sources), "source table")] if project.sources else []
     verdict = f"a build on `{project.target}` would {'be refused' if refused else 'run'}"
-    checks.add("guards", f"{verdict}; protected: {', '.join(protected)}", findings)
+    checks.add("guards", f"{verdict}; protected: {', '.join(protected) or 'nothing'}", findings)
 
     installed = "dbt_dex" in project.dbt_config.dependencies
     checks.add(

@@ -60,7 +60,7 @@ def check(scope: Scope, objects: Sequence[str] = (), axis: str | None = None) ->
 @project_command
 def reconcile(scope: Scope, axis: str | None = None) -> Report:
     if axis:
-        require_choice(axis, AXES, "a class of drift")
+        require_choice(axis, AXES, "an axis of drift")
     baseline = _baseline(scope)
     from dbt_dex.drift.reconciling import Reconciliation
     from dbt_dex.engine.session import open_session

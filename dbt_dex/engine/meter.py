@@ -184,7 +184,7 @@ class Meter:
         if running.seconds < self.limits.statement_seconds:
             self._exhaust("seconds")
         else:
-            message = f"A statement was cancelled at its cap of {show_amount(running.seconds, 'seconds')}."
+            message = f"A statement was canceled at its cap of {show_amount(running.seconds, 'seconds')}."
             self._report(Finding("statement_cap", "error", message, _RAISE_CAP, node=running.node))
 
     def _is_spent(self) -> bool:

@@ -61,7 +61,7 @@ class Catalog:
     def stored(self) -> list[Table]:
         """All that the warehouse holds in the target's database and the sources' schemas.
 
-        What is read most comes first.
+        What is read most comes first, then the rest of the project.
         """
         found = self.database.relations({table.relation.namespace for table in self.declared if table.relation})
         ours = {
@@ -70,7 +70,7 @@ class Catalog:
         }
         tables = [ours.get(place) or Table(self._as_stored(sql), sql, place) for place, sql in found.items()]
         tables += [table for table in self.declared if not table.relation]
-        return sorted(tables, key=lambda table: (-self.readers(table), table.name))
+        return sorted(tables, key=lambda table: (-self.readers(table), not table.node, table.name))
 
     def _as_stored(self, sql: str) -> str:
         """`schema.table` in the warehouse's own letter case."""

@@ -111,6 +111,9 @@ class Placement:
         inputs = _listed(self._inputs) if self._inputs else "no column"
         if not common:
             say(f"No model of this project is an ancestor of {targets}.")
+        elif len(able) == 1 and able == self._targets:
+            say(f"`{able[0].name}` is the only target, and has the inputs ({inputs}).")
+            return able[0]
         elif len(able) == 1:
             say(f"`{able[0].name}` is the lowest common ancestor of {targets} that has the inputs ({inputs}).")
             return able[0]

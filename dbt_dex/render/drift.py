@@ -24,7 +24,9 @@ def _drift(report: Report) -> Iterator[str]:
     partly = " in what could be checked" if dark or len(found) < len(report.findings) else ""
     if found:
         errors = sum(finding.severity == "error" for finding in found)
-        verdict = f"{counted(len(found), 'finding')} of drift, with {counted(errors, 'error')}."
+        verdict = (
+            f"{counted(len(found), 'finding')} of drift, with {counted(errors, 'error') if errors else 'no error'}."
+        )
         yield f"{styled(verdict, fg='red' if errors else 'yellow', bold=True)} Next: dbt-dex maintain reconcile"
         yield "If all of it is meant, accept it: dbt-dex maintain snapshot"
     elif axes:

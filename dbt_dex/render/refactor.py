@@ -97,8 +97,10 @@ def _refactor(report: Report) -> Iterator[str]:
     data = report.data
     yield from (styled(line) for line in (*data.get("reasoning", ()), *data.get("notes", ())))
     if data.get("plan_id") and data.get("sites"):
-        forms = ", ".join(f"{count} {form}" for form, count in data["sites"].items())
-        yield f"Edited {counted(sum(data['sites'].values()), 'place')}: {forms}."
+        forms = ", ".join(
+            f"{count} {form.replace('_', ' ').replace('yaml', 'YAML')}" for form, count in data["sites"].items()
+        )
+        yield f"It edits {counted(sum(data['sites'].values()), 'place')}: {forms}."
     if data.get("plan_id"):
         yield (
             "Proved: every other column, value and row stays as it is."

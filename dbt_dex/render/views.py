@@ -17,13 +17,20 @@ def _errors(report: Report) -> str:
     return counted(sum(finding.severity == "error" for finding in report.findings), "error")
 
 
+def _named(key: str) -> str:
+    """A metric or a semantic model often has the name of a model."""
+    kind, _, name = key.split(".", 2)
+    return name if kind == "model" else f"{kind.replace('_', ' ')} {name}"
+
+
 def _reach(report: Report) -> Iterator[str]:
     yield from unmeasured_changes(report)
     kinds = Counter(key.partition(".")[0].replace("_", " ") for key in report.data.get("checked", ()))
     if kinds and not report.data.get("unchecked"):
         yield f"Checked {', '.join(counted(count, kind) for kind, count in kinds.most_common())}."
     if affected := report.data.get("affected"):
-        yield styled(f"Downstream: {some([key.split('.', 2)[-1] for key in affected])}.")
+        models_first = sorted(affected, key=lambda key: not key.startswith("model."))
+        yield styled(f"Downstream: {some([_named(key) for key in models_first])}.")
 
 
 def _plan(report: Report) -> Iterator[str]:
@@ -66,7 +73,11 @@ def _review(report: Report) -> Iterator[str]:
         partly = report.data.get("unchecked")
         refresh = any(finding.code == "incremental_schema_change" for finding in report.findings)
         builds = f"This change will build{' after a --full-refresh' * refresh}."
-        yield _verdict(report, "No errors, but not all of it could be checked." if partly else builds)
+        if any(finding.code == "already_broken" for finding in report.findings):
+            builds = "This change breaks nothing, but the project was broken before it."
+        moved = {finding.node for finding in report.findings if finding.code in ("rows_changed", "values_changed")}
+        effect = f" It changes the data of {counted(len(moved), 'model')}." if moved else ""
+        yield _verdict(report, ("No errors, but not all of it could be checked." if partly else builds) + effect)
 
 
 def _show(report: Report) -> Iterator[str]:
@@ -147,6 +158,7 @@ def _demo(report: Report) -> Iterator[str]:
 
 VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {
     "apply": _apply,
+    "completion": lambda report: iter(report.data["script"].splitlines()),
     "demo": _demo,
     "discard": _discard,
     "doctor": _doctor,

@@ -23,7 +23,11 @@ def dex_drift(drift: Drift) -> Iterator[Finding]:
     before, after = drift.baseline.project, drift.definitions
     for key, verb, fields in _differences(before.models, after.models):
         if drift.is_wanted(key):
-            what = f"changed its {' and '.join(fields)}" if fields else f"was {verb}"
+            what = (
+                f"changed its {' and '.join('SQL' if name == 'sql' else name for name in fields)}"
+                if fields
+                else f"was {verb}"
+            )
             message = f"The {_label(key)} {what}."
             yield _about(
                 drift, f"model_{verb}", key, message, **({"field": fields[0], "fields": fields} if fields else {})
