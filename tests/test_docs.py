@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from dbt_dex import Dex, hookspecs
-from dbt_dex.cli.commands import cli
+from dbt_dex.cli.commands import SEE_SHARED_FLAGS, cli
 from dbt_dex.config import Config, Section
 from dbt_dex.layout import KINDS
 
@@ -26,6 +26,7 @@ def contexts(command=cli, name="dbt-dex", parent=None):
 def commands_page():
     cli.commands = dict(BUILT_IN)
     helps = "".join(f"\n## {context.command_path}\n\n```text\n{context.get_help()}\n```\n" for context in contexts())
+    helps = helps.replace(f"\n\n  {SEE_SHARED_FLAGS}", "")
     return (DOCS / "commands.md").read_text().partition(MARK)[0] + MARK + helps
 
 
@@ -34,6 +35,11 @@ def method_name(context):
     words = context.command_path.replace("-", "_").split()
     start = next((at for at, word in enumerate(words[:-1]) if word in ("semantic", "runs", "jobs", "worker")), -1)
     return "_".join(words[start:])
+
+
+def anchors(page):
+    headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def block(page, language, containing):
@@ -48,10 +54,8 @@ def test_the_help_texts_are_current_and_have_examples():
     assert (DOCS / "commands.md").read_text() == commands_page(), "run `make docs`"
     leaves = [context for context in contexts() if not isinstance(context.command, click.Group)]
     assert [context.command_path for context in leaves if "Example" not in context.get_help()] == []
-    assert [context.command_path for context in leaves if not hasattr(Dex, method_name(context))] in (
-        [],
-        ["dbt-dex mcp"],
-    )
+    without_a_method = [context.info_name for context in leaves if not hasattr(Dex, method_name(context))]
+    assert without_a_method == ["completion", "mcp"]
 
 
 def test_every_finding_code_hook_kind_and_setting_is_documented():
@@ -65,9 +69,15 @@ def test_every_finding_code_hook_kind_and_setting_is_documented():
 
 
 def test_links_lead_somewhere():
-    pages = [REPO / "README.md", *DOCS.glob("*.md")]
-    links = [page.parent / link for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
-    assert [link for link in links if not link.exists()] == [] and set(pages[1:]) <= set(links)
+    links = [
+        ((page.parent / path).resolve() if path else page, anchor)
+        for page in (*REPO.glob("*.md"), *DOCS.glob("*.md"))
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text())
+    ]
+    assert [file for file, _ in links if not file.exists()] == []
+    assert [(file.name, anchor) for file, anchor in links if anchor and anchor not in anchors(file)] == []
+    readme = (REPO / "README.md").read_text()
+    assert [page.name for page in DOCS.glob("*.md") if f"](docs/{page.name}) |" not in readme] == []
 
 
 def test_the_examples_work(shop):
