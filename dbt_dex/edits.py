@@ -60,8 +60,15 @@ def split_lines(text: str) -> list[str]:
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 
+def with_line_feeds(text: str) -> str:
+    """A lone CR ends a line only in a text that has no other line ends."""
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+
+
 def in_style_of(old: str, new: str) -> str:
     """Give `new` the byte-order mark and line ends of `old`, so that unchanged lines keep their bytes."""
+    if "\r" in old and "\n" not in old:
+        return in_style_of(with_line_feeds(old), with_line_feeds(new)).replace("\n", "\r")
     old_lines, new_lines = split_lines(old.removeprefix(BOM)), split_lines(new.removeprefix(BOM))
     if not new_lines:
         return ""

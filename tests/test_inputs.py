@@ -8,8 +8,9 @@ from conftest import assert_clean, git, only
 
 from dbt_dex import Config, DexError, Edit, FileChange
 from dbt_dex.author import cdm_files, metabase_files
-from dbt_dex.plans.payload import parse_payload
+from dbt_dex.plans.payload import parse_payload, resolve
 from dbt_dex.testing import Sandbox
+from dbt_dex_plugins import files as file_rules
 from dbt_dex_plugins import seeds
 
 SAVED = {
@@ -123,6 +124,19 @@ def test_metabases_optional_clauses_nest_and_odd_shapes_are_unsupported():
 def test_a_spreadsheets_habits_are_named(text, line, said):
     [finding] = seeds.dex_validate_files([FileChange("seeds/s.csv", "seed_csv", None, text)], None, Config())
     assert finding.line == line and said in f"{finding.message} {finding.fix}"
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_an_edit_keeps_a_files_way_of_being_saved(tmp_path, form):
+    Sandbox(tmp_path).write({"dbt_project.yml": "name: a", "models/a.sql": SAVED[form]("select\n1,\n2\n")})
+    [file], refusals = resolve(tmp_path, [Edit("models\\a.sql", old="1,\r\n2", new="1,\n3,\n2")])
+    assert not refusals and file.after.encode() == SAVED[form]("select\n1,\n3,\n2\n")
+
+
+@pytest.mark.parametrize(("encoding", "count"), [("utf-16-le", 1), ("utf-16-be", 1), ("utf-8", 0)])
+def test_utf16_with_no_byte_order_mark_is_named(encoding, count):
+    file = FileChange("models/a.sql", "model_sql", None, "select 1".encode(encoding).decode())
+    assert [finding.fix for finding in file_rules.dex_validate_files([file])] == ["Save it as UTF-8."] * count
 
 
 def dbt_files(n):

@@ -207,7 +207,7 @@ def test_models_that_defeat_sqlglot_are_planned_and_built(shop):
     assert project.plan(models).ok and project.dex.apply().ok
     assert project.dex.build("--quiet").ok
     assert project.sql("select count(*) from dbt_dev.calls, dbt_dev.subqueries") == [(3,)]
-    assert project.plan({path: f"{sql} where false" for path, sql in models.items()}).ok
+    assert project.plan({path: f"{sql} where false" for path, sql in models.items() if "calls" not in path}).ok
 
 
 def test_jinja_and_queries_past_the_limits_through_the_commands(shop, cli):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dbt_dex.edits import Edit
+from dbt_dex.edits import Edit, with_line_feeds
 from dbt_dex.findings import Finding
 from dbt_dex.inputs import read_text
 from dbt_dex.plans.paths import why_unsafe
@@ -22,7 +22,7 @@ def as_whole_files(root: Path, edits: Sequence[Edit]) -> tuple[list[Edit], list[
             refusals += hidden
             continue
         text = replaced[edit.path].content if edit.path in replaced else read_text(root, edit.path)
-        text, old, new = (part and part.replace("\r\n", "\n") for part in (text, edit.old, edit.new))
+        text, old, new = (part and with_line_feeds(part) for part in (text, edit.old, edit.new))
         if not old or new is None or old == new or edit.content is not None or edit.op == "delete":
             fault = "A replacement needs `old` and a different `new`, and nothing else.", "Or give the whole `content`."
         elif text is None:

@@ -35,6 +35,8 @@ def dex_validate_files(files: Sequence[FileChange]) -> Iterator[Finding]:
 
 
 def _fault(file: FileChange, text: str) -> tuple[str, str, int | None] | None:
+    if file.kind != "seed_csv" and re.match(r"(?s)(.\0){4}|(\0.){4}", text):
+        return "This file holds NUL characters, as text in UTF-16 does.", "Save it as UTF-8.", 1
     defines_tests = file.kind == "test_sql" and re.search(r"\{%[-+]?\s*(end)?(data_)?test\b", text)
     if file.kind == "macro_sql" and (line := _stray_line(text, _MACRO_BLOCKS)):
         fix = "Put it between {% macro %} and {% endmacro %}, or in a {# comment #}."
