@@ -48,9 +48,10 @@ def new(options: Options, /, name: str, file: IO[bytes] | None, **flags: Any) ->
     Example: dbt-dex transform new silver_deals --layer silver --sql deals.sql --build
     """
     from dbt_dex.commands import new
-    from dbt_dex.inputs import decode
+    from dbt_dex.inputs import decode, read_stream
 
-    return new.new(options.scope, name, sql=decode(file.read(), file.name) if file else None, **flags)
+    sql = decode(read_stream(file, file.name), file.name) if file else None
+    return new.new(options.scope, name, sql=sql, **flags)
 
 
 @click.command()

@@ -92,7 +92,9 @@ def _apply(report: Report) -> Iterator[str]:
         return
     yield from (styled(f"{diff.op}d {diff.path}") for diff in report.diffs)
     done = "Applied" if data["status"] == "applied" else "Undid"
-    yield _verdict(report, f"{done} plan {data['plan_id']}: {counted(len(data['written']), 'file')} changed.")
+    yield _verdict(
+        report, f"{done} plan {data['plan_id']} ({data['intent']}): {counted(len(data['written']), 'file')} changed."
+    )
 
 
 def _plans(report: Report) -> Iterator[str]:

@@ -51,7 +51,10 @@ def _judge(verification: Verification, node: Node, key: Key, declared: bool) -> 
     if repeats and (cause := verification.multiplying_join(first)):
         join, counts = cause
         placed = verification.at(finding, first, join.span[0])
-        fix += f"The join to `{join.input.label}` at {placed.path}:{placed.line} adds {counts.extra:,} rows."
+        fix += (
+            f"The join to `{join.input.label}` at {placed.path}:{placed.line} adds"
+            f" {counts.extra:,} row{'s' * (counts.extra != 1)}."
+        )
         finding = placed if first is node else finding
     return replace(finding, fix=fix.strip() or None, data=data)
 
