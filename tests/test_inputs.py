@@ -199,6 +199,11 @@ def test_a_review_passes_a_file_saved_again_as_utf8_and_holds_changed_files_to_t
     assert "models/deep.yml:1 is nested too deeply" in project.dex.review().errors[0]
 
 
+def test_a_misspelt_ref_is_not_blamed_on_the_models_readers(shop):
+    report = shop().plan({"models/stg_orders.sql": "select * from {{ ref('stg_custmers') }}"})
+    assert only(report, "dangling_reference").path == "models/stg_orders.sql"
+
+
 def committed(root):
     git(root, "init", "-b", "main")
     git(root, "add", ".")

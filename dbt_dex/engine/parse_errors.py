@@ -68,6 +68,8 @@ def dangling_references(manifest: Any, root: Path) -> list[Finding]:
     """Every `ref` and `source` that names nothing. dbt stops at the first, and for a test it only warns."""
     project = manifest.metadata.project_name
     resources = [*manifest.nodes.values(), *manifest.exposures.values(), *manifest.semantic_models.values()]
+    # dbt switches off the node whose ref it could not resolve, which its readers are not to blame for.
+    stopped_at = {node.name for node in manifest.nodes.values() if not node.config.enabled}
     findings = []
     for resource in resources:
         kind = str(resource.resource_type)
@@ -81,6 +83,8 @@ def dangling_references(manifest: Any, root: Path) -> list[Finding]:
             resolve, arguments = (manifest.resolve_ref, (resource, *key)) if is_ref else (manifest.resolve_source, key)
             # The tests in the YAML entry of a missing model are reported once, as that entry.
             found = name == described or resolve(*arguments, project, resource.package_name)
+            if found is None and is_ref and name in stopped_at:
+                continue
             if found is None or (isinstance(found, Disabled) and kind != "test"):
                 findings.append(_dangling(manifest, Node(resource), name, is_ref, root, disabled=found is not None))
     return findings
