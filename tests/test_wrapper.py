@@ -201,3 +201,12 @@ def test_a_missing_or_unsupported_dbt_gets_one_line(monkeypatch, version):
     monkeypatch.setattr(engine, "version", installed)
     with pytest.raises(DexError, match="pip install 'dbt-core"):
         engine.dbt_version()
+
+
+def test_a_project_that_does_not_parse_is_answered_with_the_file(shop):
+    for content, cause in (
+        (b"select\n{{ to_units('a', 'b') }}", "not more than 1 argument"),
+        (b"select 1\n-- caf\xe9", "Save it as UTF-8"),
+    ):
+        report = shop({"models/odd.sql": content}).dex.dbt("build", "--quiet")
+        assert report.exit_code == 2 and report.errors[0].startswith("models/odd.sql") and cause in report.errors[0]

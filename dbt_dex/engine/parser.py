@@ -114,6 +114,11 @@ class Parser:
         (Gate(self.gate.invocation, self.session.plugins) if self.gate.database else self.gate).install(adapter)
 
 
+def cannot_load(fault: Finding) -> DexError:
+    place = ":".join(str(part) for part in (fault.path, fault.line) if part)
+    return DexError(f"{f'{place}: ' if place else ''}{fault.message}", fault.fix or "Correct that first.")
+
+
 def profile_error(error: BaseException | None, profiles_dir: Path) -> DexError:
     # On a YAML fault dbt quotes the file's lines, which may hold a password.
     lines = [line.strip() for line in str(error).splitlines() if line.strip() not in ("", "Runtime Error")]

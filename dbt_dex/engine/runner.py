@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 from dbt import selected_resources
@@ -19,8 +20,8 @@ from dbt_dex.dbt_args import SCANNING
 from dbt_dex.engine import swapped, warm
 from dbt_dex.engine.estimates import estimate_nodes, remember
 from dbt_dex.engine.gate import Gate, Invocation, Refused
-from dbt_dex.engine.parse_errors import dbt_message
-from dbt_dex.engine.parser import SAVED_PARSE
+from dbt_dex.engine.parse_errors import dbt_message, parse_error
+from dbt_dex.engine.parser import SAVED_PARSE, cannot_load
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.shortcuts import walking_once
@@ -70,6 +71,8 @@ class Run:
             outcome.exit_code, outcome.error = 2, "Canceled. The running statements were stopped."
         elif isinstance(error, Refused) or (error and has_errors(self.gate.findings + outcome.findings)):
             outcome.exit_code = 1
+        elif error and _while_parsing(error):
+            outcome.error = self._redact(str(cannot_load(parse_error(error, self.session.root, []))), None)
         elif error:
             usage = " Try `dbt-dex --help`." if isinstance(error, DbtUsageException) else ""
             outcome.error = self._redact(dbt_message(error), "" if self._started else None) + usage
@@ -248,6 +251,10 @@ def _cancel_statements(adapter: Any) -> None:
     # Not on the shared login: dbt's own cancelling may end this session too.
     with suppress(Exception), adapter.connection_named("cancel-by-dbt-dex"):
         adapter.cancel_open_connections()
+
+
+def _while_parsing(error: BaseException) -> bool:
+    return any(frame.f_code.co_name == "get_full_manifest" for frame, _ in walk_tb(error.__traceback__))
 
 
 def _is_built(node: Node) -> bool:

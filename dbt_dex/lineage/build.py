@@ -11,11 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from dbt_dex import state
-from dbt_dex.engine.parser import Parser
+from dbt_dex.engine.parser import Parser, cannot_load
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import open_session
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding
 from dbt_dex.layout import Layout
 from dbt_dex.lineage import cache, files
 from dbt_dex.lineage.cache import Record
@@ -25,11 +23,6 @@ from dbt_dex.lineage.mentions import Mention
 from dbt_dex.nodes import Node
 from dbt_dex.privacy import is_secret_name
 from dbt_dex.scope import Scope
-
-
-def cannot_load(fault: Finding) -> DexError:
-    place = ":".join(str(part) for part in (fault.path, fault.line) if part)
-    return DexError(f"{f'{place}: ' if place else ''}{fault.message}", fault.fix or "Correct that first.")
 
 
 def rebuild(scope: Scope, saved: Record | None) -> Record:

@@ -1,10 +1,9 @@
 """Lets a refactoring and the plan that judges it share their parses, and all that was compiled from them."""
 
 from dbt_dex.engine.overlay import Overlay
-from dbt_dex.engine.parser import Parsed, Parser
+from dbt_dex.engine.parser import Parsed, Parser, cannot_load
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
-from dbt_dex.lineage.build import cannot_load
 from dbt_dex.plans.states import parse_states
 
 
