@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -138,6 +139,11 @@ class Warehouse:
     def before_read_only_statement(self, handle: Any) -> None:
         """Have the server itself refuse writes on the driver's connection, where it can."""
 
+    @contextmanager
+    def lone_read(self, handle: Any) -> Iterator[None]:
+        """Around one of our own reads in a build, which needs no transaction."""
+        yield
+
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         """The reason that dbt could not build in a schema, with the statement that fixes it. It must not scan."""
         return None
@@ -197,22 +203,25 @@ class PostgresFamily(Warehouse):
         name, home = namespace.schema or "", str(database.profile["database"])
         if namespace.database != Relation.of(home, None).database:
             return None  # Redshift can build in another database, whose privileges cannot be seen from here.
-        if missing := re.search(r'database "(.+?)" does not exist', database.why_unreachable() or ""):
+        try:
+            found = database.rows(
+                "select nspname, has_schema_privilege(nspname, 'create') and has_schema_privilege(nspname, 'usage')"
+                f" from pg_namespace where lower(nspname) = {database.literal(name)}"
+            )
+        except Unreachable as error:
+            if not (missing := re.search(r'database "(.+?)" does not exist', str(error))):
+                raise
             owner = database.quote(database.profile.get("user") or "")
             return f"the database {home} does not exist", f"create database {database.quote(missing[1])} owner {owner};"
+        if found[0][1] if found else database.rows("select has_database_privilege(current_database(), 'create')")[0][0]:
+            return None
         user = database.quote(database.rows("select current_user")[0][0])
-        found = database.rows(
-            "select nspname, has_schema_privilege(nspname, 'create') and has_schema_privilege(nspname, 'usage')"
-            f" from pg_namespace where lower(nspname) = {database.literal(name)}"
-        )
-        if found and not found[0][1]:
+        if found:
             return (
                 f"{user} may not create in it",
                 f"grant usage, create on schema {database.quote(found[0][0])} to {user};",
             )
-        if not found and not database.rows("select has_database_privilege(current_database(), 'create')")[0][0]:
-            return (
-                f"it does not exist, and {user} may not create it",
-                f"create schema {database.quote(name)} authorization {user};",
-            )
-        return None
+        return (
+            f"it does not exist, and {user} may not create it",
+            f"create schema {database.quote(name)} authorization {user};",
+        )

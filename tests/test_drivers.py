@@ -122,6 +122,22 @@ def test_bigquery_stops_at_a_cost_that_no_estimate_saw_and_keeps_the_profiles_ca
     )
 
 
+@pytest.mark.parametrize(("after", "spent"), [("; select 2", 2 * GB), ("", 0)], ids=["script", "query"])
+def test_bigquery_counts_a_failed_script_but_not_a_failed_query(bigquery, after, spent):
+    from google.api_core.exceptions import BadRequest
+
+    def query(query, job_config, send=bigquery.client.query, **more):
+        if "`orders`" in query and not job_config.dry_run:
+            raise BadRequest("", errors=[{"reason": "invalidQuery", "message": "division by zero"}])
+        return send(query, job_config, **more)
+
+    bigquery.client.query = query
+    hook = f"select * from {{{{ source('shop', 'orders') }}}}{after}"
+    project = bigquery({"models/a.sql": f'{{{{ config(pre_hook="{hook}") }}}} select 1 as id'}, job_retries=0)
+    report = project.dex.build("--quiet", "-s", "a", "--confirm", "--budget", "9GB")
+    assert "division by zero" in only(report, "node_failed").message and report.cost["spent"] == spent
+
+
 def test_bigquery_plans_for_free_and_guards_its_api_calls(bigquery):
     assert only(bigquery().plan({"models/c.sql": "select\n  idd\nfrom {{ ref('a') }}"}), "unknown_column").line == 2
     assert all("select 1" in sql for sql, _ in bigquery.jobs)

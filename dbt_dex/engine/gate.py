@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -166,16 +166,21 @@ class Gate:
                 return send(sql, *args, **kwargs)
             effects = read_effects(str(sql), database.warehouse.dialect)
             self._judge(sql, effects)
-            if self.invocation.read_only:
-                handle = database.adapter.connections.get_thread_connection().handle
-                database.warehouse.before_read_only_statement(handle)
-            with self._metered(database, sql, effects) as running:
+            with self._reading(database, effects), self._metered(database, sql, effects) as running:
                 result = send(sql, *args, **kwargs)
                 if running:
                     running.bytes = database.warehouse.bytes_billed(result)
                 return result
 
         return judged
+
+    def _reading(self, database: Database, effects: Effects) -> AbstractContextManager[None]:
+        connection = database.adapter.connections.get_thread_connection
+        if self.invocation.read_only:
+            database.warehouse.before_read_only_statement(connection().handle)
+        elif effects.read_only and getattr(database.thread, "own", False) and not connection().transaction_open:
+            return database.warehouse.lone_read(connection().handle)
+        return nullcontext()
 
     def _judging_call(self, database: Database, name: str, verb: str, names: Sequence[str]) -> Callable[..., Any]:
         method = getattr(database.adapter, name)

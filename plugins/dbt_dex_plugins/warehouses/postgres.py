@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
@@ -20,6 +22,31 @@ _IDLE, _IN_TRANSACTION, _DRIVER_READY = 0, 2, 1
 # What to send in front of each connection's next statement. Sent alone, each would cost a round trip.
 _PREFACES = WeakKeyDictionary[Any, str]()
 _READERS = WeakSet[Any]()
+_SHARES_A_MESSAGE = re.compile(r"(?is)\s*(/\*((?!\*/).)*\*/\s*)?(select|drop\s+(table|view|materialized))\b")
+# These numbers are the same on every server, so most commands need not ask for names.
+_COMMON_TYPES = {
+    16: "boolean",
+    20: "bigint",
+    21: "smallint",
+    23: "integer",
+    25: "text",
+    114: "json",
+    700: "real",
+    701: "double precision",
+    1043: "character varying",
+    1082: "date",
+    1114: "timestamp without time zone",
+    1184: "timestamp with time zone",
+    1186: "interval",
+    1700: "numeric",
+    2950: "uuid",
+    3802: "jsonb",
+}
+
+
+def _outside_a_transaction(handle: Any) -> bool:
+    begins = handle.status == _DRIVER_READY and not handle.autocommit
+    return not begins and handle.get_transaction_status() != _IN_TRANSACTION
 
 
 @cache
@@ -33,6 +60,9 @@ def _prefacing_cursor() -> type:
             if handle in _READERS:
                 leftover = "rollback; " * (handle.get_transaction_status() != _IDLE)
                 preface = f"{leftover}set transaction read only; {preface}"
+            elif preface and _outside_a_transaction(handle) and not _SHARES_A_MESSAGE.match(query):
+                super().execute(preface)  # One message is one transaction, and `vacuum` refuses to run in one.
+                preface = ""
             super().execute(preface + query, values)
 
     return Prefacing
@@ -43,7 +73,7 @@ class Postgres(PostgresFamily):
     exact_types = True
 
     def __init__(self) -> None:
-        self._type_names: dict[int, str] = {}
+        self._type_names = dict(_COMMON_TYPES)
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description
@@ -85,16 +115,30 @@ class Postgres(PostgresFamily):
         handle.autocommit = True
         _READERS.add(handle)
 
+    @contextmanager
+    def lone_read(self, handle: Any) -> Iterator[None]:
+        # The driver would send `begin` first, and a `rollback` would have to follow.
+        if handle.status != _DRIVER_READY or handle.get_transaction_status() != _IDLE or handle in _READERS:
+            yield
+            return
+        usual = handle.autocommit
+        self.before_read_only_statement(handle)
+        try:
+            yield
+        finally:
+            _READERS.discard(handle)
+            if not handle.closed:
+                handle.autocommit = usual
+
     def after_login(self, database: Database, handle: Any) -> None:
         handle.commit()  # dbt sets the profile's `role` inside a transaction, so the first rollback would undo it.
         handle.cursor_factory = _prefacing_cursor()
 
     def set_for_next_statement(self, database: Database, handle: Any, setting: str) -> None:
-        begins = handle.status == _DRIVER_READY and not handle.autocommit
-        # Before version 13 a timeout holds only from the next message. Outside a transaction, `vacuum` must go alone.
+        # Before version 13 a timeout holds only from the next message.
         if handle.server_version >= 130000 and handle in _READERS:
             _PREFACES[handle] = f"set local {setting.removeprefix('set ')}; "
-        elif handle.server_version >= 130000 and (begins or handle.get_transaction_status() == _IN_TRANSACTION):
+        elif handle.server_version >= 130000:
             _PREFACES[handle] = f"{setting}; "
         else:
             super().set_for_next_statement(database, handle, setting)
