@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from functools import partial
+from functools import cache, partial
 
 MASK = "*****"
 
@@ -36,6 +36,10 @@ _ROW_DETAIL = re.compile(
     r"(?im)((?:failing row contains|original line:|^\s*context:|key \(.*?\)=|row values:|bad \w+ value:"
     r"|cannot be cast to [\w ]+:|\binput:|invalid (?:date|time|datetime|timestamp):)).*$"
 )
+# DuckDB's `error(...)` makes any value the whole message.
+_RAISING = re.compile(r"(?i)\berror\s*\(")
+_RAISED = re.compile(r"(?s)Invalid Input Error: (.*)")
+_SIGNATURE = re.compile(r"(?i)(no function matches the given name|could not choose a best candidate function)")
 _BARE_NUMBER = re.compile(r"(?i)(?<=\bvalue )-?\d[\d.e+]*")
 _EXCERPT = re.compile(r"(?m)^(\s*LINE \d+: )(.*)$")
 _BEFORE_A_NAME = re.compile(r"(?i)\b(column|relation|constraint|table|index|view|schema|function|file|role) $")
@@ -57,6 +61,18 @@ def is_secret_name(key: str) -> bool:
     return bool(_SECRET_NAME.search(words)) and not _ABOUT_A_SECRET.search(words)
 
 
+@cache
+def is_secret_variable(name: str) -> bool:
+    """For the environment, where `PWD` is the current folder."""
+    return name.startswith("DBT_ENV_SECRET") or name.endswith("PASSWORD") or (is_secret_name(name) and name != "PWD")
+
+
+def _secrets_in_environment() -> list[str]:
+    """A short value, such as that of `USE_TOKEN=true`, is taken for a secret only under a name that leaves no doubt."""
+    values = ((name, os.environ[name]) for name in os.environ if is_secret_variable(name))
+    return [text for name, text in values if len(text) > 7 or re.search("^DBT_ENV_SECRET|PASSWORD$", name)]
+
+
 def is_personal(column: str, table: str = "") -> bool:
     """Whether a column's name says that it holds personal data. A bare `name` does, in a table of people."""
     words = f"_{_words(column)}_"
@@ -67,20 +83,28 @@ def is_personal(column: str, table: str = "") -> bool:
 
 def redact(message: str, secrets: Iterable[str] = (), sql: str | None = None) -> str:
     """Mask secrets and what looks personal; given the `sql` that failed, mask the row values that it quotes too."""
-    from_environment = [v for k, v in os.environ.items() if k.startswith("DBT_ENV_SECRET") or k.endswith("PASSWORD")]
-    for secret in sorted({*secrets, *from_environment}, key=len, reverse=True):
+    for secret in sorted({*secrets, *_secrets_in_environment()}, key=len, reverse=True):
         # A short secret is masked only as a whole word, or it would shred the text around it.
         if secret.strip():
-            pattern = re.escape(secret) if len(secret) > 7 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"
+            pattern = f"(?i){re.escape(secret)}" if len(secret) > 7 else rf"(?<![\w-]){re.escape(secret)}(?![\w-])"
             message = re.sub(pattern, MASK, message)
     message = _PERSONAL_SHAPE.sub(MASK, _SETTING.sub(rf"\1{MASK}", _URL_PASSWORD.sub(MASK, message)))
     if sql is None:
         return message
+    if raised := _RAISED.search(message):
+        # The call may be in a view, out of sight. DuckDB's own messages are sentences.
+        text = raised[1].strip()
+        if text not in sql and (_RAISING.search(sql) or len(text.partition("\n")[0].split()) < 4):
+            message = message[: raised.start(1)] + MASK
     # An excerpt of the statement can show what was bound into it, such as a seed's rows.
     said, *rest = _EXCERPT.split(_ROW_DETAIL.sub(rf"\1 {MASK}", message))
     headline = _QUOTED.sub("", said)
     about_a_name = _ABOUT_A_NAME.search(headline) and not _ABOUT_A_VALUE.search(headline)
-    mask = str if about_a_name else partial(_without_values, sql=sql.lower())
+    mask = (
+        str
+        if about_a_name or _SIGNATURE.match(headline.partition("Binder Error: ")[2])
+        else partial(_without_values, sql=sql.lower())
+    )
     pieces = [mask(said)]
     for start, excerpt, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
         known = all(part.strip(". ") in sql.replace("\t", " ") for part in excerpt.split(MASK))

@@ -279,3 +279,27 @@ def test_only_the_person_sets_the_budget(postgres, agent):
     project.write({".dex/config.yml": "budget: {ceiling: 50s}"})
     built = agent(project, "transform_build", extra=greedy)
     assert built["status"] == "ok" and built["cost"]["budget"] == 50
+
+
+def test_plans_that_are_harmless_alone_are_judged_again_together(shop, agent):
+    twice = "sources:\n  - {{name: {}, schema: raw, tables: [{{name: ledger}}]}}\n".format
+    copied = "select {} as contact from {{{{ source('shop', 'customers') }}}}".format
+    files = {"models/a.yml": twice("a"), "models/b.yml": twice("b"), "models/people.sql": copied("country")}
+    project = shop(files | {".dex/config.yml": "pii_overrides: ['*.support_email']"})
+
+    def planned(**edit):
+        return agent(project, "transform_plan", intent="x", edits=[edit])["data"]["plan_id"]
+
+    first, second = (planned(path=f"models/{name}.yml", op="delete") for name in "ab")
+    personal = planned(path="models/people.sql", content=copied("email"))
+    cleared = planned(path="models/help.sql", content="select contact as support_email from {{ ref('people') }}")
+    unrelated = planned(path="models/one.sql", content="select 1 as a")
+    for plan_id in (first, personal, unrelated):
+        assert agent(project, "transform_apply", plan_id=plan_id)["status"] == "ok"
+
+    refused = agent(project, "transform_apply", plan_id=second)
+    assert "no longer a source" in said(refused, "guard_loosened") and said(refused, "needs_person")
+    assert "`help.support_email`" in said(agent(project, "transform_apply", plan_id=cleared), "needs_person")
+    assert [project.dex.apply(plan_id).exit_code for plan_id in (second, cleared)] == [3, 3]
+    assert (project.root / "models/b.yml").exists() and not (project.root / "models/help.sql").exists()
+    assert project.dex.apply(second, confirm=True).ok

@@ -71,7 +71,7 @@ def test_no_warehouse_row_can_get_into_a_unit_test(shop):
     )
     assert "reads `raw.customers` directly" in project.dex.test(scaffold="direct").errors[0]
     assert "asks the warehouse for the rows" in project.dex.test(scaffold="asking").errors[0]
-    assert "which is personal data" in project.dex.test(scaffold="asking_more").errors[0]
+    assert "which may be personal data" in project.dex.test(scaffold="asking_more").errors[0]
     assert codes(project.dex.test(scaffold="never")) == ["expects_nothing"]
     assert "Did you mean `revenue`?" in project.dex.test(scaffold="revenu").errors[0]
 

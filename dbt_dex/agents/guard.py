@@ -26,7 +26,7 @@ _FENCING = threading.Lock()
 def dex_validate(change: Change | None) -> list[Finding]:
     if not (change and change.before and Allowance.current()):
         return []
-    from dbt_dex.agents import loosenings
+    from dbt_dex.plans import loosenings
 
     return [*loosenings.of_flags(change.before, change.after, change.changed), *loosenings.of_writes(change)]
 
@@ -35,10 +35,19 @@ def dex_validate(change: Change | None) -> list[Finding]:
 def dex_diff(change: Change | None, data: dict[str, object]) -> None:
     """Notes what `undo` must know, since that never loads dbt."""
     if change and change.before and Allowance.current():
-        from dbt_dex.agents.loosenings import declared_flags
+        from dbt_dex.plans.loosenings import declared_flags
 
         if added := declared_flags(change.after) - declared_flags(change.before):
             data["flags_personal_data"] = sorted(f"{relation}.{column}" for relation, column in added)
+
+
+@hookimpl
+def dex_start(invocation: Invocation) -> None:
+    allowance = Allowance.current()
+    if allowance and not allowance.unchecked and invocation.project:
+        from dbt_dex.agents.builds import BuildWatch
+
+        invocation.state["agents.watch"] = BuildWatch(invocation.project, invocation.selected)
 
 
 @hookimpl
@@ -62,7 +71,8 @@ def dex_before_statement(statement: Statement, invocation: Invocation) -> list[F
         return [for_a_person(f"run what the guard cannot check ({what})", path, fix)]
     if project.database.type == "duckdb":
         _fence_files(project, allowance, known["fenced"])
-    return []
+    watch = invocation.state.get("agents.watch")
+    return [objection] if watch and (objection := watch.objection(statement)) else []
 
 
 def _on_production(project: Project) -> bool:
@@ -91,7 +101,9 @@ def _fence_files(project: Project, allowance: Allowance, fenced: WeakSet[Any]) -
         cursor = handle.cursor()
         if cursor.execute("select current_setting('enable_external_access')").fetchone()[0]:
             visible = [path for path in project.root.iterdir() if not (path.name.startswith(".") or path.is_symlink())]
-            folders = [path for path in visible if path.is_dir() and not session.profiles_dir.is_relative_to(path)]
+            # dbt's log and compiled SQL hold whatever a person's builds read.
+            private = [session.profiles_dir, project.root / "logs", project.root / "target"]
+            folders = [path for path in visible if path.is_dir() and not any(p.is_relative_to(path) for p in private)]
             settings: dict[str, list[Path | str]] = {
                 "allowed_directories": [*folders, session.scratch, *allowance.folders],
                 "allowed_paths": [path for path in visible if path.suffix.lower() in _DATA_FILES],

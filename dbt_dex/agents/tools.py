@@ -15,6 +15,7 @@ from dbt_dex.agents import schemas
 from dbt_dex.agents.catalog import OFFERED, Offer
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
+from dbt_dex.inputs import require_shallow
 
 # Flags that click never sees: dbt's own, and a shared one.
 _UNDECLARED = [
@@ -123,6 +124,7 @@ def tools_of(root: click.Command) -> dict[str, Tool]:
 
 def checked(schema: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments, if they fit. A null stands for one that is left out."""
+    require_shallow(given, "The arguments")
     given = {name: value for name, value in given.items() if value is not None}
     if not (error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(given))):
         return given

@@ -1,4 +1,4 @@
-"""`transform apply`, `undo`, `plans`, `show` and `discard`. None of them loads dbt."""
+"""`transform apply`, `undo`, `plans`, `show` and `discard`. They load dbt only to put a plan to the guards again."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +12,8 @@ from dbt_dex.findings import Finding
 from dbt_dex.inputs import read_text
 from dbt_dex.plans import journal
 from dbt_dex.plans.paths import why_unsafe
+from dbt_dex.plans.recheck import STAMP, has_moved_on, recheck
+from dbt_dex.plans.reserved import for_a_person, reserved
 from dbt_dex.plans.store import Plan, PlannedFile, PlanStore, Version
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
@@ -31,6 +33,8 @@ def apply(scope: Scope, plan_id: str | None = None, *, confirm: bool = False) ->
             return Report({**plan.summary(), "written": []}, findings, needs_confirmation=True, view="apply")
         report, files = _prepare(root, plan.files, confirm)
         report.warnings += notes
+        if report.ok and plan.status != "applied" and has_moved_on(scope, plan):
+            _recheck(scope, plan, files, report, confirm)
         return _write(root, plan, replace(plan, files=files, status="applied", applied_at=state.now()), files, report)
 
 
@@ -46,6 +50,8 @@ def undo(scope: Scope, plan_id: str | None = None, *, confirm: bool = False) -> 
             return Report({**plan.summary(), "written": []}, refusals, view="apply")
         report, files = _prepare(root, _reversed(plan.files), confirm and not by_agent)
         report.warnings += notes
+        if report.ok and by_agent and has_moved_on(scope, plan):
+            _recheck(scope, plan, files, report, confirm=False)
         return _write(
             root, plan, replace(plan, files=_reversed(files), status="undone", applied_at=None), files, report
         )
@@ -60,7 +66,8 @@ def plans(scope: Scope) -> Report:
 @project_command
 def show(scope: Scope, plan_id: str) -> Report:
     plan = PlanStore(scope.root()).get(plan_id)
-    return Report({**plan.data, **plan.summary()}, plan.findings, [file.diff() for file in plan.files], view="show")
+    data = {key: value for key, value in plan.data.items() if key != STAMP}
+    return Report({**data, **plan.summary()}, plan.findings, [file.diff() for file in plan.files], view="show")
 
 
 @project_command
@@ -72,8 +79,6 @@ def discard(scope: Scope, plan_id: str) -> Report:
 
 
 def _not_for_agents(root: Path, plan: Plan, files: list[PlannedFile], verb: str) -> list[Finding]:
-    from dbt_dex.plans.reserved import for_a_person, reserved
-
     fix = f"Ask a person to run: dbt-dex transform {verb} {plan.id}"
     if verb == "apply" and plan.loosens_a_guard:
         return [for_a_person("apply a plan that loosens a guard", fix=f"{fix} --confirm")]
@@ -82,6 +87,16 @@ def _not_for_agents(root: Path, plan: Plan, files: list[PlannedFile], verb: str)
     if verb == "undo" and plan.data.get("flags_personal_data"):
         return [for_a_person("undo a plan that flagged personal data", fix=fix)]
     return [replace(finding, fix=fix) for finding in reserved(root, [file.change() for file in files])]
+
+
+def _recheck(scope: Scope, plan: Plan, files: list[PlannedFile], report: Report, confirm: bool) -> None:
+    findings = recheck(scope, plan, files)
+    report.findings += findings
+    if any(finding.code == "guard_loosened" for finding in findings):
+        report.needs_confirmation |= not confirm
+        if Allowance.current():
+            fix = f"Ask a person to {'undo' if plan.status == 'applied' else 'apply'} plan {plan.id}."
+            report.findings.append(for_a_person("make a change that loosens a guard as the project is now", fix=fix))
 
 
 def _reversed(files: list[PlannedFile]) -> list[PlannedFile]:

@@ -12,6 +12,7 @@ from dbt_dex.findings import has_errors
 from dbt_dex.plans.git import changes_since
 from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.privacy import is_private
+from dbt_dex.plans.recheck import STAMP, stamp_around
 from dbt_dex.plans.store import Plan, PlannedFile, PlanStore, Version
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
@@ -55,7 +56,7 @@ def store(parser: Parser, intent: str, files: Sequence[FileChange], report: Repo
             )
             for file in files
         ]
-        stored = Plan(intent, planned, report.findings, report.data)
+        stored = Plan(intent, planned, report.findings, {**report.data, STAMP: stamp_around(session.scope, planned)})
         PlanStore(session.root).save(stored)
         plan_id, report.needs_confirmation = stored.id, stored.loosens_a_guard and not confirm
     _settle(parser, report)

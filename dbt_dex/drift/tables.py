@@ -8,7 +8,9 @@ from typing import Any
 
 from dbt_dex.drift.baseline import TableState
 from dbt_dex.drift.definitions import key_of
+from dbt_dex.engine import swapped
 from dbt_dex.engine.listing import Listing
+from dbt_dex.engine.personal import named_by_values
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
 from dbt_dex.explore.catalog import Table
@@ -43,7 +45,20 @@ def shapes(project: Project, tables: dict[str, Table]) -> dict[str, TableState]:
             # A model's alias may differ between targets, and no schema with models is listed.
             if table.node and table.node.kind == "source" and table.relation:
                 found[key].stored_as = table.relation.name if table.relation.name != _last_name(key) else None
+    for key in _named_by_values(project, {key: tables[key] for key in found}):
+        found[key] = TableState(columns={}, order=[])
     return found
+
+
+def _named_by_values(project: Project, tables: Mapping[str, Table]) -> list[str]:
+    """A baseline is committed, so it may not hold column names that are somebody's personal data."""
+    nodes = {key: table.node for key, table in tables.items() if table.node and table.node.kind != "source"}
+    metered = project.database.warehouse.metered
+    with swapped(project, "may_scan", project.may_scan and not metered):
+        named = named_by_values(project, nodes.values())
+    if metered:
+        vars(project).pop("binder", None)  # Its bindings were made without running macros' queries.
+    return [key for key, node in nodes.items() if node.id in named]
 
 
 def comparable(
@@ -53,6 +68,9 @@ def comparable(
     before, after = dict(earlier), dict(states)
     if not has_models(states):
         before = {key: state for key, state in before.items() if key in states or not key.startswith(_BUILT)}
+    for key in [key for key in before if key in after and not (before[key].columns and after[key].columns)]:
+        # One side's names are withheld, so only the rows can be compared.
+        before[key], after[key] = (TableState(columns={}, order=[], rows=s[key].rows) for s in (before, after))
     listed = {place.schema for place in _source_schemas(project)}
     declared = {f"{UNDECLARED}{t.relation.schema}.{t.relation.name}" for t in tables.values() if t.node and t.relation}
     for key in (key for key in earlier if key.startswith(UNDECLARED) and key not in states):

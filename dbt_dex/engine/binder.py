@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 
+from dbt_dex.engine import swapped
 from dbt_dex.engine.bindings import Binding, Problem
 from dbt_dex.engine.compiler import Compiler
 from dbt_dex.engine.diagnosis import diagnose
 from dbt_dex.engine.faults import Faults
 from dbt_dex.engine.gate import Refused
+from dbt_dex.engine.macro_reads import MacroReads
+from dbt_dex.engine.masking import silenced
 from dbt_dex.engine.parse_errors import dbt_message, jinja_line
 from dbt_dex.engine.personal import Exposure, NamedByPersonalData
 from dbt_dex.engine.project import Project
@@ -33,7 +37,7 @@ class _Stop(Exception):
 
 
 def _withheld(origin: str) -> _Stop:
-    reason = f"its columns may be named after the values of `{origin}`, which is personal data"
+    reason = f"its SQL or its columns may be made from the values of `{origin}`, which may be personal data"
     return _Stop(Binding(unchecked=reason, named_by=origin))
 
 
@@ -41,7 +45,7 @@ class Binder:
     def __init__(self, project: Project) -> None:
         self.project, self._database = project, project.database
         self.stand_ins, self.seeds, self.compiler = StandIns(self), Seeds(project), Compiler(self)
-        self.exposure, self._faults = Exposure(project), Faults(self)
+        self.exposure, self.macro_reads, self._faults = Exposure(project), MacroReads(project), Faults(self)
         self._bindings: dict[str, Binding] = {}
 
     def bind(self, node: Node) -> Binding:
@@ -54,10 +58,7 @@ class Binder:
                 pending.append(unbound[0])
                 continue
             current = pending.pop()
-            try:
-                self._bindings[current.id] = self._bind(current)
-            except _Stop as stop:
-                self._bindings[current.id] = stop.binding
+            self._bindings[current.id] = self._without_secrets(current)
         return self._bindings[node.id]
 
     def columns(self, node: Node) -> tuple[Column, ...] | None:
@@ -95,7 +96,8 @@ class Binder:
         inputs = {**self.stand_ins.inputs(node), **own}
         for hook in node.hooks if own else [node.code]:
             try:
-                sql = self._render(node, inputs, hook)
+                with swapped(self.compiler, "hides_secrets", True):
+                    sql = self._render(node, inputs, hook)
             except _Stop as stop:
                 # A hook's macro may expect what only the run provides; a missing macro is certain.
                 if (problem := stop.binding.problem) and problem.code != "compile_failed":
@@ -109,6 +111,32 @@ class Binder:
     def _reading(self, node: Node, expressions: str) -> tuple[str, dict[Name, Node]]:
         name = self.stand_ins.name_of(node)
         return f"select {expressions}\nfrom {node.dbt.relation_name or name[0]}", {name: node}
+
+    def _without_secrets(self, node: Node) -> Binding:
+        """Jinja can disguise a secret that it reads, so only what is the same with another value may be told."""
+        with swapped(self.compiler, "secrets_read", secrets := set[str]()):
+            binding = self._attempt(node)
+        if not secrets:
+            return binding
+        with swapped(self.compiler, "hides_secrets", True), swapped(self.compiler, "secrets_read", set()):
+            blind = self._attempt(node)
+            blind_sql = (blind.sql or self.compiled(node, self.stand_ins.inputs(node), None) or "").lower()
+        if binding.problem and binding.problem != blind.problem:
+            message = f"its error may quote the secret `{min(secrets)}`, and is withheld"
+            fix = "Compile it with plain dbt to see the error."
+            return Binding(problem=Problem(binding.problem.code, message, fix, line=binding.problem.line))
+        if binding.columns and binding.columns != blind.columns:
+            written = (column.name.lower() for column in binding.columns)
+            if blind.columns or any(name in (binding.sql or "").lower() and name not in blind_sql for name in written):
+                reason = f"its columns depend on the secret `{min(secrets)}`"
+                return Binding(unchecked=reason, named_by=min(secrets))
+        return binding
+
+    def _attempt(self, node: Node) -> Binding:
+        try:
+            return self._bind(node)
+        except _Stop as stop:
+            return stop.binding
 
     def _bind(self, node: Node) -> Binding:
         if node.kind == "source":
@@ -255,11 +283,14 @@ class Binder:
             raise _withheld(origin)
         failure: tuple[str, int] | None = None
         tried = ""
+        # The warehouse answers a misspelt column with the names that there are.
+        hidden = next(filter(None, (self.bind(parent).named_by for parent in inputs.values())), None)
         for with_rows, query, lines_before in self._readings(sql, inputs):
             if query == tried:
                 break
             try:
-                return self._database.describe(tried := query)
+                with silenced(self._database) if hidden else nullcontext():
+                    return self._database.describe(tried := query)
             except Unreachable as error:
                 raise _Stop(Binding(unchecked=str(error))) from None
             except QueryError as error:
@@ -269,6 +300,8 @@ class Binder:
                     failure = None
                 failure = failure or (self._database.redact(str(error), query if with_rows else None), lines_before)
         assert failure
+        if hidden:
+            raise _withheld(hidden)
         raise _Stop(self._faults.explain(node, sql, inputs, *failure))
 
     def _readings(self, sql: str, inputs: Mapping[Name, Node]) -> Iterator[tuple[bool, str, int]]:

@@ -3,22 +3,42 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from dbt.compilation import Compiler as DbtCompiler
+from dbt.context import providers
 from dbt.flags import get_flags
 from dbt.parser.unit_tests import UnitTestManifestLoader
 
 from dbt_dex.engine import swapped
 from dbt_dex.engine.gate import Refused
+from dbt_dex.engine.personal import NamedByPersonalData
 from dbt_dex.findings import Finding
 from dbt_dex.nodes import Node, Relation
+from dbt_dex.privacy import is_secret_variable
 from dbt_dex.sql.effects import Name
 
 if TYPE_CHECKING:
     from dbt_dex.engine.binder import Binder
+
+_BYPASSING_EXECUTE = ("add_query", "run_sql_for_tests", "get_column_schema_from_query")
+
+
+class _Environment(dict[str, str]):
+    """What `env_var` reads while a node is rendered."""
+
+    def __init__(self, real: Mapping[str, str], compiler: Compiler) -> None:
+        super().__init__(real)
+        self._compiler = compiler
+
+    def __getitem__(self, name: str) -> str:
+        if not is_secret_variable(name):
+            return super().__getitem__(name)
+        self._compiler.secrets_read.add(name)
+        return "dex_secret" if self._compiler.hides_secrets else super().__getitem__(name)
 
 
 class Compiler:
@@ -30,6 +50,8 @@ class Compiler:
         """Whether the last render looked at relations, so that its result depends on the warehouse."""
         self.last_query = ""
         """The last query that a macro ran in that render."""
+        self.secrets_read: set[str] = set()
+        self.hides_secrets = False
 
     def render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None) -> str:
         """Render a node's code, or other `code` in its context. An incremental model exists only if in `inputs`."""
@@ -76,18 +98,34 @@ class Compiler:
 
         def get_columns_in_relation(relation: Any) -> Any:
             place = Relation.of(relation.database, relation.schema, relation.identifier)
+            if origin := next((binder.bind(n).named_by for n in inputs.values() if n.relation == place), None):
+                raise NamedByPersonalData(origin)
             if node := planned.get(place):
                 return [adapter.Column(column.name, column.type) for column in binder.columns(node) or ()]
             self.asked_warehouse = True
             with metadata():
                 return stored_columns(relation)
 
-        def run_query(sql: str, *args: Any, **kwargs: Any) -> Any:
+        def vet(sql: str) -> None:
             self.asked_warehouse, self.last_query = True, sql
+            followed = {node.id for node in (*inputs.values(), *self._project.parents(reader)) if node.has_columns}
+            with swapped(adapter, "execute", execute):
+                if origin := binder.macro_reads.personal_in(sql, followed):
+                    raise NamedByPersonalData(origin)
+
+        def vetted(send: Callable[..., Any]) -> Callable[..., Any]:
+            def call(sql: str, *args: Any, **kwargs: Any) -> Any:
+                if not getattr(self._project.database.thread, "free", False):
+                    vet(str(sql))
+                return send(sql, *args, **kwargs)
+
+            return call
+
+        def run_query(sql: str, *args: Any, **kwargs: Any) -> Any:
+            vet(str(sql))
             if not self._project.may_scan:
                 raise Refused([Finding("read_only", "error", "A query would scan before the cost is agreed.")])
             with swapped(adapter, "execute", execute):
-                binder.exposure.check_macro_query(reader, sql)
                 sql = binder.stand_ins.inline(sql, inputs)
             return execute(sql, *args, **kwargs)
 
@@ -97,6 +135,14 @@ class Compiler:
             stack.enter_context(swapped(adapter, "get_relation", get_relation))
             stack.enter_context(swapped(adapter, "get_columns_in_relation", get_columns_in_relation))
             stack.enter_context(swapped(adapter, "execute", run_query))
+            for name in (name for name in _BYPASSING_EXECUTE if hasattr(adapter, name)):
+                stack.enter_context(swapped(adapter, name, vetted(getattr(adapter, name))))
+            invocation = providers.get_invocation_context
+
+            def seen_by_jinja() -> Any:
+                return SimpleNamespace(env=_Environment(invocation().env, self))
+
+            stack.enter_context(swapped(providers, "get_invocation_context", seen_by_jinja))
             stack.enter_context(swapped(adapter.connections, "query_header", None))
             # Many macros look at the warehouse only during a run, and a run is what a plan predicts.
             stack.enter_context(swapped(get_flags(), "WHICH", "run"))

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from dbt_dex.privacy import MASK
+
 if TYPE_CHECKING:
     from dbt_dex.engine.database import Database
 
@@ -19,8 +21,10 @@ def mask_errors(database: Database) -> None:
         try:
             yield
         except Exception as error:
+            if getattr(database.thread, "silent", False):
+                _rewrite(error, lambda _: MASK)
             # Our own queries are masked by their callers, which know whether rows were read.
-            if not getattr(database.thread, "own", False):
+            elif not getattr(database.thread, "own", False):
                 _rewrite(error, lambda text: database.redact(text, sql))
             raise
 
@@ -42,6 +46,16 @@ def mask_errors(database: Database) -> None:
     connections.execute = masked(connections.execute, lambda sql, *_: str(sql))
     connections.open = masked(connections.open, lambda *_: None)
     adapter.submit_python_job = masked(adapter.submit_python_job, lambda *given: str(given))
+
+
+@contextmanager
+def silenced(database: Database) -> Iterator[None]:
+    """For a query whose error could give personal data as a name, which no wording tells apart."""
+    database.thread.silent = True
+    try:
+        yield
+    finally:
+        database.thread.silent = False
 
 
 def _rewrite(error: BaseException | None, redact: Callable[[str], str]) -> None:

@@ -42,6 +42,13 @@ def is_marked(project: Project, node: Node, column: Column) -> bool:
     return not cleared and (said or is_flagged(project, node.dbt.name, column))
 
 
+def named_by_values(project: Project, nodes: Iterable[Node]) -> dict[str, str]:
+    """Those whose columns may be named after personal data, each with that column. Most are cleared by their text."""
+    asking = [node for node in project.nodes.values() if node.has_columns and project.binder.macro_reads.may_ask(node)]
+    suspects = {node.id for node in project.downstream(asking)}
+    return {node.id: origin for node in nodes if node.id in suspects and (origin := project.bind(node).named_by)}
+
+
 class Exposure:
     """Follows lineage while a node is being bound, so it asks only about nodes that are bound already."""
 
@@ -55,24 +62,18 @@ class Exposure:
         known = traced and not any(field.unknown and not field.origins for field in traced.headings)
         return self._shown_by(traced.headings) if traced and known else self._mentioned(node, sql)
 
-    def check_macro_query(self, node: Node, sql: str) -> None:
-        """What a macro reads may end up anywhere in the compiled SQL, as with `dbt_utils.pivot`."""
-        traced = self._trace(node, sql)
-        if found := self._shown_by([*traced.outputs, *traced.headings]) if traced else self._mentioned(node, sql):
-            raise NamedByPersonalData(found)
-
     def _shown_by(self, fields: Iterable[Field]) -> str | None:
         for table, name, how in sorted(origin for field in fields for origin in field.origins):
             if how == "counted":
                 continue
             if node := self._project.nodes.get(table):
-                if found := self._origin(node, name):
+                if found := self.origin(node, name):
                     return found
             elif is_flagged(self._project, table.rpartition(".")[2], Column(name, "")):
                 return f"{table}.{name}"
         return None
 
-    def _origin(self, node: Node, name: str) -> str | None:
+    def origin(self, node: Node, name: str) -> str | None:
         """The marked column that this one is, or is made from."""
         if (node.id, name) not in self._origins:
             self._origins[node.id, name] = None  # An incremental model may read itself.
@@ -93,7 +94,7 @@ class Exposure:
     def _mentioned(self, node: Node, sql: str | None) -> str | None:
         """Without a trace: a personal column of a parent that the SQL names, or any at all."""
         found = (
-            self._origin(parent, column.name)
+            self.origin(parent, column.name)
             for parent in self._parents(node).values()
             for column in self._project.columns(parent) or ()
             if sql is None or column.name.lower() in sql.lower()

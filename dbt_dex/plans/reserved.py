@@ -1,6 +1,7 @@
 """The edits that only a person may make. They are told from the files alone, so that dbt never loads one."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from os.path import relpath
 from pathlib import Path
@@ -13,6 +14,7 @@ from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
 from dbt_dex.inputs import load_yaml_mapping, read_text
 from dbt_dex.layout import ROOT_KINDS
+from dbt_dex.privacy import is_secret_variable
 
 _WHOLE_FILES = {
     "profiles.yml": "where dbt connects",
@@ -24,6 +26,7 @@ _OPEN_KEYS = frozenset(
     "semantic-models saved-queries on-run-start on-run-end".split()
 )
 _CODE = (".sql", ".py", ".yml", ".yaml", ".md")
+_ENV_VAR = re.compile(r"""\benv_var\b(?:\s*\(\s*(?:var\s*=\s*)?\\?['"]+(\w+)\\?['"]+\s*[,)])?""")
 _GUARD_MACRO = re.compile(r"\bmacro\s+(statement|(?:\w+__)?generate_(?:schema|database)_name\w*)\s*\(")
 
 
@@ -82,6 +85,13 @@ def _subjects(root: Path, file: FileChange, plugins: set[str]) -> Iterator[str]:
         yield from _settings(file)
     elif real.suffix.lower() == ".sql" and (macro := _GUARD_MACRO.search(f"{file.before}\n{file.after}")):
         yield f"a file that defines `{macro[1]}`, on which the guards depend"
+    for name in sorted(_secrets_read(file.after) - _secrets_read(file.before)):
+        yield f"a file so that it reads {f'the secret `{name}`' if name else '`env_var` with no plain name'}"
+
+
+def _secrets_read(text: str | None) -> Counter[str]:
+    """How often each secret is read by `env_var`. A name that is computed, and so could be any, counts as ``."""
+    return Counter(name for name in _ENV_VAR.findall(text or "") if not name or is_secret_variable(name))
 
 
 def _settings(file: FileChange) -> Iterator[str]:

@@ -26,6 +26,14 @@ def declared_flags(project: Project) -> set[tuple[Place, str]]:
     }
 
 
+def for_a_persons_consent(change: Change) -> Iterator[Finding]:
+    """When a person applies an agent's plan, what the agent would be refused needs that person's word."""
+    if change.before:
+        for finding in (*of_flags(change.before, change.after, change.changed), *of_writes(change)):
+            refused = finding.message.removeprefix("An agent may not ").rstrip(".")
+            yield _loosened(f"it would {refused}") if finding.code == "needs_person" else finding
+
+
 def of_flags(before: Project, after: Project, changed: Sequence[Node]) -> Iterator[Finding]:
     """Flags belong to the stored table, whichever nodes describe it before and after."""
     old, new = Origins(before), Origins(after)
