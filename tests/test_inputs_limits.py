@@ -3,12 +3,14 @@
 import json
 import os
 import resource
+from functools import reduce
 from pathlib import Path
 
 import pytest
 from conftest import only
 
 from dbt_dex import Config, DexError, Edit, FileChange
+from dbt_dex.agents.tools import checked
 from dbt_dex.author import cdm_files, documents, metabase_files
 from dbt_dex.inputs import MAX_DEPTH, load_json, load_yaml
 from dbt_dex.plans.payload import read_payload, resolve
@@ -134,6 +136,11 @@ def test_files_of_any_size_are_read_no_further_than_the_limit(root):
     assert "config.yml is larger than 16 MiB" in capped(lambda: Config.load(root))
     assert "export.json is larger than 16 MiB" in capped(lambda: metabase_files.read(root / "export.json", None))
     assert "CDM.dbml is larger than 2 MiB" in capped(lambda: cdm_files.read(root, None))
+
+
+def test_an_agents_arguments():
+    arguments = {"edits": reduce(lambda inner, _: [inner], range(2000), [])}
+    assert DEEP in capped(lambda: checked({}, arguments))
 
 
 def test_deep_dbml(root):
