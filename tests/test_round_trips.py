@@ -22,6 +22,11 @@ TESTS = "models: [{name: revenue, columns: [{name: customer_id, data_tests: [uni
 def counting(postgres, monkeypatch):
     """Runs a command, and returns how often it logged in and how many messages it sent."""
     log = Path(postgres.sql("show data_directory")[0][0]).parent / "log"
+    # Explore would also list what earlier tests left on this server.
+    for (schema,) in postgres.sql(
+        "select nspname from pg_namespace where nspname !~ '^(pg_|information_schema|public)'"
+    ):
+        postgres.sql(f'drop schema "{schema}" cascade', "select 1")
     monkeypatch.setenv("PGOPTIONS", "-c log_statement=all")
 
     def count(command):

@@ -33,11 +33,18 @@ def is_flagged(project: Project, table: str, column: Column) -> bool:
     return named and not project.session.config.clears(table, column.name)
 
 
+def said_to_be_personal(node: Node) -> list[str]:
+    """The columns whose `meta` says so, in lower case."""
+    return [
+        name.lower()
+        for name, column in (node.dbt.columns.items() if node.has_columns else ())
+        if any(meta.get(key) for meta in (column.meta, column.config.meta) for key in ("pii", "contains_pii"))
+    ]
+
+
 def is_marked(project: Project, node: Node, column: Column) -> bool:
     """By its own name, type or meta."""
-    described = next((info for key, info in node.dbt.columns.items() if key.lower() == column.name.lower()), None)
-    meta = {**described.meta, **described.config.meta} if described else {}
-    said = any(meta.get(key) for key in ("pii", "contains_pii"))
+    said = column.name.lower() in said_to_be_personal(node)
     cleared = project.session.config.clears(node.dbt.name, column.name)
     return not cleared and (said or is_flagged(project, node.dbt.name, column))
 

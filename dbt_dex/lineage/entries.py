@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from dbt_dex.engine.personal import said_to_be_personal
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.cache import digest
 from dbt_dex.lineage.files import line_finder
@@ -91,7 +92,10 @@ class Entries:
     def _settings(self) -> str:
         config = self._project.dbt_config
         environment = sorted({**self._project.manifest.env_vars, **config.project_env_vars}.items())
-        return digest(config.vars.to_dict(), config.cli_vars, config.dispatch, config.target_name, environment)
+        # A pivot's columns are not listed once the values that name them are flagged as personal.
+        described = ((node.id, name) for node in self._project.nodes.values() for name in said_to_be_personal(node))
+        flags = [self._project.session.config.pii_overrides, sorted(described)]
+        return digest(config.vars.to_dict(), config.cli_vars, config.dispatch, config.target_name, environment, flags)
 
     @cached_property
     def _macros(self) -> dict[str, str]:

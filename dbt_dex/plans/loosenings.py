@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from dbt_dex.data.origins import Origins
+from dbt_dex.engine.personal import said_to_be_personal
 from dbt_dex.engine.project import Project
 from dbt_dex.findings import Finding
 from dbt_dex.nodes import Node, Relation
@@ -17,11 +18,9 @@ Place = Relation | str
 def declared_flags(project: Project) -> set[tuple[Place, str]]:
     """The columns that only their `meta` marks as personal."""
     return {
-        (_place(node), name.lower())
+        (_place(node), name)
         for node in project.nodes.values()
-        if node.has_columns
-        for name, column in node.dbt.columns.items()
-        if any(meta.get(key) for meta in (column.meta, column.config.meta) for key in ("pii", "contains_pii"))
+        for name in said_to_be_personal(node)
         if not is_personal(name)
     }
 
