@@ -1,5 +1,11 @@
 """The errors that dbt-dex raises on purpose."""
 
+import errno
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
 
 class DexError(Exception):
     """A command could not run. The text names the cause and then the fix."""

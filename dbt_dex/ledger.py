@@ -6,13 +6,16 @@ the same money, and a run that crashes keeps its whole reservation: the warehous
 
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from dbt_dex import state
+from dbt_dex import shapes, state
 from dbt_dex.amounts import Unit
+
+_SHAPE = {"entries": {str: {"day": str, "unit": ("seconds", "bytes"), "amount": shapes.amount}}}
+_IF_DAMAGED = "Delete that file and run the command again. What was spent earlier today is then no longer counted."
 
 
 def today() -> str:
@@ -38,20 +41,16 @@ class Ledger:
         return granted
 
     def settle(self, spent: float) -> None:
-        with self._editing() as entries:
+        # On a full disk the reservation stands, and the run's answer is not lost over it.
+        with suppress(OSError), self._editing() as entries:
             entries[self._entry] = {"day": today(), "unit": self._unit, "amount": spent, "settled": True}
 
     def _total(self, entries: dict[str, Any]) -> float:
         return float(sum(entry["amount"] for entry in entries.values() if entry["unit"] == self._unit))
 
     def _read(self) -> dict[str, Any]:
-        try:
-            entries = state.load(self._path)["entries"] if self._path.exists() else {}
-            current = {key: entry for key, entry in entries.items() if entry["day"] >= today()}
-            self._total(current)
-        except (KeyError, TypeError, AttributeError) as error:
-            raise state.damaged(self._path) from error
-        return current
+        entries = state.load(self._path, _SHAPE, _IF_DAMAGED)["entries"] if self._path.exists() else {}
+        return {key: entry for key, entry in entries.items() if entry["day"] >= today()}
 
     @contextmanager
     def _editing(self) -> Iterator[dict[str, Any]]:

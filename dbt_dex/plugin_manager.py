@@ -16,6 +16,7 @@ from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.installed import installed_plugins
 from dbt_dex.privacy import redact
+from dbt_dex.time_limit import Overdue, within
 
 hookimpl = pluggy.HookimplMarker("dbt_dex")
 
@@ -29,6 +30,7 @@ _NO_FINDINGS = (
     "dex_snapshot",
     "dex_reconcile",
 )
+_BUILT_IN = "dbt-dex"
 _GATES = ("dex_before_invoke", "dex_before_statement")
 
 
@@ -46,6 +48,7 @@ class Plugins:
         self._manager = pluggy.PluginManager("dbt_dex")
         self._manager.add_hookspecs(hookspecs)
         self.hook = self._manager.hook
+        self._seconds = config.plugin_seconds
         self.listing: list[PluginInfo] = []
         found = dict(installed_plugins())
         if missing := GUARDS - found.keys():
@@ -73,20 +76,23 @@ class Plugins:
         return [finding for result in getattr(self.hook, hook)(**arguments) for finding in result]
 
     def _register(self, name: str, origin: str, load: Callable[[], Any]) -> None:
+        seconds = None if origin == _BUILT_IN else self._seconds
         try:
-            plugin = load()
+            plugin = _limited(load, seconds, None)()
             self._manager.register(plugin, name)
             self._manager.check_pending()
         except DexError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             fix = f"Fix it, or list `{name}` under `disabled_plugins` in {CONFIG_PATH}."
             raise DexError(f"The plugin `{name}` ({origin}) could not be loaded: {_describe(error)}.", fix) from error
         callers = self._manager.get_hookcallers(plugin) or []
         for caller in callers:
             for impl in caller.get_hookimpls():
                 if impl.plugin is plugin and not (impl.wrapper or impl.hookwrapper):
-                    object.__setattr__(impl, "function", _contained(name, caller.name, impl.function))
+                    package = impl.function.__module__.partition(".")[0]
+                    function = _limited(_answering(caller.name, impl.function), seconds, package)
+                    object.__setattr__(impl, "function", _contained(name, caller.name, function))
         summary = (plugin.__doc__ or "").strip().partition("\n")[0]
         self.listing.append(PluginInfo(name, origin, True, [caller.name for caller in callers], summary))
 
@@ -106,16 +112,37 @@ def _local_loader(root: Path, path: str) -> Callable[[], ModuleType]:
     return load
 
 
+def _answering(hook: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any) -> list[Finding]:
+        findings = list(function(*arguments) or ())
+        if not all(isinstance(finding, Finding) for finding in findings):
+            raise TypeError("it must return a list of Finding")
+        return findings
+
+    return function if hook in _NO_FINDINGS else call
+
+
+def _limited(function: Callable[..., Any], seconds: float | None, package: str | None) -> Callable[..., Any]:
+    if seconds is None:
+        return function
+    hung = False
+
+    def call(*arguments: Any) -> Any:
+        nonlocal hung
+        if not hung:  # A hook that is called for each statement is waited for only once.
+            try:
+                return within(seconds, package, lambda: function(*arguments))
+            except Overdue:
+                hung = True
+        raise TimeoutError(f"it was stopped after {seconds:g} s (`plugin_seconds` in {CONFIG_PATH})")
+
+    return call
+
+
 def _contained(plugin: str, hook: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any) -> Any:
         try:
-            result = function(*arguments)
-            if hook in _NO_FINDINGS:
-                return result
-            findings = list(result or ())
-            if not all(isinstance(finding, Finding) for finding in findings):
-                raise TypeError("it must return a list of Finding")
-            return findings
+            return function(*arguments)
         except (Exception, SystemExit) as error:
             cause = f"The plugin `{plugin}` failed in {hook}: {_describe(error)}"
             if hook in _NO_FINDINGS:

@@ -3,17 +3,25 @@
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from dbt_dex.errors import DexError
+from dbt_dex.shapes import fits
 
 FORMAT = 1
 LOCK_SECONDS = 60
+_SEAL = "_checksum"
 GITIGNORE = "# Local state. Only the files named here belong in git.\n*\n!.gitignore\n!config.yml\n!snapshot.json\n"
+
+
+class Damaged(DexError):
+    def __init__(self, path: Path, fix: str | None = None) -> None:
+        super().__init__(f"{path} is damaged.", fix or "Delete that file and run the command again.")
 
 
 def state_dir(root: Path, name: str = "") -> Path:
@@ -21,7 +29,9 @@ def state_dir(root: Path, name: str = "") -> Path:
     folder = root / ".dex" / name
     folder.mkdir(parents=True, exist_ok=True)
     ignore = root / ".dex" / ".gitignore"
-    if not ignore.exists():
+    text = ignore.read_bytes() if ignore.exists() else b""
+    # One that was cut short would let plans into git. One that a person edited is theirs.
+    if b"\0" in text or (GITIGNORE.encode().startswith(text) and len(text) < len(GITIGNORE) - 1):
         replace_file(ignore, GITIGNORE.encode())
     return folder
 
@@ -56,8 +66,19 @@ def replace_file(path: Path, content: bytes) -> None:
     try:
         write_durably(staged, content)
         staged.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         staged.unlink(missing_ok=True)
+
+
+def sealed(record: dict[str, Any], key: str) -> dict[str, Any]:
+    """Add a checksum, which `load` verifies, of a part that plugins add to and that so has no fixed shape."""
+    return record | {f"{key}{_SEAL}": _checksum(record[key])}
+
+
+def _checksum(value: Any) -> int:
+    return zlib.crc32(json.dumps(value, default=str).encode())
 
 
 def encode(record: dict[str, Any]) -> bytes:
@@ -68,16 +89,38 @@ def save(path: Path, record: dict[str, Any]) -> None:
     replace_file(path, encode(record))
 
 
-def damaged(path: Path) -> DexError:
-    return DexError(f"{path} is damaged.", "Delete that file and run the command again.")
-
-
-def load(path: Path) -> dict[str, Any]:
+def load(path: Path, shape: Any = dict, fix: str | None = None) -> dict[str, Any]:
+    """Read a record of some `shape` (see `shapes`). `fix` says what to do about a damaged one."""
     try:
-        record = dict(json.loads(path.read_bytes()))
-        newer = record.pop("format") > FORMAT
-    except (ValueError, TypeError, KeyError) as error:
-        raise damaged(path) from error
-    if newer:
+        record = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise Damaged(path, fix) from error
+    if not fits(record, {"format": int}):
+        raise Damaged(path, fix)
+    if record.pop("format") > FORMAT:
         raise DexError(f"{path} was written by a newer dbt-dex.", "Upgrade dbt-dex to read it.")
-    return record
+    seals = {key.removesuffix(_SEAL): record.pop(key) for key in list(record) if key.endswith(_SEAL)}
+    if not fits(record, shape) or any(_checksum(record.get(key)) != seal for key, seal in seals.items()):
+        raise Damaged(path, fix)
+    return dict(record)
+
+
+def save_cache(root: Path, name: str, record: dict[str, Any], default: Any = None) -> None:
+    """Write `.dex/cache/<name>`, with a checksum. A cache that cannot be written only costs time."""
+    body = json.dumps(record, separators=(",", ":"), default=default).encode() + b"}"
+    with suppress(OSError):
+        folder = state_dir(root, str(Path("cache", name).parent))
+        replace_file(folder / Path(name).name, _cache_head(body) + body)
+
+
+def load_cache(root: Path, name: str) -> dict[str, Any] | None:
+    """Exactly what `save_cache` wrote, or nothing."""
+    with suppress(OSError):
+        content, start = (root / ".dex" / "cache" / name).read_bytes(), len(_cache_head(b""))
+        if content[:start] == _cache_head(content[start:]):
+            return dict(json.loads(content[start:-1]))
+    return None
+
+
+def _cache_head(body: bytes) -> bytes:
+    return f'{{"format":{FORMAT},"checksum":"{zlib.crc32(body):08x}","record":'.encode()

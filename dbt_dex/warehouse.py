@@ -21,6 +21,14 @@ Profile = Mapping[str, Any]
 """One target of profiles.yml, rendered, with the adapter's aliases resolved (`dbname` is `database`)."""
 
 
+_CUT = re.compile(
+    r"server closed the connection|terminating connection|SSL SYSCALL|could not (?:receive|send) data"
+    r"|connection (?:already|has been|is|was) (?:closed|lost)|connection (?:reset|aborted|refused|broken)"
+    r"|connection to server .* failed|no connection to the server|remote end closed|broken pipe|max retries exceeded",
+    re.IGNORECASE,
+)
+
+
 @dataclass(frozen=True)
 class Destination:
     """Where a target builds by default."""
@@ -119,6 +127,15 @@ class Warehouse:
     def read_only_profile(self, profile: Profile) -> dict[str, Any]:
         """Profile keys to override when a read-only command connects."""
         return {}
+
+    def is_cut(self, error: str) -> bool:
+        """Whether an error is about the connection, and so says nothing of the statement."""
+        without_names_values_or_sql = re.sub(r'(?s)"[^"\n]*"|\bLINE \d+:.*', "", error)
+        return bool(_CUT.search(without_names_values_or_sql))
+
+    def why_busy(self, error: str) -> str | None:
+        """If a login failed only because another process holds the database: which, as a sentence."""
+        return None
 
     def after_login(self, database: Database, handle: Any) -> None:
         """Prepare the driver's new connection."""

@@ -171,7 +171,7 @@ def test_a_detached_run_is_guarded_and_stores_no_secret_or_row(shop, cli):
     assert shown.exit_code == 1 and project.sql("select count(*) from dbt_dev.stg_orders") == [(3,)]
     log = project.read(shown.data["log"])
     assert "success model.sandbox.stg_orders" in log and "node_failed" in log
-    assert has_sent(project, "hunter2") and has_sent(project, "ada@example.com")
+    assert has_sent(project, "hunter2") and has_sent(project, "Conversion Error")
     stored = "".join(path.read_text() for path in (project.root / ".dex/runs").iterdir())
     assert "hunter2" not in stored and "ada@" not in stored
 

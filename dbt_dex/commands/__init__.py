@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec
 
-from dbt_dex.errors import DexError
+from dbt_dex.errors import DexError, is_disk_full
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
 
@@ -21,7 +21,9 @@ def reporting(function: Callable[Arguments, Report]) -> Callable[Arguments, Repo
         except DexError as error:
             return Report(errors=[str(error)])
         except OSError as error:
-            return Report(errors=[f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}."])
+            place = f": {error.filename}" if error.filename else ""
+            fix = " Free some disk space and run the command again." if is_disk_full(error) else ""
+            return Report(errors=[f"{error.strerror or error}{place}.{fix}"])
 
     return run
 

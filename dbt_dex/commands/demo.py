@@ -1,7 +1,6 @@
 """`demo`: a small project in a new folder, and a tour of real commands on it."""
 
 import json
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.resources import as_file, files
@@ -20,6 +19,7 @@ from dbt_dex.report import Report
 from dbt_dex.scope import Scope
 
 DEFAULT_FOLDER = "dbt-dex-demo"
+_UNFINISHED = ".dex-demo-unfinished"
 _MODEL = "models/marts/orders.sql"
 _STAGING = "models/staging/stg_orders.sql"
 
@@ -41,7 +41,7 @@ def demo(folder: str | None = None, watch: Callable[[Step, Report | None], None]
             "The demo needs dbt-duckdb.", "Install dbt-dex with its `demo` extra, or `pip install dbt-duckdb`."
         )
     root = Path(folder or DEFAULT_FOLDER).expanduser().resolve()
-    if root.exists() and (not root.is_dir() or any(root.iterdir())):
+    if root.exists() and (not root.is_dir() or any(root.iterdir())) and not (root / _UNFINISHED).exists():
         raise DexError(
             f"{root} already exists, and the demo overwrites nothing.", "Name a new folder: dbt-dex demo DIR"
         )
@@ -61,11 +61,22 @@ def demo(folder: str | None = None, watch: Callable[[Step, Report | None], None]
 def create_project(root: Path) -> None:
     import duckdb
 
+    root.mkdir(parents=True, exist_ok=True)
+    (root / _UNFINISHED).touch()  # While it is there, the folder holds only what an interrupted demo left.
+    for name in ("dev.duckdb", "dev.duckdb.wal"):
+        (root / name).unlink(missing_ok=True)
     with as_file(files("dbt_dex") / "demo_project") as template:
-        shutil.copytree(template, root, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        for file in filter(Path.is_file, template.rglob("*")):
+            copy = root / file.relative_to(template)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(file.read_bytes())
     (root / ".gitignore").write_text("target/\nlogs/\n*.duckdb\n.user.yml\n", encoding="utf-8")
-    with duckdb.connect(str(root / "dev.duckdb")) as warehouse:
-        warehouse.execute((root / "raw_data.sql").read_text(encoding="utf-8"))
+    try:
+        with duckdb.connect(str(root / "dev.duckdb")) as warehouse:
+            warehouse.execute((root / "raw_data.sql").read_text(encoding="utf-8"))
+    except duckdb.OperationalError as error:
+        raise DexError(f"The demo's database could not be written: {error}") from error
+    (root / _UNFINISHED).unlink()
 
 
 def _steps(root: Path) -> list[Step]:

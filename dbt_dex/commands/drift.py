@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from dbt_dex import state
 from dbt_dex.commands import project_command
 from dbt_dex.commands.lineage import require_choice
 from dbt_dex.commands.plan import store
@@ -27,6 +29,8 @@ def snapshot(scope: Scope, *, project_only: bool = False) -> Report:
 
     if project_only:
         baseline.load(scope.root())  # A damaged one must be refused before any work.
+    with suppress(FileNotFoundError, state.Damaged):
+        state.load(scope.root() / baseline.PATH)  # One in a newer format is a colleague's, and is not replaced.
 
     def work(project: Project) -> Report:
         from dbt_dex.data.scanning import Scanning
@@ -36,6 +40,7 @@ def snapshot(scope: Scope, *, project_only: bool = False) -> Report:
         taken, swept = take(project, scanning)
         if scanning and scanning.objection:
             return objected(scanning.objection)
+        project.database.require_unbroken()
         baseline.save(project.root, taken)
         tables = taken.warehouse.tables if taken.warehouse else {}
         summary = {
@@ -70,6 +75,7 @@ def reconcile(scope: Scope, axis: str | None = None) -> Report:
         parser = RememberingParser(session, "maintain reconcile")
         project = parser.loadable({})
         checked = _check(project, baseline, (), axis)
+        project.database.require_unbroken()
         if checked.needs_confirmation:
             checked.cost = parser.gate.settle()
             return checked

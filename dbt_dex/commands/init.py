@@ -37,10 +37,12 @@ def init(
     layered_schemas: bool = False,
 ) -> Report:
     root = Path(scope.project_dir or ".").expanduser().resolve()
+    # An init that was killed is settled first: it leaves either a whole project or none.
+    notes = journal.recover(root)
     if existing := _project_near(root):
         message = f"There is already a dbt project in {existing.parent}."
         fix = "To guard that one, run `dbt-dex setup` in it. For another, choose an empty folder."
-        return Report(findings=[Finding("project_exists", "error", message, fix)])
+        return Report(findings=[Finding("project_exists", "error", message, fix)], warnings=notes)
     require_plain(name, "a project")
     if name in _TAKEN_NAMES:
         raise DexError(f"dbt has its own use for the name `{name}`.", "Choose another.")

@@ -82,10 +82,11 @@ def set_active(scope: Scope, active: bool) -> Report:
     from dbt_dex.yaml_keys import set_key
 
     root = scope.root()
-    config = Config.load(root)
-    if changed := config.jobs_active != active:
-        text = set_key(read_text(root, CONFIG_PATH) or "", CONFIG_PATH, ("jobs_active",), active)
-        state.replace_file(state.state_dir(root) / "config.yml", text.encode())
+    with state.lock(root, "apply"):
+        config = Config.load(root)
+        if changed := config.jobs_active != active:
+            text = set_key(read_text(root, CONFIG_PATH) or "", CONFIG_PATH, ("jobs_active",), active)
+            state.replace_file(root / CONFIG_PATH, text.encode())
     off = [name for name, job in config.jobs.items() if not job.active]
     notes = [f"These stay off, by their own `active: false`: {', '.join(off)}."] if off and active else []
     return Report({"active": active, "changed": changed}, warnings=notes, view="jobs_active")

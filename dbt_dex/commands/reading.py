@@ -25,7 +25,12 @@ def on_project(scope: Scope, command: str, view: str, work: Callable[[Project], 
         parsed = parser.parse({})
         if not parsed.project:
             return Report({"suppressed": [{"check": "all", "reason": "dbt cannot load the project"}]}, parsed.findings)
-        report = work(parsed.project)
+        try:
+            report = work(parsed.project)
+        except DexError:
+            parsed.project.database.require_unbroken()
+            raise
+        parsed.project.database.require_unbroken()
         if scope.for_reports:
             from dbt_dex.lineage.picture import picture_of_findings
 

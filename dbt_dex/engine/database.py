@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from dbt_dex.engine import swapped
 from dbt_dex.engine.masking import mask_errors
-from dbt_dex.errors import QueryError, Unreachable
+from dbt_dex.errors import DexError, QueryError, Unreachable
 from dbt_dex.nodes import Column, Node, Relation
 from dbt_dex.plugin_manager import Plugins
 from dbt_dex.privacy import is_secret_name, redact
@@ -35,8 +35,10 @@ class Database:
         self.deadline: tuple[float, str] | None = None
         """When scans must have ended, by the monotonic clock, and what to say after that."""
         self._unreachable: str | None = None
+        self._answered = False
         self._described: dict[str, tuple[Column, ...] | None] = {}
         mask_errors(self)
+        adapter.connections.exception_handler = self._noting_cuts(adapter.connections.exception_handler)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a query of metadata, which no budget counts."""
@@ -194,9 +196,39 @@ class Database:
                 self.connect()
                 with self.unmetered():
                     self.adapter.execute("select 1", fetch=True)
+                self._answered = True
             except Exception as error:
-                self._unreachable = f"the warehouse is out of reach ({' '.join(self._text_of(error).split())})"
+                self._give_up(error)
         return self._unreachable
+
+    @property
+    def cut(self) -> str | None:
+        """Why the warehouse, which had answered, stopped doing so. A table that seems missing since may well exist."""
+        return self._unreachable if self._answered else None
+
+    def require_unbroken(self) -> None:
+        if self.cut:
+            raise DexError(f"The command stopped half way: {self.cut}.", "Run it again.")
+
+    def _give_up(self, error: Exception) -> None:
+        cause = " ".join(self._text_of(error).split()).rstrip(".")
+        self._unreachable = self._unreachable or f"the warehouse is out of reach ({cause})"
+
+    def _noting_cuts(self, handler: Callable[..., Any]) -> Callable[..., Any]:
+        """For a macro's query on our connection. A driver that reconnects would answer the trivial question."""
+
+        @contextmanager
+        def noting(*args: Any, **kwargs: Any) -> Iterator[None]:
+            try:
+                with handler(*args, **kwargs):
+                    yield
+            except Exception as error:
+                connection = self.adapter.connections.get_if_exists()
+                if connection and connection.name == "dbt-dex" and self.warehouse.is_cut(str(error)):
+                    self._give_up(error)
+                raise
+
+        return noting
 
     @contextmanager
     def unmetered(self, *, judged: bool = True) -> Iterator[None]:
@@ -223,9 +255,12 @@ class Database:
             self.connect()
             with self._own(), nullcontext() if metered else self.unmetered():
                 yield
+            self._answered = True
         except Exception as error:
             if isinstance(error.__cause__, KeyboardInterrupt):
                 raise KeyboardInterrupt from error
+            if self.warehouse.is_cut(str(error)):
+                self._give_up(error)
             # Some drivers hold a failed transaction open, and refuse all else until it is rolled back.
             connection = self.adapter.connections.get_if_exists()
             if connection and connection.state == "open":

@@ -9,7 +9,7 @@ from hashlib import sha256
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import state
+from dbt_dex import shapes, state
 from dbt_dex.amounts import Estimate
 from dbt_dex.errors import DexError, QueryError
 from dbt_dex.nodes import Node
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Asking costs a compile and a round trip for each node, so a large selection is estimated from a sample.
 MOST_ASKED = 60
 _LEAST_SECONDS = 0.02
+_SHAPE = {"nodes": {str: {"code": str, "amount": shapes.amount}}}
 
 
 def estimate_nodes(project: Project, nodes: Sequence[Node]) -> list[Estimate]:
@@ -86,8 +87,8 @@ def _price(database: Database, sql: str) -> Estimate | None:
 
 def _history(project: Project) -> dict[str, dict[str, Any]]:
     try:
-        return dict(state.load(project.root / ".dex" / "cache" / _history_file(project))["nodes"])
-    except (OSError, DexError, KeyError, TypeError):
+        return dict(state.load(project.root / ".dex" / "cache" / _history_file(project), _SHAPE)["nodes"])
+    except (OSError, DexError):
         return {}  # It is only a cache.
 
 

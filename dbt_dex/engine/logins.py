@@ -1,18 +1,21 @@
 """Keeps one login for all of a command's own queries. dbt would close it after each parse and each step of a run."""
 
 import copy
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from dbt.adapters.exceptions import FailedToConnectError
+
 from dbt_dex.engine.database import Database
 
-# dbt's listings of schemas and relations borrow it, which pays for it. Nodes and hooks keep sessions of their own.
-_SHARING = ("dbt-dex", "list_")
 # Gateways drop an idle connection without a word, some after four minutes.
 _MOST_IDLE_SECONDS = 180.0
+BUSY_SECONDS = 15.0
+"""How long to wait for one holder of a database file. A queue that moves is waited for to its end."""
 
 
 class Logins:
@@ -29,6 +32,7 @@ class Logins:
         self._lock = threading.Lock()
         self._spare: tuple[Any, float] | None = None
         self._closed = False
+        self._busy_since: dict[str, float] = {}
 
     def close(self) -> None:
         self._closed = True
@@ -41,7 +45,8 @@ class Logins:
         if connection.state == "open":
             return connection
         warehouse, name = self._database.warehouse, connection.name or ""
-        shared = warehouse.metered and name.startswith(_SHARING) and self._may_keep()
+        # dbt's listings borrow our login, which pays for it. Nodes, hooks and cancels keep sessions of their own.
+        shared = warehouse.metered and (name == "dbt-dex" or name.startswith("list_")) and self._may_keep()
         if shared and (spare := self._take_spare()):
             # Adapters keep more than the handle there, such as the id by which they cancel.
             vars(connection).update(vars(spare), name=name)
@@ -51,9 +56,24 @@ class Logins:
             connection.credentials = copy.copy(connection.credentials)
             vars(connection.credentials).update(self._overrides)
         connection.dex_shared = shared
-        self._open(connection)
+        self._open_when_free(connection)
         warehouse.after_login(self._database, connection.handle)
         return connection
+
+    def _open_when_free(self, connection: Any) -> None:
+        while True:
+            try:
+                self._open(connection)
+                self._busy_since.clear()
+                return
+            except Exception as error:
+                if not (busy := self._database.warehouse.why_busy(str(error))):
+                    raise
+            if not self._busy_since:
+                print(f"{busy} Waiting for it.", file=sys.stderr, flush=True)
+            if time.monotonic() - self._busy_since.setdefault(busy, time.monotonic()) > BUSY_SECONDS:
+                raise FailedToConnectError(f"{busy} Close it there, or let it finish, and run the command again.")
+            time.sleep(0.1)
 
     def _closing(self, connection: Any) -> Any:
         # In the middle of a statement, the adapter is cancelling it or is about to try it on a new connection.

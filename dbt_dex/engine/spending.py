@@ -185,10 +185,10 @@ class Spending:
 
     def _record(self, ceiling: float | None) -> None:
         value = False if ceiling is None else int(ceiling) if ceiling == int(ceiling) else ceiling
-        text = set_key(
-            read_text(self._project.root, CONFIG_PATH) or "", CONFIG_PATH, ("budget", "session_ceiling"), value
-        )
-        state.replace_file(state.state_dir(self._project.root) / "config.yml", text.encode())
+        root = self._project.root
+        with state.lock(root, "apply"):
+            text = set_key(read_text(root, CONFIG_PATH) or "", CONFIG_PATH, ("budget", "session_ceiling"), value)
+            state.replace_file(root / CONFIG_PATH, text.encode())
         self._unanswered, self._daily = False, min(filter(None, (self._daily, ceiling)), default=None)
 
     def _amount(self, given: object, name: str) -> float | None:

@@ -169,14 +169,12 @@ class Catalog:
             "profiled_at": state.now(),
             **measured,
         }
-        with suppress(OSError):
-            state.state_dir(self.project.root, "cache/profiles")
-            state.save(self._file(table), {"stamp": self._stamp(table), "at": time.time(), "profile": profile})
+        record = {"stamp": self._stamp(table), "at": time.time(), "profile": profile}
+        state.save_cache(self.project.root, self._file(table), record, default=str)
         return profile
 
     def cached(self, table: Table) -> dict[str, Any] | None:
-        with suppress(OSError, DexError, KeyError, TypeError):
-            saved = state.load(self._file(table))
+        if saved := state.load_cache(self.project.root, self._file(table)):
             recent = (
                 saved["at"] > self._started
                 if self._refresh
@@ -186,9 +184,9 @@ class Catalog:
                 return dict(saved["profile"])
         return None
 
-    def _file(self, table: Table) -> Path:
+    def _file(self, table: Table) -> str:
         name = sha256(f"{self.project.target} {self.database.type} {table.sql}".encode()).hexdigest()[:20]
-        return self.project.root / ".dex" / "cache" / "profiles" / f"{name}.json"
+        return f"profiles/{name}.json"
 
     def _stamp(self, table: Table) -> str:
         """Changes with the table's columns, with what is personal, and with anything that may have changed its rows."""

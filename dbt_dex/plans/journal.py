@@ -17,6 +17,11 @@ from dbt_dex.plans.paths import why_unsafe
 from dbt_dex.plans.store import digest
 
 STAGING, COMMITTED = ".dex/journal.staging", ".dex/journal.committed"
+_SHAPE = {"entries": [{"path": str, "old": (str, None), "delete": bool}], "new_folders": [str]}
+_IF_DAMAGED = (
+    "A write was interrupted, and some of its files may still be old. Delete that file, and repeat the apply or undo:"
+    " it writes what is missing."
+)
 
 
 @contextmanager
@@ -60,7 +65,8 @@ def write_all(root: Path, contents: Mapping[str, bytes | None]) -> None:
     except OSError as error:
         _settle(root)
         place = f" ({error.filename})" if error.filename else ""
-        raise DexError(f"Nothing was written: {error.strerror}{place}.", "Put that right and apply again.") from error
+        fix = "Put that right and run the command again."
+        raise DexError(f"Nothing was written: {error.strerror}{place}.", fix) from error
     _finish(root, journal)
 
 
@@ -74,10 +80,14 @@ def _places(root: Path, path: str, delete: bool) -> tuple[Path, Path]:
 
 def _settle(root: Path) -> list[str]:
     if (root / COMMITTED).exists():
-        return ["An interrupted write of a plan was finished.", *_finish(root, state.load(root / COMMITTED))]
+        journal = state.load(root / COMMITTED, _SHAPE, _IF_DAMAGED)
+        return ["An interrupted write of a plan was finished.", *_finish(root, journal)]
     if not (root / STAGING).exists():
         return []
-    journal = state.load(root / STAGING)
+    try:
+        journal = state.load(root / STAGING, _SHAPE)
+    except state.Damaged:  # It only says what to tidy.
+        journal = {"entries": [], "new_folders": []}
     for entry in journal["entries"]:
         with suppress(DexError):
             _places(root, entry["path"], entry["delete"])[1].unlink(missing_ok=True)

@@ -49,6 +49,8 @@ def judge(
         if session.scope.for_reports:
             moved = change.impact.columns
             report.graph = picture_of_change(change.before, change.after, change.changed, findings, moved)
+    if nearest and (cut := nearest.database.cut) and not any(cut in finding.message for finding in findings):
+        findings.append(Finding.unchecked("warehouse", "Part of the change", f"{cut}."))
     report.findings = sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))
     report.data["unchecked"] = sorted(
         {f.data["check"] for f in findings if f.code == "unchecked" and "check" in f.data}

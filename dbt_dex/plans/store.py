@@ -5,9 +5,9 @@ import re
 import secrets
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
-from dbt_dex import state
+from dbt_dex import shapes, state
 from dbt_dex.allowance import Allowance
 from dbt_dex.edits import Diff, FileChange
 from dbt_dex.errors import DexError
@@ -20,6 +20,24 @@ def digest(content: str | bytes | None) -> str | None:
     if content is None:
         return None
     return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
+
+
+def _is_intact(side: Any) -> bool:
+    """So that apply writes only the text that was judged."""
+    has_form = shapes.fits(side, {"digest": shapes.TEXT_OR_NONE, "text": shapes.TEXT_OR_NONE})
+    return has_form and (side["text"] is None or digest(side["text"]) == side["digest"])
+
+
+_SHAPE = {
+    "intent": str,
+    "files": [{"path": str, "kind": str, "before": _is_intact, "after": _is_intact}],
+    "findings": [shapes.FINDING],
+    "data": dict,
+    "status": get_args(Status),
+    "created_at": shapes.moment,
+    "applied_at": (shapes.moment, None),
+    "by_agent": (bool, None),
+}
 
 
 @dataclass(frozen=True)
@@ -76,7 +94,7 @@ class Plan:
         return any(finding.code == "guard_loosened" for finding in self.findings)
 
     def encode(self) -> bytes:
-        return state.encode(asdict(self))
+        return state.encode(state.sealed(asdict(self), "data"))
 
     def summary(self) -> dict[str, Any]:
         shown = {"intent": self.intent, "status": self.status, "created_at": self.created_at}
@@ -107,6 +125,8 @@ class PlanStore:
         for file in self._folder.glob("*.json"):
             try:
                 plans.append(self._read(file))
+            except FileNotFoundError:
+                continue  # Another command has just discarded it.
             except DexError as error:
                 unreadable.append(str(error))
         return sorted(plans, key=lambda plan: plan.created_at, reverse=True), unreadable
@@ -121,13 +141,14 @@ class PlanStore:
         return max(matching, key=lambda plan: plan.applied_at or plan.created_at)
 
     def _read(self, file: Path) -> Plan:
-        record = state.load(file)
+        fix = f"Run `dbt-dex transform discard {file.stem}`, and plan again if you still need it."
         try:
+            record = state.load(file, _SHAPE, fix)
             files = [
                 PlannedFile(entry["path"], entry["kind"], Version(**entry["before"]), Version(**entry["after"]))
                 for entry in record["files"]
             ]
             findings = [Finding(**finding) for finding in record["findings"]]
             return Plan(**{"by_agent": False, **record, "id": file.stem, "files": files, "findings": findings})
-        except (KeyError, TypeError) as error:
-            raise state.damaged(file) from error
+        except (KeyError, TypeError, UnicodeError) as error:
+            raise state.Damaged(file, fix) from error

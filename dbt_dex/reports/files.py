@@ -29,8 +29,11 @@ def prepare(given: str | PathLike[str]) -> Path:
     with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         for name in _FORMATS:
-            replace_file(folder / name, b"")
-            (folder / name).unlink()
+            (folder / name).unlink(missing_ok=True)
+            for left in folder.glob(f".{name}.*.tmp"):  # By a run that was killed.
+                left.unlink(missing_ok=True)
+        replace_file(folder / PAGE, b"")
+        (folder / PAGE).unlink(missing_ok=True)
     return folder
 
 

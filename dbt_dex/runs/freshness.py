@@ -8,7 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import state
+from dbt_dex import shapes, state
 from dbt_dex.errors import DexError
 from dbt_dex.nodes import Node
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 BUILT = ("model", "seed", "snapshot", "function")
 # With these, what is built is not what a job would build. A retry may repeat any of them.
 _PARTIAL = ("empty", "sample", "event_time_start", "event_time_end", "defer")
+_SHAPE = {"nodes": {str: {"at": shapes.moment, "code": str}}}
 
 
 class Fingerprints:
@@ -49,8 +50,8 @@ class Fingerprints:
 
 def last_builds(project: Project) -> dict[str, dict[str, Any]]:
     """By node id: `at`, the start of the run that built it, and `code`, its fingerprint."""
-    with suppress(FileNotFoundError, DexError, KeyError):  # What is not known to be fresh is built again.
-        return dict(state.load(_file(project))["nodes"])
+    with suppress(FileNotFoundError, DexError):  # What is not known to be fresh is built again.
+        return dict(state.load(_file(project), _SHAPE)["nodes"])
     return {}
 
 
@@ -74,6 +75,7 @@ def remember(invocation: Invocation, started_at: str) -> None:
         for test in invocation.selected:
             for key in test.parents if test.kind == "test" and test.id not in passed else ():
                 builds.pop(key, None)
+        _file(project).unlink(missing_ok=True)  # If the disk is full, nothing must go on looking fresh.
         state.state_dir(project.root, "cache")
         state.save(_file(project), {"nodes": builds})
 

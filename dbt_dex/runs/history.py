@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from dbt_dex import state
+from dbt_dex import shapes, state
 from dbt_dex.errors import DexError
 
 Record = dict[str, Any]
@@ -22,6 +22,18 @@ STATUSES = ("running", "succeeded", "failed", "timeout", "canceled")
 MOST_BYTES = 100_000_000
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 _SUFFIXES = ("json", "log", "lock", "cancel")
+_NODE = {"node": str, "status": str, "failures": (int, None), "seconds": shapes.amount}
+_SHAPE = {
+    **dict.fromkeys(("run_id", "command", "trigger"), str),
+    **dict.fromkeys(("target", "job", "message", "log"), shapes.TEXT_OR_NONE),
+    **{key: [str] for key in ("args", "pending", "warnings")},
+    "status": STATUSES,
+    "started_at": shapes.moment,
+    "ended_at": (shapes.moment, None),
+    "nodes": [_NODE],
+    "findings": [shapes.FINDING],
+    "cost": (dict, None),
+}
 
 
 def new_id() -> str:
@@ -137,8 +149,8 @@ class History:
 
     def _stored(self, run_id: str) -> Record:
         record = blank() | state.load(self.file(run_id))
-        if record.get("status") not in STATUSES or not {"run_id", "command", "args", "started_at"} <= record.keys():
-            raise state.damaged(self.file(run_id))
+        if not shapes.fits(record, _SHAPE):
+            raise state.Damaged(self.file(run_id))
         return record
 
 

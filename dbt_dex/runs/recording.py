@@ -92,6 +92,7 @@ class Recording:
         """Whether `runs cancel` has asked it to stop."""
         self.worth_keeping = True
         self._run: Run | None = None
+        self._report: Report | None = None
         self._logged: set[str] = set()
         self._saving = threading.Lock()
 
@@ -143,6 +144,7 @@ class Recording:
                 "findings": [asdict(finding) for finding in findings[:_MOST_FINDINGS]],
                 "warnings": report.warnings,
             }
+        self._report = report
         report.data = {key: record[key] for key in ("run_id", "command", "target", "status", "nodes")} | report.data
         return report
 
@@ -151,7 +153,7 @@ class Recording:
             self._note_progress()
             # Only `close` may say that it has ended: whoever waits for that goes on to use the warehouse.
             stored = self.record if self.record["ended_at"] else self.record | {"status": "running"}
-            state.save(self._history.file(self.record["run_id"]), stored)
+            state.save(self._history.file(self.record["run_id"]), state.sealed(stored, "cost"))
 
     def close(self) -> None:
         record = self.record
@@ -159,10 +161,17 @@ class Recording:
             self._history.remove(record["run_id"], ("json", "log"))
             return
         record |= {"status": "failed" if record["status"] == "running" else record["status"], "ended_at": state.now()}
-        self.follow(None)
         findings = [f"{each['severity']}[{each['code']}] {each['message']}" for each in record["findings"]]
-        self._log([*findings, f"{record['status']}: {record['message']}" if record["message"] else record["status"]])
-        self.save()
+        ending = f"{record['status']}: {record['message']}" if record["message"] else record["status"]
+        try:
+            self.follow(None)
+            self._log([*findings, ending])
+            self.save()
+        except OSError as error:
+            if not self._report:
+                raise
+            # What the run did to the warehouse matters more than its record.
+            self._report.warnings.append(f"The end of this run could not be recorded: {error.strerror}.")
 
     @contextmanager
     def watched(self) -> Iterator[None]:

@@ -7,11 +7,14 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from dbt_dex import state
+from dbt_dex import shapes, state
 from dbt_dex.config import BUILT_IN_JOBS, CONFIG_PATH, Config, Job
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
 from dbt_dex.scope import Scope
+
+_SHAPE = {"last_runs": {str: shapes.TEXT_OR_NONE}, "served": {str: shapes.moment}}
+_IF_DAMAGED = "Delete that file and run the command again. Each active job is then due once."
 
 
 def all_jobs(config: Config) -> dict[str, Job]:
@@ -80,4 +83,4 @@ class JobLog:
             state.save(self._path, stored)
 
     def _read(self) -> dict[str, dict[str, str | None]]:
-        return {"last_runs": {}, "served": {}} | (state.load(self._path) if self._path.exists() else {})
+        return state.load(self._path, _SHAPE, _IF_DAMAGED) if self._path.exists() else {"last_runs": {}, "served": {}}

@@ -44,10 +44,15 @@ def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
                 data={"failures": count},
                 **where,
             )
-        elif invocation.stopped and re.search(r"(?i)cancel|interrupt", result.message):
+        elif invocation.stopped and re.search(r"(?i)cancel|interrupt|terminating connection", result.message):
             continue  # We stopped it, and have said why.
         elif result.status != "warn":
             # dbt's first line repeats the node's name, and the warehouse's last ones quote the SQL.
             lines = [line.strip() for line in result.message.split("\n\n")[0].splitlines()]
             cause = " ".join(lines[1:3] or lines)[:400] or result.status
-            yield Finding("node_failed", "error", f"The {node.label} failed: {cause}", **where)
+            if project.database.warehouse.is_cut(cause):
+                message = f"The connection to the warehouse was lost while the {node.label} ran: {cause}"
+                fix = "Once the warehouse answers, `dbt-dex retry` goes on from here."
+                yield Finding("connection_lost", "error", message, fix, data={"interrupted": node.id})
+            else:
+                yield Finding("node_failed", "error", f"The {node.label} failed: {cause}", **where)

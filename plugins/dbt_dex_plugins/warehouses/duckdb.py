@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -82,6 +83,14 @@ class DuckDB(Warehouse):
         if file and not (profile.get("attach") or profile.get("plugins")):
             return {"config_options": {**(profile.get("config_options") or {}), "access_mode": "READ_ONLY"}}
         return {}
+
+    def is_cut(self, error: str) -> bool:
+        return False  # It runs in this process. Such an error is about a file that one query reads.
+
+    def why_busy(self, error: str) -> str | None:
+        locked = re.search(r'(?s)Could not set lock on file "(.+?)"|Cannot open file "(.+?)".*another process', error)
+        holder = re.search(r"(?:is held in|already open in)\s+(.+?\(PID \d+\))", error)
+        return locked and f"{locked[1] or locked[2]} is locked by {holder[1] if holder else 'another process'}."
 
     def has_transactions(self, database: Database) -> bool:
         return not database.profile.get("disable_transactions")
