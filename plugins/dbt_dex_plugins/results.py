@@ -49,6 +49,8 @@ def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
         elif result.status != "warn":
             # dbt's first line repeats the node's name, and the warehouse's last ones quote the SQL.
             lines = [line.strip() for line in result.message.split("\n\n")[0].splitlines()]
+            # That file may be a temporary one, which would make the same failure read differently on each run.
+            lines = [line for line in lines if not line.startswith("compiled code at ")]
             cause = " ".join(lines[1:3] or lines)[:400] or result.status
             if project.database.warehouse.is_cut(cause):
                 message = f"The connection to the warehouse was lost while the {node.label} ran: {cause}"
