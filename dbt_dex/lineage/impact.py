@@ -15,6 +15,7 @@ from dbt_dex.sql.traces import Untraceable
 
 _WORTH_SAVING = 25
 # A set operation, or a list of column names after a CTE's or a table's alias.
+_WHOLE_ROWS = re.compile(r"(?i)\bdistinct\s+(\w+\.)?\*|\bgroup\s+by\s+all\b|\bnatural\s")
 _BY_POSITION = re.compile(
     r"(?i)\b(?:union|intersect|except|minus)\b|\)\s*as\s*\(|\bas\s+\w+\s*\(|[\w)\"`]\s+\w+\([\w\s]+,[\w\s,]+\)"
 )
@@ -56,19 +57,25 @@ def impact_of(before: Project, after: Project, changed: Iterable[Node]) -> Impac
 
 
 def reading_by_position(before: Project, after: Project, changed: Sequence[Node]) -> Iterator[Node]:
-    """The unchanged models that may take columns by their place, from a parent in which that place is now another."""
-    edited, shifted = {node.id for node in changed}, set[str]()
+    """The unchanged models that may take columns by their place, from a parent in which that place is now another.
+
+    Also those that may match whole rows of a parent that gains or loses a column, as `distinct *` does.
+    """
+    edited, shifted, resized = {node.id for node in changed}, set[str](), set[str]()
     for node in after.downstream(changed):
         seed = after.seed_loading(node) if node.kind == "source" else None
         below = shifted.intersection([seed.id] if seed else node.parents)
+        wider = resized.intersection([seed.id] if seed else node.parents)
         was = before.nodes.get(node.id)
-        if not (was and node.has_columns and (below or node.id in edited)):
+        if not (was and node.has_columns and (below or wider or node.id in edited)):
             continue
         old, new = ([each.name.lower() for each in side or ()] for side in (before.columns(was), after.columns(node)))
-        if seed or any(name != other and name in new for name, other in zip(old, new, strict=False)):
+        resized |= {node.id} if (seed and wider) or set(old) != set(new) else set()
+        if (seed and below) or any(name != other and name in new for name, other in zip(old, new, strict=False)):
             shifted.add(node.id)
         sql = after.bind(node).sql or ""
-        if node.kind == "model" and node.id not in edited and "*" in sql and _BY_POSITION.search(sql):
+        exposed = (below and _BY_POSITION.search(sql)) or (wider and _WHOLE_ROWS.search(sql))
+        if node.kind == "model" and node.id not in edited and "*" in sql and exposed:
             yield node
 
 
