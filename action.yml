@@ -54,6 +54,7 @@ runs:
 
     - name: Fetch the base
       shell: bash
+      working-directory: ${{ inputs.project-dir }} # The checkout may be in a folder of the workspace.
       env:
         BASE: ${{ inputs.base }}
       run: |
