@@ -71,6 +71,5 @@ class ExcusingPlugins(Plugins):
         assert change.before
         ids = {finding.node or "" for finding in found} & change.edited & change.before.nodes.keys()
         nodes = [change.before.nodes[key] for key in sorted(ids)]
-        as_it_was = Change([], None, change.before, ids, nodes)
-        as_it_was.affected = nodes
+        as_it_was = Change.none_to(change.before, nodes, ids)
         return super().findings("dex_validate", project=change.before, nodes=nodes, change=as_it_was) if ids else []

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from os.path import relpath
+from os.path import normpath, realpath, relpath
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ import yaml
 
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
+from dbt_dex.findings import Finding
 from dbt_dex.inputs import decode, load_yaml_mapping, read_text
-from dbt_dex.layout import ROOT_KINDS
+from dbt_dex.layout import ROOT_KINDS, Layout
 from dbt_dex.plans import git
 
 LOCK = "package-lock.yml"
@@ -63,6 +65,21 @@ class Branch:
     @property
     def changes_packages(self) -> bool:
         return bool(self.changed_packages) or any(file.kind == "packages_yml" for file in self.files)
+
+    def unseen(self) -> Iterator[Finding]:
+        """The base is laid over the project file by file, which a changed link or submodule does not allow."""
+        layout, seen = Layout.at(self.root), {file.path for file in self.files}
+        folders = [self.root / folder for family in layout.folders.values() for folder in family]
+        folders += [self.root / str(package["local"]) for package in self._base_packages() if "local" in package]
+        entries = [self.top / path for path in git.links_and_submodules(self.top)]
+        changed = [self.top / path for path in git.changed_paths(self.top, self.fork)] if entries else []
+        for entry in entries:
+            places = (Path(normpath(folder)) for folder in folders)
+            used = any(entry.is_relative_to(place) or place.is_relative_to(entry) for place in places)
+            path, real = self.from_root(entry), Path(realpath(entry))
+            if used and path not in seen and any(each == entry or each.is_relative_to(real) for each in changed):
+                reason = "it is a link or a submodule, whose earlier content a review cannot load."
+                yield Finding.unchecked("files", f"The change to {path}", reason, path=path)
 
     def text(self, commit: str, path: str) -> str | None:
         inside = Path(relpath(self.root / path, self.top)).as_posix()

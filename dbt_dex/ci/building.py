@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import signal
 import threading
 from collections.abc import Callable, Collection, Iterator
@@ -20,13 +21,15 @@ from dbt_dex.engine.gate import Invocation, Statement
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session, release_files
-from dbt_dex.engine.throwaway import building_only, create_schema, drop_schemas
+from dbt_dex.engine.throwaway import building_only, create_schema, drop_schemas, pass_over
 from dbt_dex.errors import DexError, QueryError
-from dbt_dex.findings import Finding
-from dbt_dex.nodes import NodeResult
+from dbt_dex.findings import Finding, some
+from dbt_dex.nodes import NodeResult, Relation
 from dbt_dex.plugin_manager import hookimpl
+from dbt_dex.sql.effects import read_effects
 
 _LEAST_BUDGET = 1e-6  # No budget at all would mean no limit.
+_OUTSIDE = "outside_review"
 
 
 class Purse:
@@ -88,7 +91,10 @@ class Builder:
             raise KeyboardInterrupt
         if outcome.error:
             raise DexError(outcome.error)
-        return Built(outcome.findings, invocation.results, outcome.data, invocation.warnings, invocation.stopped)
+        refused = {f.node for f in outcome.findings if f.code in ("protected_schema", "source_write")}
+        findings = [f for f in outcome.findings if f.code != _OUTSIDE]
+        findings += _left_out([f for f in outcome.findings if f.code == _OUTSIDE and f.node not in refused])
+        return Built(findings, invocation.results, outcome.data, invocation.warnings, invocation.stopped)
 
     def clean_up(self) -> None:
         self._follow(None)
@@ -116,20 +122,50 @@ class Builder:
         assert invocation.project
         self._writer = invocation.project
         create_schema(invocation.project, self._target_schema)
+        pass_over(invocation.project, _OUTSIDE)
 
     @hookimpl
     def dex_before_statement(self, statement: Statement, invocation: Invocation) -> Iterator[Finding]:
+        node, project = statement.node, invocation.project
+        if not project:
+            return
+        where = project.locate(node) if node and statement.writes else {}
         for write in statement.writes:
-            if write.relation.namespace in self._production.namespaces and invocation.project:
-                node = statement.node
+            if write.relation.namespace in self._production.namespaces:
                 origin = f"the {node.label}" if node else "`ci`"
                 message = (
                     f"A statement of {origin} (`{write.verb}`) would change {write.relation}, where production builds."
                 )
                 fix = "Name the relation with `this` or `ref`, or the schema with `target.schema`."
-                yield Finding(
-                    "protected_schema", "error", message, fix, **(invocation.project.locate(node) if node else {})
-                )
+                yield Finding("protected_schema", "error", message, fix, **where)
+        if not invocation.read_only and (place := next(self._outside(statement, project), None)):
+            yield Finding(_OUTSIDE, "error", place, **(project.locate(node) if node else {}))
+
+    def _outside(self, statement: Statement, project: Project) -> Iterator[str]:
+        """What it would change that outlives the review. An adapter's own upkeep belongs to no node."""
+        for write in statement.writes:
+            place = write.relation
+            ours = any((part or "").startswith(self._prefix) for part in (place.database, place.schema))
+            scratch = "__dbt_" in (place.name or "")
+            if (statement.node or write.verb == "drop") and not (ours or scratch or _is_writable(project, place)):
+                yield str(place)
+        if statement.node and re.search(r"(?i)\bcopy\b", statement.sql):
+            writes = read_effects(statement.sql, project.database.warehouse.dialect).writes
+            yield from ("a file" for write in writes if write.verb == "copy" and not write.name)
+
+
+def _is_writable(project: Project, place: Relation) -> bool:
+    """By `dex_writable_sources`. A schema is, if it holds such a source."""
+    sources = (source.relation for source in project.sources if source.relation and project.policy.may_write(source))
+    return any(place in (source, source.namespace) for source in sources)
+
+
+def _left_out(refusals: list[Finding]) -> Iterator[Finding]:
+    """One finding for all, since a hook of the project runs on every model."""
+    if refusals:
+        first, places = refusals[0], sorted({finding.message for finding in refusals})
+        reason = f"a review changes nothing outside its own schemas, so it left out what writes to {some(places, 5)}."
+        yield Finding.unchecked("build", "A hook or a macro", reason, path=first.path, line=first.line, node=first.node)
 
 
 @contextmanager

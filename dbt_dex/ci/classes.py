@@ -9,7 +9,7 @@ from typing import Any
 from dbt_dex.ci.selection import Selection, upstream
 from dbt_dex.edits import FileChange
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding
+from dbt_dex.findings import Finding, counted
 from dbt_dex.nodes import Node
 
 CLASSES = ("breaking", "data", "unknown", "safe")
@@ -17,8 +17,10 @@ _MODELS = ("model", "seed", "snapshot")
 # These decide which rows a later run keeps or writes, which one build from nothing cannot show.
 _SETTINGS_OVER_TIME = frozenset(
     "unique_key incremental_strategy incremental_predicates merge_update_columns merge_exclude_columns event_time"
-    " lookback begin batch_size pre-hook post-hook sql_header".split()
+    " lookback begin batch_size full_refresh pre-hook post-hook sql_header".split()
 )
+_MOVED = ("rows_changed", "values_changed")
+_REBUILT = ("view", "table", "ephemeral")
 _MOST_REASONS = 8
 
 Reason = tuple[str, str]
@@ -36,7 +38,34 @@ def foresee(selection: Selection, data: Mapping[str, Any], findings: Sequence[Fi
             reasons[node.id].append(("safe", "Only comments, spacing or descriptions change."))
         else:
             reasons[node.id].append(("safe", "It compiles to the same SQL."))
+    for key, reason in _below(selection, reasons, data, findings):
+        reasons[key].append(reason)
     return reasons
+
+
+def _below(
+    selection: Selection, reasons: Mapping[str, list[Reason]], data: Mapping[str, Any], findings: Sequence[Finding]
+) -> Iterator[tuple[str, Reason]]:
+    """A model that only gains or reorders columns can still harm one that reads all of them."""
+    project, changed = selection.after, reasons.keys() & {node.id for node in selection.significant}
+    for finding in findings:
+        node = project.nodes.get(finding.node or "")
+        if not node or node.id in changed or not (_fails_next_run(finding) or finding.code in _MOVED):
+            continue
+        above = [each.id for each in upstream(project, [node]) if each.id in changed]
+        if _fails_next_run(finding):
+            yield from ((key, ("breaking", finding.message)) for key in above if _reshapes(key, finding, data))
+        elif all(kind == "safe" for key in above for kind, _ in reasons[key]):
+            yield from ((key, ("data", f"It changes the rows of `{node.name}`.")) for key in above)
+
+
+def _fails_next_run(finding: Finding) -> bool:
+    return finding.code == "incremental_schema_change" and "will fail" in finding.message
+
+
+def _reshapes(key: str, finding: Finding, data: Mapping[str, Any]) -> bool:
+    columns = data.get("columns", {}).get(key, {}).get(finding.data["change"], ())
+    return any(column["name"] == finding.column for column in columns)
 
 
 def classify(
@@ -69,7 +98,7 @@ def classify_unparsed(
         if node.kind in _MODELS and (file := edited.get(node.path)):
             reasons = [("breaking", f.message) for f in findings if f.severity == "error" and f.path == node.path]
             gone = file.after is None and PurePosixPath(node.path).name not in created
-            reasons += [_removal(before, node)] if gone else []
+            reasons += [("breaking", _removal(before, node)[1])] if gone else []
             entries.append(_entry(node, reasons or [("unknown", "dbt cannot load the branch.")]))
     return _worst_first(entries)
 
@@ -93,6 +122,8 @@ def _worst_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _removal(before: Project | None, node: Node) -> Reason:
     readers = [child.name for child in before.children(node) if "test" not in child.kind] if before else []
     read = f" On the base it is read by {_named(readers)}." if readers else ""
+    if node.materialized == "ephemeral":
+        return "safe", f"It is removed, and had no relation.{read}"
     return "breaking", f"It is removed, so its relation is no longer refreshed.{read}"
 
 
@@ -101,6 +132,7 @@ def _shape(selection: Selection, node: Node, data: Mapping[str, Any], findings: 
         return
     if node.id in selection.moved and selection.before.nodes[node.id].materialized != "ephemeral":
         yield "breaking", "Its relation gets another name or goes away, so the old one is no longer refreshed."
+    yield from _promises(selection.before.nodes[node.id].config, node.config)
     columns = data.get("columns", {}).get(node.id, {})
     for column in columns.get("removed", ()):
         failing = [
@@ -119,7 +151,23 @@ def _shape(selection: Selection, node: Node, data: Mapping[str, Any], findings: 
     # The stored table is not rebuilt on a merge, so a build from nothing does not show this.
     for finding in findings:
         if finding.code == "incremental_schema_change" and finding.node == node.id:
-            yield "breaking" if "will fail" in finding.message else "unknown", finding.message
+            yield "breaking" if _fails_next_run(finding) else "unknown", finding.message
+
+
+def _promises(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Reason]:
+    """What readers outside the project rely on."""
+
+    def grantees(config: Mapping[str, Any], privilege: str) -> set[str]:
+        given = (config.get("grants") or {}).get(privilege) or ()
+        return set(map(str, [given] if isinstance(given, str) else given))
+
+    for privilege in old.get("grants") or ():
+        if lost := sorted(grantees(old, privilege) - grantees(new, privilege)):
+            yield "breaking", f"It no longer grants `{privilege}` to {_named(lost)}."
+    if old.get("access") == "public" != new.get("access"):
+        yield "breaking", "It is no longer public, so other projects cannot `ref` it."
+    if old.get("contract", {}).get("enforced") and not new.get("contract", {}).get("enforced"):
+        yield "breaking", "Its contract is no longer enforced."
 
 
 def _rows(node: Node, data: Mapping[str, Any]) -> Iterator[Reason]:
@@ -127,7 +175,8 @@ def _rows(node: Node, data: Mapping[str, Any]) -> Iterator[Reason]:
     if not found:
         return
     if not (found["added"] or found["removed"] or found["changed"]):
-        yield "safe", f"It gives the same {found['rows_after']:,} row{'s' * (found['rows_after'] != 1)} as before."
+        apart = f", leaving out {_named(found['ignored'])}, which no two runs share" if found["ignored"] else ""
+        yield "safe", f"It gives the same {counted(found['rows_after'], 'row')} as before{apart}."
         return
     before, after = found["rows_before"], found["rows_after"]
     if before != after:
@@ -151,27 +200,34 @@ def _doubts(selection: Selection, node: Node, data: Mapping[str, Any]) -> Iterat
         yield "unknown", "A snapshot's rows are its history, which its code cannot give."
     elif over_time := sorted(_SETTINGS_OVER_TIME.intersection(settings)):
         yield "unknown", f"It changes {_named(over_time)}, whose effect shows only in production's runs."
+    elif selection.other_hooks(node):
+        yield "unknown", "A macro or a var that its hooks use changes."
     elif node.id in selection.rematerialized:
-        yield "unknown", "The macro that materializes it changes."
+        yield "unknown", "A macro that materializes it changes."
+    elif was.materialized != node.materialized and not {was.materialized, node.materialized} <= {*_REBUILT}:
+        change = f"It goes from `{was.materialized}` to `{node.materialized}`"
+        yield "unknown", f"{change}, which changes what is kept from one run to the next."
     elif node.materialized == "incremental" and selection.other_increments(node):
         yield "unknown", "What it does on an incremental run changes, and only a full refresh was compared."
+    if selection.differs_elsewhere(node):
+        yield (
+            "unknown",
+            "What is edited depends on the target or the environment, so production may get something else.",
+        )
+    if node.id in selection.calling:
+        yield "unknown", "A function that it calls changes, and its rows were not compared."
     if node.id in data.get("value_diff", {}) or node.kind == "snapshot":
         return
     if (
         node.kind != "seed"
         and same_code
+        and (settings or node.id in selection.recontracted)
         and node.id not in selection.rerouted
         and sorted(was.parents) == sorted(node.parents)
     ):
         yield "safe", f"Its code is the same, and {_named(settings) or 'its contract'} changes."
     elif node.kind != "seed" and selection.same_compiled(node):
-        if selection.depends_on_the_run(node):
-            yield (
-                "unknown",
-                "Its SQL is the same on this target, but its code depends on the target or the environment.",
-            )
-        else:
-            yield "safe", "It compiles to the same SQL."
+        yield "safe", "It compiles to the same SQL."
     else:
         reason = data.get("row_attribution", {}).get(node.id, {}).get("reason")
         reason = "it is Python" if node.is_python else reason or "one of its two versions does not bind"

@@ -78,13 +78,13 @@ class Production:
             if node.kind != "snapshot" and self._state.checksums.get(node.id) != node.dbt.checksum.checksum:
                 return None
         elif self._target and (found := self._placer(node)):
-            place = Place(found[0] if node.dbt.database else None, found[1], node.dbt.alias)
+            place = found
         else:
             return None
         return place and self._as_reached(place)
 
     def moved_by(self, branch: Project, nodes: Iterable[Node]) -> set[str]:
-        """The nodes that the branch puts in another schema in production, though perhaps not on this target."""
+        """The nodes that the branch puts in another relation in production, though perhaps not on this target."""
         old, new = self._project.nodes, self._placer_of(branch)
         stored = (node for node in nodes if node.has_columns and node.kind != "source" and node.relation)
         return {node.id for node in stored if node.id in old and self._placer(old[node.id]) != new(node)}
@@ -119,14 +119,21 @@ class Production:
         return replace(Place.of(source), database=there.namespace.database) if there else None
 
     @cached_property
-    def _placer(self) -> Callable[[Node], tuple[str, str] | None]:
+    def _placer(self) -> Callable[[Node], Place | None]:
         return self._placer_of(self._project)
 
-    def _placer_of(self, project: Project) -> Callable[[Node], tuple[str, str] | None]:
-        if self._target and self._target.destination:
-            return targets.placer(project, self._target.name, self._target.destination)
+    def _placer_of(self, project: Project) -> Callable[[Node], Place | None]:
         # Naming macros nearly always test for this name.
-        return targets.placer(project, "prod", self._home or Destination("", Relation(None, None)))
+        name, home = "prod", self._home or Destination("", Relation(None, None))
+        if self._target and self._target.destination:
+            name, home = self._target.name, self._target.destination
+        namespace_of, alias_of = targets.placer(project, name, home), targets.namer(project, name, home)
+
+        def place(node: Node) -> Place | None:
+            found = namespace_of(node)
+            return Place(found[0] if node.dbt.database else None, found[1], alias_of(node)) if found else None
+
+        return place
 
     def _as_reached(self, place: Place) -> Place | None:
         there = self._target.destination if self._target else None

@@ -14,6 +14,7 @@ from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
 from dbt_dex.ci.production import Production, State
 from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.trial import Trial
+from dbt_dex.ci.weakening import weakened_tests
 from dbt_dex.data.effects import RowEffects
 from dbt_dex.engine import packages
 from dbt_dex.engine.gate import Invocation
@@ -78,7 +79,7 @@ class Review:
 
         self._progress("Validating the change and comparing rows")
         report = self._judge()
-        report.findings += overwrites
+        report.findings += [*overwrites, *weakened_tests(selection)]
         report.warnings += notes
         if before and selection.rerouted and not has_errors(report.findings):
             rerouted = [after.nodes[key] for key in sorted(selection.rerouted - set(report.data.get("changed", ())))]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 from difflib import ndiff
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+from dbt_dex.ci.elsewhere import code_differs, settings_differ
+from dbt_dex.ci.macros import Macros
 from dbt_dex.ci.production import Production
 from dbt_dex.edits import FileChange
 from dbt_dex.engine.changes import edited_nodes, nodes_using_changed_names
@@ -17,7 +18,6 @@ from dbt_dex.sql.cosmetics import same_python, same_sql, same_template
 
 BUILT = ("model", "seed", "snapshot", "function")
 TESTS = ("test", "unit_test")
-_OF_THE_RUN = re.compile(r"\b(target\s*[.\[]|env_var\b|flags\.)")
 _DESCRIPTIVE = ("tags", "docs", "group", "access")
 
 
@@ -35,19 +35,28 @@ class Selection:
         self._through_names = nodes_using_changed_names(before, after) if before else set()
         edited |= {key for key, node in after.nodes.items() if node.kind == "seed" and node.path in self._paths}
         self.moved = {key for key in edited & earlier.keys() if _address(earlier[key]) != _address(after.nodes[key])}
-        renaming = before and any(".generate_" in key and key.endswith("_name") for key in self._edited_macros)
+        renaming = any(".generate_" in key and key.endswith("_name") for key in self._edited_macros)
         self.moved |= production.moved_by(after, map(after.nodes.__getitem__, after.nodes if renaming else edited))
         self.rerouted = {
             child.id for key in self.moved if key.startswith("source.") for child in after.children(after.nodes[key])
         }
         """The readers of a source that names another table now."""
         self.rematerialized = self._with_changed_materialization()
-        recontracted = {
+        self.recontracted = {
             key
             for key, node in after.nodes.items()
             if node.kind == "model" and key in earlier and _contract(node) != _contract(earlier[key])
         }
-        self._certain = self.moved | self.rerouted | self.rematerialized | recontracted
+        reset = [after.nodes[key] for key in settings_differ(before, after, files)] if before else []
+        self._reset = {
+            each.id for node in reset for each in (after.children(node) if node.kind == "source" else [node])
+        }
+        functions = [after.nodes[key] for key in edited & earlier.keys() if key.startswith("function.")]
+        self.calling = {child.id for node in functions if not self.same_code(node) for child in after.children(node)}
+        """The callers of an edited function."""
+        self._certain = (
+            self.moved | self.rerouted | self.rematerialized | self.recontracted | self._reset | self.calling
+        )
         ids = edited | self._through_names | self._certain
         self.changed = [after.nodes[key] for key in sorted(ids)]
         gone = [node for key, node in earlier.items() if key not in after.nodes]
@@ -86,13 +95,18 @@ class Selection:
         new = self.after.bind(node).sql if old else None
         return bool(old and new and same_sql(old, new, self._dialect))
 
-    def depends_on_the_run(self, node: Node) -> bool:
-        """Whether edited code may compile to something else under production's target or environment."""
-        macros = self.after.manifest.macros
-        edited = [
-            macros[key].macro_sql for key in self._edited_macros if key in macros and node.id in self._through_names
-        ]
-        return any(_OF_THE_RUN.search(code) for code in (node.code, *edited))
+    def differs_elsewhere(self, node: Node) -> bool:
+        """Whether the edit may do something else under production's target or environment."""
+        assert self.before
+        return node.id in self._reset or code_differs(*self._macros, self.before.nodes[node.id], node)
+
+    def other_hooks(self, node: Node) -> bool:
+        """Whether its hooks use an edited macro or var."""
+        old, new = self._macros
+        code = " ".join([*node.hooks, node.config.get("sql_header") or ""])
+        reached = new.reached(code)
+        whole = " ".join([code, *(new.code[key] for key in reached)])
+        return not reached.isdisjoint(self._edited_macros) or old.vars_in(whole) != new.vars_in(whole)
 
     def other_increments(self, node: Node) -> bool:
         """Whether an incremental run departs from a full refresh in another way than before."""
@@ -111,22 +125,28 @@ class Selection:
         if node.kind == "seed":
             return node.path not in self._paths and was.dbt.checksum == node.dbt.checksum
         arguments = [getattr(getattr(each.dbt, "test_metadata", None), "kwargs", None) for each in (was, node)]
-        if arguments[0] != arguments[1] or self.same_code(node):
-            return bool(arguments[0] == arguments[1])
+        if arguments[0] != arguments[1]:
+            return False
+        if self.same_code(node):
+            # Spacing in a macro or a `set` block may end up inside a string.
+            assembled = node.kind == "model" and ("endset" in node.code or node.id in self._through_names)
+            return not (assembled and self.after.bind(node).sql) or self.same_compiled(node)
         # Users of a macro or a var are found by their words, so some are not touched at all.
-        plain = node.materialized != "incremental" and not node.hooks and not self.depends_on_the_run(node)
-        return plain and was.code == node.code and self.same_compiled(node)
+        if node.materialized == "incremental" or was.code != node.code or self.other_hooks(node):
+            return False
+        return self.same_compiled(node) and not self.differs_elsewhere(node)
 
     @property
     def _dialect(self) -> str | None:
         return self.after.database.warehouse.dialect
 
     @cached_property
+    def _macros(self) -> tuple[Macros, Macros]:
+        return Macros(self.before or self.after), Macros(self.after)
+
+    @cached_property
     def _edited_macros(self) -> list[str]:
-        old, new = (
-            {key: macro.macro_sql for key, macro in state.manifest.macros.items()} if state else {}
-            for state in (self.before, self.after)
-        )
+        old, new = (macros.code for macros in self._macros)
         differing = (key for key in {*old, *new} if old.get(key) != new.get(key))
         return [key for key in differing if not same_template(old.get(key, ""), new.get(key, ""), self._dialect)]
 
@@ -137,13 +157,15 @@ class Selection:
         return old == new and not self._edited_macros
 
     def _with_changed_materialization(self) -> set[str]:
-        names = [key.rpartition(".")[2] for key in self._edited_macros] if self.before else []
+        """Also through an override of one of dbt's own macros, such as `create_table_as`."""
 
-        def uses(node: Node) -> bool:
-            strategy = f"get_incremental_{getattr(node.dbt.config, 'incremental_strategy', None)}_sql"
-            return any(name.startswith(f"materialization_{node.materialized}_") or strategy in name for name in names)
+        @cache
+        def edited(materialized: str | None, strategy: str | None) -> bool:
+            reached = (macros.materializing(materialized, strategy) for macros in self._macros)
+            return any(not each.isdisjoint(self._edited_macros) for each in reached)
 
-        return {key for key, node in self.after.nodes.items() if names and node.kind in BUILT and uses(node)}
+        built = (node for node in self.after.nodes.values() if node.kind in BUILT) if self._edited_macros else ()
+        return {n.id for n in built if edited(n.materialized, getattr(n.dbt.config, "incremental_strategy", None))}
 
 
 def upstream(project: Project, nodes: Iterable[Node], within: Collection[str] | None = None) -> list[Node]:

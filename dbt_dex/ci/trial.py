@@ -43,6 +43,8 @@ class Trial:
         report.warnings += [note for note in built.warnings if "starts as an empty database" not in note]
         # The build's price stands for that of the comparison, and what has run needs no more binding.
         earlier = [f for f in report.findings if f.code != "cost_unconfirmed" and not _answered(f, ran)]
+        if self._selection.rematerialized & {result.node.id for result in built.results}:
+            earlier = [f for f in earlier if "only while it builds" not in f.data.get("reason", "")]
         found = list(self._about_the_change(built.findings))
         report.findings = earlier + found
         if self._base and not built.stopped and (faulty := self._faulty(self._base.project, found)):

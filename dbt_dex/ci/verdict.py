@@ -29,6 +29,8 @@ def conclude(report: Report, level: str) -> None:
 
 def _causes(report: Report, failing: tuple[str, ...]) -> list[str]:
     causes = [f"`{model['name']}` ({model['class']})" for model in report.data["models"] if model["class"] in failing]
+    if "unknown" in failing:
+        causes += [f"{f.path} (unknown)" for f in report.findings if f.data.get("check") == "files"]
     if "warning" in failing:
         codes = {finding.code for finding in report.findings if finding.severity == "warning"}
         causes += [f"the warning `{code}`" for code in sorted(codes - {"already_broken", "cost_unconfirmed"})]

@@ -58,7 +58,7 @@ def ci(
             review.report.errors.append("Canceled.")
             canceled = True
         report = review.report
-        report.findings += [*config_changes(branch, session), *notes]
+        report.findings += [*config_changes(branch, session), *notes, *branch.unseen()]
         nothing: dict[str, Any] = {"models": [], "nodes": [], "schemas": [], "deferred": [], "production": None}
         report.view, codes = "ci", {finding.code for finding in report.findings}
         report.data = {"base": branch.fork, "base_ref": base, "fail_on": fail_on} | nothing | report.data

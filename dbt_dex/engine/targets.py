@@ -121,6 +121,19 @@ def placer(project: Project, name: str, home: Destination) -> Callable[[Node], t
     return place
 
 
+def namer(project: Project, name: str, home: Destination) -> Callable[[Node], str]:
+    """Gives the alias that a node most likely has under another target."""
+    rule = _naming_rules(project, name, home, certain=False, parts=("alias",))["alias"]
+
+    def alias(node: Node) -> str:
+        try:
+            return str(rule(node.dbt.config.alias, node.dbt)).strip()
+        except DbtBaseException:
+            return str(node.dbt.alias)
+
+    return alias
+
+
 def relation_under(project: Project, target: OtherTarget, node: Node) -> str:
     database, there = project.database, target.destination
     own = node.relation and node.kind != "source"
@@ -150,11 +163,13 @@ def _uncertain(*_: Any, **__: Any) -> None:
     raise _Uncertain("")
 
 
-def _naming_rules(project: Project, name: str, home: Destination, *, certain: bool) -> dict[str, Callable[..., Any]]:
+def _naming_rules(
+    project: Project, name: str, home: Destination, *, certain: bool, parts: tuple[str, ...] = ("database", "schema")
+) -> dict[str, Callable[..., Any]]:
     """The project's `generate_database_name` and `generate_schema_name`, as they behave under another target."""
     placed = {"name": name, "target_name": name, "database": home.namespace.database, "schema": home.namespace.schema}
     rules = {}
-    for part in ("database", "schema"):
+    for part in parts:
         macro = project.manifest.find_generate_macro_by_name(component=part, root_project_name=project.name)
         context = generate_generate_name_macro_context(macro, project.dbt_config, project.manifest)
         context.update(

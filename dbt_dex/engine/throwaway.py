@@ -7,6 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
+from dbt.adapters.factory import get_adapter_package_names
 from dbt.artifacts.schemas.results import NodeStatus
 from dbt.cli import requires
 from dbt.compilation import Linker
@@ -14,6 +15,7 @@ from dbt.graph.selector import NodeSelector
 from dbt.task.build import BuildTask
 
 from dbt_dex.engine import swapped
+from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.lazy_graph import build_lazily
 from dbt_dex.engine.listing import Listing
 from dbt_dex.engine.project import Project
@@ -95,6 +97,27 @@ def _make_ready(project: Project, node: Node, selected: bool) -> None:
             resource.config.extra.pop(key, None)
         if node.materialized == "external":
             resource.config.materialized = "table"
+
+
+def pass_over(project: Project, code: str) -> None:
+    """A statement that is refused only with this finding is left out, and its node goes on."""
+    connections = project.database.adapter.connections
+    execute = connections.execute
+
+    def passing_over(sql: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return execute(sql, *args, **kwargs)
+        except Refused as refusal:
+            if {finding.code for finding in refusal.findings} != {code}:
+                raise
+            return execute("select 1 as left_out", *args, **kwargs)
+
+    connections.execute = passing_over
+
+
+def internal_packages(project: Project) -> list[str]:
+    """The packages that hold the macros of dbt and its adapter."""
+    return list(get_adapter_package_names(project.database.type))
 
 
 def create_schema(project: Project, name: str) -> None:

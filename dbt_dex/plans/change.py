@@ -23,6 +23,13 @@ class Change:
     refused: bool = False
     """Whether validation found an error. Then nothing is worth a scan."""
 
+    @classmethod
+    def none_to(cls, project: Project, nodes: list[Node], edited: set[str]) -> "Change":
+        """Puts nodes through the checks as they are, to learn which faults they have already."""
+        change = cls([], None, project, edited, nodes)
+        change.affected = nodes
+        return change
+
     def earlier(self, node: Node) -> Node | None:
         return self.before.nodes.get(node.id) if self.before else None
 

@@ -47,6 +47,12 @@ def changed_paths(folder: Path, commit: str) -> list[str]:
     return _listed(folder, "diff", "-z", "--name-only", "--no-renames", "--relative", commit, "--")
 
 
+def links_and_submodules(folder: Path) -> list[str]:
+    """The tracked entries whose content git keeps somewhere else."""
+    entries = (entry.partition("\t") for entry in _listed(folder, "ls-files", "-z", "--stage"))
+    return [path for about, _, path in entries if about.startswith(("120000", "160000"))]
+
+
 def committed(root: Path, commit: str, path: str) -> bytes | None:
     # --filters gives the text as a checkout would, with this machine's line ends.
     return _git(root, "cat-file", "--filters", f"{commit}:./{path}")

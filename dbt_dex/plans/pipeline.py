@@ -77,8 +77,7 @@ def _validate(session: Session, change: Change) -> list[Finding]:
     if not before or not bystanders:
         return findings
     nodes = [before.nodes[key] for key in sorted(bystanders) if key in before.nodes]
-    as_it_was = Change([], None, before, set(), nodes)
-    as_it_was.affected = nodes
+    as_it_was = Change.none_to(before, nodes, set())
     old = {_identity(f) for f in plugins.findings("dex_validate", project=before, nodes=nodes, change=as_it_was)}
     return [already_broken(f) if f.node in bystanders and _identity(f) in old else f for f in findings]
 

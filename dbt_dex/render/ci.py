@@ -41,7 +41,7 @@ def _verdict(report: Report) -> str:
         return "This branch loosens a guard. If you mean that, pass --confirm."
     if errors:
         return f"{counted(errors, 'error')}, which --fail-on never lets pass."
-    if not report.diffs and "changed" not in report.data:
+    if not (report.diffs or report.findings or "changed" in report.data):
         return "Passed: no dbt file has changed."
     return "Passed, but not all of it could be checked." if report.data["unchecked"] else "Passed."
 

@@ -1,0 +1,48 @@
+"""A review runs the branch's tests, so it says which of the base's the branch takes away."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from dbt_dex.ci.selection import TESTS, Selection
+from dbt_dex.findings import Finding, some
+from dbt_dex.nodes import Node
+
+_NARROWING = ("where", "error_if", "fail_calc", "limit")
+
+
+def weakened_tests(selection: Selection) -> Iterator[Finding]:
+    before, after = selection.before, selection.after
+    kept: dict[Any, list[Node]] = {}
+    for test in (node for node in after.nodes.values() if node.kind in TESTS):
+        kept.setdefault(_subject(test), []).append(test)
+    lost: dict[str, list[str]] = {}
+    for was in (node for node in before.nodes.values() if node.kind in TESTS) if before else ():
+        tested = getattr(was.dbt, "attached_node", None) or next(iter(was.parents), "")
+        # A test goes with what it tests.
+        if tested not in after.nodes or not after.nodes.keys() >= set(was.parents):
+            continue
+        ways = [_how_weaker(was, test) for test in kept.get(_subject(was), ())] or ["is removed or disabled"]
+        if all(ways):
+            lost.setdefault(tested, []).append(f"`{was.name}` {ways[0]}")
+    for key, told in lost.items():
+        node = after.nodes[key]
+        message = f"The {node.label} is tested less than on the base: {some(sorted(told), 5)}."
+        yield Finding("test_weakened", "warning", message, path=node.yaml_path, node=key)
+
+
+def _subject(test: Node) -> Any:
+    """A generic test gets another id with other arguments."""
+    generic = getattr(test.dbt, "test_metadata", None)
+    return (generic.name, test.dbt.column_name, test.dbt.attached_node or (*test.parents,)) if generic else test.id
+
+
+def _how_weaker(was: Node, test: Node) -> str:
+    if was.dbt.config == test.dbt.config:
+        return ""
+    old, new = was.config, test.config
+    if str(new.get("severity")).lower() == "warn" != str(old.get("severity")).lower():
+        return "only warns"
+    narrowed = (key for key in _NARROWING if new.get(key) != old.get(key) and new.get(key) not in (None, "!= 0"))
+    return next((f"has another `{key}`" for key in narrowed), "")
