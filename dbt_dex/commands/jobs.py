@@ -116,6 +116,8 @@ def _run_due(scope: Scope, config: Config, names: list[str], force_refresh: bool
 def _run_job(scope: Scope, config: Config, name: str, *, due: bool, force_refresh: bool) -> Report | None:
     """Nothing if the job is running already, or was to run only when `due` and is not."""
     root, job, log = scope.root(), all_jobs(config)[name], JobLog(scope)
+    if due and not log.is_due(name, job, datetime.now(UTC)):
+        return None  # Without the lock, which would turn away a manual run at this instant.
     with holding(state.state_dir(root) / f"job-{name}.lock") as is_ours:
         if not is_ours or (due and not log.is_due(name, job, datetime.now(UTC))):
             return None
