@@ -5,11 +5,14 @@ import os
 import pty
 import random
 import re
+import select
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import mkdtemp
 
@@ -19,7 +22,7 @@ from conftest import BIN, git
 from dbt_dex.testing import Sandbox
 
 PROBE = """
-import json, os, pathlib, sys, time
+import json, os, pathlib, sys, threading, time
 import click
 from dbt_dex import hookimpl
 
@@ -39,6 +42,14 @@ def dex_add_commands(cli):
             with pathlib.Path("started").open("a") as file:
                 file.write("x")
             time.sleep(60)
+        if then == "leave":
+            import helper
+            sys.unclosed = open("left", "w")
+            threading.Timer(0.1, sys.unclosed.write, [helper.WORD]).start()
+            sys.exit("bye")
+        if then == "interleave":
+            print("a", end="")
+            os.write(1, b"b")
         return 7
 """
 SLOW = "select count(*) as n from range(100000000000) as t(i) where hash(i) = 1\n"
@@ -154,6 +165,66 @@ def test_prompts_and_colours_work_at_a_terminal(shell, project):
     assert process.wait() == 7 and b'"warm": true' in seen and b"\x1b[31mgot ada" in seen
 
 
+def test_a_background_job_never_takes_what_is_typed_for_the_shell(shell, project):
+    ours, theirs = pty.openpty()
+    at_terminal = "import os; os.login_tty(0); os.execvp('bash', ['bash', '--norc', '-ib'])"
+    environment = shell.env | {"HISTFILE": os.devnull}
+    bash = subprocess.Popen([sys.executable, "-c", at_terminal], stdin=theirs, cwd=project.root, env=environment)
+    os.close(theirs)
+
+    def typed(keys, awaited):
+        os.write(ours, keys.encode())
+        seen = ""
+        while awaited not in seen:
+            assert select.select([ours], [], [], 30)[0], seen
+            seen += os.read(ours, 65536).decode()
+        return seen
+
+    try:
+        typed(f"{BIN}/dbt-dex probe ask &\n", "Stopped")
+        typed("fg\nada\n", "got ada")
+        assert '"warm": true' in typed(f"{BIN}/dbt-dex probe ask\n", "name? ")
+        typed("\x1a", "Stopped")
+        typed("bg\n", "Stopped")
+        typed("echo $((6 * 7))nd\n", "42nd")
+        typed("fg\nbob\n", "got bob")
+    finally:
+        os.close(ours)
+        bash.wait(30)
+
+
+def test_a_schedule_keeps_no_worker_and_a_closed_stream_is_no_fault(shell, project):
+    project.write({"probe.py": "import sys\nopen('warm', 'w').write(str('dbt_dex.worker.server' in sys.modules))\n"})
+    project.write({".dex/config.yml": "plugins: [probe.py]\njobs: {daily: {}}\n"})
+    assert shell.run(project, "jobs", "run", "daily", "--due")[0] == 0 and project.read("warm") == "False"
+    assert shell.run(project, "runs", "list", preexec_fn=lambda: os.close(0))[0] == 0
+    assert "not a number" in shell.run(project, "worker", "status", env={"DBT_DEX_WORKER_IDLE_SECONDS": "15m"})[1]
+    assert (
+        "short" in shell.run(project, "worker", "status", env={"XDG_RUNTIME_DIR": str(shell.runtime / ("x" * 90))})[2]
+    )
+
+
+def test_the_env_file_counts_from_the_start_where_dbt_reads_it(shell, project):
+    project.write({".env": "FROM_FILE=1\n"})
+    expected = None if version("dbt-core").startswith("1.11.") else "1"
+    assert [shell.probe(project, env={"DBT_DEX_WORKER": on})["env"].get("FROM_FILE") for on in "01"] == [expected] * 2
+
+
+def test_local_modules_load_and_a_command_ends_as_python_would(new_shell, project):
+    shell = new_shell(PYTHONPATH=".", PYTHONUNBUFFERED="1")
+    # dbt-duckdb's `module_paths` does this too.
+    project.write({"helper.py": "WORD = 'kept'\n", "probe.py": PROBE + "sys.path.append('elsewhere')\n"})
+    worker = shell.warm(project)
+    project.write({"notes.txt": ""})
+    code, out, err = shell.run(project, "probe", "leave")
+    assert json.loads(out)["warm"] and (code, err, project.read("left")) == (1, "bye\n", "kept")
+    out = shell.run(project, "probe", "interleave")[1]
+    assert '"warm": true' in out and out.endswith("ab")
+    if sys.platform == "linux":
+        parent = int(subprocess.check_output(["ps", "-o", "ppid=", "-p", str(worker["pid"])]))
+        assert parent == os.getpgid(worker["pid"])
+
+
 def sleeping(shell, project):
     (project.root / "started").unlink(missing_ok=True)
     client = shell.start(project, "probe", "sleep", process_group=0)
@@ -189,6 +260,25 @@ def test_killing_the_client_stops_a_builds_statement_and_frees_the_database(shel
     client.kill()
     client.communicate()
     until(lambda: shell.run(project, "run", "--select", "stg_orders")[0] == 0)
+
+
+def test_a_run_in_the_worker_can_be_canceled_and_is_known_to_be_dead(shell, project):
+    for status in ("canceled", "failed"):
+        end_a_run(shell, project, status)
+
+
+def end_a_run(shell, project, status):
+    client = shell.start(project, "run", "--select", "slow", "--debug")
+    next(line for line in client.stdout if "hash(i)" in line)
+    run = json.loads(shell.run(project, "runs", "show", "--json")[1])["data"]
+    assert run["status"] == "running" and run["pid"] != client.pid
+    if status == "canceled":
+        assert shell.run(project, "runs", "cancel", run["run_id"])[0] == 0
+    else:
+        os.kill(run["pid"], signal.SIGKILL)
+    client.communicate(timeout=60)
+    assert client.returncode == (2 if status == "canceled" else 137)
+    assert json.loads(shell.run(project, "runs", "show", "--wait", "--json")[1])["data"]["status"] == status
 
 
 def test_a_command_that_was_killed_is_not_run_again(shell, project):

@@ -1,37 +1,55 @@
 """Where the `dbt-dex` process starts: it hands the command to the worker if it can, and otherwise runs it."""
 
+import os
 import sys
 
-from dbt_dex.worker.address import why_off
+from dbt_dex.worker.address import READ_AT_START, socket_path, why_off
 
 
 def run() -> None:
     if not sys.flags.safe_path:
         del sys.path[0]  # The script's folder, or under `python -m` the project's. No module should come from either.
-    if off := why_off():
-        code = None
-    else:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # Otherwise the next file to be opened would take a closed stream's place.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    args, code = sys.argv[1:], None
+    if path := _worker_for(args):
         from dbt_dex.worker import client
 
         try:
-            code = client.run(sys.argv[1:])
+            code = client.run(path, args)
         except KeyboardInterrupt:
             print("error: Canceled.", file=sys.stderr)
             code = 2
-    sys.exit(_run_here(start_worker=not off) if code is None else code)
+    sys.exit(_run_here(args, path) if code is None else code)
 
 
-def _run_here(*, start_worker: bool) -> int:
+def _worker_for(args: list[str]) -> str | None:
+    # Nobody waits for a schedule, and one that looks every minute would keep a worker for ever.
+    if why_off() or ("--due" in args and "jobs" in args):
+        return None
+    try:
+        return socket_path()
+    except OSError:
+        return None
+
+
+def _run_here(args: list[str], worker: str | None) -> int:
     import atexit
     import gc
 
     from dbt_dex.cli.main import main
+    from dbt_dex.env_file import read_env_file
 
+    given = set(os.environ)
+    read_env_file(args)
+    # The worker starts as we did, and imports dbt as we will, whatever the command changes afterwards.
+    environment = {k: v for k, v in os.environ.items() if k in given or not k.startswith(READ_AT_START)}
     # What dbt allocates lives until we exit, and freeing it all object by object takes up to a second.
     atexit.register(gc.freeze)
-    code = main(sys.argv[1:])
-    if start_worker and (warm := sys.modules.get("dbt_dex.engine.warm")) and warm.NEEDS:
+    code = main(args)
+    if worker and (warm := sys.modules.get("dbt_dex.engine.warm")) and warm.NEEDS:
         from dbt_dex.worker.lifecycle import start
 
-        start(warm.NEEDS)
+        start(worker, warm.NEEDS, environment)
     return code

@@ -14,7 +14,8 @@ _CI_VARIABLES = (
 )
 _NO = ("0", "false", "no", "off")
 # Python and the dynamic linker read these once, when a process starts.
-_READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "DYLD_", "OPENSSL_")
+READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "DYLD_", "OPENSSL_")
+_LONGEST_FOLDER = 86  # With a socket's name, that is all that macOS takes.
 
 
 def why_off() -> str | None:
@@ -23,13 +24,26 @@ def why_off() -> str | None:
         return f"DBT_DEX_WORKER is {chosen}"
     if not hasattr(os, "fork"):
         return "this system cannot fork"
+    if not idle_seconds():
+        return "DBT_DEX_WORKER_IDLE_SECONDS is not a number of seconds above 0"
     ci = next((name for name in _CI_VARIABLES if os.environ.get(name, "").lower() not in ("", *_NO)), None)
     return f"{ci} is set, so this is CI" if ci and not chosen else None
+
+
+def idle_seconds() -> float:
+    """How long a worker waits for a command; 0 if the setting makes no sense."""
+    try:
+        seconds = float(os.environ.get("DBT_DEX_WORKER_IDLE_SECONDS") or 15 * 60)
+    except ValueError:
+        return 0
+    return min(seconds, 1e9) if seconds > 0 else 0
 
 
 def folder() -> str:
     """The folder of this user's sockets. Raises `OSError` unless nobody else can enter it."""
     path = os.path.join(os.environ.get("XDG_RUNTIME_DIR") or "/tmp", f"dbt-dex-{os.geteuid()}")
+    if not os.path.isabs(path) or len(os.fsencode(path)) > _LONGEST_FOLDER:
+        raise OSError(f"{path} cannot hold a socket. Set XDG_RUNTIME_DIR to a short, absolute path")
     if not os.path.lexists(path):
         os.makedirs(path, 0o700, exist_ok=True)
     found = os.lstat(path)
@@ -43,8 +57,9 @@ def socket_path() -> str:
     import resource
 
     limits = [resource.getrlimit(value) for name, value in vars(resource).items() if name.startswith("RLIMIT_")]
-    python = [sys.executable, sys.version, sys.path, os.path.dirname(__file__)]
-    started_with = sorted(item for item in os.environ.items() if item[0].startswith(_READ_AT_START))
+    python = [sys.executable, sys.version, sys.path, os.path.dirname(__file__), sys.warnoptions, sys._xoptions]
+    python += [sys.flags.optimize, sys.flags.ignore_environment, sys.flags.dont_write_bytecode, sys.flags.bytes_warning]
+    started_with = sorted(item for item in os.environ.items() if item[0].startswith(READ_AT_START))
     identity = repr([python, started_with, limits, os.getegid(), os.getgroups(), os.nice(0), _sandbox()]).encode()
     return os.path.join(folder(), f"{crc32(identity):08x}{adler32(identity):08x}")
 
@@ -54,5 +69,9 @@ def _sandbox() -> list[object]:
     if sys.platform != "linux":
         return []
     with open("/proc/self/status") as status:
-        confined = [line for line in status if line.startswith(("Seccomp", "NoNewPrivs", "CapEff"))]
+        confined = [line for line in status if line.startswith(("Seccomp", "NoNewPrivs", "CapEff", "Cpus_allowed"))]
+    if os.path.exists("/proc/self/cgroup"):
+        # A service's limits and its end apply to all in its group. A scope is a terminal's tab, or a login.
+        with open("/proc/self/cgroup") as groups:
+            confined += [line for line in groups if not line.endswith(".scope\n")]
     return [*confined, *(os.readlink(f"/proc/self/ns/{name}") for name in ("mnt", "net", "pid", "user"))]

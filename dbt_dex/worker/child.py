@@ -1,8 +1,10 @@
 """Makes a fork of the worker into the client's own process in all but name, and runs one command in it."""
 
 import atexit
+import builtins
 import fcntl
 import gc
+import io
 import json
 import marshal
 import os
@@ -13,15 +15,20 @@ import tempfile
 import threading
 import time
 import traceback
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from dbt_dex.worker.client import FORWARDED, GO
+import click
+
+from dbt_dex.env_file import read_env_file
+from dbt_dex.worker.client import ANSWERED, ASKING, FORWARDED, GO
 
 # These serve, or may ask on the terminal itself (git, for a password), which only the client can open.
 _IN_PROCESS = frozenset({"ci", "deps", "docs serve", "init", "mcp", "worker"})
 _MOST_DESCRIPTORS = 250
 _GRACE_SECONDS = 10
+_FLUSH_FAILED = 120
 
 
 def receive(connection: socket.socket) -> tuple[dict[str, Any], list[int]]:
@@ -29,6 +36,15 @@ def receive(connection: socket.socket) -> tuple[dict[str, Any], list[int]]:
     size, descriptors, _, _ = socket.recv_fds(connection, 4, _MOST_DESCRIPTORS)
     with connection.makefile("rb") as stream:
         return marshal.loads(stream.read(int.from_bytes(size))), descriptors
+
+
+def take_environment(request: dict[str, Any]) -> Mapping[str, str]:
+    os.chdir(request["directory"])
+    os.environ.clear()
+    os.environ.update(request["environment"])
+    time.tzset()
+    read_env_file(request["argv"][1:])
+    return os.environ
 
 
 def run(connection: socket.socket, request: dict[str, Any], descriptors: list[int], worker: socket.socket) -> None:
@@ -46,8 +62,11 @@ def run(connection: socket.socket, request: dict[str, Any], descriptors: list[in
     connection.sendall(str(os.getpid()).encode())
     if connection.recv(len(GO)) != GO:
         return
-    threading.Thread(target=_end_with_client, args=[connection], daemon=True).start()
-    code = _run_command()
+    finished = threading.Event()
+    threading.Thread(target=_end_with_client, args=[connection, finished], daemon=True).start()
+    _announce_prompts(connection)
+    code = _shut_down(_run_command(), request["descriptors"])
+    finished.set()
     # Whoever reads the client's output waits until every copy of the pipe is closed.
     for number in request["descriptors"]:
         with suppress(OSError):
@@ -64,30 +83,24 @@ def _moved(descriptor: int, floor: int) -> int:
 
 
 def _adopt(request: dict[str, Any]) -> None:
-    from dbt_dex.engine import warm
-
-    os.chdir(request["directory"])
     os.umask(request["umask"])
-    os.environ.clear()
-    os.environ.update(request["environment"])
-    warm.read_env_file()
-    time.tzset()
     tempfile.tempdir = None
     sys.argv = request["argv"]
     for name in ("stdin", "stdout", "stderr"):
-        _reopen(name)
+        _reopen(name, unbuffered=request["unbuffered"] and name != "stdin")
     for name in (*FORWARDED, "SIGCHLD"):
         usual = signal.default_int_handler if name == "SIGINT" else signal.SIG_DFL
         signal.signal(signal.Signals[name], signal.SIG_IGN if name in request["ignored"] else usual)
     gc.enable()
 
 
-def _reopen(name: str) -> None:
+def _reopen(name: str, *, unbuffered: bool) -> None:
     """A stream remembers what it was opened on: whether it can seek, and whether to flush each line."""
     old = getattr(sys, name)
-    mode = "r" if name == "stdin" else "w"
-    new: Any = open(old.fileno(), mode, encoding=old.encoding, errors=old.errors, closefd=False)  # noqa: SIM115
-    new.reconfigure(line_buffering=name == "stderr" or old.write_through or new.isatty())
+    binary: Any = open(old.fileno(), "rb" if name == "stdin" else "wb", 0 if unbuffered else -1, closefd=False)  # noqa: SIM115
+    getattr(binary, "raw", binary).name = f"<{name}>"
+    by_line = not unbuffered and (name == "stderr" or binary.isatty())
+    new = io.TextIOWrapper(binary, old.encoding, old.errors, "\n", line_buffering=by_line, write_through=unbuffered)
     setattr(sys, name, new)
     setattr(sys, f"__{name}__", new)
 
@@ -108,7 +121,21 @@ def _needs_the_terminal(args: list[str]) -> bool:
         return False
 
 
-def _end_with_client(connection: socket.socket) -> None:
+def _announce_prompts(connection: socket.socket) -> None:
+    """After Ctrl-Z and `bg`, only the client can tell that the terminal is no longer the command's to read."""
+    read_line = builtins.input
+
+    def announced(prompt: object = "", /) -> str:
+        connection.sendall(ASKING)
+        try:
+            return read_line(prompt)
+        finally:
+            connection.sendall(ANSWERED)
+
+    builtins.input = click.termui.visible_prompt_func = announced
+
+
+def _end_with_client(connection: socket.socket, finished: threading.Event) -> None:
     if sys.platform == "linux":
         # A suspended process cannot notice by itself that its client is gone.
         fcntl.fcntl(connection, fcntl.F_SETSIG, signal.SIGCONT)
@@ -116,6 +143,8 @@ def _end_with_client(connection: socket.socket) -> None:
         fcntl.fcntl(connection, fcntl.F_SETFL, fcntl.fcntl(connection, fcntl.F_GETFL) | os.O_ASYNC)
     with suppress(OSError):
         connection.recv(1)
+    if finished.is_set():
+        return
     # This gives a build the time to cancel its statements.
     os.killpg(0, signal.SIGTERM)
     time.sleep(_GRACE_SECONDS)
@@ -126,14 +155,30 @@ def _run_command() -> int:
     from dbt_dex.cli.main import main
 
     try:
-        code = main(sys.argv[1:])
+        return main(sys.argv[1:])
     except SystemExit as leaving:
-        code = leaving.code if isinstance(leaving.code, int) else int(leaving.code is not None)
+        if leaving.code is None or isinstance(leaving.code, int):
+            return int(leaving.code or 0)
+        print(leaving.code, file=sys.stderr)
     except BaseException:
-        traceback.print_exc()
-        code = 1
+        with suppress(OSError):
+            traceback.print_exc()
+    return 1
+
+
+def _shut_down(code: int, inherited: list[int]) -> int:
+    """What Python does when it exits, short of freeing every object."""
+    with suppress(KeyboardInterrupt):
+        threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+    if any(os.path.isfile(f"/dev/fd/{name}") for name in os.listdir("/dev/fd") if int(name) not in inherited):
+        for file in gc.get_objects():
+            if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+                with suppress(OSError, ValueError):
+                    file.flush()
     for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()
+        try:
+            stream.closed or stream.flush()
+        except OSError:
+            code = _FLUSH_FAILED
     return code

@@ -9,21 +9,21 @@ import os
 import signal
 import socket
 import sys
+import time
 from contextlib import suppress
-
-from dbt_dex.worker.address import socket_path
 
 PATIENCE_SECONDS = 3
 GO = b"go"
+ASKING, ANSWERED = b"?", b"."
 FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 _KILLED = 137
 
 
-def run(argv: list[str]) -> int | None:
+def run(path: str, argv: list[str]) -> int | None:
     """The command's exit code, or `None` if it was not started."""
     try:
-        path, descriptors = socket_path(), _inherited()
-        if descriptors[:3] != [0, 1, 2]:
+        descriptors = _inherited()
+        if descriptors[:3] != [0, 1, 2] or _in_background():
             return None
         with socket.socket(socket.AF_UNIX) as connection:
             answer = ask(connection, path, _request(argv, descriptors), descriptors)
@@ -55,6 +55,14 @@ def _inherited() -> list[int]:
     return found
 
 
+def _in_background() -> bool:
+    """The system stops a background job that reads its terminal. A child would take what is typed for the shell."""
+    try:
+        return os.tcgetpgrp(0) != os.getpgrp()
+    except OSError:
+        return False
+
+
 def _request(argv: list[str], descriptors: list[int]) -> dict[str, object]:
     os.umask(umask := os.umask(0))
     return {
@@ -62,13 +70,14 @@ def _request(argv: list[str], descriptors: list[int]) -> dict[str, object]:
         "environment": dict(os.environ),
         "directory": os.getcwd(),
         "umask": umask,
+        "unbuffered": getattr(sys.stdout, "write_through", False),
         "descriptors": descriptors,
         "ignored": [name for name in FORWARDED if signal.getsignal(signal.Signals[name]) is signal.SIG_IGN],
     }
 
 
 def _follow(connection: socket.socket, child: int) -> int:
-    received = []
+    received, asking = [], False
 
     def forward(number: int, _: object = None) -> None:
         received.append(number)
@@ -80,6 +89,13 @@ def _follow(connection: socket.socket, child: int) -> int:
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
         signal.signal(number, suspend)
+        resume()
+
+    def resume() -> None:
+        while asking and _in_background() and not {signal.SIGTERM, signal.SIGHUP} & {*received}:
+            forward(signal.SIGSTOP)
+            signal.raise_signal(signal.SIGTTIN)
+            time.sleep(0.05)  # The signal stops nothing where it is ignored.
         forward(signal.SIGCONT)
 
     for name in (*FORWARDED, "SIGTSTP"):
@@ -88,8 +104,11 @@ def _follow(connection: socket.socket, child: int) -> int:
     connection.settimeout(None)
     with suppress(OSError):
         connection.sendall(GO)
-        if code := connection.recv(16):
-            return int(code)
+        while news := connection.recv(65536):
+            if code := news.lstrip(ASKING + ANSWERED):
+                return int(code)
+            asking = news.endswith(ASKING)
+            resume()
     if fatal := [number for number in received if signal.Signals(number).name in FORWARDED]:
         signal.signal(fatal[-1], signal.SIG_DFL)
         signal.raise_signal(fatal[-1])

@@ -12,19 +12,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dbt_dex.worker.address import folder, socket_path
+from dbt_dex.worker.address import folder
 from dbt_dex.worker.client import PATIENCE_SECONDS, ask
 
 
-def start(needs: dict[str, Any]) -> None:
+def start(path: str, needs: dict[str, Any], environment: dict[str, str]) -> None:
     """Start a worker that will load what the last command needed, unless there is one. It does not wait."""
-    with suppress(OSError), open(f"{socket_path()}.lock", "a") as lock:
+    with suppress(OSError), open(f"{path}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         lock.truncate(0)
-        quiet = subprocess.DEVNULL
-        command = [sys.executable, "-P", "-m", "dbt_dex.worker", socket_path(), str(lock.fileno()), json.dumps(needs)]
+        python = [sys.executable, *subprocess._args_from_interpreter_flags(), "-P"]  # type: ignore[attr-defined]
         worker = subprocess.Popen(
-            command, stdin=quiet, stdout=quiet, stderr=quiet, cwd="/", pass_fds=[lock.fileno()], start_new_session=True
+            [*python, "-m", "dbt_dex.worker", path, str(lock.fileno()), json.dumps(needs)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=environment,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
         )
         lock.write(str(worker.pid))
         worker.returncode = 0  # It outlives us on purpose.

@@ -23,6 +23,8 @@ _LEFT_OUT = (
 )
 # Shells change these at every prompt, and only code that copies the whole environment reads them.
 _VOLATILE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
+_PACKAGING = ("-info", ".pth", ".egg-link")
+_MODULES = (".py", ".pyc", ".so")
 
 
 def code() -> None:
@@ -43,11 +45,13 @@ class Origins:
 
     def __init__(self) -> None:
         self._files: dict[str, int | None] = {}
+        self._folders: dict[str, object] = {}
         self._variables: dict[str, str | None] = {}
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         started, environment = time.time_ns(), dict(os.environ)
+        self._folders |= {path: _importable(path) for path in sys.path if path not in self._folders}
         mapping: type = type(os.environ)
         read = vars(mapping)["__getitem__"]
 
@@ -61,17 +65,29 @@ class Origins:
             yield
         finally:
             type.__setattr__(mapping, "__getitem__", read)
-        # Installing or removing a package changes its folder on the path.
         modules = (vars(module).get("__file__") for module in list(sys.modules.values()) if module)
-        for path in {*sys.path, *filter(None, modules)} - self._files.keys():
+        for path in {*filter(None, modules)} - self._files.keys():
             changed = _changed_at(path)
-            meanwhile = changed and started <= changed <= time.time_ns() and os.path.isfile(path)
+            meanwhile = changed and started <= changed <= time.time_ns()
             self._files[path] = 0 if meanwhile else changed
 
     def hold_in(self, environment: Mapping[str, str]) -> bool:
-        return all(environment.get(name) == value for name, value in self._variables.items()) and all(
-            _changed_at(path) == changed for path, changed in self._files.items()
+        return (
+            all(environment.get(name) == value for name, value in self._variables.items())
+            and all(_changed_at(path) == changed for path, changed in self._files.items())
+            and all(_importable(path) == found for path, found in self._folders.items())
         )
+
+
+def _importable(folder: str) -> object:
+    """What a folder on the path offers. It may be the project's own, where other files come and go."""
+    try:
+        is_folder = {entry.name: entry.is_dir() for entry in os.scandir(folder)}
+    except OSError:
+        return _changed_at(folder)
+    modules = {name for name in is_folder if name.endswith(_MODULES) or (is_folder[name] and name.isidentifier())}
+    packages = {name: _changed_at(f"{folder}/{name}") for name in is_folder if name.endswith(_PACKAGING)}
+    return modules - {"__pycache__"}, packages
 
 
 def _changed_at(path: str) -> int | None:

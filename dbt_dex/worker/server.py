@@ -17,8 +17,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from dbt_dex.worker import child, preload
+from dbt_dex.worker.address import idle_seconds
 
-IDLE_SECONDS = 15 * 60
 _TICK_SECONDS = 5
 
 
@@ -26,7 +26,7 @@ class Server:
     def __init__(self, path: str, lock: int) -> None:
         self._path, self._lock = path, lock
         self._origins = preload.Origins()
-        self._idle_seconds = float(os.environ.get("DBT_DEX_WORKER_IDLE_SECONDS") or IDLE_SECONDS)
+        self._idle_seconds = idle_seconds()
         self._used_at = time.monotonic()
         self._needs: dict[str, Any] = {}
         self._steps: list[Callable[[], None]] = []
@@ -109,7 +109,7 @@ class Server:
             request, descriptors = child.receive(connection)
             if not request:
                 connection.sendall(json.dumps(self._status()).encode())
-            elif self._origins.hold_in(request["environment"]):
+            elif self._origins.hold_in(child.take_environment(request)):
                 self._told.close()
                 child.run(connection, request, descriptors, self._tell)
             else:
