@@ -11,6 +11,7 @@ from importlib import import_module
 from dbt_dex.config import Config
 from dbt_dex.installed import installed_modules, installed_plugins
 from dbt_dex.package import macros
+from dbt_dex.worker.address import READ_AT_START
 
 _OURS = ("dbt_dex", "dbt_dex_plugins")
 # These need pytest or an optional library, or run when they are imported.
@@ -56,7 +57,8 @@ class Origins:
         read = vars(mapping)["__getitem__"]
 
         def noting(owner: Mapping[str, str], name: str) -> object:
-            if owner is os.environ and sys._getframe(1).f_code.co_name != "__iter__" and name not in _VOLATILE:
+            matters = name not in _VOLATILE and not name.startswith(READ_AT_START)  # Those choose the socket.
+            if owner is os.environ and sys._getframe(1).f_code.co_name != "__iter__" and matters:
                 self._variables.setdefault(name, environment.get(name))
             return read(owner, name)
 
