@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 MASK = "*****"
 
@@ -73,6 +73,7 @@ def _secrets_in_environment() -> list[str]:
     return [text for name, text in values if len(text) > 7 or re.search("^DBT_ENV_SECRET|PASSWORD$", name)]
 
 
+@lru_cache(16_384)
 def is_personal(column: str, table: str = "") -> bool:
     """Whether a column's name says that it holds personal data. A bare `name` does, in a table of people."""
     words = f"_{_words(column)}_"

@@ -128,7 +128,7 @@ def _measured(project: Project, node: Node, comparison: Comparison, origins: lis
         (f"({side.sql}\n) as dex_side", [column for column in side.columns if column.name.lower() in shown])
         for side in comparison.sides
     ]
-    judging = [sql for side in sides for sql in screen.queries(*side, node).values()]
+    judging = [sql for side in sides for sql in screen.queries(*side, node)]
     if objection := project.authorize([*comparison.queries(), *judging]):
         return objected(objection)
     found = comparison.run()

@@ -6,18 +6,19 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 import sqlglot
 
 from dbt_dex.data.origins import Origins
 from dbt_dex.data.types import family, may_hold_words
-from dbt_dex.engine.personal import is_marked
+from dbt_dex.engine.personal import personal_columns
 from dbt_dex.nodes import Column, Node
 
 Stored = tuple[str, Column]
 """Something to put after `from`, and one of its columns."""
 
+_COLUMNS_IN_A_QUERY = 40
 _PLAIN = "trim(lower(replace(replace(replace(replace(replace(v, '@', ' '), ',', ' '), '[', ''), '''', ''), '\"', '')))"
 # The first word finds a name within a full name, a list or an email address. A house number would find too much.
 _WORD = "case when substring(v, 1, 1) between '0' and '9' then v else substring(v, 1, strpos(v || ' ', ' ') - 1) end"
@@ -33,24 +34,45 @@ class _Explanation:
     keeps_history: bool = False
 
 
+@dataclass(frozen=True)
+class _Question:
+    """A plain copy is suspect where its origins lack a value; anything else where a personal column has it too."""
+
+    column: Column
+    origins: list[Stored]
+    written: set[str]
+    """The words that the code itself holds."""
+    personal: list[Stored] | None
+    """`None` for a plain copy."""
+
+
 class Screen:
     def __init__(self, origins: Origins, *, same_sources: bool = True) -> None:
         """With the `same_sources`, the rows were made from those that this target reads now."""
         self._same_sources = same_sources
         self._origins, self._project, self._database = origins, origins.project, origins.project.database
+        self._marked_on_the_way = cache(self._find_marked_on_the_way)
 
-    def queries(self, rows: str, columns: Iterable[Column], node: Node | None) -> dict[str, str]:
-        """By column, for those that need judging. `rows` are the node's, if there is one."""
-        if node and node.kind in ("source", "seed"):
-            return {}
-        return {column.name: sql for column in columns if (sql := self._query(rows, column, node))}
+    def queries(self, rows: str, columns: Iterable[Column], node: Node | None) -> list[str]:
+        """What `suspects` would scan. `rows` are the node's, if there is one."""
+        return [self._sql(rows, batch) for batch in self._batches(columns, node)]
 
     def suspects(self, rows: str, columns: Iterable[Column], node: Node | None) -> list[str]:
         """The columns in which most distinct values may be personal."""
-        counts = {name: self._database.scan(sql)[0] for name, sql in self.queries(rows, columns, node).items()}
-        return [name for name, (values, suspect) in counts.items() if suspect and 2 * suspect >= values]
+        return [
+            batch[int(at)].column.name
+            for batch in self._batches(columns, node)
+            for at, values, suspect in sorted(self._database.scan(self._sql(rows, batch)))
+            if suspect and 2 * suspect >= values
+        ]
 
-    def _query(self, rows: str, column: Column, node: Node | None) -> str | None:
+    def _batches(self, columns: Iterable[Column], node: Node | None) -> list[list[_Question]]:
+        if node and node.kind in ("source", "seed"):
+            return []
+        questions = [question for column in columns if (question := self._question(column, node))]
+        return [questions[at : at + _COLUMNS_IN_A_QUERY] for at in range(0, len(questions), _COLUMNS_IN_A_QUERY)]
+
+    def _question(self, column: Column, node: Node | None) -> _Question | None:
         kind = _kind(column)
         if kind == "boolean" or (node and self._project.session.config.clears(node.dbt.name, column.name)):
             return None
@@ -61,31 +83,52 @@ class Screen:
         if not personal or not (told.copied or kind == "words"):
             return None
         written = {word for sql in told.code for word in re.findall(r"'\s*([^\s',@]+)", sql.lower())}
-        # A plain copy is suspect where its origin lacks the value; anything else where a personal column has it.
         by_absence = self._same_sources and told.copied and told.columns and not told.keeps_history
-        own = [found for found in told.columns if _kind(found[1]) == kind]
-        others = [] if by_absence else self._readable(personal)
-        parts = [(0, (rows, column)), *((1, found) for found in own), *((2, found) for found in others)]
-        words = " union all ".join(f"select {tag} as tag, word from {self._words(*found)}" for tag, found in parts)
-        has = "max(case when tag = {} then 1 else 0 end)".format
-        suspect = ["explained = 0", "1 = 1" if by_absence else "personal = 1 and length(word) > 1"]
-        suspect += [f"word not in ({', '.join(map(self._database.literal, sorted(written)))})"] if written else []
+        origins = [found for found in told.columns if _kind(found[1]) == kind]
+        return _Question(column, origins, written, None if by_absence else personal)
+
+    def _sql(self, rows: str, questions: Sequence[_Question]) -> str:
+        """Each column's place, its number of words and of suspect ones. The personal columns are read once for all."""
+        kinds = sorted({_kind(question.column) for question in questions})
+        parts, suspect = list[tuple[str, Stored]](), []
+        for at, question in enumerate(questions):
+            labels = f"{at} as place, {kinds.index(_kind(question.column))} as kind"
+            parts += [(f"{labels}, 0 as origin", (rows, question.column))]
+            parts += [(f"{labels}, 1 as origin", found) for found in question.origins]
+            tests = [f"place = {at}", *(["personal = 1 and length(word) > 1"] if question.personal else [])]
+            written = ", ".join(map(self._database.literal, sorted(question.written)))
+            suspect.append(" and ".join([*tests, *([f"word not in ({written})"] if written else [])]))
+        words = f"select place, kind, word, max(origin) as explained from {self._words('place, kind, origin', parts)}"
+        words = f"({words} group by place, kind, word having min(origin) = 0) as dex_judged"
+        personal = self._readable(list(dict.fromkeys(found for each in questions for found in each.personal or ())))
+        labelled = [(f"{kinds.index(_kind(found[1]))} as kind", found) for found in personal]
+        theirs = "select -1 as their_kind, '' as their_word, 0 as personal"
+        if labelled:
+            theirs = "select distinct kind as their_kind, word as their_word, 1 as personal"
+            theirs += f" from {self._words('kind', labelled)}"
         return (
-            f"select count(*), sum(case when {' and '.join(suspect)} then 1 else 0 end)"
-            f" from (select word, {has(1)} as explained, {has(2)} as personal from ({words}) as dex_tagged"
-            " group by word having min(tag) = 0) as dex_judged"
+            f"select place, count(*), sum(case when explained = 0 and ({' or '.join(suspect)}) then 1 else 0 end)"
+            f" from {words} left join ({theirs}) as dex_personal on kind = their_kind and word = their_word"
+            " group by place"
         )
 
     def _readable(self, columns: Sequence[Stored]) -> list[Stored]:
         self._database.on_threads(self._database.columns_of, sorted({table for table, _ in columns}))
         return [found for found in columns if self._database.columns_of(found[0])]
 
-    def _words(self, rows: str, column: Column) -> str:
-        name = self._database.quote(column.name)
-        sql = f"select distinct {self._database.warehouse.as_text(name, column.type)} as v from {rows}"
+    def _words(self, labels: str, parts: Iterable[tuple[str, Stored]]) -> str:
+        def values(labelled: str, rows: str, column: Column) -> str:
+            name = self._database.quote(column.name)
+            text = self._database.warehouse.as_text(name, column.type)
+            found = f"select distinct {text} as dex_value from {rows} where {name} is not null"
+            return f"select {labelled}, dex_value as v from ({found}) as dex_distinct"
+
         plain, word = self._expressions
-        sql = f"select {plain} as plain from ({sql} where {name} is not null) as dex_values"
-        return f"(select {word} as word from (select plain as v from ({sql}) as dex_plain) as dex_text) as dex_words"
+        sql = " union all ".join(values(labelled, *stored) for labelled, stored in parts)
+        sql = (
+            f"select {labels}, plain as v from (select {labels}, {plain} as plain from ({sql}) as dex_all) as dex_plain"
+        )
+        return f"(select {labels}, {word} as word from ({sql}) as dex_text) as dex_words"
 
     @cached_property
     def _expressions(self) -> list[str]:
@@ -115,7 +158,7 @@ class Screen:
         columns = self._database.columns_of_all({node.dbt.relation_name: node.relation for node in inputs})
         return [found for node in inputs for found in self._marked(node, columns[node.dbt.relation_name])]
 
-    def _marked_on_the_way(self, node: Node) -> list[Stored]:
+    def _find_marked_on_the_way(self, node: Node) -> list[Stored]:
         """Personal data that a model above first names as such, as when it takes it out of JSON."""
         above, known = [node], {column.name.lower() for _, column in self._marked_inputs}
         for current in above:
@@ -125,7 +168,7 @@ class Screen:
         return [each for name, each in found.items() if name not in known]
 
     def _marked(self, node: Node, stored: Sequence[Column]) -> Sequence[Stored]:
-        return [(node.dbt.relation_name, column) for column in stored if is_marked(self._project, node, column)]
+        return [(node.dbt.relation_name, column) for column in personal_columns(self._project, node, stored)]
 
 
 def _kind(column: Column) -> str:

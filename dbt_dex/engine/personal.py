@@ -42,11 +42,15 @@ def said_to_be_personal(node: Node) -> list[str]:
     ]
 
 
+def personal_columns(project: Project, node: Node, columns: Iterable[Column]) -> list[Column]:
+    """Those that are personal by their own name, type or meta."""
+    said, table = said_to_be_personal(node), node.dbt.name
+    found = (column for column in columns if column.name.lower() in said or is_flagged(project, table, column))
+    return [column for column in found if not project.session.config.clears(table, column.name)]
+
+
 def is_marked(project: Project, node: Node, column: Column) -> bool:
-    """By its own name, type or meta."""
-    said = column.name.lower() in said_to_be_personal(node)
-    cleared = project.session.config.clears(node.dbt.name, column.name)
-    return not cleared and (said or is_flagged(project, node.dbt.name, column))
+    return bool(personal_columns(project, node, [column]))
 
 
 def named_by_values(project: Project, nodes: Iterable[Node]) -> dict[str, str]:

@@ -95,7 +95,7 @@ def vet(catalog: Catalog, given: str, rows: int) -> Vetted:
 def _screened(catalog: Catalog, shown: list[tuple[Table, str]], sql: str) -> Finding | None:
     """Agree on the cost of the query and of judging the values that it would show, and judge them."""
     columns = {table: catalog.to_screen(table, [name for each, name in shown if each is table]) for table, _ in shown}
-    judging = (catalog.screen.queries(table.sql, columns[table], table.node).values() for table in columns)
+    judging = (catalog.screen.queries(table.sql, columns[table], table.node) for table in columns)
     if objection := catalog.project.authorize([sql, *chain.from_iterable(judging)]):
         return objection
     for table in columns:

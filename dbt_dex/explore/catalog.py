@@ -149,7 +149,7 @@ class Catalog:
                     columns, personal = self.columns(table), self.personal(table)
                     shown = self.to_screen(table, {column.name for column in columns} - set(personal))
                     found += [self._profiler.scan_sql(table.sql, columns, personal)]
-                    found += self.screen.queries(table.sql, shown, table.node).values()
+                    found += self.screen.queries(table.sql, shown, table.node)
         return found
 
     def to_screen(self, table: Table, names: Collection[str]) -> list[Column]:
