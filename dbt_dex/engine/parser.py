@@ -24,7 +24,7 @@ from dbt_dex.engine.parse_errors import dangling_references, find_cycle, parse_e
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.shortcuts import walking_once
-from dbt_dex.errors import DexError
+from dbt_dex.errors import DexError, is_disk_full
 from dbt_dex.findings import Finding
 from dbt_dex.privacy import redact
 from dbt_dex.state import replace_file, state_dir
@@ -91,7 +91,7 @@ class Parser:
         if self.gate.database and (saved := self._saved()):
             warm.need(session.root, self.gate.database.type, our_parse=saved)
         error = outcome.exception
-        if isinstance(error, KeyboardInterrupt):
+        if isinstance(error, KeyboardInterrupt) or is_disk_full(error):
             raise error
         if isinstance(error, DbtProfileError | DbtUsageException) or _about_the_profile(error):
             raise profile_error(error, session.profiles_dir)

@@ -119,14 +119,12 @@ def _files_under(top: str) -> list[str]:
 @contextmanager
 def _kept_schemas(root: Path) -> Iterator[Callable[[type], Any]]:
     """dbt works out the JSON schemas of its own classes in each process, which takes half a second."""
-    file, added = root / ".dex" / "cache" / "dbt-schemas.json", dict[str, Any]()
+    file, added = "dbt-schemas.json", dict[str, Any]()
 
     @cache
     def kept() -> dict[str, Any]:
-        with suppress(Exception):  # A cache that cannot be read only costs time.
-            record = state.load(file)
-            return dict(record["schemas"]) if record["code"] == _installed(*_DBT) else {}
-        return {}
+        record = state.load_cache(root, file)
+        return dict(record["schemas"]) if record and record["code"] == _installed(*_DBT) else {}
 
     def build(kind: type) -> Any:
         key = f"{kind.__module__}.{kind.__qualname__} {_installed(sys.modules[kind.__module__])}"
@@ -136,10 +134,8 @@ def _kept_schemas(root: Path) -> Iterator[Callable[[type], Any]]:
 
     yield build
     if added:
-        with suppress(OSError, TypeError):
-            record = {"code": _installed(*_DBT), "schemas": kept() | added}
-            state.state_dir(root, "cache")
-            state.replace_file(file, json.dumps({"format": state.FORMAT, **record}).encode())
+        with suppress(TypeError):
+            state.save_cache(root, file, {"code": _installed(*_DBT), "schemas": kept() | added})
 
 
 def _installed(*modules: Any) -> list[int]:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import gc
 import hashlib
-import json
 import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from dbt_dex import __version__, state
@@ -40,19 +38,15 @@ def saved(scope: Scope) -> Record | None:
     collecting = gc.isenabled()
     gc.disable()  # Collecting while a large tree is being made would take most of the time.
     try:
-        record: Record = json.loads(_file(scope).read_bytes())
-        return record if record["format"] == _VERSION else None
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
+        record = state.load_cache(scope.root(), _file(scope))
+        return record if record and record["format"] == _VERSION else None
     finally:
         if collecting:
             gc.enable()
 
 
 def save(scope: Scope, record: Record) -> None:
-    with suppress(OSError):  # A cache that cannot be written only costs time.
-        state.state_dir(scope.root(), "cache")
-        state.replace_file(_file(scope), json.dumps({**record, "format": _VERSION}, separators=(",", ":")).encode())
+    state.save_cache(scope.root(), _file(scope), {**record, "format": _VERSION})
 
 
 def keep_entries(scope: Scope, record: Record | None, entries: Mapping[str, Entry]) -> None:
@@ -102,7 +96,7 @@ def _is_fresh(scope: Scope, record: Record) -> bool:
     )
 
 
-def _file(scope: Scope) -> Path:
+def _file(scope: Scope) -> str:
     chosen = [os.environ.get(f"DBT_{engine}{name}") for engine in ("", "ENGINE_") for name in ("TARGET", "PROFILE")]
     key = digest(scope.profile, scope.target, scope.vars, chosen)[:12]
-    return scope.root() / ".dex" / "cache" / f"lineage-{key}.json"
+    return f"lineage-{key}.json"

@@ -1,0 +1,1 @@
+select id, status, cents from {{ source('shop', 'orders') }}

@@ -1,0 +1,5 @@
+sources:
+  - name: shop
+    schema: raw
+    tables:
+      - name: orders

@@ -1,0 +1,5 @@
+sandbox:
+  target: dev
+  outputs:
+    dev: {type: duckdb, path: dev.duckdb, schema: dbt_dev}
+    prod: {type: duckdb, path: prod.duckdb, schema: analytics}
