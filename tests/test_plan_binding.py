@@ -569,3 +569,15 @@ def test_a_comment_checks_the_model_alone(shop):
 def test_no_value_or_token_reaches_a_plans_output(shop, path, text):
     report = shop().plan({path: text})
     assert report.findings and "ada" not in str(report.envelope()).lower()
+
+
+def test_a_var_that_is_read_through_another_var_reaches_its_readers(shop):
+    settings = "name: sandbox\nprofile: sandbox\nvars:\n  inner: status\n  outer: \"{{ var('inner') }}\"\n  other: 1\n"
+    project = shop(
+        {"dbt_project.yml": settings, "models/m.sql": "select {{ var('outer') }} from {{ ref('stg_orders') }}"}
+    )
+    assert (
+        only(project.plan({"dbt_project.yml": settings.replace("status", "gone")}), "unknown_column").node
+        == "model.sandbox.m"
+    )
+    assert project.plan({"dbt_project.yml": settings.replace("other: 1", "other: 2")}).data["changed"] == []

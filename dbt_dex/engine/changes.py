@@ -38,6 +38,10 @@ def nodes_using_changed_names(before: Project, after: Project) -> set[str]:
     if not names:
         return set()
     macros = {key: set(_WORD.findall(code)) for key, code in new.items() if ".materialization_" not in key}
+    # A var's value is rendered where it is read, so it can use other vars and macros.
+    for name, value in after.dbt_config.vars.to_dict().items():
+        for key, inner in [(name, value), *(value.items() if isinstance(value, dict) else ())]:
+            macros[f"var.{name}.{key}"] = set(_WORD.findall(str(inner))) if "{{" in str(inner) else set()
     while True:
         # `duckdb__cents` is reached through `adapter.dispatch('cents')`, and `test_positive` as `positive`.
         names |= {name.partition("__")[2] for name in names} - {""}

@@ -23,6 +23,7 @@ NEEDS: dict[str, Any] = {}
 
 # A plan has the project before and after its edits, and dbt changes a manifest as it parses.
 _COPIES = {"our_parse": 2, "dbt_parse": 1}
+_IMPORTED_LATE = ("google.protobuf.descriptor_pb2", "_strptime", "resource")
 # What an adapter imports only when it first connects.
 _DRIVERS = {"duckdb": ("duckdb", "dbt.adapters.duckdb.environments.local")}
 _decode = Manifest.from_msgpack
@@ -57,14 +58,11 @@ def read_env_file() -> None:
 
 def _import(adapter: str) -> None:
     tasks = [module.name for module in pkgutil.walk_packages(dbt.task.__path__, "dbt.task.")]
-    for name in (*tasks, "google.protobuf.descriptor_pb2", "_strptime", "resource"):
-        import_module(name)
-    if not _adapters:
-        _compile_serializers(dbtClassMixin)
-    for name in (f"dbt.adapters.{adapter}", *_DRIVERS.get(adapter, ())):
+    for name in (*tasks, *_IMPORTED_LATE, f"dbt.adapters.{adapter}", *_DRIVERS.get(adapter, ())):
         import_module(name)
     with suppress(ImportError):
         import_module(f"sqlglot.dialects.{adapter}")
+    _compile_serializers(dbtClassMixin)
     _adapters.add(adapter)
 
 
