@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from dbt_dex.drift.comparison import Pair as Pair
     from dbt_dex.edits import Edit as Edit
     from dbt_dex.edits import FileChange as FileChange
-    from dbt_dex.engine.binder import Binding as Binding
-    from dbt_dex.engine.binder import Problem as Problem
+    from dbt_dex.engine.bindings import Binding as Binding
+    from dbt_dex.engine.bindings import Problem as Problem
     from dbt_dex.engine.database import Database as Database
     from dbt_dex.engine.gate import Invocation as Invocation
     from dbt_dex.engine.gate import Statement as Statement
@@ -78,7 +78,7 @@ _HOMES = {
     "drift.baseline": "TableState",
     "drift.comparison": "Drift Pair",
     "edits": "Edit FileChange",
-    "engine.binder": "Binding Problem",
+    "engine.bindings": "Binding Problem",
     "engine.database": "Database",
     "engine.gate": "Invocation Statement",
     "engine.project": "Project",

@@ -9,7 +9,7 @@ from dbt_dex.edits import BOM
 from dbt_dex.errors import DexError
 from dbt_dex.inputs import load_yaml_mapping
 from dbt_dex.sql.splices import Splice, splice
-from dbt_dex.yaml_dump import dump as dump
+from dbt_dex.yaml_dump import dump
 from dbt_dex.yaml_text import Document, Entry
 
 Keys = Sequence[str | int]

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from dbt_dex.sql.blocks import Outline, Span
-from dbt_dex.sql.splices import Splice, splice
+from dbt_dex.sql.blocks import Outline
+from dbt_dex.sql.splices import Span, Splice, splice
 from dbt_dex.sql.traces import Use
 
 

@@ -13,7 +13,8 @@ from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
 from dbt_dex.findings import Finding
 from dbt_dex.nodes import Node
-from dbt_dex.sql.blocks import Block, Outline, Span
+from dbt_dex.sql.blocks import Block, Outline
+from dbt_dex.sql.splices import Span
 
 MOST_VALUES = 200
 

@@ -20,7 +20,8 @@ from dbt_dex.errors import QueryError
 from dbt_dex.findings import Finding
 from dbt_dex.nodes import Column, Node
 from dbt_dex.package import generic_test_sql
-from dbt_dex.sql.blocks import Block, Join, Outline, Span
+from dbt_dex.sql.blocks import Block, Join, Outline
+from dbt_dex.sql.splices import Span
 from dbt_dex.sql.tokens import Unreadable
 
 Status = Literal["satisfied", "contradicted", "not_applicable", "unchecked"]

@@ -25,8 +25,6 @@ from dbt_dex.sql.effects import Name, read_effects
 from dbt_dex.sql.positions import source_line
 from dbt_dex.sql.queries import not_one_select
 
-__all__ = ["Binder", "Binding", "Problem"]
-
 _SHAPED_BY_DATA = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)
 _UNDEFINED = re.compile(r"'(\w+)' is undefined|has no attribute '(\w+)'|No macro named '(\w+)'")
 

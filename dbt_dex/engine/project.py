@@ -24,7 +24,8 @@ from dbt_dex.policy import Policy
 from dbt_dex.sql.positions import source_line, yaml_line
 
 if TYPE_CHECKING:
-    from dbt_dex.engine.binder import Binder, Binding, Problem
+    from dbt_dex.engine.binder import Binder
+    from dbt_dex.engine.bindings import Binding, Problem
 
 _COLLECTIONS = (
     "nodes",

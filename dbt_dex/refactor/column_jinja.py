@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dbt_dex.lineage.mentions import calls
 from dbt_dex.lineage.tracing import Traced
 from dbt_dex.refactor.draft import Draft
-from dbt_dex.sql.splices import Splice
+from dbt_dex.sql.splices import Span, Splice
 from dbt_dex.sql.templates import Piece, Template, whole_word
-from dbt_dex.sql.traces import Span, Untraceable
+from dbt_dex.sql.traces import Untraceable
 
 _PROBE = "dex_probe"
 _WORDS = re.compile(r"\w+|\S")

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 from dbt_dex.lineage.tracing import Traced, Tracer
 from dbt_dex.refactor.sql_edits import STAR_RENAME, identifier, renaming_in_star
-from dbt_dex.sql.splices import Splice
-from dbt_dex.sql.traces import Field, Span, Star, Using
+from dbt_dex.sql.splices import Span, Splice
+from dbt_dex.sql.traces import Field, Star, Using
 
 
 @dataclass

@@ -16,9 +16,9 @@ from dbt_dex.refactor.proof import Intent
 from dbt_dex.refactor.sql_edits import appending, identifier, source_span, wrapping
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.select_lists import select_list
-from dbt_dex.sql.splices import Splice, splice
+from dbt_dex.sql.splices import Span, Splice, splice
 from dbt_dex.sql.tokens import Unreadable, tokenize
-from dbt_dex.sql.traces import Field, Result, Span, Table, Untraceable
+from dbt_dex.sql.traces import Field, Result, Table, Untraceable
 
 Route = tuple[Node, list[Splice]]
 """The parent that a model gets the column from, and the edits that pass it on."""

@@ -10,9 +10,9 @@ from sqlglot import Dialect
 from dbt_dex.lineage.tracing import Traced, Tracer, Variant
 from dbt_dex.nodes import Node
 from dbt_dex.sql.select_lists import select_list
-from dbt_dex.sql.splices import Splice, line_end, line_start
+from dbt_dex.sql.splices import Span, Splice, line_end, line_start
 from dbt_dex.sql.templates import Template
-from dbt_dex.sql.traces import Field, Result, Span, Star, Untraceable
+from dbt_dex.sql.traces import Field, Result, Star, Untraceable
 
 _NOT_CODE = re.compile(r"'[^'\n]*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
 STAR_RENAME = ("duckdb", "snowflake")

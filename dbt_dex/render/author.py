@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dbt_dex.findings import has_errors
+from dbt_dex.findings import counted, has_errors, some
 from dbt_dex.render import views
-from dbt_dex.render.style import counted, some, styled, table
+from dbt_dex.render.style import styled, table
 from dbt_dex.report import Report
 
 _STATUS_COLOURS = {"killed": "green", "survived": "red", "equivalent": "yellow"}

@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from dbt_dex.render.style import counted, some, styled, table
+from dbt_dex.findings import counted, some
+from dbt_dex.render.style import styled, table
 from dbt_dex.report import Report
 
 _COLOURS = {"breaking": "red", "data": "yellow", "unknown": "yellow", "safe": "green"}

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from dbt_dex.amounts import show_amount
-from dbt_dex.render.style import counted, some, styled, table
+from dbt_dex.findings import counted, some
+from dbt_dex.render.style import styled, table
 from dbt_dex.report import Report
 
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
+from dbt_dex.findings import some
 from dbt_dex.render import views
-from dbt_dex.render.style import some, styled
+from dbt_dex.render.style import styled
 from dbt_dex.report import Report
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dbt_dex.findings import counted
 from dbt_dex.render import views
-from dbt_dex.render.style import counted, styled, table
+from dbt_dex.render.style import styled, table
 from dbt_dex.report import Report
 
 _VIA = {"macro_argument": "as a macro's argument", "loop": "from a loop", "macro": "written by a macro"}

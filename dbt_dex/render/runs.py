@@ -7,7 +7,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from dbt_dex.amounts import show_amount
-from dbt_dex.render.style import counted, some, styled, table
+from dbt_dex.findings import counted, some
+from dbt_dex.render.style import styled, table
 from dbt_dex.report import Report
 
 _COLOURS = {"succeeded": "green", "failed": "red", "timeout": "red", "running": "cyan", "canceled": "yellow"}

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from dbt_dex.findings import counted, some
 from dbt_dex.render import views
 from dbt_dex.render.data import grid
-from dbt_dex.render.style import counted, some, styled
+from dbt_dex.render.style import styled
 from dbt_dex.report import Report
 
 

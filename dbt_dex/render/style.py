@@ -7,9 +7,6 @@ from typing import Any
 
 import click
 
-from dbt_dex.findings import counted as counted
-from dbt_dex.findings import some as some
-
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 

@@ -4,8 +4,9 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from dbt_dex.findings import counted, some
 from dbt_dex.render.data import unmeasured_changes
-from dbt_dex.render.style import counted, some, styled, table
+from dbt_dex.render.style import styled, table
 from dbt_dex.report import Report
 
 

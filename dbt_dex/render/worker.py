@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from dbt_dex.render.style import counted, styled
+from dbt_dex.findings import counted
+from dbt_dex.render.style import styled
 from dbt_dex.report import Report
 
 

@@ -11,7 +11,6 @@ from dbt_dex.semantic.dbt_names import NAMED, Names, model_files
 from dbt_dex.semantic.dbt_yaml import Written
 
 Mode = Literal["define", "update", "plan"]
-Placed = tuple[str, Written]
 _MIXED = "`semantic plan` takes new and changed names together."
 
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from dbt_dex.sql.effects import Name
+from dbt_dex.sql.splices import Span
 from dbt_dex.sql.tokens import Token, Unreadable, dotted_name, peek, tokenize
 
-Span = tuple[int, int]
 FILTERS = ("where", "having", "qualify")
 FINAL = "the final select"
 _CLAUSES = ("select", "from", "where", "group", "having", "window", "qualify", "order", "limit")

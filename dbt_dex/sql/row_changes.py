@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 
-from dbt_dex.sql.blocks import FILTERS, Block, Input, Join, Outline, Query, Span
-from dbt_dex.sql.splices import Splice, splice
+from dbt_dex.sql.blocks import FILTERS, Block, Input, Join, Outline, Query
+from dbt_dex.sql.splices import Span, Splice, splice
 from dbt_dex.sql.tokens import Unreadable, tokenize
 
 

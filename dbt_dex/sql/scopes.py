@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from sqlglot import Dialect, exp
 
-from dbt_dex.sql.traces import HOWS, Field, How, Origin, Result, Span, TableUse, Use, through
+from dbt_dex.sql.splices import Span
+from dbt_dex.sql.traces import HOWS, Field, How, Origin, Result, TableUse, Use, through
 
 _COUNTS = (exp.Count, exp.CountIf, exp.ApproxDistinct)
 _OPERANDS = ("this", "expression", "expressions")

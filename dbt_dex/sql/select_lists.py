@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from dbt_dex.sql.splices import Span
 from dbt_dex.sql.tokens import Token, peek, tokenize
 
-Span = tuple[int, int]
 _ENDS = frozenset("from where group having qualify window order limit union except intersect ;".split())
 _CONTINUING = (("distinct", "from"), ("*", "except"), ("within", "group"))
 

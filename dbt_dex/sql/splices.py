@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+Span = tuple[int, int]
 _LINE_END = re.compile(r"\r\n?|\n")
 
 

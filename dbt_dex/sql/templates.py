@@ -15,8 +15,8 @@ from typing import NamedTuple
 from jinja2 import Environment, TemplateSyntaxError
 
 from dbt_dex.inputs import MAX_DEPTH
+from dbt_dex.sql.splices import Span
 
-Span = tuple[int, int]
 _LEXER = Environment(keep_trailing_newline=True)
 _SILENT = ("macro", "set", "call", "filter", "test", "data_test", "materialization", "docs")
 """Blocks whose text is not written where it stands."""

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-Span = tuple[int, int]
+from dbt_dex.sql.splices import Span
+
 How = Literal["copied", "derived", "aggregated", "counted"]
 HOWS: tuple[How, ...] = ("copied", "derived", "aggregated", "counted")
 """A path through several steps is called by the last of these that it meets. Only a count hides the values."""
