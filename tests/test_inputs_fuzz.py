@@ -14,6 +14,7 @@ from jinja2 import nodes
 
 from dbt_dex import yaml_edits
 from dbt_dex.lineage.mentions import in_jinja
+from dbt_dex.sql.alignment import align
 from dbt_dex.sql.splices import Splice, splice
 from dbt_dex.sql.templates import Template
 from dbt_dex.yaml_keys import UnsafeEdit, entry_at, set_key
@@ -81,7 +82,7 @@ def each_seed(check):
 def template_positions(rng):
     source = a_template(rng)
     output, template = rendered(source), Template(source)
-    alignment = template.align(output)
+    alignment = align(template, output)
     for word in re.finditer(r"w\d+_|made", output):
         span = alignment.literal(word.span())
         if word[0] == "made":

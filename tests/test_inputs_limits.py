@@ -14,6 +14,7 @@ from dbt_dex.agents.tools import checked
 from dbt_dex.author import cdm_files, documents, metabase_files
 from dbt_dex.inputs import MAX_DEPTH, load_json, load_yaml
 from dbt_dex.plans.payload import read_payload, resolve
+from dbt_dex.sql.alignment import align
 from dbt_dex.sql.blocks import Outline
 from dbt_dex.sql.effects import read_effects
 from dbt_dex.sql.keys import stated_keys
@@ -200,7 +201,7 @@ def test_a_template_of_thousands_of_tags_still_maps_its_words():
     source = "select " + "{{ a }}, " * 3000 + "last from t"
     output = source.replace("{{ a }}", "1")
     at = output.index("from")
-    assert capped(lambda: source[slice(*Template(source).align(output).literal((at, at + 4)))]) == "from"
+    assert capped(lambda: source[slice(*align(Template(source), output).literal((at, at + 4)))]) == "from"
 
 
 def test_models_that_defeat_sqlglot_are_planned_and_built(shop):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from dbt_dex import yaml_edits
 from dbt_dex.lineage.mentions import csv_header, in_jinja
+from dbt_dex.sql.alignment import align
 from dbt_dex.sql.splices import Overlap, Splice, splice
 from dbt_dex.sql.templates import Template
 from dbt_dex.yaml_keys import UnsafeEdit, append_item, remove_item, set_key
@@ -48,7 +49,7 @@ def test_each_written_word_of_the_output_is_found_in_the_template(parts, ending)
     numbers = iter(range(1000))
     source = re.sub("@", lambda _: f"w{next(numbers)}_", " ".join(parts)).replace("\n", ending)
     output = jinja2.Environment().from_string(source).render()
-    alignment = Template(source).align(output)
+    alignment = align(Template(source), output)
     for word in re.finditer(r"w\d+_|made", output):
         span = alignment.literal(word.span())
         assert span is None if word[0] == "made" else source[slice(*span)] == word[0]

@@ -9,9 +9,10 @@ from functools import cached_property
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.rendering import render
 from dbt_dex.nodes import Node
+from dbt_dex.sql.alignment import Alignment, align
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.lineage import trace
-from dbt_dex.sql.templates import Alignment, Template
+from dbt_dex.sql.templates import Template
 from dbt_dex.sql.traces import Field, Table, Trace, Untraceable
 
 
@@ -36,7 +37,7 @@ class Traced:
 
     @cached_property
     def alignment(self) -> Alignment:
-        return self.template.align(self.sql)
+        return align(self.template, self.sql)
 
 
 class Tracer:
