@@ -30,7 +30,9 @@ if TYPE_CHECKING:
     from dbt_dex.errors import QueryError as QueryError
     from dbt_dex.findings import Finding as Finding
     from dbt_dex.findings import Severity as Severity
+    from dbt_dex.findings import counted as counted
     from dbt_dex.findings import did_you_mean as did_you_mean
+    from dbt_dex.findings import some as some
     from dbt_dex.nodes import Column as Column
     from dbt_dex.nodes import Node as Node
     from dbt_dex.nodes import NodeResult as NodeResult
@@ -83,7 +85,7 @@ _HOMES = {
     "engine.gate": "Invocation Statement",
     "engine.project": "Project",
     "errors": "DexError QueryError",
-    "findings": "Finding Severity did_you_mean",
+    "findings": "Finding Severity counted did_you_mean some",
     "yaml_text": "Document Entry",
     "nodes": "Column Node NodeResult Relation",
     "package": "helper_macros",

@@ -41,6 +41,10 @@ def some(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def place(path: str | None, line: int | None) -> str:
+    return ":".join(str(part) for part in (path, line) if part)
+
+
 def did_you_mean(name: str, candidates: Iterable[str]) -> str | None:
     """Suggest the nearest other name, or nothing when none is close."""
     spelled = {candidate.lower(): candidate for candidate in candidates if candidate != name}

@@ -9,7 +9,7 @@ from typing import Any
 from dbt_dex.ci.selection import Selection, upstream
 from dbt_dex.edits import FileChange
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding, counted
+from dbt_dex.findings import Finding, counted, some
 from dbt_dex.nodes import Node
 
 CLASSES = ("breaking", "data", "unknown", "safe")
@@ -254,5 +254,4 @@ def _culprits(
 
 
 def _named(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_REASONS:,} more" if len(names) > _MOST_REASONS else ""
-    return ", ".join(f"`{name}`" for name in names[:_MOST_REASONS]) + more
+    return some([f"`{name}`" for name in names], _MOST_REASONS)

@@ -12,6 +12,7 @@ from dbt_dex.cli.completion import completion
 from dbt_dex.cli.options import Options
 from dbt_dex.cli.semantic import semantic
 from dbt_dex.cli.worker import worker
+from dbt_dex.findings import counted
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
 
@@ -156,7 +157,7 @@ def transform_plan(options: Options, intent: str, edits_file: IO[bytes] | None, 
 
         return scaffold(options.scope, intent, tables, edits)
     if sys.stderr.isatty():
-        click.echo(f"Checking {len(edits)} file{'s' * (len(edits) != 1)} with dbt and the warehouse ...", err=True)
+        click.echo(f"Checking {counted(len(edits), 'file')} with dbt and the warehouse ...", err=True)
     return plan.plan(options.scope, intent, edits, confirm=options.confirm)
 
 

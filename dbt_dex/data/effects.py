@@ -12,7 +12,7 @@ from dbt_dex.data.scanning import Scanning
 from dbt_dex.data.versions import Version, comparison
 from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
-from dbt_dex.findings import Finding
+from dbt_dex.findings import Finding, some
 from dbt_dex.lineage.impact import reading_by_position
 from dbt_dex.lineage.metrics import metric_inputs
 from dbt_dex.nodes import Node
@@ -123,9 +123,7 @@ class RowEffects:
         data["metrics_moved"] = self._metrics(moved, {model.node.id for model in unmeasured})
         for reason in dict.fromkeys(model.why_unmeasured for model in unmeasured):
             nodes = [model.node for model in unmeasured if model.why_unmeasured == reason]
-            subject = f"What happens to the rows of `{nodes[0].name}`" + f" and {len(nodes) - 1} more" * (
-                len(nodes) > 1
-            )
+            subject = "What happens to the rows of " + some([f"`{node.name}`" for node in nodes], 1)
             yield Finding.unchecked("rows", subject, f"{reason}.", **self._project.locate(nodes[0]))
 
     def _follows(self, node: Node, moved: dict[str, set[str] | None]) -> bool:

@@ -14,7 +14,7 @@ from dbt_dex.drift.reach import Reach, Reached, metrics_on
 from dbt_dex.drift.tables import UNDECLARED, comparable
 from dbt_dex.engine.project import Project
 from dbt_dex.explore.catalog import Table
-from dbt_dex.findings import Finding, Severity
+from dbt_dex.findings import Finding, Severity, place, some
 from dbt_dex.nodes import Node
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.model import Dataset, Layer
@@ -100,8 +100,8 @@ class Drift:
         models = {*reached.rows, *(reader.id for reader in reached.readers)}
         if broken := self._broken(node, reached) if may_break else []:
             first, problem = broken[0], self.project.bind(broken[0]).problem
-            place = ":".join(str(part) for part in (first.path, problem and problem.line) if part)
-            message += f" That breaks {first.name} ({place}){f' and {len(broken) - 1} more' * (len(broken) > 1)}."
+            names = [f"{first.name} ({place(first.path, problem.line if problem else None)})"]
+            message += f" That breaks {some(names + [each.name for each in broken[1:]], 1)}."
             severity, data["broken_models"] = "error", [each.name for each in broken]
             data["blocked_models"] = sorted(each.name for each in self.project.downstream(broken) if each.has_columns)
         data["impacted_models"] = sorted(self.project.nodes[key].name for key in models - {node.id})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dbt_dex.findings import counted
+from dbt_dex.findings import counted, some
 from dbt_dex.render import views
 from dbt_dex.render.style import styled, table
 from dbt_dex.report import Report
@@ -32,7 +32,7 @@ def _references(report: Report) -> Iterator[str]:
             yield styled(
                 "How models use it" if result["usage"] else "No model filters, joins or aggregates it.", bold=True
             )
-            yield from _indented([[use["form"], _first_of(use["places"]), use["sql"]] for use in result["usage"]])
+            yield from _indented([[use["form"], some(use["places"], 1), use["sql"]] for use in result["usage"]])
         yield ""
     if data["limits"]:
         yield styled("This list may be incomplete.", fg="yellow", bold=True)
@@ -40,10 +40,6 @@ def _references(report: Report) -> Iterator[str]:
         yield from _indented([[f"{at['path']}:{at['line']}", at["reason"]] for at in data["indeterminate"]])
     elif data["results"]:
         yield styled("This list is complete.", fg="green")
-
-
-def _first_of(places: list[str]) -> str:
-    return places[0] + (f" and {len(places) - 1} more" if len(places) > 1 else "")
 
 
 def _lineage(report: Report) -> Iterator[str]:

@@ -7,7 +7,7 @@ import click
 
 from dbt_dex.amounts import show_amount
 from dbt_dex.edits import Diff
-from dbt_dex.findings import Finding
+from dbt_dex.findings import Finding, place
 from dbt_dex.render import author, ci, data, drift, layer_formats, refactor, runs, semantic, views, worker
 from dbt_dex.render.style import styled
 from dbt_dex.report import Report
@@ -70,9 +70,9 @@ def _cost(cost: dict[str, Any]) -> list[str]:
 
 def _findings(findings: list[Finding]) -> Iterator[str]:
     for finding in findings[:MOST_FINDINGS]:
-        place = ":".join(str(part) for part in (finding.path, finding.line) if part)
+        where = place(finding.path, finding.line)
         label = styled(f"{finding.severity}[{finding.code}]", fg=_COLOURS[finding.severity], bold=True)
-        yield f"{styled(f'{place}: ', bold=True) if place else ''}{label} {styled(finding.message)}"
+        yield f"{styled(f'{where}: ', bold=True) if where else ''}{label} {styled(finding.message)}"
         if finding.fix:
             yield f"    {styled(finding.fix)}"
     if len(findings) > MOST_FINDINGS:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dbt_dex.amounts import show_amount
-from dbt_dex.findings import Finding
+from dbt_dex.findings import Finding, place
 from dbt_dex.report import Report
 from dbt_dex.reports.verdict import Verdict, checks_in, verdict_of
 
@@ -54,7 +54,7 @@ class Digest:
         return sorted(self.report.findings, key=lambda found: ("error", "warning", "info").index(found.severity))
 
     def place(self, finding: Finding) -> str:
-        return f"{self.folder}{finding.path}" + f":{finding.line}" * bool(finding.line) if finding.path else ""
+        return place(self.folder + finding.path, finding.line) if finding.path else ""
 
     @cached_property
     def models(self) -> list[dict[str, Any]]:

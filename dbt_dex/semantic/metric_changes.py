@@ -11,7 +11,7 @@ from dbt_dex.data.profiles import plain
 from dbt_dex.data.scanning import Scanning
 from dbt_dex.engine.metricflow import INSTALL, Unanswerable, why_no_metricflow
 from dbt_dex.errors import QueryError, Unreachable
-from dbt_dex.findings import Finding
+from dbt_dex.findings import Finding, some
 from dbt_dex.plans.change import Change
 from dbt_dex.semantic.metric_queries import MetricQueries
 from dbt_dex.semantic.model import Definition, Metric
@@ -177,7 +177,7 @@ class MetricChanges:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return f"`{names[0]}`" + f" and {len(names) - 1} more" * (len(names) > 1)
+    return some([f"`{name}`" for name in names], 1)
 
 
 def _first_line(error: Exception) -> str:

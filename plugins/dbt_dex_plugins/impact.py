@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Finding, hookimpl
+from dbt_dex import Finding, hookimpl, some
 
 if TYPE_CHECKING:
     from dbt_dex import Change, Project
-
-_MOST_NAMED = 8
 
 
 @hookimpl
@@ -27,14 +25,9 @@ def dex_diff(project: Project, change: Change | None, data: dict[str, Any]) -> I
         for name in names
     ]
     if columns:
-        message = f"These columns downstream are made from what changes: {_some(columns)}."
+        message = f"These columns downstream are made from what changes: {some(columns)}."
         yield Finding("columns_affected", "info", message, data={"columns": columns})
     if metrics := [project.nodes[key].name for key in impact.metrics if key in project.nodes]:
         yield Finding(
-            "metrics_affected", "info", f"These metrics may move: {_some(metrics)}.", data={"metrics": metrics}
+            "metrics_affected", "info", f"These metrics may move: {some(metrics)}.", data={"metrics": metrics}
         )
-
-
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from dbt_dex import Finding, hookimpl
+from dbt_dex import Finding, counted, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Invocation
@@ -25,7 +25,7 @@ def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
             continue  # A refused statement has a finding of its own.
         where = project.locate(node) if node.path else {"node": node.id}
         if node.kind == "test" and result.status in ("fail", "warn"):
-            message = f"The {node.label} found {count:,} failing row{'s' * (count != 1)}."
+            message = f"The {node.label} found {counted(count or 0, 'failing row')}."
             column = getattr(node.dbt, "column_name", None)
             failed = result.status == "fail"
             yield Finding(

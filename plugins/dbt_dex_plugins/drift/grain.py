@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Finding, Severity, hookimpl
+from dbt_dex import Finding, Severity, counted, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Drift, Pair, TableState
@@ -25,7 +25,7 @@ def dex_drift(drift: Drift) -> Iterator[Finding]:
 def _keys(drift: Drift, pair: Pair, after: TableState) -> Iterator[Finding]:
     for key, repeats in ((key, repeats) for key, repeats in after.repeats.items() if repeats and pair.node):
         declared = drift.declared_keys(pair.node).get(key) if pair.node else None
-        columns, many = key.split(","), f"at least {repeats:,} duplicate{'s' * (repeats > 1)}"
+        columns, many = key.split(","), f"at least {counted(repeats, 'duplicate')}"
         details: dict[str, Any] = {"column": columns[0] if len(columns) == 1 else None, "whole": True, "key": columns}
         if pair.before and pair.before.repeats.get(key) == 0:
             message = f"In the {pair.label}, ({', '.join(columns)}) was unique, and now has {many}."

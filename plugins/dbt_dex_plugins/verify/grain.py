@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from dbt_dex import Finding, Node, hookimpl
+from dbt_dex import Finding, Node, counted, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Key, Verification
@@ -51,10 +51,7 @@ def _judge(verification: Verification, node: Node, key: Key, declared: bool) -> 
     if repeats and (cause := verification.multiplying_join(first)):
         join, counts = cause
         placed = verification.at(finding, first, join.span[0])
-        fix += (
-            f"The join to `{join.input.label}` at {placed.path}:{placed.line} adds"
-            f" {counts.extra:,} row{'s' * (counts.extra != 1)}."
-        )
+        fix += f"The join to `{join.input.label}` at {placed.path}:{placed.line} adds {counted(counts.extra, 'row')}."
         finding = placed if first is node else finding
     return replace(finding, fix=fix.strip() or None, data=data)
 

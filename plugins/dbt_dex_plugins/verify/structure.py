@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from dbt_dex import Finding, Node, did_you_mean, hookimpl
+from dbt_dex import Finding, Node, did_you_mean, hookimpl, some
 
 if TYPE_CHECKING:
     from dbt_dex import Verification
@@ -49,7 +49,7 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
 
 
 def _listed(names: list[str]) -> str:
-    return f"the column `{names[0]}`" + f" and {len(names) - 1} more" * (len(names) > 1)
+    return "the column " + some([f"`{name}`" for name in names], 1)
 
 
 def _absent(verification: Verification, node: Node) -> Iterator[Finding]:
