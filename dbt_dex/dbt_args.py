@@ -51,6 +51,12 @@ def command_of(args: Sequence[str]) -> str | None:
     return next((f"{args[at]} {word}" for word in args[at + 1 :] if f"{args[at]} {word}" in READ_ONLY), args[at])
 
 
+def split_values(args: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words before `--`, and the rest, which are values whatever they look like."""
+    end = args.index("--") if "--" in args else len(args)
+    return list(args[:end]), list(args[end:])
+
+
 def needs_project(args: Sequence[str]) -> bool:
     return not ({"--help", "-h"} & set(args[-1:]) or command_of(args) in ("init", *_GROUPS))
 

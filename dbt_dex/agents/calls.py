@@ -16,6 +16,7 @@ import anyio
 from dbt_dex.agents.tools import Call
 from dbt_dex.allowance import Allowance
 from dbt_dex.amounts import parse_amount
+from dbt_dex.dbt_args import split_values
 from dbt_dex.errors import DexError
 from dbt_dex.scope import Scope
 
@@ -50,8 +51,8 @@ class Host:
 
     def command_line(self, call: Call) -> list[str]:
         # The person's flags come last among the flags, so that they win.
-        at = call.words.index("--") if "--" in call.words else len(call.words)
-        return [*call.words[:at], *self.flags, "--json", *call.words[at:]]
+        words, values = split_values(call.words)
+        return [*words, *self.flags, "--json", *values]
 
     async def run(self, call: Call) -> dict[str, Any]:
         code, output = await run_command(self.command_line(call), call.stdin, self.allowance.environment())

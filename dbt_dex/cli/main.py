@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout
 from dataclasses import replace
-from itertools import takewhile
 
 import click
 
@@ -26,9 +25,9 @@ def main(argv: Sequence[str]) -> int:
     if argv and argv[0] == REQUEST:
         sys.stdout.writelines(f"{line}\n" for line in complete(cli, argv[1:]))
         return 0
-    end = argv.index("--") if "--" in argv else len(argv)  # What follows is a value, whatever it looks like.
-    args, values = [word for word in argv[:end] if word != "--json"], argv[end:]
-    as_json = "--json" in argv[:end] or os.environ.get("DBT_DEX_JSON", "").lower() in ("1", "true", "yes")
+    words, values = dbt_args.split_values(argv)
+    args = [word for word in words if word != "--json"]
+    as_json = "--json" in words or os.environ.get("DBT_DEX_JSON", "").lower() in ("1", "true", "yes")
     if os.environ.get("NO_COLOR"):
         os.environ.setdefault("DBT_USE_COLORS", "false")
     stdout, stderr, publisher = sys.stdout, sys.stderr, Publisher(cli)
@@ -78,7 +77,7 @@ def _dispatch(args: list[str], as_json: bool, for_reports: bool) -> Report:
     at = dbt_args.position_of(args, {*dbt_args.COMMANDS, *cli.commands})
     if at is not None and args[at] in dbt_args.COMMANDS:
         return run_dbt(Scope(spend=replace(spend, passed_through=True)), args)
-    helping = "--help" in takewhile("--".__ne__, args)
+    helping = "--help" in dbt_args.split_values(args)[0]
     if at is not None and args[at : at + 2] in (["transform", "build"], ["transform", "deps"]) and not helping:
         return run_dbt(Scope(spend=spend), args[:at] + args[at + 1 :])
     scope, rest = dbt_args.take_scope(Scope(spend=spend, for_reports=for_reports), args)
