@@ -54,6 +54,9 @@ def test_a_branch_is_judged_from_where_it_left_its_base(repo):
     report = repo.dex.review("main")
     assert [diff.path for diff in report.diffs] == [STAGING] and codes(report, "error") == ["unknown_column"]
     assert "git fetch" in repo.dex.review("--nope").errors[0]
+    assert "Did you mean" not in repo.dex.review("--nope").errors[0]
+    assert "Did you mean `main`?" in repo.dex.review("master").errors[0]
+    assert "Did you mean `feature`?" in repo.dex.review("featrue").errors[0]
 
 
 def test_a_project_in_a_subfolder_with_windows_line_ends(shop, tmp_path):

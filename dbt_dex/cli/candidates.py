@@ -1,6 +1,5 @@
 """The values that an argument can be completed to. They come from files alone: no dbt, no plugin, no connection."""
 
-import subprocess
 from collections.abc import Sequence
 
 from dbt_dex.scope import Scope
@@ -42,10 +41,9 @@ def values_for(scope: Scope, path: Sequence[str], parameter: str, given: Sequenc
     if parameter in ("target", "against"):
         return _targets(scope)
     if parameter == "base":
-        listing = ["git", "for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes"]
-        return dict.fromkeys(
-            subprocess.run(listing, cwd=scope.root(), capture_output=True, text=True).stdout.split(), ""
-        )
+        from dbt_dex.plans.git import branches
+
+        return dict.fromkeys(branches(scope.root()), "")
     return {}
 
 

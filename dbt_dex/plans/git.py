@@ -9,10 +9,13 @@ from posixpath import normpath
 
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
+from dbt_dex.findings import did_you_mean
 from dbt_dex.inputs import read_text
 from dbt_dex.layout import Layout
 from dbt_dex.plans.limits import require_within_limits
 from dbt_dex.plans.paths import why_unsafe
+
+_TRUNKS = frozenset({"main", "master", "trunk"})
 
 
 def changes_since(root: Path, base: str | None) -> tuple[list[FileChange], str | None]:
@@ -95,8 +98,24 @@ def tip_of(root: Path, base: str) -> str:
     # A CI checkout has no local branches.
     commit = _commit(root, base) or _commit(root, f"origin/{base}")
     if not commit:
-        raise DexError(f"git knows no branch or commit `{base}`.", f"Check the name, or run: {_fetch(root, base)}")
+        hint, fetch = _nearest_branch(root, base), _fetch(root, base)
+        fix = f"{hint} If not, run: {fetch}" if hint else f"Check the name, or run: {fetch}"
+        raise DexError(f"git knows no branch or commit `{base}`.", fix)
     return commit
+
+
+def branches(root: Path) -> list[str]:
+    """Local and remote ones; none outside a repository."""
+    listing = _git(root, "for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes")
+    return (listing or b"").decode(errors="replace").split()
+
+
+def _nearest_branch(root: Path, base: str) -> str | None:
+    names = {name.removeprefix("origin/") for name in branches(root)}
+    wanted = base.removeprefix("origin/")
+    if wanted in _TRUNKS and (others := sorted(names & _TRUNKS - {wanted})):
+        return f"Did you mean `{others[0]}`?"
+    return did_you_mean(wanted, names)
 
 
 def fork_point(root: Path, base: str) -> str:
