@@ -210,3 +210,8 @@ def test_a_project_that_does_not_parse_is_answered_with_the_file(shop):
     ):
         report = shop({"models/odd.sql": content}).dex.dbt("build", "--quiet")
         assert report.exit_code == 2 and report.errors[0].startswith("models/odd.sql") and cause in report.errors[0]
+
+
+def test_the_help_of_a_dbt_command_names_dbt_dex(shop, cli):
+    code, output = cli(shop(), "build", "--help")
+    assert code == 0 and "Usage: dbt-dex build" in output

@@ -14,7 +14,7 @@ from typing import Any
 from dbt import selected_resources
 from dbt.adapters.factory import FACTORY
 from dbt.cli.exceptions import DbtUsageException
-from dbt.cli.main import dbtRunner
+from dbt.cli.main import cli, dbtRunner
 
 from dbt_dex.dbt_args import SCANNING
 from dbt_dex.engine import swapped, warm
@@ -263,6 +263,6 @@ def _is_built(node: Node) -> bool:
 
 def run_without_project(args: list[str]) -> tuple[int, str | None]:
     """For `init` and help texts, which send nothing to a warehouse but a connection test."""
-    with chdir(Path.cwd()):
+    with chdir(Path.cwd()), swapped(cli, "name", "dbt-dex"):  # The name that usage lines show.
         result = dbtRunner().invoke(args)
     return int(not result.success), dbt_message(result.exception) if result.exception else None
