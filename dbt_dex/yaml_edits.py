@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from dbt_dex.sql.splices import Splice, deletion, line_end, line_start
+from dbt_dex.sql.splices import Splice, closing_gap, deletion, line_end, line_start
 from dbt_dex.yaml_dump import dump, inline, quoted, takes_lines
 from dbt_dex.yaml_text import Entry
 
@@ -59,7 +59,7 @@ def set_value(entry: Entry, value: Any) -> Splice:
 def remove(entry: Entry) -> Splice:
     """Remove an item of a list, or a key with its value. A collection that would be left empty goes with it."""
     assert entry.parent
-    change = _cut(entry)
+    change = closing_gap(entry.document.text, _cut(entry))
     return remove(entry.parent) if len(entry.parent.written_parts()) == 1 and entry.parent.parent else change
 
 
@@ -67,13 +67,11 @@ def remove_keeping_list(item: Entry) -> list[Splice]:
     """Remove an item, with the blank line that set it apart. The last one leaves `[]`."""
     listed, text = item.parent, item.document.text
     assert listed
-    start, end, _ = cut = _cut(item)
+    cut = _cut(item)
     alone = len(listed.written_parts()) == 1
     if listed.is_flow or (alone and not listed.key):
         return [set_value(listed, []) if alone else cut]
-    blank = re.search(r"(?:\n|\r(?!\n))(\r\n?|\n)\Z", text[max(start - 3, 0) : start])
-    if blank and text[end : end + 1] in ("", "\r", "\n"):
-        cut = Splice(start - len(blank[1]), end, "")
+    cut = closing_gap(text, cut, at_end=True)
     opening = _OPENING.match(text, listed.key.written_span[1]) if alone and listed.key else None
     return [cut, Splice(opening.end(), opening.end(), " []")] if opening else [cut]
 

@@ -22,6 +22,16 @@ def test_a_column_leaves_its_select_list(shop, case):
     assert sandbox.read("models/m.sql") == side(COLUMNS[case], 2)
 
 
+def test_a_column_between_blank_lines_leaves_one(shop):
+    files = {
+        "models/m.sql": "select\n    1 as a,\n\n«    2 as x,\n\n|»    3 as b\n",
+        "models/_m.yml": "models:\n- name: m\n  columns:\n  - name: a\n\n«  - name: x\n\n|»  - name: b\n",
+    }
+    sandbox = shop(before(files))
+    applied(sandbox, sandbox.dex.remove("column", "m.x"))
+    assert_edited(sandbox, files)
+
+
 def test_a_column_takes_its_documentation_along_also_where_a_star_passed_it_on(shop):
     files = {
         "models/m.sql": f"select * from {CUSTOMERS}",

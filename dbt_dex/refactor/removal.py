@@ -22,7 +22,7 @@ from dbt_dex.refactor.proof import Intent
 from dbt_dex.refactor.readers import refuse_hard_coded_readers
 from dbt_dex.refactor.sql_edits import STAR_EXCLUDE, all_runs, identifier, source_span, written_star
 from dbt_dex.sql.select_lists import select_list
-from dbt_dex.sql.splices import Splice, deletion, line_start, splice
+from dbt_dex.sql.splices import Splice, closing_gap, deletion, line_start, splice
 from dbt_dex.sql.templates import Template, whole_word
 from dbt_dex.sql.traces import Field, Untraceable
 from dbt_dex.yaml_text import Document
@@ -220,7 +220,7 @@ def _without(draft: Draft, run: Traced, output: Field) -> list[Splice]:
 def _item_and_comma(text: str, item: tuple[int, int], comma: tuple[int, int]) -> list[Splice]:
     first, second = sorted((item, comma))
     if text[first[1] : second[0]].strip(" \t"):
-        return [deletion(text, *item, "--"), deletion(text, *comma)]
+        return [closing_gap(text, deletion(text, *item, "--")), deletion(text, *comma)]
     whole = deletion(text, first[0], second[1], "--")
     spaces = re.compile(r"[ \t]*" if second == comma and whole.end == second[1] else "").match(text, whole.end)
-    return [whole._replace(end=spaces.end() if spaces else whole.end)]
+    return [closing_gap(text, whole._replace(end=spaces.end() if spaces else whole.end))]

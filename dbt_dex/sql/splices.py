@@ -53,3 +53,11 @@ def deletion(text: str, start: int, end: int, comment: str | None = None) -> Spl
         return Splice(start, end, "")
     ending = _LINE_END.search(text, end)
     return Splice(line_start(text, start), ending.end() if ending else len(text), "")
+
+
+def closing_gap(text: str, cut: Splice, *, at_end: bool = False) -> Splice:
+    """Of the blank lines on both sides of deleted lines, take one too. With `at_end`, the text's end counts as one."""
+    blank = re.search(r"(?:\n|\r(?!\n))(\r\n?|\n)\Z", text[max(cut.start - 3, 0) : cut.start])
+    if blank and (text.startswith(("\r", "\n"), cut.end) or (at_end and cut.end == len(text))):
+        return cut._replace(start=cut.start - len(blank[1]))
+    return cut
