@@ -140,6 +140,7 @@ def test_on_postgres_the_handshake_reaches_the_caller_and_cancel_ends_the_statem
         canceled = project.dex.runs_cancel(model="slow")
         assert (canceled.data["run_id"], canceled.data["status"]) == (run_id, "canceled")
         assert canceled.cost["budget"] == 550 and canceled.cost["spent"] > 0
+        assert "connection_lost" not in project.read(f".dex/runs/{run_id}.json")
         until(lambda: not postgres.sql(SLEEPING))
 
 

@@ -263,16 +263,19 @@ def test_killing_the_client_stops_a_builds_statement_and_frees_the_database(shel
 
 
 def test_a_run_in_the_worker_can_be_canceled_and_is_known_to_be_dead(shell, project):
-    for status in ("canceled", "failed"):
-        end_a_run(shell, project, status)
+    for how, status in (("cancel", "canceled"), ("hang up", "canceled"), ("kill", "failed")):
+        end_a_run(shell, project, how, status)
 
 
-def end_a_run(shell, project, status):
+def end_a_run(shell, project, how, status):
     client = shell.start(project, "run", "--select", "slow", "--debug")
-    next(line for line in client.stdout if "hash(i)" in line)
+    # The view is quick to make. It is the check of its rows, after dbt has finished, that takes for ever.
+    next(line for line in client.stdout if 'count("n")' in line)
     run = json.loads(shell.run(project, "runs", "show", "--json")[1])["data"]
     assert run["status"] == "running" and run["pid"] != client.pid
-    if status == "canceled":
+    if how == "hang up":
+        client.send_signal(signal.SIGHUP)
+    elif how == "cancel":
         assert shell.run(project, "runs", "cancel", run["run_id"])[0] == 0
     else:
         os.kill(run["pid"], signal.SIGKILL)
@@ -344,6 +347,18 @@ def test_it_leaves_when_idle(new_shell, project):
     shell.run(project, "ls", "--quiet")
     assert len(shell.workers(project)) == 1
     until(lambda: not shell.workers(project))
+
+
+def test_one_that_is_never_idle_retires(tmp_path):
+    busy = """
+from dbt_dex.worker import preload, server
+preload.code, server._MOST_LOADS = list, 3
+server.Server._want = lambda self, _: self._steps.extend([lambda: print("loaded", flush=True)] * 9)
+server.Server("socket", 0).serve({})
+"""
+    options = {"cwd": tmp_path, "env": os.environ | {"DBT_DEX_WORKER_IDLE_SECONDS": "20"}, "start_new_session": True}
+    output = subprocess.run([sys.executable, "-c", busy], capture_output=True, **options)
+    assert output.stdout == b"loaded\n" * 2
 
 
 VARIED = {

@@ -118,6 +118,8 @@ def _run_job(scope: Scope, config: Config, name: str, *, due: bool, force_refres
     root, job, log = scope.root(), all_jobs(config)[name], JobLog(scope)
     if due and not log.is_due(name, job, datetime.now(UTC)):
         return None  # Without the lock, which would turn away a manual run at this instant.
+    if due and not log.is_due(name, job, datetime.now(UTC)):
+        return None  # Without the lock, which would turn away a run by hand.
     with holding(state.state_dir(root) / f"job-{name}.lock") as is_ours:
         if not is_ours or (due and not log.is_due(name, job, datetime.now(UTC))):
             return None

@@ -119,6 +119,8 @@ class Recording:
             if run.admitted and not invocation.read_only:
                 freshness.remember(invocation, self.record["started_at"])
         errors = [outcome.error] if outcome.error else []
+        if outcome.canceled and not errors:
+            errors, outcome.exit_code = ["Canceled. dbt had finished, but the checks that follow it had not."], 2
         report = Report(outcome.data, outcome.findings, [], outcome.cost, invocation.warnings, errors, view="run")
         report.dbt_exit_code = outcome.exit_code
         report.needs_confirmation = any(finding.code == "cost_unconfirmed" for finding in report.findings)
@@ -182,6 +184,8 @@ class Recording:
         with ExitStack() as stack:
             if interruptible:
                 stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+                if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
+                    stack.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, _on_hangup))
             watcher.start()
             stack.callback(watcher.join, 10)
             stack.callback(over.set)
@@ -224,6 +228,12 @@ class Recording:
         if self.record["log"]:
             with Path(self.record["log"]).open("a", encoding="utf-8") as log:
                 log.writelines(f"{state.now()[:19]}Z {redact(' '.join(line.split()))}\n" for line in lines)
+
+
+def _on_hangup(number: int, _: object) -> None:
+    """A closed terminal must not leave statements running. Both the shell and the system report it."""
+    signal.signal(number, signal.SIG_IGN)
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _storable(args: Sequence[str]) -> list[str]:

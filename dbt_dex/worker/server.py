@@ -20,6 +20,8 @@ from dbt_dex.worker import child, preload
 from dbt_dex.worker.address import idle_seconds
 
 _TICK_SECONDS = 5
+# dbt's decoder keeps a little of each parse that it reads, so a worker that is never idle retires.
+_MOST_LOADS = 400
 
 
 class Server:
@@ -28,6 +30,7 @@ class Server:
         self._origins = preload.Origins()
         self._idle_seconds = idle_seconds()
         self._used_at = time.monotonic()
+        self._loads = 0
         self._needs: dict[str, Any] = {}
         self._steps: list[Callable[[], None]] = []
         self._successor: int | None = None
@@ -47,6 +50,8 @@ class Server:
         self._want(needs)
         while time.monotonic() - self._used_at < self._idle_seconds and os.path.exists(self._path):
             if self._steps and self._successor is None:
+                if self._loads >= _MOST_LOADS:
+                    break
                 self._hand_over(self._steps.pop(0))
                 continue
             news = self._told.fileno() if self._successor is None else self._successor
@@ -71,6 +76,7 @@ class Server:
         self._steps = warm.steps(self._needs)
 
     def _load(self, step: Callable[[], None]) -> None:
+        self._loads += 1
         with self._origins.watching():
             step()
         gc.unfreeze()

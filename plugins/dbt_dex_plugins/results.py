@@ -44,7 +44,10 @@ def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
                 data={"failures": count},
                 **where,
             )
-        elif invocation.stopped and re.search(r"(?i)cancel|interrupt|terminating connection", result.message):
+        elif invocation.stopped and (
+            re.search(r"(?i)cancel|interrupt|terminating connection", result.message)
+            or project.database.warehouse.is_cut(result.message)
+        ):
             continue  # We stopped it, and have said why.
         elif result.status != "warn":
             # dbt's first line repeats the node's name, and the warehouse's last ones quote the SQL.
