@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from dbt_dex.inputs import explain_invalid, load_yaml_mapping, read_file
+from dbt_dex.layout import CONFIG_PATH
 
-CONFIG_PATH = ".dex/config.yml"
 BUILT_IN_JOBS = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
 
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 from dbt_dex.errors import DexError
 from dbt_dex.inputs import load_yaml_mapping
 
+CONFIG_PATH = ".dex/config.yml"
 _DEFAULT_FOLDERS = {
     "model": "models",
     "macro": "macros",

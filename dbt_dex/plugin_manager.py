@@ -11,10 +11,11 @@ from typing import Any
 import pluggy
 
 from dbt_dex import hookspecs
-from dbt_dex.config import CONFIG_PATH, Config
+from dbt_dex.config import Config
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.installed import installed_plugins
+from dbt_dex.layout import CONFIG_PATH
 from dbt_dex.privacy import redact
 from dbt_dex.time_limit import Overdue, within
 

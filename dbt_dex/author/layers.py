@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from dbt_dex.config import CONFIG_PATH
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
 from dbt_dex.inputs import explain_invalid
+from dbt_dex.layout import CONFIG_PATH
 from dbt_dex.nodes import Column, Node
 
 if TYPE_CHECKING:

@@ -14,11 +14,12 @@ from typing import Any
 from dbt_dex.amounts import Unit, parse_amount
 from dbt_dex.ci.blame import ExcusingPlugins
 from dbt_dex.ci.branch import Branch, same_text
-from dbt_dex.config import CONFIG_PATH, Config
+from dbt_dex.config import Config
 from dbt_dex.engine.session import Session, open_session
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
 from dbt_dex.inputs import load_yaml_mapping, read_text
+from dbt_dex.layout import CONFIG_PATH
 from dbt_dex.scope import Scope
 
 

@@ -9,11 +9,12 @@ from dbt_dex import state
 from dbt_dex.author.naming import require_plain
 from dbt_dex.author.skeleton import CONNECTORS, Skeleton
 from dbt_dex.commands import reporting, setup
-from dbt_dex.config import CONFIG_PATH, Config, Pinned
+from dbt_dex.config import Config, Pinned
 from dbt_dex.edits import in_style_of
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean, some
 from dbt_dex.inputs import read_text
+from dbt_dex.layout import CONFIG_PATH
 from dbt_dex.package import package_files
 from dbt_dex.plans import journal
 from dbt_dex.report import Report

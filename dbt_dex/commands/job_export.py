@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING
 
 from dbt_dex.commands import project_command
 from dbt_dex.commands.reading import on_project
-from dbt_dex.config import CONFIG_PATH, Config, Job
+from dbt_dex.config import Config, Job
 from dbt_dex.errors import DexError
 from dbt_dex.inputs import load_yaml_mapping
+from dbt_dex.layout import CONFIG_PATH
 from dbt_dex.report import Report
 from dbt_dex.runs import exporting
 from dbt_dex.runs.schedules import all_jobs, jobs_named

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any
 from dbt_dex import state
 from dbt_dex.commands import project_command
 from dbt_dex.commands.reading import on_project
-from dbt_dex.config import BUILT_IN_JOBS, CONFIG_PATH, Config, Job
+from dbt_dex.config import BUILT_IN_JOBS, Config, Job
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
 from dbt_dex.inputs import read_text
+from dbt_dex.layout import CONFIG_PATH
 from dbt_dex.report import Report
 from dbt_dex.runs import selection
 from dbt_dex.runs.history import History, holding, summary

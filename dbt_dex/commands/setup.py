@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING
 
 from dbt_dex.commands import project_command
 from dbt_dex.commands.plan import propose
-from dbt_dex.config import CONFIG_PATH
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
 from dbt_dex.inputs import load_yaml_mapping, read_text
-from dbt_dex.layout import Layout
+from dbt_dex.layout import CONFIG_PATH, Layout
 from dbt_dex.package import package_files
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 from dbt_dex import state
 from dbt_dex.allowance import Allowance
 from dbt_dex.amounts import Estimate, parse_amount, show_amount
-from dbt_dex.config import CONFIG_PATH
 from dbt_dex.engine.estimates import quality_of
 from dbt_dex.engine.meter import Limits, Meter
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
 from dbt_dex.inputs import read_text
+from dbt_dex.layout import CONFIG_PATH
 from dbt_dex.ledger import Ledger
 from dbt_dex.yaml_keys import set_key
 

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from dbt_dex import __version__, state
+from dbt_dex.layout import CONFIG_PATH
 from dbt_dex.lineage.index import Entry, Index
 from dbt_dex.scope import Scope
 
@@ -19,7 +20,7 @@ REMOTE_SECONDS = 3600
 """How long the columns of a warehouse's sources are trusted, where no local file shows that they changed."""
 _ROOT_FILES = (
     *("dbt_project.yml", "packages.yml", "dependencies.yml", "package-lock.yml", "selectors.yml", "vars.yml"),
-    *(".dbtignore", ".env", ".dex/config.yml"),
+    *(".dbtignore", ".env", CONFIG_PATH),
 )
 _VERSION = f"{state.FORMAT}/{__version__}/3"
 

@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from dbt_dex.allowance import Allowance
-from dbt_dex.config import CONFIG_PATH
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
 from dbt_dex.inputs import read_text
-from dbt_dex.layout import ROOT_KINDS, Layout
+from dbt_dex.layout import CONFIG_PATH, ROOT_KINDS, Layout
 from dbt_dex.lineage.cache import stamp
 from dbt_dex.plans.reserved import for_a_person
 from dbt_dex.plans.store import Plan, PlannedFile

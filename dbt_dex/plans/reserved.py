@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dbt_dex.allowance import Allowance
-from dbt_dex.config import CONFIG_PATH, Config
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
 from dbt_dex.inputs import load_yaml_mapping, read_text
-from dbt_dex.layout import ROOT_KINDS
+from dbt_dex.layout import CONFIG_PATH, ROOT_KINDS
 from dbt_dex.privacy import is_secret_variable
 
 _WHOLE_FILES = {
@@ -38,8 +37,14 @@ def reserved(root: Path, files: Sequence[FileChange]) -> list[Finding]:
     """Why these changes are refused, when it is an agent that asks for them."""
     if not Allowance.current():
         return []
-    plugins = {_identity(root / path) for path in Config.load(root).plugins}
+    plugins = {_identity(root / path) for path in _plugin_paths(root)}
     return [for_a_person(f"change {what}", file.path) for file in files for what in _subjects(root, file, plugins)]
+
+
+def _plugin_paths(root: Path) -> Sequence[str]:
+    from dbt_dex.config import Config  # It loads pydantic, which a person's `apply` does without.
+
+    return Config.load(root).plugins
 
 
 def unsearchable(root: Path, path: str) -> list[Finding]:
@@ -55,7 +60,7 @@ def other_rules(root: Path, profiles_dir: Path, text_at_base: Callable[[str], st
     if not Allowance.current():
         return []
     profiles = Path(relpath(profiles_dir / "profiles.yml", root)).as_posix()
-    paths = [CONFIG_PATH, "dbt_project.yml", "vars.yml", *Config.load(root).plugins]
+    paths = [CONFIG_PATH, "dbt_project.yml", "vars.yml", *_plugin_paths(root)]
     paths += [profiles] if text_at_base(profiles) is not None else []
     files = [FileChange(path, "", text_at_base(path), read_text(root, path)) for path in paths]
     differing = {finding.path for finding in reserved(root, [file for file in files if file.before != file.after])}

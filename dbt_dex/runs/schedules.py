@@ -8,9 +8,10 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim
 
 from dbt_dex import shapes, state
-from dbt_dex.config import BUILT_IN_JOBS, CONFIG_PATH, Config, Job
+from dbt_dex.config import BUILT_IN_JOBS, Config, Job
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
+from dbt_dex.layout import CONFIG_PATH
 from dbt_dex.scope import Scope
 
 _SHAPE = {"last_runs": {str: shapes.TEXT_OR_NONE}, "served": {str: shapes.moment}}
