@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from dbt_dex.commands import project_command, reporting
-from dbt_dex.dbt_args import WRITING, command_of, needs_project, take_scope
+from dbt_dex.dbt_args import WRITING, command_of, needs_project, split_values, take_scope
 from dbt_dex.errors import DexError
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
@@ -17,8 +17,7 @@ def dbt(scope: Scope, args: Sequence[str]) -> Report:
         exit_code, error = run_without_project(list(args))
         return Report({"command": command_of(args)}, errors=[error] if error else [], dbt_exit_code=exit_code)
     scope, rest = take_scope(scope, args)
-    flags = rest[: rest.index("--")] if "--" in rest else rest
-    return _detached(scope, rest) if "--detach" in flags else _in_project(scope, rest)
+    return _detached(scope, rest) if "--detach" in split_values(rest)[0] else _in_project(scope, rest)
 
 
 @project_command
@@ -41,7 +40,8 @@ def _detached(scope: Scope, args: list[str]) -> Report:
 
     if command_of(args) not in WRITING:
         raise DexError(f"--detach is for commands that build: {', '.join(sorted(WRITING))}.")
-    words = [word for at, word in enumerate(args) if word != "--detach" or "--" in args[:at]]
+    flags, values = split_values(args)
+    words = [word for word in flags if word != "--detach"] + values
     if command_of(args) == "build" and not scope.spend.passed_through:
         words.insert(words.index("build"), "transform")
     return detach(scope, words)

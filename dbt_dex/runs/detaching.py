@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from tempfile import TemporaryFile
 
+from dbt_dex.dbt_args import split_values
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding
 from dbt_dex.report import Report
@@ -20,10 +21,10 @@ from dbt_dex.scope import Scope
 def detach(scope: Scope, args: Sequence[str], view: str = "run") -> Report:
     """A command that ends before it is let run gives its own report, to be shown in that `view`."""
     history, run_id = History(scope.root()), new_id()
-    end = args.index("--") if "--" in args else len(args)
+    words, values = split_values(args)
     with TemporaryFile() as answer:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dbt_dex", *args[:end], *_flags(scope), "--json", *args[end:]],
+            [sys.executable, "-P", "-m", "dbt_dex", *words, *_flags(scope), "--json", *values],
             stdin=subprocess.DEVNULL,
             stdout=answer,
             stderr=subprocess.DEVNULL,
