@@ -258,3 +258,16 @@ def test_settings_are_spliced_and_the_rest_stays(text, ending, bom, value):
     for result in (keyed, listed):
         assert result.count("# c") == text.count("# c") and result.startswith("\ufeff") == bom
         assert "\r" not in text or result.count("\r\n") == result.count("\n")
+
+
+def test_ctrl_c_at_the_question_cancels_without_a_traceback(postgres, capsys):
+    from dbt_dex.commands import run
+    from dbt_dex.scope import Scope, Spend
+
+    def interrupted(question):
+        raise KeyboardInterrupt
+
+    root = str(postgres.project(budget="{}").root)
+    report = run.dbt(Scope(root, root, spend=Spend(ask=interrupted)), ["run"])
+    assert report.exit_code == 2 and report.data["status"] == "canceled" and not postgres.tables(postgres.dev)
+    assert "Traceback" not in "".join(capsys.readouterr())

@@ -1,6 +1,7 @@
 """dbt commands through the wrapper: flags, output, exit codes and what is reported afterwards."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -215,3 +216,12 @@ def test_a_project_that_does_not_parse_is_answered_with_the_file(shop):
 def test_the_help_of_a_dbt_command_names_dbt_dex(shop, cli):
     code, output = cli(shop(), "build", "--help")
     assert code == 0 and "Usage: dbt-dex build" in output
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_output_that_cannot_be_written_gives_no_traceback(shop):
+    project = shop()
+    with open("/dev/full", "w") as full:
+        options = {"cwd": project.root, "stdout": full, "stderr": subprocess.PIPE, "text": True}
+        done = subprocess.run([BIN / "dbt-dex", "run", "--select", "stg_orders"], **options)
+    assert done.returncode == 2 and "could not be written: No space" in done.stderr and "Traceback" not in done.stderr

@@ -44,8 +44,11 @@ def main(argv: Sequence[str]) -> int:
             print(defused_json(json.dumps(report.envelope(), default=str)), flush=True)
         for line in publisher.annotations:
             print(line, file=stderr if as_json else stdout, flush=True)
-    except BrokenPipeError:
+    except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            print(f"error: The command ran, but its answer could not be written: {error.strerror}.", file=stderr)
+            return 2
     return report.exit_code
 
 
@@ -104,4 +107,7 @@ def _nearest_command(name: str) -> str:
 
 
 def _ask(question: str) -> str:
-    return str(click.prompt(question, default="", show_default=False, prompt_suffix=" ", err=True))
+    try:
+        return str(click.prompt(question, default="", show_default=False, prompt_suffix=" ", err=True))
+    except click.Abort:
+        raise KeyboardInterrupt from None

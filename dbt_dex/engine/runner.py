@@ -30,6 +30,7 @@ from dbt_dex.findings import Finding, has_errors
 from dbt_dex.nodes import Column, Node, NodeResult
 
 _PRICED = ("model", "snapshot", "test", "unit_test", "source", "sql_operation")
+_CANCELLING = {each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")}
 _CANCELED = Finding("canceled", "error", "The run was canceled.")
 
 
@@ -126,6 +127,8 @@ class Run:
             stop = next((f for f in outcome.findings if f.severity == "error" or f.code == "cost_unconfirmed"), None)
         except DexError as error:
             outcome.error = str(error)
+        except KeyboardInterrupt:
+            outcome.canceled, stop = True, _CANCELED
         finally:
             self.gate.closed = stop
         if stop:
@@ -223,7 +226,7 @@ class Run:
 
         def watch() -> None:
             while numbers := receiver.recv(16):
-                if {signal.SIGINT, signal.SIGTERM} & set(numbers):
+                if _CANCELLING & set(numbers):
                     self._outcome.canceled = True
                     self.stop(_CANCELED, cancel=True)
 

@@ -1,5 +1,6 @@
 """One command's use of dbt. dbt keeps its state in globals, so sessions take turns and clean up after themselves."""
 
+import logging
 import os
 import sys
 import threading
@@ -14,7 +15,7 @@ from dbt.adapters.factory import reset_adapters
 from dbt_common.events.event_manager_client import cleanup_event_logger
 
 from dbt_dex.config import Config
-from dbt_dex.engine import rare_garbage_collection
+from dbt_dex.engine import rare_garbage_collection, swapped
 from dbt_dex.engine.shortcuts import shortcuts
 from dbt_dex.plugin_manager import Plugins
 from dbt_dex.scope import Scope
@@ -57,6 +58,8 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
         stack.enter_context(chdir(scope.workdir()))
         stack.enter_context(rare_garbage_collection())
         stack.enter_context(shortcuts(root))
+        # Under `| head`, each later line of dbt's would print a traceback.
+        stack.enter_context(swapped(logging, "raiseExceptions", False))
         stack.callback(_release, dict(os.environ))
         yield Session(
             scope.with_default_target(config.dbt_target),

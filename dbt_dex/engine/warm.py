@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import dbt.task
-from dbt.cli import main as dbt_cli
 from dbt.contracts.graph.manifest import Manifest
 from dbt.parser.manifest import extended_mashumuro_decoder
 from dbt_common.clients.jinja import template_cache
@@ -48,12 +47,6 @@ def steps(needs: Mapping[str, Any]) -> list[Callable[[], None]]:
     if {role: _stamp(file) for role, file in files.items()} != {role: held[0] for role, held in _held.items()}:
         found += [partial(_hold, files), _compile_macros]
     return found
-
-
-def read_env_file() -> None:
-    """dbt 1.12 does this when it is imported."""
-    if hasattr(dbt_cli, "load_dotenv"):
-        dbt_cli.load_dotenv(dbt_cli.find_dotenv(usecwd=True), override=False)
 
 
 def _import(adapter: str) -> None:
