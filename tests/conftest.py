@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shutil
@@ -44,6 +45,20 @@ SHOP = {
     ),
     "macros/to_units.sql": "{% macro to_units(column) %}cast({{ column }} / 100.0 as decimal(12, 2)){% endmacro %}\n",
 }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quicker_dbt():
+    """Hundreds of parses in one process. Tests that start a process of their own get none of this."""
+    from dbt_common.behavior_flags import BehaviorFlagRendered
+    from dbt_common.tests import enable_test_caching
+
+    from dbt_dex.engine import rare_garbage_collection, swapped
+
+    enable_test_caching()  # dbt's own switch for its own tests: it keeps the Jinja that it has parsed.
+    gc.freeze()
+    with rare_garbage_collection(), swapped(BehaviorFlagRendered, "_default_source", staticmethod(lambda: "dbt")):
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -111,7 +126,9 @@ def plain_dbt(project, *args):
     """dbt with no wrapper, in this process. Returns its result and what it printed."""
     from dbt.adapters.duckdb.connections import DuckDBConnectionManager
     from dbt.cli.main import dbtRunner
+    from dbt.deprecations import reset_deprecations
 
+    reset_deprecations()
     printed = []
 
     def collect(event):

@@ -57,6 +57,7 @@ dbt.adapters.bigquery.connections:BigQueryConnectionManager.raw_execute(sql, use
 """.split("\n")[1:-1]
 ADAPTERS = ["bigquery", "clickhouse", "databricks", "duckdb", "postgres", "redshift", "snowflake", "trino"]
 PYTHONS_OWN = {"_replace", "_asdict", "_fields", "_make", "_exit", "_getframe", "_run_exitfuncs"}
+PYTHONS_OWN |= {"_args_from_interpreter_flags", "_current_frames", "_shutdown", "_xoptions"}
 
 
 @cache

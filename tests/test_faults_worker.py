@@ -8,7 +8,8 @@ from test_worker import Shell
 DIES = """
 import os, sys
 def hear(event, details):
-    if event == "os.rename" and str(details[1]).endswith(os.environ.get("DIE_BEFORE", "\\0")):
+    # As bytes: the worker would take a variable that is read while it writes bytecode for one that imports depend on.
+    if event == "os.rename" and os.fsencode(details[1]).endswith(os.environb.get(b"DIE_BEFORE", b"\\0")):
         os.kill(os.getpid(), 9)
 sys.addaudithook(hear)
 """

@@ -149,6 +149,7 @@ def test_a_run_on_a_thread_of_another_program_is_cancelled_without_a_signal(post
     with ThreadPoolExecutor() as pool:
         running = pool.submit(project.dex.dbt, "run", "-s", "slow")
         until(lambda: postgres.sql(SLEEPING))
+        until(lambda: project.dex.runs_list(model="slow").data["runs"])
         assert project.dex.runs_cancel(model="slow").data["canceled"]
     assert running.result().data["status"] == "canceled"
     until(lambda: not postgres.sql(SLEEPING))

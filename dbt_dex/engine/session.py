@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from dbt.adapters.factory import reset_adapters
+from dbt.deprecations import reset_deprecations
 from dbt_common.events.event_manager_client import cleanup_event_logger
 
 from dbt_dex.config import Config
@@ -80,6 +81,7 @@ def release_files() -> None:
 
 def _release(environment: dict[str, str]) -> None:
     reset_adapters()
+    reset_deprecations()
     cleanup_event_logger()
     release_files()
     # dbt 1.12 loads a project's .env file into the process.
