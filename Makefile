@@ -36,7 +36,9 @@ demo: .venv/.installed
 	$(BIN)/dbt-dex demo "$$(mktemp -d build/demo-XXXX)"
 	@echo "Here, dbt-dex is on your PATH after: . $(CURDIR)/$(BIN)/activate"
 
+# The tests start hundreds of processes, and where Python may not write bytecode each would compile our source.
 test: .venv/.installed
+	$(BIN)/python -m compileall -q dbt_dex plugins
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --quiet
 
 test-dbt-1.12: .venv-dbt-1.12/.installed
