@@ -51,6 +51,8 @@ dbt_common.behavior_flags:BehaviorFlagRendered._default_source()
 {CONNECTION}.credentials
 {CONNECTION}.handle
 {CONNECTION}.transaction_open
+dbt.adapters.duckdb.connections:DuckDBConnectionManager._ENV
+dbt.adapters.duckdb.environments.local:LocalEnvironment.close()
 dbt.adapters.duckdb.connections:DuckDBConnectionManager.close_all_connections()
 dbt.adapters.bigquery.connections:BigQueryConnectionManager.jobs_by_thread
 dbt.adapters.bigquery.connections:BigQueryConnectionManager.raw_execute(sql, use_legacy_sql, limit, dry_run)

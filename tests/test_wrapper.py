@@ -225,3 +225,14 @@ def test_output_that_cannot_be_written_gives_no_traceback(shop):
         options = {"cwd": project.root, "stdout": full, "stderr": subprocess.PIPE, "text": True}
         done = subprocess.run([BIN / "dbt-dex", "run", "--select", "stg_orders"], **options)
     assert done.returncode == 2 and "could not be written: No space" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_database_file_is_free_after_a_command_that_left_a_cursor_open(shop, tmp_path):
+    plugin = tmp_path / "keeper.py"
+    plugin.write_text(
+        "from dbt_dex import hookimpl\nKEPT = []\n@hookimpl\ndef dex_validate(project):\n"
+        "    project.database.rows('select 1')\n    KEPT.append(project.database.adapter.connections.env().handle())\n"
+    )
+    project = shop(plugins=[plugin])
+    assert_clean(project.plan({"models/one.sql": "select 1 as id"}))
+    assert project.sql("create table unlocked as select 1") == [(1,)]

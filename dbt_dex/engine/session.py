@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
@@ -76,7 +76,12 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
 def release_files() -> None:
     """dbt-duckdb keeps its file open, and so locked, after a command."""
     if duckdb := sys.modules.get("dbt.adapters.duckdb.connections"):
+        opened = duckdb.DuckDBConnectionManager._ENV
         duckdb.DuckDBConnectionManager.close_all_connections()
+        # With a cursor still about, it would leave the file to the garbage collector.
+        if close := getattr(opened, "close", None):
+            with suppress(Exception):
+                close()
 
 
 def _release(environment: dict[str, str]) -> None:
