@@ -43,7 +43,9 @@ def measure(scratch: Path) -> Iterator[Row]:
         return Cost(base.seconds + build.seconds, max(base.megabytes, build.megabytes))
 
     reviewed, plain = compare(ours, slim_ci, rounds=3)
-    yield Row("`ci` for one leaf model", MODELS, reviewed, "`dbt parse` and `build -s state:modified+ --defer`", plain)
+    yield Row(
+        "`ci` for one leaf model", MODELS, reviewed, "`dbt parse` and `build -s state:modified+ --defer`", plain, 1.0
+    )
 
 
 def _leaf(project: Path) -> Path:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.harness import Row, compare, run
+from benchmarks.harness import Row, compare, run, warm
 from benchmarks.peer import peer
 from tests.engines import start_postgres
 
@@ -101,7 +101,9 @@ def _on_duckdb(project: Path) -> Iterator[Row]:
         lambda: run(project, "dbt", "run-operation", "audit"),
         rounds=1,
     )
-    yield Row("Diff 10 million rows of 20 columns", 1, ours, "`compare_all_columns`", theirs)
+    yield Row("Diff 10 million rows of 20 columns, cold", 1, ours, "`compare_all_columns`", theirs)
+    (ours,) = compare(lambda: warm(project, "diff", "wide", "--against", "prod"), rounds=3)
+    yield Row("Diff 10 million rows of 20 columns, warm", 1, ours, "`compare_all_columns`", theirs, 0.2)
 
 
 def _on_postgres(scratch: Path) -> Row:

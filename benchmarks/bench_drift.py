@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Row, compare, generated_project, run
+from benchmarks.harness import Row, compare, generated_project, run, warm
 from benchmarks.peer import peer
 
 DRIFT = """import duckdb, glob
@@ -34,4 +34,6 @@ def _measure(ours: Path, theirs: Path, models: int) -> Iterator[Row]:
         lambda: run(theirs, other, "maintain", "check", *where),
         rounds=5 if models < 100 else 1,
     )
-    yield Row("Check for drift, on every axis", models, mine, "the peer", others)
+    yield Row("Check for drift on every axis, cold", models, mine, "the peer", others)
+    (mine,) = compare(lambda: warm(ours, "maintain", "check"), rounds=3)
+    yield Row("Check for drift on every axis, warm", models, mine, "the peer", others, 0.5)

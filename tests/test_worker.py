@@ -265,6 +265,9 @@ def test_killing_the_client_stops_a_builds_statement_and_frees_the_database(shel
 def test_a_run_in_the_worker_can_be_canceled_and_is_known_to_be_dead(shell, project):
     for how, status in (("cancel", "canceled"), ("hang up", "canceled"), ("kill", "failed")):
         end_a_run(shell, project, how, status)
+        assert (
+            shell.run(project, "transform", "drop-table", "slow", "--yes")[0] == 0
+        )  # Or the next run would measure it first.
 
 
 def end_a_run(shell, project, how, status):
