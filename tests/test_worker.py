@@ -63,9 +63,18 @@ def until(condition):
     return found
 
 
+def state_and_parent(pid):
+    if not os.path.isdir("/proc/self"):
+        return subprocess.run(
+            ["ps", "-o", "stat=,ppid=", "-p", str(pid)], capture_output=True, text=True
+        ).stdout.split()
+    with suppress(OSError):  # A bare Linux has no `ps`.
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[:2]
+    return []
+
+
 def alive(pid):
-    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
-    return state[:1] if state[:1] != "Z" else ""
+    return "".join(state_and_parent(pid))[:1].replace("Z", "")
 
 
 class Shell:
@@ -221,7 +230,7 @@ def test_local_modules_load_and_a_command_ends_as_python_would(new_shell, projec
     out = shell.run(project, "probe", "interleave")[1]
     assert '"warm": true' in out and out.endswith("ab")
     if sys.platform == "linux":
-        parent = int(subprocess.check_output(["ps", "-o", "ppid=", "-p", str(worker["pid"])]))
+        parent = int(state_and_parent(worker["pid"])[1])
         assert parent == os.getpgid(worker["pid"])
 
 
