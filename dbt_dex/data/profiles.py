@@ -79,13 +79,17 @@ class Profiler:
             and family(column["type"]) in ("text", "boolean")
             and 0 < column["distinct"] <= min(1.5 * MOST_VALUES, total)
         ]
+        once = ""
+        if rows.startswith("(") and len(small) > 1:  # A query would otherwise be planned and run for each column.
+            listed = ", ".join(self._database.quote(column["name"]) for column in small)
+            once, rows = f"with dex_small as (select {listed} from {rows}) ", "dex_small"
         selects = [
             f"select {at} as position, {self._warehouse.as_text(name, column['type'])} as dex_value, count(*) as n"
             f" from {rows} where {name} is not null group by {name}"
             for at, column in enumerate(small)
             if (name := self._database.quote(column["name"]))
         ]
-        counted = self._database.scan(" union all ".join(selects)) if selects else []
+        counted = self._database.scan(once + " union all ".join(selects)) if selects else []
         for at, column in enumerate(small):
             values = sorted(
                 ((str(value), int(n)) for position, value, n in counted if position == at),
