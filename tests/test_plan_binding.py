@@ -581,3 +581,17 @@ def test_a_var_that_is_read_through_another_var_reaches_its_readers(shop):
         == "model.sandbox.m"
     )
     assert project.plan({"dbt_project.yml": settings.replace("other: 1", "other: 2")}).data["changed"] == []
+
+
+def test_a_duckdb_view_may_read_its_own_schema_by_a_bare_name(shop):
+    project = shop()
+    project.sql("create schema dbt_dev; create table dbt_dev.nearby as select 1 as id")
+    report = project.plan({"models/bare.sql": "select id from nearby"})
+    assert report.ok and "`nearby` without `ref`" in only(report, "unchecked").message
+    assert project.dex.apply().ok and project.dex.dbt("run", "--select", "bare", "--quiet").ok
+    for sql in (
+        "select id from faraway",
+        "select id from raw.nearby",
+        "{{ config(materialized='table') }} from nearby",
+    ):
+        assert not project.plan({"models/other.sql": sql}).ok, sql

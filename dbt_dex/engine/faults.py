@@ -36,6 +36,10 @@ class Faults:
             reason := self.blind_spot(node) or self._set_up_by(node, found.name, found.kind)
         ):
             return Binding(unchecked=reason)
+        if found.kind == "unknown_relation" and found.name and self._sees_by_bare_name(node, sql, found.name):
+            return Binding(
+                unchecked=f"it reads `{found.name}` without `ref` or a schema, which only its own view can do"
+            )
         if self._binder.compiler.asked_warehouse and (reason := self.blind_spot(node)):
             return Binding(unchecked=reason)
         compiled_line = found.line - lines_before if found.line and found.line > lines_before else None
@@ -74,6 +78,16 @@ class Faults:
             if node.kind == "unit_test" and (reason := self.blind_spot(parent)):
                 return reason
         return None
+
+    def _sees_by_bare_name(self, node: Node, sql: str, name: str) -> bool:
+        """DuckDB looks for a view's tables in the view's schema too. A query of ours has no such schema."""
+        bare = re.search(rf'(?i)(?<![\w."])"?{re.escape(name)}"?(?![\w."])', sql)
+        if self._database.type != "duckdb" or node.materialized != "view" or not (bare and node.relation):
+            return False
+        parts = (node.dbt.database, node.dbt.schema, name)
+        return name.lower() != node.relation.name and bool(
+            self._database.columns_of(".".join(map(self._database.quote, parts)))
+        )
 
     def _set_up_by(self, node: Node, name: str | None, kind: str) -> str | None:
         """A run may create a function or a table before the node needs it; a plan cannot."""
