@@ -76,6 +76,16 @@ def _request(argv: list[str], descriptors: list[int]) -> dict[str, object]:
     }
 
 
+def _await_stop(child: int) -> None:
+    """Until it has stopped, a child that is reading would take what is typed next for the shell."""
+    with suppress(OSError):
+        for _ in range(400):
+            with open(f"/proc/{child}/stat") as status:
+                if status.read().rpartition(") ")[2][:1] in "TZ":
+                    return
+            time.sleep(0.005)
+
+
 def _follow(connection: socket.socket, child: int) -> int:
     received, asking = [], False
 
@@ -84,8 +94,12 @@ def _follow(connection: socket.socket, child: int) -> int:
         with suppress(OSError):
             os.killpg(child, number)
 
-    def suspend(number: int, _: object) -> None:
+    def pause() -> None:
         forward(signal.SIGSTOP)
+        _await_stop(child)
+
+    def suspend(number: int, _: object) -> None:
+        pause()
         signal.signal(number, signal.SIG_DFL)
         signal.raise_signal(number)
         signal.signal(number, suspend)
@@ -93,7 +107,7 @@ def _follow(connection: socket.socket, child: int) -> int:
 
     def resume() -> None:
         while asking and _in_background() and not {signal.SIGTERM, signal.SIGHUP} & {*received}:
-            forward(signal.SIGSTOP)
+            pause()
             signal.raise_signal(signal.SIGTTIN)
             time.sleep(0.05)  # The signal stops nothing where it is ignored.
         forward(signal.SIGCONT)
