@@ -29,6 +29,9 @@ class Finding:
         return cls("unchecked", "warning", message, data={"check": check, "reason": reason}, **where)
 
 
+CANCELED = Finding("canceled", "error", "The run was canceled.")
+
+
 def has_errors(findings: Iterable[Finding]) -> bool:
     return any(finding.severity == "error" for finding in findings)
 

@@ -26,12 +26,11 @@ from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.shortcuts import walking_once
 from dbt_dex.errors import DexError, QueryError
-from dbt_dex.findings import Finding, has_errors
+from dbt_dex.findings import CANCELED, Finding, has_errors
 from dbt_dex.nodes import Column, Node, NodeResult
 
 _PRICED = ("model", "snapshot", "test", "unit_test", "source", "sql_operation")
 _CANCELLING = {each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")}
-_CANCELED = Finding("canceled", "error", "The run was canceled.")
 
 
 @dataclass
@@ -128,7 +127,7 @@ class Run:
         except DexError as error:
             outcome.error = str(error)
         except KeyboardInterrupt:
-            outcome.canceled, stop = True, _CANCELED
+            outcome.canceled, stop = True, CANCELED
         finally:
             self.gate.closed = stop
         if stop:
@@ -228,7 +227,7 @@ class Run:
             while numbers := receiver.recv(16):
                 if _CANCELLING & set(numbers):
                     self._outcome.canceled = True
-                    self.stop(_CANCELED, cancel=True)
+                    self.stop(CANCELED, cancel=True)
 
         watcher = threading.Thread(target=watch, daemon=True)
         watcher.start()

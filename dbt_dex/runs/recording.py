@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from dbt_dex import state
 from dbt_dex.dbt_args import READ_ONLY, command_of, without_values
 from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding
+from dbt_dex.findings import CANCELED
 from dbt_dex.privacy import redact
 from dbt_dex.report import Report
 from dbt_dex.runs import freshness
@@ -30,7 +30,6 @@ DETACHED_AS = "DBT_DEX_DETACHED_AS"
 """Tells a detached process which run it is."""
 _LOOK_EVERY, _SAVE_EVERY = 0.1, 2.0
 _MOST_FINDINGS = 200
-_CANCELED = Finding("canceled", "error", "The run was canceled.")
 
 
 def run_recorded(session: Session, args: Sequence[str], *, trigger: str = "manual", root: Path | None = None) -> Report:
@@ -74,7 +73,7 @@ def recording(
             with run.watched():
                 yield run
         except KeyboardInterrupt:
-            record |= {"status": "canceled", "message": _CANCELED.message}
+            record |= {"status": "canceled", "message": CANCELED.message}
             if not run.canceled:
                 raise
             # Nobody interrupted the program that called us, so it gets an answer.
@@ -201,7 +200,7 @@ class Recording:
                     signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
                 if run:
                     # Again on each round: a cancel can arrive before its statement.
-                    run.stop(_CANCELED, cancel=True)
+                    run.stop(CANCELED, cancel=True)
             progress = (run.admitted, len(run.invocation.results)) if run else saved
             if progress != saved and (progress[0] != saved[0] or time.monotonic() - saved_at > _SAVE_EVERY):
                 with suppress(OSError):  # The last save reports a full disk.
