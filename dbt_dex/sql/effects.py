@@ -8,7 +8,7 @@ from typing import Literal
 from dbt_dex.sql.tokens import Token, Unreadable, dotted_name, peek, split_statements, tokenize
 
 Name = tuple[str, ...]
-Level = Literal["relation", "schema", "database"]
+Level = Literal["relation", "schema", "database", "file"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,12 @@ class Write:
     """The parts as written, in lower case. Empty when the write is to no relation, such as a file or a role."""
     level: Level = "relation"
     temporary: bool = False
+    kind: str = ""
+    """What a `drop` removes, where that is no table or view: `function`, `type`, `index`, `extension` and so on."""
+    cascade: bool = False
+    """Whether what depends on it goes too."""
+    path: str = ""
+    """At the level `file`: the file, folder or storage URL, as written."""
 
 
 @dataclass
@@ -29,6 +35,10 @@ class Effects:
     """Databases and schemas that later unqualified names may resolve to."""
     attached: dict[str, str] = field(default_factory=dict)
     """Database files by their alias, which is empty where none is given."""
+    views: list[tuple[Name, Name]] = field(default_factory=list)
+    """Each view that the script defines, with each name that it selects from."""
+    renames: list[tuple[Name, Name]] = field(default_factory=list)
+    """The old and the new name of each relation that is renamed, moved or swapped."""
     verbs: list[str] = field(default_factory=list)
     """The first word of each statement."""
 
