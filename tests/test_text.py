@@ -31,7 +31,7 @@ duckdb | select ';'; /* ; */ delete from a.b -- ; drop table c | a.b
 postgres | with gone as (delete from only a.b returning *) select * from gone | a.b
 postgres | with x as (update a.b t set y = 1 returning *) select 1 | a.b
 postgres | select * into a.b from c | a.b
-postgres | insert into a.b values (1) on conflict (id) do update set x = 2 | a.b
+postgres | insert into a.b values (1) on conflict (id) do update set x = 2 | a.b, a.b
 postgres | alter table a.b set schema c | a.b, c.b
 postgres | refresh materialized view concurrently a.b | a.b
 postgres | grant select on table a.b to analyst | a.b

@@ -161,6 +161,12 @@ class _Reader:
                 self.write("vacuum", 1)
             case ("databricks", "refresh", "table", *_):  # It only clears a cache.
                 pass
+            case (_, "unload", *_) if "to" in self.keys:
+                self.file("unload", self.keys.index("to") + 1)
+            case (_, "export", "database", *_):
+                self.file("export", self.keys.index("to") + 1 if "to" in self.keys else 2)
+            case (_, "export", "data", *_) if "uri" in self.keys:
+                self.file("export", self.keys.index("uri") + 2)
             case ("snowflake", "with", _, "as", "procedure", *_):
                 self.effects.opaque.append("call")
             case _:
@@ -169,6 +175,27 @@ class _Reader:
 
     def key(self, at: int) -> str:
         return peek(self.tokens, at).key
+
+    def file(self, verb: str, at: int) -> None:
+        token = peek(self.tokens, at)
+        if token.key == "stdout":
+            return
+        if token.kind in ("string", "quoted") or token.key.startswith("@"):
+            self.effects.writes.append(Write(verb, (), "file", path=token.text))
+        elif self.dialect == "duckdb" and (name := self.name(at))[0]:
+            path = "".join(part.text for part in self.tokens[at : name[1]])
+            self.effects.writes.append(Write(verb, (), "file", path=path))
+        else:
+            self.effects.opaque.append(verb)
+
+    def view(self, name: Name) -> None:
+        depth, outermost = 0, None
+        for at, key in enumerate(self.keys):
+            depth += (key == "(") - (key == ")")
+            if key == "select" and outermost is None:
+                outermost = depth
+            elif key == "from" and depth == outermost and (source := self.name(self.skip(at + 1, _words("( only")))[0]):
+                self.effects.views.append((name, source))
 
     def read_from(self, at: int) -> None:
         if at < len(self.tokens):
@@ -191,7 +218,14 @@ class _Reader:
         return dotted_name(self.tokens, at, self.dialect)
 
     def write(
-        self, verb: str, at: int, level: Level = "relation", *, many: bool = False, temporary: bool = False
+        self,
+        verb: str,
+        at: int,
+        level: Level = "relation",
+        *,
+        many: bool = False,
+        temporary: bool = False,
+        kind: str = "",
     ) -> int:
         """Record a write to the name at a position, or to each of a comma-separated list."""
         while True:
@@ -199,7 +233,13 @@ class _Reader:
             if not name:
                 self.effects.opaque.append(verb)
                 return at
-            self.effects.writes.append(Write(verb, name, level, temporary))
+            cascade = verb in ("drop", "truncate", "alter") and self.keys[-1] == "cascade"
+            if self.dialect == "databricks" and "/" in name[-1]:
+                self.file(verb, at - 1)
+            else:
+                self.effects.writes.append(Write(verb, name, level, temporary, kind, cascade))
+            if kind and self.key(at) == "(" and ")" in self.keys[at:]:
+                at = self.keys.index(")", at) + 1
             if not (many and self.key(at) == ","):
                 return at
             at += 1
@@ -213,6 +253,8 @@ class _Reader:
             self.write(verb, at + 4)
         else:
             self.write(verb, at + (3 if self.key(at + 1) == "or" else 1), many=verb == "truncate")
+            if verb == "insert" and "conflict" in self.keys and "update" in self.keys:
+                self.write("update", at + (3 if self.key(at + 1) == "or" else 1))
 
     def embedded(self) -> None:
         """Find writes inside a statement: a modifying CTE, `select ... into`, the body of a script's block."""
@@ -245,6 +287,10 @@ class _Reader:
                 self.write(verb, after + 2, level)
             elif verb == "rename":
                 self.write(verb, after + 1, level)
+        elif verb == "drop" and kind in _words(
+            "function procedure aggregate type domain sequence index extension server"
+        ):
+            self.write(verb, at + 1, many=True, kind=kind)
         elif kind in _ON_A_TABLE:
             table = self.keys.index("on") + 1 if "on" in self.keys else at + 1
             self.write(verb, table)
@@ -258,6 +304,8 @@ class _Reader:
                 head = self.keys[: self.keys.index("as")] if "as" in self.keys else []
                 if self.dialect == "clickhouse" and kind == "view" and "to" in head:
                     self.write("insert", head.index("to") + 1)
+                if verb == "create" and kind == "view" and "materialized" not in self.keys[:at]:
+                    self.view(self.name(self.skip(start, _NOISE))[0])
                 self.embedded()
         elif kind == "owned":
             self.effects.opaque.append("drop owned")
@@ -270,11 +318,15 @@ class _Reader:
             pair = (self.keys[at - 1], self.keys[at])
             if pair == ("set", "schema"):
                 self.effects.writes.append(Write(self.verb, (*origin[:-2], *self.name(at + 1)[0], *origin[-1:])))
+                self.effects.renames.append((origin, self.effects.writes[-1].name))
             elif pair in (("rename", "to"), ("swap", "with"), ("to", "table"), ("append", "from")) or (
                 self.verb != "alter" and pair[1] in ("to", "and", ",")
             ):
                 name = self.name(at + 1)[0]
                 self.effects.writes.append(Write(self.verb, origin[:-1] + name if len(name) == 1 else name))
+                new = self.effects.writes[-1].name
+                if pair not in (("to", "table"), ("append", "from")):
+                    self.effects.renames += [(origin, new), (new, origin)][: 1 if pair[1] == "to" else 2]
 
     def on_object(self) -> None:
         if "on" not in self.keys:
@@ -297,11 +349,17 @@ class _Reader:
         elif "into" in self.keys[:8] and self.key(1) != "(":
             into = self.keys.index("into")
             unloads = peek(self.tokens, into + 1).kind == "string" or self.key(into + 1).startswith("@")
-            self.effects.writes.append(Write("copy", () if unloads else self.name(self.skip(into, _NOISE))[0]))
+            if unloads:
+                self.file("copy", into + 1)
+            else:
+                self.write("copy", into)
         else:
             name, at = self.name(1)
             loads = name and next((key for key in self.keys[at:] if key in ("from", "to")), "from") == "from"
-            self.effects.writes.append(Write(self.verb, name if loads else ()))
+            if loads or "to" not in self.keys:
+                self.effects.writes.append(Write(self.verb, name))
+            else:
+                self.file("copy", len(self.keys) - self.keys[::-1].index("to"))
             self.embedded()
 
     def attach(self) -> None:
