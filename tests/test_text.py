@@ -14,7 +14,7 @@ from dbt_dex.sql.queries import not_one_select, replace_relations, string_litera
 
 WRITES = """
 duckdb | insert into a.b select 1 | a.b
-duckdb | INSERT OR REPLACE INTO "A"."B c" values (1) | a.b c
+duckdb | INSERT OR REPLACE INTO "A"."B c" values (1) | a.b c, a.b c
 duckdb | update a.b as t set x = 1 from c.d | a.b
 duckdb | truncate table a.b, c | a.b, c
 duckdb | merge into a.b using c on true when matched then update set x = 1 when not matched then insert (x) values (1) | a.b

@@ -21,28 +21,42 @@ class Token(NamedTuple):
 class Unreadable(ValueError):
     """A quote or a comment is never closed, or the nesting is too deep to follow."""
 
+    before: Sequence[Token] = ()
+    """The tokens up to there."""
+
 
 END = Token("other", "", "", -1, -1)
 _BODY = re.compile(r"\bas\s+(\$\$.*?\$\$)", re.IGNORECASE | re.DOTALL)
 _STRINGS = frozenset(kind for kind in TokenType if kind.name.endswith("STRING") and kind.name != "FIXEDSTRING")
+# sqlglot takes `$1,$` for the start of a quote, and `{#` for that of a comment. It is shown these instead.
+_PARAMETER = re.compile(r"\$(?<![\w$]\$)(?=\d)")
+_DOLLAR, _BRACE = "\ufdd0", "\ufdd1"
 
 
-def tokenize(sql: str, dialect: str | None, depth: int = 0) -> list[Token]:
+def tokenize(sql: str, dialect: str | None, depth: int = 0, *, jinja: bool = True) -> list[Token]:
+    """With `jinja`, `{# #}` is a comment."""
     if depth > 20:
         raise Unreadable("it is nested too deeply")
     reader = Dialect.get_or_raise(dialect)
+    shown = (_bodies_blanked(sql, reader) if dialect == "databricks" else sql).replace("\ufeff", " ")
+    shown = _PARAMETER.sub(_DOLLAR, shown) if dialect in ("postgres", "redshift", "duckdb") else shown
+    shown = shown if jinja else shown.replace("{#", f"{_BRACE}#")
+    masked = _DOLLAR in shown or _BRACE in shown
+    tokenizer, fault = reader.tokenizer(), None
     try:
-        raw = reader.tokenize((_bodies_blanked(sql, reader) if dialect == "databricks" else sql).replace("\ufeff", " "))
+        raw = tokenizer.tokenize(shown)
     except TokenError as error:
-        raise Unreadable("a quote or a comment is never closed") from error
+        raw, fault = tokenizer.tokens, error
     commands = reader.tokenizer_class.COMMANDS
     tokens: list[Token] = []
     for at, token in enumerate(raw):
         kind, text, start, end = token.token_type, token.text, token.start, token.end + 1
-        if kind == TokenType.STRING and at and raw[at - 1].token_type in commands and _starts_statement(tokens):
+        text = text.replace(_DOLLAR, "$").replace(_BRACE, "{") if masked else text
+        follows_command = kind == TokenType.STRING and at and raw[at - 1].token_type in commands
+        if follows_command and (at == 1 or raw[at - 2].token_type in (TokenType.SEMICOLON, TokenType.BEGIN)):
             # sqlglot returns all that follows a word such as `explain` as one string.
             offset = sql.find(text, tokens[-1].end)
-            inner = tokenize(text, dialect, depth + 1)
+            inner = tokenize(text, dialect, depth + 1, jinja=jinja)
             tokens += [t._replace(start=t.start + offset, end=t.end + offset) for t in inner]
         elif kind in _STRINGS:
             tokens.append(Token("string", text, "", start, end))
@@ -52,6 +66,10 @@ def tokenize(sql: str, dialect: str | None, depth: int = 0) -> list[Token]:
             tokens += [Token("word", word, word.lower(), start, end) for word in text.split()]
         else:
             tokens.append(Token("other", text, text, start, end))
+    if fault:
+        unreadable = Unreadable("a quote or a comment is never closed")
+        unreadable.before = tokens
+        raise unreadable from fault
     return tokens
 
 
@@ -64,10 +82,6 @@ def _bodies_blanked(sql: str, reader: Dialect) -> str:
             if [token.start for token in reader.tokenize(sql[:at])[-1:]] == [found.start()]:
                 sql = f"{sql[:at]}'{' ' * (len(found[1]) - 2)}'{sql[found.end() :]}"
     return sql
-
-
-def _starts_statement(tokens: Sequence[Token]) -> bool:
-    return len(tokens) == 1 or tokens[-2].key in (";", "begin")
 
 
 def peek(tokens: Sequence[Token], at: int) -> Token:
