@@ -81,7 +81,7 @@ def _block_end(keys: Sequence[str], start: int) -> int:
     for at in range(start + 1, len(keys)):
         after = keys[at + 1] if at + 1 < len(keys) else ""
         if keys[at] == "begin" and keys[at - 1] in _BEFORE_A_BLOCK and after not in _TRANSACTION_WORDS:
-            depth += after.isidentifier() and (after != "end" or keys[at - 1] == ";")
+            depth += after.isidentifier()
         elif keys[at] == "end" and keys[at - 1] in (";", "begin", "atomic"):
             depth -= after not in _CONDITIONS | _LOOPS | {"loop", "repeat"}
             if depth <= 0:
@@ -109,6 +109,8 @@ def _control_end(s: Statement, at: int) -> int | None:
         return _after_condition(s, at + 1, ("then",))
     if key in _LOOPS:
         return _after_condition(s, at + 1, ("loop",) if s.dialect == "postgres" else ("loop", "do"))
+    if key == "#" and s.procedural:  # An option for the compiler, and its value.
+        return at + 3
     if after == ":" and s.key(at + 2) in _OPENERS | _LOOPS:
         return at + 2
     if key in ("<", "<<"):

@@ -21,7 +21,7 @@ def storage(s: Statement, name: Name, start: int) -> None:
     query = s.after("select", start) or len(s)
     engine, body = s.after("engine", start, query), s.after("as", start, query)
     reached = []
-    if to := s.after("to", start, min(engine or query, body or query)):
+    if "view" in s.keys[:start] and (to := s.after("to", start, min(engine or query, body or query))):
         reached.append(s.write("insert", to)[0])
     if engine:
         reached.append(reach(s, s.past(engine, "="), engine=True))

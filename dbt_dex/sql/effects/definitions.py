@@ -56,6 +56,8 @@ def _create(s: Statement, kind: Kind, name: Name, start: int) -> None:
         clickhouse.storage(s, name, start)
     elif kind.name == "table" or "materialized" in kind.modifiers:
         files.table_folders(s, start, query)
+    if s.says(query, "execute"):
+        s.opaque("execute")
     if s.says(start, "partition of"):
         s.write("alter", start + 2)
     if (parents := s.after("inherits", start, query)) and s.key(parents) == "(":

@@ -106,7 +106,9 @@ def table_folders(s: Statement, start: int, end: int) -> None:
     writes = s.dialect != "redshift" or end < len(s)
     for at in s.outer(start, end):
         before = s.key(at - 1)
-        if s.says(at, "location") and (before == "set" or (writes and (s.verb != "alter" or before == ")"))):
+        if not s.says(at, "location") or before in ("by", ",", "like", "clone"):
+            continue
+        if before == "set" or (writes and (s.verb != "alter" or before == ")")):
             s.file(s.verb, s.literal(at + 1))
 
 

@@ -35,7 +35,7 @@ def read_name(sql: str, tokens: Sequence[Token], at: int, dialect: str | None) -
             parts[-1] = text
         elif token.kind in ("word", "quoted") or _PIECE.fullmatch(text) or (text == "-" and dialect == "bigquery"):
             parts[-1:] = (parts[-1] + text).split(".")
-        elif touches and text in ("$", "{"):  # A parameter completes the name.
+        elif touches and text in ("$", "{", "&"):  # A parameter or an escape completes the name.
             return (), at
         else:
             break

@@ -56,9 +56,9 @@ class _Script:
         heads = list(blocks.control(s))
         declares = s.key(heads[-1][1] if heads else 0) == "declare" and self.dialect in ("postgres", "snowflake")
         if (heads or (declares and self.dialect == "snowflake")) and not self.procedural:
-            s.opaque(s.verb if s.verb.isalpha() and s.key(1) != ":" else "begin")
+            s.opaque(s.verb if heads and s.verb.isalpha() and s.key(1) != ":" else "begin")
             s.procedural = self.procedural = self.dialect in _SCRIPTING
-        self.declaring = self.procedural and (declares or (self.declaring and not heads))
+        self.declaring = self.procedural and (declares or (self.declaring and not heads and s.verb != "begin"))
         for start, end in heads:
             self._scan(s.part(start, end))
         return s.part(heads[-1][1]) if heads else s

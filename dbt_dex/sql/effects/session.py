@@ -39,7 +39,7 @@ def setting(s: Statement) -> None:
         return
     if s.dialect == "bigquery":  # Any other name is a variable's.
         if name in _BIGQUERY_PLACES and at > 1:
-            _search(s, value)
+            search_path_in(s, s.literal(value) or UNKNOWN)
     elif name in _PLACES and (s.dialect != "snowflake" or s.verb == "alter"):
         _search(s, value)
     elif name in _FILE_SETTINGS and s.literal(value) != "":
@@ -58,7 +58,9 @@ def _search(s: Statement, at: int) -> None:
 
 def search_path_in(s: Statement, text: str) -> None:
     for part in filter(None, map(str.strip, text.lower().split(","))):
-        if UNKNOWN not in part:
+        if UNKNOWN in part:
+            s.opaque()
+        else:
             s.effects.search_path.append(name_in(part, s.dialect) or (part,))
 
 

@@ -1,6 +1,5 @@
 """Hands a statement to the reader for its first words. A statement that has none is opaque."""
 
-import re
 from collections.abc import Callable
 
 from dbt_dex.sql.effects import clickhouse, files, privileges, rows, session
@@ -42,7 +41,6 @@ _BEFORE_A_TABLE = (
     " convert to delta, generate symlink_format_manifest for table, sync as external table, sync table,"
     " apply changes into, replace into"
 ).split(", ")
-_DUCKDB_LISTINGS = re.compile(r"(duckdb|pragma)_\w+")
 
 
 def read_statement(s: Statement) -> None:
@@ -93,15 +91,13 @@ def _read_by_dialect(s: Statement) -> bool:
             clickhouse.system(s)
         case ("clickhouse", "restore", *_):
             clickhouse.restore(s)
-        case ("duckdb", "call", _, "(", *_) if _DUCKDB_LISTINGS.fullmatch(s.key(1)):
-            pass
         case ("duckdb", "update", "extensions", *rest) if rest[:1] in ([], ["("]):
             s.harmless("install")
         case ("spark", "vacuum", *_):  # It deletes the table's history.
             s.write("vacuum", 1)
         case ("spark", "refresh", "table", *_) if s.keys[-1] in ("full", "sync", "async"):
             s.write("refresh", 2)
-        case ("spark", "cache", *_) if s.after("as") and (table := s.after("table")):
+        case ("spark", "cache", *_) if (table := s.after("table")) and (s.after("as") or s.after("select")):
             s.write_like(Write("create", temporary=True), table)
         case ("spark", "refresh", "table" | "function" | "", *_) | ("spark", "cache" | "uncache" | "clear", *_):
             pass  # They only fill or clear a cache.
