@@ -11,3 +11,9 @@ vars:
   dex_protected_schemas: [analytics, "*_finance"]
   dex_run_seconds: 600
   dex_max_nodes: 50
+
+seeds:
+  consumer:
+    order_lines:
+      # dbt 2 would ask Postgres for `double`, which it does not have.
+      +column_types: {discount: "decimal(3, 2)"}

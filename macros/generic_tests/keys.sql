@@ -43,7 +43,7 @@ where model_rows = 0
 
 
 {% test join_coverage(model, to, key, at_least=1) %}
-{% if at_least is boolean or at_least is not number or not 0 < at_least <= 1 %}
+{% if at_least is boolean or at_least is not number or not (at_least > 0 and at_least <= 1) %}
     {% do exceptions.raise_compiler_error('`at_least` is a share above 0 and at most 1, such as 0.95.') %}
 {% endif %}
 select * from (

@@ -35,7 +35,7 @@ where 1 = 0
     {%- for value in ([given] if given is string or given is not iterable else given) %}
         or {{ column_name }}
         {%- if value is none %} is null
-        {%- elif value is number %} = {{ value }}
+        {%- elif value is number or value is boolean %} = {{ value }}
         {%- elif backslash_escapes %} = '{{ value | string | replace('\\', '\\\\') | replace("'", "\\'") }}'
         {%- else %} = '{{ value | string | replace("'", "''") }}'
         {%- endif %}

@@ -23,36 +23,66 @@
 {% endmacro %}
 
 
-{% macro check_caps() %}
-    {% set books = dbt_dex.ledger() or {} %}
-    {% set count = dbt_dex.count_nodes(selected_resources) if books.max_nodes else 0 %}
+{% macro on_dbt_2() %}
+    {{ return(not dbt_version.startswith('1.')) }}
+{% endmacro %}
+
+
+{% macro thread_count() %}
+    {# None when dbt 2 picks the number itself. It runs two statements at once even when given one thread. #}
+    {% if dbt_dex.on_dbt_2() %}
+        {{ return([flags.NUM_THREADS, 2] | max if flags.NUM_THREADS else none) }}
+    {% endif %}
+    {{ return(target.threads) }}
+{% endmacro %}
+
+
+{% macro check_enforceable(books) %}
     {% set in_profile = 'Add this line to the target in profiles.yml: ' %}
     {% set bytes_cap = [books.statement_bytes, books.run_bytes] | select | min %}
-    {% if books.run_seconds or books.run_bytes or (books.statement_seconds and target.type != 'bigquery') %}
-        {% call statement('dbt_dex_probe', auto_begin=false) %}select 1{% endcall %}
-    {% else %}
-        {% do books.update(hooked=true) %}
-    {% endif %}
-
-    {% if count > (books.max_nodes or count) %}
-        {% set fault = count ~ ' nodes are selected, and dex_max_nodes is ' ~ books.max_nodes | int ~ '. Narrow --select.' %}
-    {% elif target.type == 'bigquery' and bytes_cap and not 0 < (target.maximum_bytes_billed or 0) <= bytes_cap %}
-        {% set fault = 'BigQuery takes a cap on bytes only from the profile. ' ~ in_profile ~ 'maximum_bytes_billed: ' ~ bytes_cap | int %}
-    {% elif target.type == 'bigquery' and books.statement_seconds
-        and not 0 < (target.job_execution_timeout_seconds or 0) <= books.statement_seconds %}
-        {% set fault = 'BigQuery takes a time limit only from the profile. ' ~ in_profile
-            ~ 'job_execution_timeout_seconds: ' ~ books.statement_seconds | int %}
-    {% elif target.type != 'bigquery' and bytes_cap %}
+    {% set timeout = dbt_dex.server_timeout(target.type) %}
+    {% if target.type == 'bigquery' %}
+        {% set billed, job_seconds = target.maximum_bytes_billed or 0, target.job_execution_timeout_seconds or 0 %}
+        {% if bytes_cap and dbt_dex.on_dbt_2() %}
+            {% set fault = 'dbt 2 may not send maximum_bytes_billed to BigQuery, so dex_statement_bytes and dex_run_bytes'
+                ~ ' cannot be enforced. Build with dbt 1, or remove them and set a quota in BigQuery.' %}
+        {% elif bytes_cap and (billed <= 0 or billed > bytes_cap) %}
+            {% set fault = 'BigQuery takes a cap on bytes only from the profile. ' ~ in_profile ~ 'maximum_bytes_billed: ' ~ bytes_cap | int %}
+        {% elif books.statement_seconds and (job_seconds <= 0 or job_seconds > books.statement_seconds) %}
+            {% set fault = 'BigQuery takes a time limit only from the profile. ' ~ in_profile
+                ~ 'job_execution_timeout_seconds: ' ~ books.statement_seconds | int %}
+        {% endif %}
+    {% elif bytes_cap %}
         {% set fault = 'only BigQuery bills by the byte. On ' ~ target.type ~ ', use dex_statement_seconds and dex_run_seconds.' %}
-    {% elif target.type != 'bigquery' and books.statement_seconds and not dbt_dex.server_timeout(target.type) %}
-        {% set fault = target.type ~ ' has no server setting for dex_statement_seconds. Remove the var, or let the wrapper'
-            ~ ' enforce it: dbt-dex ' ~ flags.WHICH %}
-    {% elif not books.hooked %}
-        {% set fault = 'a cap is set, but nothing enforces it. Run `dbt-dex setup`, or add this line to a file in macros/: '
-            ~ '{' ~ '% macro statement() %' ~ '}{{ dbt_dex.capped_statement(caller, *varargs, **kwargs) }}{' ~ '% endmacro %' ~ '}' %}
+    {% elif books.statement_seconds and not timeout %}
+        {% set fault = target.type ~ ' has no server setting for dex_statement_seconds. Remove the var, or '
+            ~ ('use dex_run_seconds.' if dbt_dex.on_dbt_2() else 'let the wrapper enforce it: dbt-dex ' ~ flags.WHICH) %}
+    {% elif books.run_seconds and timeout and not timeout.shared and flags.WHICH != 'run-operation' and not dbt_dex.thread_count() %}
+        {% set fault = 'dex_run_seconds is shared among the threads, and dbt 2 does not say how many it will start.'
+            ~ ' Add --threads, for example: dbt ' ~ flags.WHICH ~ ' --threads 4' %}
     {% endif %}
     {% if fault %}
         {% do exceptions.raise_compiler_error('dbt-dex refused: ' ~ fault) %}
+    {% endif %}
+{% endmacro %}
+
+
+{% macro check_caps() %}
+    {% set books = dbt_dex.ledger() or {} %}
+    {% set count = dbt_dex.count_nodes(selected_resources) if books.max_nodes else 0 %}
+    {% if count > (books.max_nodes or count) %}
+        {% do exceptions.raise_compiler_error('dbt-dex refused: ' ~ count ~ ' nodes are selected, and dex_max_nodes is '
+            ~ books.max_nodes | int ~ '. Narrow --select.') %}
+    {% endif %}
+    {% do dbt_dex.check_enforceable(books) %}
+    {% do books.update(built=dbt_dex.count_nodes(selected_resources, 'model|seed|snapshot')) if books.run_seconds %}
+    {% if books.run_seconds or books.run_bytes or (books.statement_seconds and target.type != 'bigquery') %}
+        {% call statement('dbt_dex_probe', auto_begin=false) %}select 1{% endcall %}
+        {% if not books.hooked %}
+            {% do exceptions.raise_compiler_error(
+                'dbt-dex refused: a cap is set, but nothing enforces it. Run `dbt-dex setup`, or add this line to a file in macros/: '
+                ~ '{' ~ '% macro statement() %' ~ '}{{ dbt_dex.capped_statement(caller, *varargs, **kwargs) }}{' ~ '% endmacro %' ~ '}') %}
+        {% endif %}
     {% endif %}
 {% endmacro %}
 
@@ -62,11 +92,19 @@
     {%- if books and name == 'dbt_dex_probe' -%}
         {%- do books.update(hooked=true) -%}
     {%- elif execute -%}
-        {%- set sql = body() -%}
-        {%- set metered = books and (books.statement_seconds or books.run_seconds or books.run_bytes) -%}
+        {#- dbt 2 hands the block on among the keyword arguments, and can call it only as `caller`. -#}
+        {%- set sql = caller() if caller else body() -%}
+        {%- set options = dict(kwargs) -%}
+        {%- do options.pop('caller', none) -%}
+        {%- if books and flags.WHICH in ['clone', 'run-operation'] -%}
+            {#- No start hook has checked. -#}
+            {%- do dbt_dex.check_enforceable(books) -%}
+        {%- endif -%}
+        {#- dbt 2 sends even a hook that renders as nothing through here. -#}
+        {%- set metered = books and (books.statement_seconds or books.run_seconds or books.run_bytes) and sql | trim -%}
         {%- set name = name or ('dbt_dex_unnamed' if metered and books.run_bytes else none) -%}
         {%- do dbt_dex.reserve(books, sql) if metered -%}
-        {%- call dbt.statement(name, fetch_result, auto_begin, language, **kwargs) -%}{{ sql }}{%- endcall -%}
+        {%- call dbt.statement(name, fetch_result, auto_begin, language, **options) -%}{{ sql }}{%- endcall -%}
         {%- if metered and books.run_bytes -%}
             {#- dbt lets a result be loaded once, so it is put back for whoever asked for it. -#}
             {%- set result = load_result(name) -%}
@@ -86,17 +124,21 @@
     {% set timeout = dbt_dex.server_timeout(target.type) %}
     {% set held = books.held.copy().values() | list %}
     {% set seconds = books.statement_seconds %}
+    {% set current = model or {} %}
 
     {% if books.run_seconds %}
         {% if timeout and timeout.shared %}
-            {% set left = books.run_seconds - (now - books.setdefault('started', now)) %}
-            {% set share = left %}
+            {% set share = books.run_seconds - (now - books.setdefault('started', now)) %}
         {% else %}
+            {% set share = books.run_seconds - books.seconds.copy().values() | sum %}
+        {% endif %}
+        {% if timeout and not timeout.shared %}
             {# Nothing here can stop a running statement, so each takes only its thread's share of what is left. #}
-            {% set built = books.built or books.setdefault('built', dbt_dex.count_nodes(selected_resources, 'model|seed|snapshot')) %}
-            {% set lanes = [target.threads, built if model.resource_type != 'test' else target.threads] | min %}
-            {% set left = books.run_seconds - books.seconds.copy().values() | sum %}
-            {% set share = 0.98 * (left - held | sum(attribute='seconds')) / ([lanes - held | length, 1] | max) %}
+            {% set threads = 1 if flags.WHICH == 'run-operation' else dbt_dex.thread_count() or 1 %}
+            {% set lanes = threads if current.resource_type == 'test' else [threads, books.get('built', threads)] | min %}
+            {# dbt 2 may never use a thread id again, so a statement that is held there may have failed long ago. #}
+            {% set free = lanes if dbt_dex.on_dbt_2() else lanes - held | length %}
+            {% set share = 0.98 * (share - held | map(attribute='seconds') | sum) / ([free, 1] | max) %}
         {% endif %}
         {% set seconds = [seconds or share, share] | min %}
     {% endif %}
@@ -107,7 +149,8 @@
 
     {# A node that has begun to write must be able to finish, or it would leave its relation half changed. #}
     {# Each batch of a microbatch model stands alone. #}
-    {% set node = model.unique_id ~ (model.batch.id if model.batch else '') if model else none %}
+    {% set node = current.unique_id ~ (current.batch.id if current.batch else '') if current.unique_id
+        else 'operation' if flags.WHICH == 'run-operation' else none %}
     {% set finishing = books.get('writing ' ~ thread_id) == node %}
     {% if spent and not finishing %}
         {% do exceptions.raise_compiler_error('dbt-dex refused: the run has reached its ceiling, '
@@ -120,22 +163,36 @@
         {% set seconds = [books.statement_seconds or books.run_seconds, books.run_seconds] | min %}
     {% endif %}
 
-    {% do books.held.update({thread_id: {'since': now, 'seconds': seconds or 0}}) %}
+    {% do books.held.update({thread_id: {'since': now, 'seconds': seconds or 0, 'node': current.unique_id or none}}) %}
     {% if timeout and seconds %}
-        {% if 'shown' not in books %}
-            {% do books.setdefault('shown', adapter.execute(timeout.show, fetch=true)[1].rows | map('list') | list) %}
-        {% endif %}
-        {# Not `execute`, whose query comment Databricks would take for part of the value. #}
-        {% do adapter.add_query(dbt_dex.timeout_sql(timeout, seconds, books.shown), auto_begin=false) %}
+        {% do dbt_dex.limit_session(books, timeout, seconds) %}
     {% endif %}
 {% endmacro %}
 
 
-{% macro settle(books, bytes, thread) %}
+{% macro limit_session(books, timeout, seconds) %}
+    {% if 'shown' not in books %}
+        {% do books.setdefault('shown', adapter.execute(timeout.show, fetch=true)[1].rows | map('list') | list) %}
+    {% endif %}
+    {# Not `execute`, whose query comment Databricks would take for part of the value. #}
+    {% do adapter.add_query(dbt_dex.timeout_sql(timeout, seconds, books.shown), auto_begin=false) %}
+    {# dbt 2 does not promise that statements share a session, so each thread reads its first setting back. #}
+    {% if dbt_dex.on_dbt_2() and not books.get('limited ' ~ thread_id) %}
+        {% set in_force = dbt_dex.shown_seconds(timeout, adapter.execute(timeout.show, fetch=true)[1].rows) %}
+        {% if not in_force or in_force > seconds + 1 %}
+            {% do exceptions.raise_compiler_error('dbt-dex refused: ' ~ target.type ~ ' did not keep the time limit that was set for'
+                ~ ' the session, so dex_statement_seconds and dex_run_seconds cannot be enforced. Build with dbt 1, or remove them.') %}
+        {% endif %}
+        {% do books.update({'limited ' ~ thread_id: true}) %}
+    {% endif %}
+{% endmacro %}
+
+
+{% macro settle(books, bytes, thread, at_most=1e30) %}
     {# Each thread writes only its own entries, so none is lost without a lock. #}
     {% set entry = books.held.get(thread) %}
     {% if entry %}
-        {% set elapsed = modules.datetime.datetime.now().timestamp() - entry.since %}
+        {% set elapsed = [modules.datetime.datetime.now().timestamp() - entry.since, at_most] | min %}
         {% set seconds = [elapsed, entry.seconds] | min if dbt_dex.server_timeout(target.type) and entry.seconds else elapsed %}
         {% do books.seconds.update({thread: books.seconds.get(thread, 0) + seconds}) %}
         {% do books.bytes.update({thread: books.bytes.get(thread, 0) + bytes}) %}
@@ -147,17 +204,21 @@
 {% macro after_run(results) %}
     {% if execute and results and not ('dbt_dex' in graph and graph.dbt_dex is none) %}
         {% set books = graph.dbt_dex or {} %}
-        {% for thread in (books.held or {}) | list %}
-            {% do dbt_dex.settle(books, 0, thread) %}
+        {# What is still held failed, and ran no longer than its node. #}
+        {% for thread, entry in (books.held or {}).copy().items() %}
+            {% set times = results | selectattr('node.unique_id', 'equalto', entry.node) | map(attribute='execution_time') | list %}
+            {% do dbt_dex.settle(books, 0, thread, times[0] if times else 1e30) %}
         {% endfor %}
-        {% if target.type == 'bigquery' %}
-            {% set bytes = results | map(attribute='adapter_response.bytes_billed') | select | sum %}
+        {% set bytes = results | map(attribute='adapter_response.bytes_billed') | select | sum %}
+        {# dbt 2 may not report bytes at all, which is not 0. #}
+        {% if target.type == 'bigquery' and (bytes or not dbt_dex.on_dbt_2()) %}
             {% set spent, ceiling = bytes | filesizeformat, books.run_bytes and books.run_bytes | filesizeformat %}
         {% else %}
-            {% set by_the_clock = (dbt_dex.server_timeout(target.type) or {}).shared %}
-            {% set seconds = (modules.datetime.datetime.now(run_started_at.tzinfo) - run_started_at).total_seconds() if by_the_clock
-                else books.seconds.values() | sum if books.seconds else results | sum(attribute='execution_time') %}
-            {% set spent, ceiling = '%.1f s' % seconds, books.run_seconds and '%g s' % books.run_seconds %}
+            {# On dbt 2 a node's time includes its wait for a thread, so the sum would be far too high. #}
+            {% set by_the_clock = (dbt_dex.server_timeout(target.type) or {}).shared or (dbt_dex.on_dbt_2() and not books.seconds) %}
+            {% set seconds = modules.datetime.datetime.now().timestamp() - run_started_at.timestamp() if by_the_clock
+                else books.seconds.values() | sum if books.seconds else results | map(attribute='execution_time') | select | sum %}
+            {% set spent, ceiling = '%.1f s' % seconds, books.run_seconds and (books.run_seconds ~ ' s') | replace('.0 ', ' ') %}
         {% endif %}
         {% do log('dbt-dex: this run spent ' ~ spent ~ (' of its ceiling of ' ~ ceiling if ceiling else '') ~ '.', info=true) %}
     {% endif %}

@@ -56,8 +56,10 @@
     {% if dbt_dex.is_dev_build() %}
         {% set place = node if node and node.relation_name and node.resource_type != 'source' else target %}
         {% set refusal = dbt_dex.why_refused([(place.database, place.schema)]) %}
-        {% if refusal %}
-            {# There is no `exceptions` here. Asking for a variable that is not set is the one way to stop. #}
+        {% if refusal and exceptions is defined %}
+            {% do exceptions.raise_compiler_error(refusal) %}
+        {% elif refusal %}
+            {# dbt 1 has no `exceptions` here. Asking for a variable that is not set is the one way to stop. #}
             {% do env_var(refusal) %}
         {% endif %}
     {% endif %}
@@ -66,7 +68,7 @@
 
 
 {% macro default_comment(node, connection_name) %}
-    {% set about = {'node_id': node.unique_id} if node else {'connection_name': connection_name} %}
+    {% set about = {'node_id': node.unique_id} if node else {'connection_name': connection_name or none} %}
     {{ return(tojson(dict(
         app='dbt', dbt_version=dbt_version, profile_name=target.get('profile_name'), target_name=target.name, **about
     ))) }}

@@ -31,8 +31,9 @@
 
 {% macro as_limit(value) %}
     {# Anything but a positive, finite number gives none, which callers refuse: it must never mean "no limit". #}
-    {% set number = 0 if value is boolean else value | string | trim | float(0) %}
-    {{ return(number if 0 < number < 1e30 else none) }}
+    {% set text = value | string | trim | replace('_', '') %}
+    {% set number = text | float if modules.re.match('[+]?([0-9]+[.]?[0-9]*|[.][0-9]+)([eE][-+]?[0-9]+)?$', text) else 0 %}
+    {{ return(number if number > 0 and number < 1e30 else none) }}
 {% endmacro %}
 
 
