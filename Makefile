@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export DO_NOT_TRACK := 1
 
-.PHONY: demo test test-dbt-1.12 test-engines lint bench docs clean
+.PHONY: demo test test-dbt-1.12 test-dbt-2 test-engines lint bench docs clean
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -16,6 +16,14 @@ export DO_NOT_TRACK := 1
 	grep -v '^dbt-' constraints.txt > .venv-dbt-1.12/constraints.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-dbt-1.12 --override .venv-dbt-1.12/overrides.txt \
 		--constraint .venv-dbt-1.12/constraints.txt --editable '.[dev]' 'dbt-core>=1.12,<1.13'
+	touch $@
+
+# The final releases of dbt 2 download their binary as they install, and this preview carries its own. It has no drivers.
+.venv-dbt-2/.installed: .venv/.installed
+	@command -v micromamba >/dev/null || { echo "DuckDB's driver comes from conda-forge: install micromamba first."; exit 1; }
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-dbt-2
+	$(BIN)/uv pip install --quiet --python .venv-dbt-2 --no-deps dbt==2.0.0rc196 adbc-driver-postgresql==1.9.0
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-dbt-2/duckdb --channel conda-forge libduckdb=1.5.1
 	touch $@
 
 ADAPTERS := dbt-bigquery dbt-clickhouse dbt-databricks dbt-redshift dbt-snowflake dbt-trino chdb
@@ -43,6 +51,11 @@ test: .venv/.installed
 
 test-dbt-1.12: .venv-dbt-1.12/.installed
 	.venv-dbt-1.12/bin/pytest --numprocesses auto --maxprocesses 4 --quiet
+
+# With loopback as its only network, dbt 2 can download nothing.
+test-dbt-2: .venv-dbt-2/.installed
+	DBT_DEX_DBT_2=.venv-dbt-2 unshare --net $$(test "$$(id -u)" = 0 || echo --map-current-user --keep-caps) \
+		sh -c 'ip link set lo up && $(BIN)/pytest --quiet -k dbt2 tests/test_package.py tests/test_conformance.py'
 
 test-engines: .venv-engines/.installed .venv-trino/bin/trino-server
 	DBT_DEX_ENGINES=trino,clickhouse,snowflake .venv-engines/bin/pytest --quiet tests/test_conformance.py tests/test_drivers.py tests/test_dbt_internals.py

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from engines import engine, postgres, servers  # noqa: F401
 from hypothesis import settings
+from plain import dbt  # noqa: F401
 
 from dbt_dex.cli.main import main
 from dbt_dex.testing import Sandbox
