@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from dbt_dex.findings import counted as counted
     from dbt_dex.findings import did_you_mean as did_you_mean
     from dbt_dex.findings import some as some
+    from dbt_dex.guard.seed_tables import SeedTables as SeedTables
     from dbt_dex.nodes import Column as Column
     from dbt_dex.nodes import Node as Node
     from dbt_dex.nodes import NodeResult as NodeResult
@@ -63,6 +64,7 @@ if TYPE_CHECKING:
     from dbt_dex.warehouse import Destination as Destination
     from dbt_dex.warehouse import PostgresFamily as PostgresFamily
     from dbt_dex.warehouse import Warehouse as Warehouse
+    from dbt_dex.writes import Target as Target
     from dbt_dex.yaml_text import Document as Document
     from dbt_dex.yaml_text import Entry as Entry
 
@@ -86,6 +88,7 @@ _HOMES = {
     "engine.project": "Project",
     "errors": "DexError QueryError",
     "findings": "Finding Severity counted did_you_mean some",
+    "guard.seed_tables": "SeedTables",
     "yaml_text": "Document Entry",
     "nodes": "Column Node NodeResult Relation",
     "package": "helper_macros",
@@ -103,6 +106,7 @@ _HOMES = {
     "sql.blocks": "Block Input Join Outline",
     "sql.tables": "tables_named",
     "warehouse": "Destination PostgresFamily Warehouse",
+    "writes": "Target",
 }
 
 

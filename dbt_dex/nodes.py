@@ -28,6 +28,11 @@ class Relation:
     def namespace(self) -> "Relation":
         return Relation(self.database, self.schema)
 
+    def overlaps(self, other: "Relation") -> bool:
+        """A part that is missing stands for any."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return all(ours is None or theirs is None or ours == theirs for ours, theirs in pairs)
+
     def __str__(self) -> str:
         return ".".join(part for part in (self.database, self.schema, self.name) if part)
 

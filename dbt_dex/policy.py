@@ -21,6 +21,7 @@ class Policy:
     """The caps that are set, by their names without `dex_`."""
     invalid: tuple[str, ...] = ()
     """The vars that should hold a cap and do not."""
+    protected_paths: tuple[str, ...] = ()
 
     @classmethod
     def from_vars(cls, variables: Mapping[str, Any]) -> Self:
@@ -31,7 +32,9 @@ class Policy:
         given = {name: variables[f"dex_{name}"] for name in LIMITS if variables.get(f"dex_{name}") is not None}
         limits = {name: limit for name, value in given.items() if (limit := macros().as_limit(value))}
         invalid = tuple(f"dex_{name}" for name in given if name not in limits)
-        return cls(dev_targets, names("dex_protected_schemas"), names("dex_writable_sources"), limits, invalid)
+        paths = variables.get("dex_protected_paths") or []
+        paths = tuple(map(str, paths)) if isinstance(paths, list) else tuple(map(str.strip, str(paths).split(",")))
+        return cls(dev_targets, names("dex_protected_schemas"), names("dex_writable_sources"), limits, invalid, paths)
 
     def why_production(self, target_name: str) -> str | None:
         reason: str | None = macros().why_production(target_name, self.dev_targets)
@@ -54,6 +57,9 @@ class Policy:
     def loosened_since(self, earlier: "Policy") -> list[str]:
         changes = [
             f"dex_protected_schemas loses `{n}`" for n in earlier.protected_schemas if n not in self.protected_schemas
+        ]
+        changes += [
+            f"dex_protected_paths loses `{n}`" for n in earlier.protected_paths if n not in self.protected_paths
         ]
         changes += [
             f"dex_writable_sources gains `{n}`" for n in self.writable_sources if n not in earlier.writable_sources

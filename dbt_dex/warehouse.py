@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dbt_dex.amounts import Estimate, Unit
+from dbt_dex.endpoints import endpoint, same_endpoint
 from dbt_dex.errors import QueryError, Unreachable
 from dbt_dex.nodes import Column, Relation
 from dbt_dex.package import macros
 
 if TYPE_CHECKING:
     from dbt_dex.engine.database import Database
+    from dbt_dex.writes import Target
 
 Profile = Mapping[str, Any]
 """One target of profiles.yml, rendered, with the adapter's aliases resolved (`dbname` is `database`)."""
@@ -42,6 +44,8 @@ class Warehouse:
     """sqlglot's name for the dialect."""
     exact_types = False
     """Whether `describe` gives type names that `cast` accepts. If not, a parent's SQL stands in for its columns."""
+
+    default_port: int | None = None
 
     unit: Unit = "seconds"
     metered = True
@@ -111,10 +115,30 @@ class Warehouse:
 
     def destination(self, profile: Profile) -> Destination | None:
         """Read only the keys that locate the target: its secrets may not be set on this machine."""
-        host = next((str(profile[key]) for key in ("host", "account", "server") if key in profile), "").lower()
-        host = "localhost" if host in ("127.0.0.1", "::1") else host
-        server = f"{host}:{profile.get('port') or ''}"
+        host = next((profile[key] for key in ("host", "account", "server") if key in profile), "")
+        server = endpoint(str(host), profile.get("port") or self.default_port)
         return Destination(server, Relation.of(profile.get("database"), profile.get("schema")))
+
+    def same_server(self, database: Database, ours: str, theirs: str, place: Relation) -> bool:
+        """Whether a place on two destinations' servers may be one and the same. `ours` is connected to."""
+        return ours == theirs or same_endpoint(ours, theirs)
+
+    def consequences(self, database: Database, write: Target) -> list[Target | str]:
+        """What else a write changes, by the catalog, and the code that it sets off. Changed rows are followed on."""
+        return []
+
+    def routines(self, database: Database) -> dict[str, list[str]] | None:
+        """The bodies of the stored functions that may write, by name; `None` where they cannot be read."""
+        return None
+
+    def storage_path(self, settings: Mapping[str, Any], name: Sequence[str | None], profile: Profile) -> str | None:
+        """The file or folder that holds a node's data, if its config says. `name` is database, schema and alias."""
+        root, parts = settings.get("location_root"), name if settings.get("include_full_name_in_path") else name[-1:]
+        return "/".join([str(root), *filter(None, parts)]) if root else None
+
+    def stored_views(self, database: Database, server: str) -> dict[Relation, str]:
+        """The SQL of a server's views, where they can read files and can be seen without its credentials."""
+        return {}
 
     def database_aliases(self, profile: Profile) -> dict[str, Destination]:
         """Databases that this target reaches on another server or under another name."""

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from dbt_dex.plans.change import Change
 
 # dbt's own materializations send these, and they change no data.
-_HARMLESS = ("vacuum", "analyze", "analyse", "declare")
+_HARMLESS = ("vacuum", "analyze", "analyse", "declare", "checkpoint")
 _DATA_FILES = (".csv", ".tsv", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx", ".gz")
 _FENCING = threading.Lock()
 
@@ -76,9 +76,7 @@ def dex_before_statement(statement: Statement, invocation: Invocation) -> list[F
 
 
 def _on_production(project: Project) -> bool:
-    home = project.database.warehouse.destination(project.database.profile)
-    twins = [target for target in project.production_targets() if home and target.destination == home]
-    return bool(twins or project.policy.why_production(project.target))
+    return bool(project.policy.why_production(project.target) or project.production_twin())
 
 
 def _unchecked(statement: Statement, project: Project) -> str | None:

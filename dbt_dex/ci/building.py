@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import signal
-import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -15,6 +12,7 @@ from typing import Any
 
 from filelock import FileLock
 
+from dbt_dex import cancelling
 from dbt_dex.ci.blame import ExcusingPlugins
 from dbt_dex.ci.production import Production
 from dbt_dex.engine.gate import Invocation, Statement
@@ -26,7 +24,6 @@ from dbt_dex.errors import DexError, QueryError
 from dbt_dex.findings import Finding, some
 from dbt_dex.nodes import NodeResult, Relation
 from dbt_dex.plugin_manager import hookimpl
-from dbt_dex.sql.effects import read_effects
 
 _LEAST_BUDGET = 1e-6  # No budget at all would mean no limit.
 _OUTSIDE = "outside_review"
@@ -87,11 +84,10 @@ class Builder:
         with building_only(project, ids, target_schema):
             outcome = run.execute([*args, *flags])
         self._purse.add(outcome.cost)
-        if outcome.canceled:
-            raise KeyboardInterrupt
+        cancelling.check()
         if outcome.error:
             raise DexError(outcome.error)
-        refused = {f.node for f in outcome.findings if f.code in ("protected_schema", "source_write")}
+        refused = {f.node for f in outcome.findings if f.code in ("protected_schema", "source_write", "protected_path")}
         findings = [f for f in outcome.findings if f.code != _OUTSIDE]
         findings += _left_out([f for f in outcome.findings if f.code == _OUTSIDE and f.node not in refused])
         return Built(findings, invocation.results, outcome.data, invocation.warnings, invocation.stopped)
@@ -100,11 +96,10 @@ class Builder:
         self._follow(None)
         if not self._writer:
             return
-        with _uninterrupted():
-            try:
-                self.schemas, left = drop_schemas(self._writer, self._prefix)
-            except QueryError as error:
-                left = {f"{self._prefix}*": str(error)}
+        try:
+            self.schemas, left = drop_schemas(self._writer, self._prefix)
+        except QueryError as error:
+            left = {f"{self._prefix}*": str(error)}
         if left:
             reason = " ".join(next(iter(left.values())).split()).rstrip(".")
             message = f"The throwaway schemas {', '.join(left)} could not be dropped: {reason}."
@@ -131,7 +126,7 @@ class Builder:
             return
         where = project.locate(node) if node and statement.writes else {}
         for write in statement.writes:
-            if write.relation.namespace in self._production.namespaces:
+            if not write.shown and write.relation.namespace in self._production.namespaces:
                 origin = f"the {node.label}" if node else "`ci`"
                 message = (
                     f"A statement of {origin} (`{write.verb}`) would change {write.relation}, where production builds."
@@ -147,11 +142,10 @@ class Builder:
             place = write.relation
             ours = any((part or "").startswith(self._prefix) for part in (place.database, place.schema))
             scratch = "__dbt_" in (place.name or "")
+            scratch |= write.shown or place.schema == "pg_temp"
             if (statement.node or write.verb == "drop") and not (ours or scratch or _is_writable(project, place)):
                 yield str(place)
-        if statement.node and re.search(r"(?i)\bcopy\b", statement.sql):
-            writes = read_effects(statement.sql, project.database.warehouse.dialect).writes
-            yield from ("a file" for write in writes if write.verb == "copy" and not write.name)
+        yield from statement.files
 
 
 def _is_writable(project: Project, place: Relation) -> bool:
@@ -188,14 +182,4 @@ def leaving_no_file(project: Project) -> Iterator[None]:
             for file in files[:2]:  # The database and its log.
                 stack.callback(file.unlink, missing_ok=True)
             stack.callback(release_files)
-        yield
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """CI systems send a second signal a few seconds after the first."""
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                stack.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
         yield

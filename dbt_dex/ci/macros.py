@@ -1,36 +1,29 @@
-"""Which macros a piece of Jinja may run, and which edits of it cannot show on the review's target."""
+"""Which edits of a piece of Jinja cannot show on the review's target."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
 
+from dbt_dex.engine.macro_calls import MacroCalls, names_called
 from dbt_dex.engine.project import Project
-from dbt_dex.engine.throwaway import internal_packages
 
 _OF_THE_RUN = re.compile(r"\b(target\s*(\.(?!type\b)|\[)|env_var\b|flags\.(?!WHICH\b))")
 _SAME_EVERYWHERE = ("type", "WHICH")
-_CALLED = re.compile(r"""(\w+)\s*\(|dispatch\(\s*(?:macro_name\s*=\s*)?['"](\w+)""")
 _JINJA = Environment(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
 
 
-class Macros:
-    """The macros and vars of one state. It goes by names, since dbt records only what ran while parsing."""
+class Macros(MacroCalls):
+    """The macros and vars of one state."""
 
     def __init__(self, project: Project) -> None:
-        self._project = project
-        self.code: dict[str, str] = {key: macro.macro_sql for key, macro in project.manifest.macros.items()}
-        self._calls: dict[str, set[str]] = {}
+        super().__init__(project)
         self._varies: dict[str, bool] = {}
         self.run_dependent = cache(self._run_dependent)
-
-    def reached(self, code: str) -> set[str]:
-        """The ids of the macros that this code calls, directly or not."""
-        return self._closure(self._called(code))
 
     def materializing(self, materialized: str | None, strategy: str | None) -> set[str]:
         names = (f"materialization_{materialized}_", f"get_incremental_{strategy}_sql")
@@ -49,7 +42,7 @@ class Macros:
 
     def _run_dependent(self, code: str) -> list[str]:
         """The parts of a template whose outcome depends on the target or the environment, and what they read."""
-        varying = {name for found in _CALLED.findall(code) for name in found if name and self._name_varies(name)}
+        varying = set(filter(self._name_varies, names_called(code)))
         if not (varying or depends_on_the_run(code)):
             return []
         try:
@@ -63,47 +56,13 @@ class Macros:
 
     def _name_varies(self, name: str) -> bool:
         if name not in self._varies:
-            own = self._closure(self._named.get(name, ())) - self._built_in
+            own = self._closure(self._named.get(name, ())) - self.built_in
             self._varies[name] = any(depends_on_the_run(self.code[key]) for key in own)
         return self._varies[name]
-
-    def _called(self, code: str) -> set[str]:
-        return {key for found in _CALLED.findall(code) for name in found for key in self._named.get(name, ())}
-
-    def _closure(self, start: Iterable[str]) -> set[str]:
-        found = set(start)
-        queue = list(found)
-        while queue:
-            key = queue.pop()
-            if key not in self._calls:
-                called = self._called(self.code[key])
-                # dbt's own macros find only each other and the root project's overrides.
-                root = f"macro.{self._project.name}."
-                self._calls[key] = {
-                    each for each in called if key not in self._built_in or each in self._built_in or root in each
-                }
-            queue += self._calls[key] - found
-            found |= self._calls[key]
-        return found
 
     @cached_property
     def _packages(self) -> set[str]:
         return set(self._project.dbt_config.dependencies or ())
-
-    @cached_property
-    def _built_in(self) -> set[str]:
-        adapters = internal_packages(self._project)
-        return {key for key in self.code if key.split(".")[1] in adapters}
-
-    @cached_property
-    def _named(self) -> dict[str, list[str]]:
-        """`duckdb__cents` is called as `cents`."""
-        named: dict[str, list[str]] = {}
-        for key in self.code:
-            name = key.rpartition(".")[2]
-            for each in {name, name.partition("__")[2]} - {""}:
-                named.setdefault(each, []).append(key)
-        return named
 
 
 def depends_on_the_run(code: str) -> bool:

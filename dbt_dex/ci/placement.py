@@ -13,6 +13,7 @@ from dbt_dex.ci.selection import BUILT, inputs, upstream
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.throwaway import Place, move
 from dbt_dex.findings import Finding
+from dbt_dex.guard.seed_tables import SeedTables
 from dbt_dex.nodes import Node
 
 _PULL_REQUEST = ("DBT_CLOUD_PR_ID", "CI_MERGE_REQUEST_IID", "BITBUCKET_PR_ID", "SYSTEM_PULLREQUEST_PULLREQUESTNUMBER")
@@ -149,11 +150,12 @@ def _is_time_spine(node: Node) -> bool:
 
 
 def onto_sources(project: Project, nodes: Iterable[Node]) -> Iterator[Finding]:
-    """In a throwaway schema such a model would do no harm, and once merged it would."""
+    """In a throwaway schema such a node would do no harm, and once merged it would."""
     sources = {source.relation: source for source in project.sources if source.relation}
+    seeds = SeedTables(project)
     for node in nodes:
-        source = sources.get(node.relation) if node.relation and node.kind in ("model", "snapshot") else None
-        if source and not project.policy.may_write(source):
+        source = sources.get(node.relation) if node.relation and node.kind in _STORED else None
+        if source and not project.policy.may_write(source) and (node.kind != "seed" or seeds.replaces_another(node)):
             message = f"The {node.label} would be built as {node.relation}, which is the {source.label}."
             fix = f"If the project loads it on purpose, add `{source.name}` to the var `dex_writable_sources`."
             yield Finding("source_write", "error", message, fix, **project.locate(node))

@@ -11,6 +11,7 @@ from typing import Any
 
 from dbt_dex.engine import targets
 from dbt_dex.engine.project import Project
+from dbt_dex.engine.target_configs import TargetConfigs
 from dbt_dex.engine.throwaway import Place
 from dbt_dex.errors import DexError
 from dbt_dex.nodes import Node, Relation
@@ -124,21 +125,20 @@ class Production:
 
     def _placer_of(self, project: Project) -> Callable[[Node], Place | None]:
         # Naming macros nearly always test for this name.
-        name, home = "prod", self._home or Destination("", Relation(None, None))
-        if self._target and self._target.destination:
-            name, home = self._target.name, self._target.destination
-        namespace_of, alias_of = targets.placer(project, name, home), targets.namer(project, name, home)
+        configs = TargetConfigs(project, self._target or targets.OtherTarget("prod", self._home))
 
         def place(node: Node) -> Place | None:
-            found = namespace_of(node)
-            return Place(found[0] if node.dbt.database else None, found[1], alias_of(node)) if found else None
+            found = configs.place(node)
+            return Place(found.database, found.schema, configs.alias(node).value) if found else None
 
         return place
 
     def _as_reached(self, place: Place) -> Place | None:
         there = self._target.destination if self._target else None
-        here = self._home.server if self._home else None
-        if not there or there.server == here or Relation.of(place.database, None).database != there.namespace.database:
+        database = Relation.of(place.database, None)
+        if not there or database.database != there.namespace.database:
+            return place
+        if self._home and self._project.same_server(self._home.server, there.server, database):
             return place
         if self._name_from_here:
             return replace(place, database=self._name_from_here)

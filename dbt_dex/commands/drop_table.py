@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from dbt_dex.commands import project_command
 from dbt_dex.commands.reading import named
 from dbt_dex.config import Config
-from dbt_dex.errors import DexError
+from dbt_dex.errors import DexError, QueryError
 from dbt_dex.findings import Finding, has_errors
 from dbt_dex.report import Report
 from dbt_dex.runs.recording import recording
@@ -62,7 +62,12 @@ def _drop(project: Project, node: Node, *, yes: bool) -> Report:
     if not yes and not (ask and ask(f"Drop {node.relation}? (y/n)").strip().lower() in ("y", "yes")):
         report.needs_confirmation = True
         return report
-    dropping.drop(database, relation)
+    try:
+        dropping.drop(database, relation)
+    except QueryError:
+        if not has_errors(project.gate.findings):
+            raise
+        return Report(data, project.gate.findings)
     gone = before.keys() - database.catalog(views).keys()
     data |= {"dropped": True, "also_dropped": [view.name for view in views if view.id in gone]}
     return report

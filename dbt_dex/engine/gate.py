@@ -13,16 +13,18 @@ from dbt_common.events.contextvars import get_node_info
 from dbt_common.exceptions import DbtRuntimeError
 
 from dbt_dex.config import Config
+from dbt_dex.engine.consequences import Consequences, Reach
 from dbt_dex.engine.database import Database
 from dbt_dex.engine.logins import Logins
 from dbt_dex.engine.meter import Exhausted, Running
-from dbt_dex.engine.names import NameResolver, Target
+from dbt_dex.engine.names import NameResolver
 from dbt_dex.engine.spending import Spending
-from dbt_dex.errors import DexError
+from dbt_dex.errors import DexError, QueryError
 from dbt_dex.findings import Finding, has_errors
 from dbt_dex.nodes import Column, Node, NodeResult
 from dbt_dex.plugin_manager import Plugins
 from dbt_dex.sql.effects import Effects, Level, Write, read_effects
+from dbt_dex.writes import Target
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
@@ -43,10 +45,10 @@ _API_WRITES = {
     "upload_file": ("load", "", "database", "table_schema", "table_name"),
     "update_table_description": ("comment", "database", "schema", "identifier"),
     "load_dataframe": ("load", "database", "schema", "table_name"),
+    "grant_access_to": ("grant", "", "", "", "grant_target_dict"),
 }
 _OPAQUE_METHODS = {
     "submit_python_job": "Python code",
-    "grant_access_to": "a grant",
     "store_relation": "a DuckDB plugin's write",
 }
 
@@ -80,9 +82,11 @@ class Statement:
     sql: str
     node: Node | None
     writes: list[Target]
-    """Every place that it may change. An unqualified name gives one entry for each schema that it could mean."""
+    """Every place that it may change, named or reached. A bare name gives one for each schema that it could mean."""
     opaque: list[str]
     """The parts whose effect cannot be read, such as `call`."""
+    files: list[str] = field(default_factory=list)
+    """The files and storage paths that it writes, as it spells them."""
 
 
 class Refused(DbtRuntimeError):  # type: ignore[misc]
@@ -111,6 +115,7 @@ class Gate:
             return self.database
         database = self.database = Database(adapter, self.plugins)
         self.names = NameResolver(database.warehouse, database.profile)
+        self._consequences = Consequences(database, self.names)
         connections = adapter.connections
         # Some adapters' `execute` never reaches `add_query`; BigQuery has `raw_execute` in its place.
         for name in ("execute", "add_query", "raw_execute"):
@@ -165,7 +170,7 @@ class Gate:
             if getattr(database.thread, "unjudged", False):
                 return send(sql, *args, **kwargs)
             effects = read_effects(str(sql), database.warehouse.dialect)
-            self._judge(sql, effects)
+            self._judge(sql, effects, follow=True)
             with self._reading(database, effects), self._metered(database, sql, effects) as running:
                 result = send(sql, *args, **kwargs)
                 if running:
@@ -222,18 +227,29 @@ class Gate:
             self.findings.append(finding)
 
     def opinions(self, sql: str, node: Node | None, effects: Effects) -> list[Finding]:
-        """What the plugins say about a statement."""
-        statement = Statement(sql, node, self.names.targets(effects, node.id if node else None), effects.opaque)
+        """What the plugins say about a statement that is not sent now, and so is judged by its text alone."""
+        return self._opinions(sql, node, self._consequences.named(effects, node.id if node else None))
+
+    def _opinions(self, sql: str, node: Node | None, reach: Reach) -> list[Finding]:
+        statement = Statement(sql, node, reach.writes, reach.opaque, reach.files)
         return self.plugins.findings("dex_before_statement", statement=statement, invocation=self.invocation)
 
-    def _judge(self, sql: str, effects: Effects) -> None:
+    def _judge(self, sql: str, effects: Effects, *, follow: bool = False) -> None:
         self._ready()
         if self.closed and effects.verbs != ["rollback"]:
             raise Refused([self.closed])
         invocation, findings = self.invocation, []
         node_id = get_node_info().get("unique_id")
         node = invocation.project.nodes.get(node_id) if invocation.project and node_id else None
-        if invocation.project:
+        assert self.database
+        # Our own reads, those of the catalog among them, reach nothing; and a read-only command sends no write.
+        harmless = invocation.read_only or (effects.read_only and getattr(self.database.thread, "own", False))
+        if invocation.project and follow and not harmless:
+            try:
+                findings = self._opinions(sql, node, self._consequences.follow(str(sql), effects, node_id))
+            except QueryError as error:
+                findings = [_unfollowed(error, node)]
+        elif invocation.project:
             findings = self.opinions(sql, node, effects)
         inline = bool(node and node.kind == "sql_operation")
         if invocation.read_only and not effects.read_only and (inline or not has_errors(findings)):
@@ -246,6 +262,9 @@ class Gate:
 
 def _api_writes(method: str, verb: str, arguments: list[Any]) -> list[Write]:
     """The arguments are relations, or the parts of one relation's name."""
+    if method == "grant_access_to":
+        dataset = (str(arguments[0].get(part)).lower() for part in ("project", "dataset"))
+        return [Write(verb, tuple(dataset), "schema")]
     whole = [(item.database, item.schema, item.identifier) for item in arguments if hasattr(item, "identifier")]
     level: Level = "schema" if method.endswith("_schema") else "relation"
     names = [name[:2] if level == "schema" else name for name in whole or [tuple(arguments)]]
@@ -253,6 +272,13 @@ def _api_writes(method: str, verb: str, arguments: list[Any]) -> list[Write]:
         [(*name[:-1], str(name[-1]).partition("$")[0]) for name in names] if verb == "copy" else names
     )  # A partition.
     return [Write(verb, tuple(str(part).lower() for part in name if part), level) for name in names if verb]
+
+
+def _unfollowed(error: QueryError, node: Node | None) -> Finding:
+    cause = " ".join(str(error).split()).rstrip(".")
+    message = f"A statement was not sent, since the catalog did not say what it would reach: {cause}."
+    fix = "Let the target's role read the system catalog, and run the command again."
+    return Finding("plugin_failed", "error", message, fix, node=node.id if node else None)
 
 
 def _read_only(command: str, effects: Effects, node: Node | None) -> Finding:

@@ -1,19 +1,9 @@
 """Works out which relations the names in a statement may mean, given what earlier statements set up."""
 
-from dataclasses import dataclass
-
 from dbt_dex.nodes import Relation
-from dbt_dex.sql.effects import Effects, Level, Name, Write
+from dbt_dex.sql.effects import Effects, Name, Write
 from dbt_dex.warehouse import Profile, Warehouse
-
-
-@dataclass(frozen=True)
-class Target:
-    """A place that a statement writes to. A relation with no schema could be in any."""
-
-    verb: str
-    level: Level
-    relation: Relation
+from dbt_dex.writes import Target
 
 
 class NameResolver:
@@ -27,7 +17,8 @@ class NameResolver:
         self._temporary: set[tuple[str | None, Name]] = set()
         self._two_parts_may_skip_schema = warehouse.dialect == "duckdb"
 
-    def targets(self, effects: Effects, node_id: str | None) -> list[Target]:
+    def targets(self, effects: Effects, node_id: str | None) -> tuple[list[Target], list[Target]]:
+        """The writes to what lasts, and those to the node's temporary relations."""
         # A `use` may outlive its node on a pooled connection, so it widens the search for the whole run.
         for name in filter(None, effects.search_path):
             if name[0] not in self._databases:
@@ -36,24 +27,34 @@ class NameResolver:
             self._namespaces += [Relation(name[0], None)] if len(name) == 1 else []
         attached = [{"alias": alias, "path": path} for alias, path in effects.attached.items()]
         self.aliases.update(self._warehouse.database_aliases({"attach": attached}) if attached else {})
-        self._temporary |= {(node_id, write.name) for write in effects.writes if write.temporary}
-        return [
-            Target(write.verb, write.level, place)
-            for write in effects.writes
-            if write.name and not (len(write.name) == 1 and (node_id, write.name) in self._temporary)
-            for place in self._places(write)
-        ]
+        lasting, temporary = list[Target](), list[Target]()
+        for write in (write for write in effects.writes if write.name):
+            key = (node_id, write.name)
+            if write.temporary:
+                self._temporary.add(key)
+            if len(write.name) == 1 and key in self._temporary:
+                temporary.append(_target(write, Relation(self._databases[0], None, write.name[0])))
+                if write.verb == "drop":  # The name no longer hides a lasting table.
+                    self._temporary.discard(key)
+            else:
+                lasting += [_target(write, place) for place in self._places(write)]
+        return lasting, temporary
 
-    def _places(self, write: Write) -> list[Relation]:
-        *qualifier, last = write.name
-        if write.level == "database":
-            return [Relation(last, None)]
-        if write.level == "schema":
-            return self._schemas(write.name)
+    def relations(self, name: Name) -> list[Relation]:
+        *qualifier, last = name
         namespaces = self._schemas(tuple(qualifier)) if qualifier else self._namespaces
         if len(qualifier) == 1 and self._two_parts_may_skip_schema:
             namespaces = [*namespaces, Relation(qualifier[0], "main")]
         return [Relation(place.database, place.schema, last) for place in namespaces]
 
+    def _places(self, write: Write) -> list[Relation]:
+        if write.level == "database":
+            return [Relation(write.name[-1], None)]
+        return self._schemas(write.name) if write.level == "schema" else self.relations(write.name)
+
     def _schemas(self, name: Name) -> list[Relation]:
         return [Relation(database, name[-1]) for database in (name[-2:-1] or self._databases)]
+
+
+def _target(write: Write, place: Relation) -> Target:
+    return Target(write.verb, write.level, place, write.kind, write.cascade)

@@ -14,7 +14,9 @@ from dbt.config.renderer import DbtProjectYamlRenderer
 from dbt_dex.engine import targets
 from dbt_dex.engine.database import Database
 from dbt_dex.engine.estimates import estimate_queries
+from dbt_dex.engine.footprints import Footprint
 from dbt_dex.engine.gate import Gate
+from dbt_dex.engine.macro_calls import MacroCalls
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.standins import StandIns
 from dbt_dex.findings import Finding
@@ -22,6 +24,7 @@ from dbt_dex.inputs import read_text
 from dbt_dex.nodes import Column, Node, Relation
 from dbt_dex.policy import Policy
 from dbt_dex.sql.positions import source_line, yaml_line
+from dbt_dex.warehouse import Destination
 
 if TYPE_CHECKING:
     from dbt_dex.engine.binder import Binder
@@ -51,6 +54,7 @@ class Project:
         """Whether macros may run their queries while a node is compiled."""
         self.unbuilt: set[str] = set()
         """The nodes whose stored relation, if any, is known not to reflect this state."""
+        self._same_server: dict[tuple[str, str, Relation], bool] = {}
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
@@ -81,6 +85,9 @@ class Project:
     def seed_loading(self, source: Node) -> Node | None:
         """The seed that writes a source's table, if there is one."""
         return self._seeds.get(source.relation) if source.relation else None
+
+    def seed_file(self, seed: Node) -> Path:
+        return Path(self.dbt_config.project_root if seed.package == self.name else seed.dbt.root_path, seed.path)
 
     def read(self, path: str) -> str:
         """A file of the root project in this state; empty when there is none."""
@@ -145,6 +152,10 @@ class Project:
         return bool(self.manifest.find_materialization_macro_by_name(self.name, name, self.database.type))
 
     @cached_property
+    def macro_calls(self) -> MacroCalls:
+        return MacroCalls(self)
+
+    @cached_property
     def macro_names(self) -> set[str]:
         return {macro.name for macro in self.manifest.macros.values()}
 
@@ -188,7 +199,30 @@ class Project:
         return targets.why_unusable(self, profiles)
 
     def namespaces_under(self, target: targets.OtherTarget) -> set[Relation]:
-        return targets.namespaces_under(self, target)
+        return {place.namespace for place in self.footprint(target).schemas}
+
+    def footprint(self, target: targets.OtherTarget | None = None) -> Footprint:
+        """Of another target, or of this one."""
+        return Footprint(self, target or targets.this_target(self))
+
+    def production_twin(self) -> targets.OtherTarget | None:
+        """The production target whose destination is this target's too."""
+        home = targets.this_target(self).destination
+        others = self.production_targets() if home else ()
+        return next(
+            (other for other in others if home and other.destination and self.is_shared(home, other.destination)), None
+        )
+
+    def is_shared(self, ours: Destination, theirs: Destination) -> bool:
+        """Whether they are one place, or one lies in the other. The servers come last: those may have to be asked."""
+        database = Relation(ours.namespace.database or theirs.namespace.database, None)
+        return ours.namespace.overlaps(theirs.namespace) and self.same_server(ours.server, theirs.server, database)
+
+    def same_server(self, ours: str, theirs: str, place: Relation) -> bool:
+        key = (ours, theirs, place)
+        if key not in self._same_server:
+            self._same_server[key] = self.database.warehouse.same_server(self.database, *key)
+        return self._same_server[key]
 
     def forget_relations(self) -> None:
         """After nodes were given other relations."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dbt_common.clients import agate_helper
@@ -54,16 +53,14 @@ class Seeds:
 
         return ["select " + ", ".join(cell(v, *column) for v, column in zip(row, columns, strict=True)) for row in rows]
 
-    def _file(self, seed: Node) -> Path:
-        own = seed.package == self._project.name
-        return Path(self._project.dbt_config.project_root if own else seed.dbt.root_path, seed.path)
-
     def _header(self, seed: Node) -> list[str]:
-        with self._file(seed).open(encoding="utf-8-sig", newline="") as file:
+        with self._project.seed_file(seed).open(encoding="utf-8-sig", newline="") as file:
             return [name.lower() for name in next(csv.reader(file, delimiter=seed.dbt.config.delimiter), [])]
 
     def _table(self, seed: Node) -> Any:
         if seed.id not in self._tables:
             config = seed.dbt.config
-            self._tables[seed.id] = agate_helper.from_csv(str(self._file(seed)), config.column_types, config.delimiter)
+            self._tables[seed.id] = agate_helper.from_csv(
+                str(self._project.seed_file(seed)), config.column_types, config.delimiter
+            )
         return self._tables[seed.id]

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from dbt.adapters.factory import get_adapter_package_names
 from dbt.artifacts.schemas.results import NodeStatus
 from dbt.cli import requires
 from dbt.compilation import Linker
@@ -22,8 +21,8 @@ from dbt_dex.engine.project import Project
 from dbt_dex.errors import QueryError
 from dbt_dex.nodes import Node
 
-# With these, a model writes its files to the same path whatever its schema is.
-_FIXED_PATHS = ("location", "location_root", "external_location")
+# With these, a model writes to the same path or dataset whatever its schema is.
+_FIXED_PLACES = ("location", "location_root", "external_location", "grant_access_to")
 
 
 @dataclass(frozen=True)
@@ -93,8 +92,10 @@ def _make_ready(project: Project, node: Node, selected: bool) -> None:
         if parent.kind == "source" and (seed := project.seed_loading(parent)) and seed.id not in node.parents:
             resource.depends_on.nodes.append(seed.id)
     if node.has_columns:
-        for key in _FIXED_PATHS:
-            resource.config.extra.pop(key, None)
+        extra = resource.config.extra
+        for settings in (extra, extra.get("properties")):
+            for key in _FIXED_PLACES if isinstance(settings, dict) else ():
+                settings.pop(key, None)
         if node.materialized == "external":
             resource.config.materialized = "table"
 
@@ -113,11 +114,6 @@ def pass_over(project: Project, code: str) -> None:
             return execute("select 1 as left_out", *args, **kwargs)
 
     connections.execute = passing_over
-
-
-def internal_packages(project: Project) -> list[str]:
-    """The packages that hold the macros of dbt and its adapter."""
-    return list(get_adapter_package_names(project.database.type))
 
 
 def create_schema(project: Project, name: str) -> None:
@@ -140,7 +136,6 @@ def drop_schemas(project: Project, prefix: str) -> tuple[list[str], dict[str, st
     database._unreachable = None
     # The guards still judge each statement, since `drop_schema` is a macro that a branch can replace.
     project.gate.closed = None
-    project.sources = [source for source in project.sources if not source.dbt.schema.startswith(prefix)]
     made, reasons = ours(), {}
     for name in made:
         try:

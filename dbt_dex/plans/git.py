@@ -3,9 +3,10 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from posixpath import normpath
+from shutil import which
 
 from dbt_dex.edits import FileChange
 from dbt_dex.errors import DexError
@@ -59,6 +60,12 @@ def links_and_submodules(folder: Path) -> list[str]:
 def committed(root: Path, commit: str, path: str) -> bytes | None:
     # --filters gives the text as a checkout would, with this machine's line ends.
     return _git(root, "cat-file", "--filters", f"{commit}:./{path}")
+
+
+def earlier_versions(root: Path, path: str, most: int = 20) -> Iterator[bytes]:
+    """A file as its latest commits have it; nothing outside a repository."""
+    commits = _git(root, "--literal-pathspecs", "log", f"-{most}", "--format=%H", "--", path) if which("git") else None
+    return filter(None, (committed(root, commit, path) for commit in (commits or b"").decode().split()))
 
 
 def export(top: Path, commit: str, folder: str, into: Path) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from dbt_dex import state
+from dbt_dex import cancelling, state
 from dbt_dex.errors import DexError
 from dbt_dex.plans.paths import why_unsafe
 from dbt_dex.plans.store import digest
@@ -45,6 +45,13 @@ def digest_on_disk(root: Path, path: str) -> str | None:
 
 def write_all(root: Path, contents: Mapping[str, bytes | None]) -> None:
     """Replace or, for `None`, delete files. The caller holds the lock."""
+    cancelling.check()
+    with cancelling.uninterrupted():
+        _write_all(root, contents)
+        cancelling.current().note = "The files had been written by then."
+
+
+def _write_all(root: Path, contents: Mapping[str, bytes | None]) -> None:
     entries = [
         {"path": path, "old": digest_on_disk(root, path), "delete": content is None}
         for path, content in contents.items()

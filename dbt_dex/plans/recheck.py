@@ -17,7 +17,7 @@ from dbt_dex.plans.store import Plan, PlannedFile
 from dbt_dex.scope import Scope
 
 STAMP = "project_stamp"
-_OF_THE_GUARDS = ("guard_loosened", "needs_person", "protected_schema", "source_write")
+_OF_THE_GUARDS = ("guard_loosened", "needs_person", "protected_path", "protected_schema", "source_write")
 
 
 def stamp_around(scope: Scope, files: Sequence[PlannedFile]) -> str:

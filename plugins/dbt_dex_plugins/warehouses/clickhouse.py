@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from sqlglot.expressions import Literal
 
-from dbt_dex import Column, Destination, Estimate, Relation, Warehouse, hookimpl
+from dbt_dex import Column, Destination, Estimate, Relation, Target, Warehouse, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Database
 
 _ROWS_PER_SECOND = 100e6
+_NAME = r"['`]?([^\s'`,.()]+)['`]?"
+# The server rewrites a definition, so that it names the database and the table that the rows go to.
+_PASSES_ON = re.compile(
+    rf"^CREATE MATERIALIZED VIEW \S+ (?:REFRESH .*?)?TO {_NAME}\.{_NAME}"
+    rf"|\bENGINE = (?:Distributed\([^,]+, |Buffer\(|Alias\(){_NAME}, {_NAME}"
+)
 
 
 class ClickHouse(Warehouse):
@@ -51,6 +58,24 @@ class ClickHouse(Warehouse):
         return super().destination(
             {"host": profile.get("host") or "localhost", "schema": profile.get("schema") or "default"}
         )
+
+    def consequences(self, database: Database, write: Target) -> list[Target | str]:
+        place = write.relation
+        if not (place.schema and place.name and (write.changes_rows or write.verb == "alter")):
+            return []
+        reached = []
+        for definition, views in database.rows(
+            "select create_table_query, arrayStringConcat(arrayMap((d, t) -> d || '.' || t, dependencies_database,"
+            f" dependencies_table), ' ') from system.tables where lower(database) = {database.literal(place.schema)}"
+            f" and lower(name) = {database.literal(place.name)}"
+        ):
+            if passed := _PASSES_ON.search(definition):
+                reached.append(Relation.of(None, *filter(None, passed.groups())))
+            # Inserted rows also go to each materialized view that reads the table.
+            reached += [
+                Relation.of(None, *view.split(".", 1)) for view in (views or "").split() if write.verb == "insert"
+            ]
+        return [Target(write.verb, "relation", relation) for relation in reached]
 
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         schemas = {row[0].lower(): row[0] for row in database.rows("show databases")}

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Column, Estimate, Relation, Warehouse, hookimpl
+from dbt_dex import Column, Destination, Estimate, Relation, Warehouse, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Database
 
 _BYTES_PER_SECOND = 1e9
+_OF_ONE_WORKSPACE = "hive_metastore"
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
@@ -26,13 +28,22 @@ class Databricks(Warehouse):
         return [Column(name, kind) for name, kind, *_ in database.rows(f"describe query {sql}")]
 
     def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
-        if name in ("", "hive_metastore"):
+        if name in ("", _OF_ONE_WORKSPACE):
             return None  # Only Unity Catalog has an information schema.
         return database.rows(
             "select table_schema, table_name, column_name, full_data_type"
             f" from {database.quote(name)}.information_schema.columns"
             f" where table_schema in ({', '.join(map(database.literal, schemas))}) order by ordinal_position"
         )
+
+    def destination(self, profile: Mapping[str, Any]) -> Destination | None:
+        catalog = profile.get("database") or (profile.get("session_properties") or {}).get("databricks.catalog")
+        located = {"host": profile.get("host"), "schema": profile.get("schema")}
+        return super().destination(located | {"database": catalog or _OF_ONE_WORKSPACE})
+
+    def same_server(self, database: Database, ours: str, theirs: str, place: Relation) -> bool:
+        # The workspaces of a region share Unity Catalog.
+        return ours == theirs or place.database != _OF_ONE_WORKSPACE
 
     def cancel(self, database: Database, connection: Any) -> None:
         # The adapter cancels by ending the session. Marked as closed, the connection logs in again when next used.

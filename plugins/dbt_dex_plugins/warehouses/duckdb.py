@@ -3,14 +3,29 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Column, Destination, DexError, Finding, Relation, Warehouse, hookimpl
+from dbt_dex import Column, Destination, DexError, Finding, Relation, Target, Warehouse, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Database, Invocation
+
+
+_VIEWS = "select database_name, schema_name, view_name, sql from duckdb_views() where not internal"
+# Tables go with a sequence, a type or a macro that they use, and nothing goes with a table or a view.
+_DROPPED = """
+with recursive objects(id, space, name, db) as (
+    select table_oid, schema_name, table_name, database_name from duckdb_tables()
+    union all select sequence_oid, schema_name, sequence_name, database_name from duckdb_sequences()
+    union all select type_oid, schema_name, type_name, database_name from duckdb_types() where not internal
+    union all select function_oid, schema_name, function_name, database_name from duckdb_functions() where not internal
+), going(id) as (
+    select id from objects where {0}
+    union select refobjid from duckdb_dependencies(), going where objid = going.id
+) select db, space, name from objects semi join going using (id)"""
 
 
 def _file(path: Any) -> Path | None:
@@ -19,10 +34,15 @@ def _file(path: Any) -> Path | None:
     return None if ":" in text[2:] or text.startswith(":") else Path(text).expanduser().resolve()
 
 
+def _name_of(file: Path) -> str:
+    return file.name.lstrip(".").partition(".")[0]
+
+
 def _location(path: Any, schema: Any = None) -> Destination:
     file = _file(path)
     scheme, _, name = str(path).partition("?")[0].partition(":")
-    return Destination(str(file or scheme), Relation.of(file.stem if file else name, schema))
+    server = str(file or ("md" if scheme == "motherduck" else scheme))
+    return Destination(server, Relation.of(_name_of(file) if file else name or "my_db" * (server == "md"), schema))
 
 
 class DuckDB(Warehouse):
@@ -52,6 +72,53 @@ class DuckDB(Warehouse):
             return Destination(attached.server, Relation.of(attached.namespace.database, schema))
         return None if path == ":memory:" else _location(path, schema)
 
+    def same_server(self, database: Database, ours: str, theirs: str, place: Relation) -> bool:
+        with suppress(OSError):  # A hard link, or another letter case where the file system ignores it.
+            return Path(ours).samefile(theirs)
+        return ours == theirs
+
+    def consequences(self, database: Database, write: Target) -> list[Target | str]:
+        import duckdb
+
+        def matching(schema_column: str, name_column: str) -> str:
+            wanted = {schema_column: write.relation.schema, name_column: write.relation.name}
+            given = (f"lower({column}) = {database.literal(name)}" for column, name in wanted.items() if name)
+            return " and ".join(given) or "false"
+
+        if write.cascade and (write.kind or write.level == "schema"):
+            dropped = database.cursor(_DROPPED.format(matching("space", "name"))).fetchall()
+            return [Target("alter", "relation", Relation.of(*name)) for name in dropped]
+        if write.changes_rows and int(duckdb.__version__.partition(".")[0]) >= 2:
+            triggers = database.cursor(
+                f"select sql from duckdb_triggers() where {matching('schema_name', 'table_name')}"
+            )
+            return [re.split(" FOR EACH (?:ROW|STATEMENT) ", sql, maxsplit=1)[-1] for (sql,) in triggers.fetchall()]
+        return []
+
+    def storage_path(
+        self, settings: Mapping[str, Any], name: Sequence[str | None], profile: Mapping[str, Any]
+    ) -> str | None:
+        if settings.get("materialized") != "external":
+            return None
+        options = {str(key).lower(): value for key, value in (settings.get("options") or {}).items()}
+        kind = settings.get("format") or options.get("format") or "parquet"
+        default = f"{profile.get('external_root') or '.'}/{name[-1]}{'' if options.get('partition_by') else f'.{kind}'}"
+        return str(settings.get("location") or default)
+
+    def stored_views(self, database: Database, server: str) -> dict[Relation, str]:
+        import duckdb
+
+        opened = database.cursor("select database_name, path from duckdb_databases() where path is not null").fetchall()
+        if names := [name for name, path in opened if self.same_server(database, path, server, Relation(None, None))]:
+            views = database.cursor(f"{_VIEWS} and database_name = {database.literal(names[0])}").fetchall()
+        else:
+            try:
+                with duckdb.connect(server, read_only=True) if Path(server).is_file() else duckdb.connect() as other:
+                    views = other.execute(_VIEWS).fetchall()
+            except duckdb.Error:
+                return {}  # Another process is writing it. The project's configs still say much the same.
+        return {Relation.of(*name): sql for *name, sql in views}
+
     def database_aliases(self, profile: Mapping[str, Any]) -> dict[str, Destination]:
         attached = [(entry.get("alias"), _location(entry["path"])) for entry in profile.get("attach") or ()]
         return {str(alias or place.namespace.database).lower(): place for alias, place in attached}
@@ -66,7 +133,7 @@ class DuckDB(Warehouse):
         if not Path(other.server).is_file():
             raise DexError(f"{other.server} does not exist.", "Build that target first.")
         # Its views name their own database, so it keeps its name unless that is taken.
-        name = Path(other.server).stem
+        name = _name_of(Path(other.server))
         name = "dex_other" if name.lower() == str(database.profile.get("database")).lower() else name
         database.rows(f"attach if not exists {database.literal(other.server)} as {database.quote(name)} (read_only)")
         return name
@@ -116,7 +183,7 @@ def dex_preflight(invocation: Invocation) -> list[Finding]:
     expected = [
         source
         for source in project.sources
-        if source.relation and source.relation.database == file.stem.lower()
+        if source.relation and source.relation.database == _name_of(file).lower()
         if not (project.seed_loading(source) or project.policy.may_write(source))
     ]
     if not expected or invocation.command in ("seed", "run-operation"):

@@ -5,16 +5,23 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Estimate, PostgresFamily, Warehouse, hookimpl
+from dbt_dex import Estimate, PostgresFamily, Relation, Target, Warehouse, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Database
 
 _BYTES_PER_SECOND = 500e6
+# The leader node, which holds the catalog, runs no recursive query. So this goes one level at a time.
+_DEPENDENTS = """
+select c.oid::bigint, n.nspname, c.relname, c.relkind = 'v'
+from pg_class c join pg_namespace n on n.oid = c.relnamespace
+where c.oid in (select r.ev_class from pg_depend d join pg_rewrite r on r.oid = d.objid where d.refobjid in ({0}))
+or c.oid in (select conrelid from pg_constraint where contype = 'f' and confrelid in ({0}))"""
 
 
 class Redshift(PostgresFamily):
     dialect = "redshift"
+    default_port = 5439
     text_type = "varchar(65535)"
     estimated_distinct = "approximate count(distinct {0})"
 
@@ -36,6 +43,21 @@ class Redshift(PostgresFamily):
             f" where lower(table_schema) in ({', '.join(map(database.literal, schemas))}) order by ordinal_position"
         ).fetchall()
         return [(*row[:3], database.adapter.Column(*row[2:]).data_type) for row in rows]
+
+    def consequences(self, database: Database, write: Target) -> list[Target | str]:
+        place, home = write.relation, str(database.profile["database"]).lower()
+        if not write.cascade or write.level == "database" or place.database not in (home, None):
+            return []  # No view can be written through, and no key acts.
+        wanted = {"n.nspname": place.schema, "c.relname": place.name}
+        level = "select c.oid from pg_class c join pg_namespace n on n.oid = c.relnamespace where " + " and ".join(
+            f"lower({column}) = {database.literal(name)}" for column, name in wanted.items() if name
+        )
+        found: dict[int, Target] = {}
+        while level:
+            new = [row for row in database.cursor(_DEPENDENTS.format(level)).fetchall() if row[0] not in found]
+            found |= {oid: Target("alter", "relation", Relation.of(home, schema, name)) for oid, schema, name, _ in new}
+            level = ", ".join(str(oid) for oid, _, _, is_view in new if is_view)
+        return list(found.values())
 
     def cancel(self, database: Database, connection: Any) -> None:
         # The adapter would end the session, and with it all that the command has yet to ask.

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import re
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Estimate, QueryError, Relation, Warehouse, hookimpl
+from dbt_dex import Destination, Estimate, QueryError, Relation, Warehouse, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Database
@@ -14,6 +16,12 @@ _SIZES = ("xsmall", "small", "medium", "large", "xlarge", "2xlarge", "3xlarge", 
 _BYTES_PER_SECOND_AT_XSMALL = 500e6
 _MOST_SHOWN = 10_000
 _TYPE_NAMES = {"FIXED": "NUMBER", "REAL": "FLOAT", "TEXT": "VARCHAR"}
+
+
+def _account(written: str) -> str:
+    """As in the account's URL, where the adapter and the driver turn `_` into `-`."""
+    plain = re.sub(r"^https?://|(\.privatelink)?(\.snowflakecomputing\.\w+.*)?$", "", written.strip().lower())
+    return plain.replace("_", "-")
 
 
 class Snowflake(Warehouse):
@@ -43,6 +51,22 @@ class Snowflake(Warehouse):
                 column = database.adapter.Column("", _TYPE_NAMES.get(kind["type"], kind["type"]), *sizes)
                 rows.append((schema, row["table_name"], row["column_name"], column.data_type))
         return rows
+
+    def destination(self, profile: Mapping[str, Any]) -> Destination | None:
+        server = _account(str(profile.get("account") or profile.get("host")))
+        return Destination(server, Relation.of(profile.get("database"), profile.get("schema")))
+
+    def same_server(self, database: Database, ours: str, theirs: str, place: Relation) -> bool:
+        if ours == theirs:
+            return True
+        try:  # An account has a locator and a name. These functions need no running warehouse.
+            ((locator, organization, name),) = database.rows(
+                "select current_account(), current_organization_name(), current_account_name()"
+            )
+        except QueryError:
+            return True
+        # A locator may be written with or without its region and cloud.
+        return theirs == _account(f"{organization}-{name}") or theirs.partition(".")[0] == _account(str(locator))
 
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         name = (namespace.database or "").upper()

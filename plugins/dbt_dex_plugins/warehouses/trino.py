@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import TYPE_CHECKING, Any
 
@@ -38,6 +39,12 @@ class Trino(Warehouse):
             f" where table_schema in ({', '.join(map(database.literal, schemas))}) order by ordinal_position"
         )
         return list(dict.fromkeys(rows))  # The memory connector repeats each column for every schema that is named.
+
+    def storage_path(
+        self, settings: Mapping[str, Any], name: Sequence[str | None], profile: Mapping[str, Any]
+    ) -> str | None:
+        properties = settings.get("properties") or {}
+        return str(properties.get("location") or properties.get("external_location") or "").strip("'") or None
 
     def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
         if namespace.database in {row[0] for row in database.rows("show catalogs")}:

@@ -9,10 +9,11 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from dbt_dex import Column, Estimate, PostgresFamily, Relation, Warehouse, hookimpl
+from dbt_dex import Column, Estimate, PostgresFamily, QueryError, Relation, Warehouse, hookimpl
+from dbt_dex_plugins.warehouses.postgres import reach
 
 if TYPE_CHECKING:
-    from dbt_dex import Database
+    from dbt_dex import Database, Target
 
 
 # Planner cost is no unit of time. This is on the fast side, so that an estimate alone seldom refuses a run.
@@ -71,6 +72,7 @@ def _prefacing_cursor() -> type:
 class Postgres(PostgresFamily):
     dialect = "postgres"
     exact_types = True
+    default_port = 5432
 
     def __init__(self) -> None:
         self._type_names = dict(_COMMON_TYPES)
@@ -100,6 +102,22 @@ class Postgres(PostgresFamily):
             f" where attnum > 0 and not attisdropped and lower(relname) in ({names})"
             f" and lower(nspname) in ({schemas}) order by attnum"
         )
+
+    def consequences(self, database: Database, write: Target) -> list[Target | str]:
+        return reach.consequences(database, write)
+
+    def routines(self, database: Database) -> dict[str, list[str]]:
+        return reach.routines(database)
+
+    def same_server(self, database: Database, ours: str, theirs: str, place: Relation) -> bool:
+        if super().same_server(database, ours, theirs, place):
+            return True
+        try:  # Behind a tunnel or a pooler, only the server knows its address.
+            ((host, port),) = database.rows("select host(inet_server_addr()), inet_server_port()")
+        except QueryError:
+            return False
+        itself = self.destination({"host": host, "port": port}) if host else None
+        return bool(itself and itself.server != ours and super().same_server(database, itself.server, theirs, place))
 
     def row_counts(self, database: Database) -> dict[Relation, int]:
         # The counters start from zero after a crash or a reset, and on a replica; then they say nothing.

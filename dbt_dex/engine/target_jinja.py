@@ -1,0 +1,146 @@
+"""Renders a project's Jinja as it would be under another target, without that target's secrets or a connection."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from dbt.clients.jinja import MacroGenerator, get_rendered
+from dbt.context.configured import generate_schema_yml_context
+from dbt.context.providers import generate_generate_name_macro_context, generate_parser_model_context
+from dbt_common.exceptions import DbtBaseException, DbtRuntimeError
+
+from dbt_dex.nodes import Node
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.project import Project
+    from dbt_dex.engine.targets import OtherTarget
+
+
+@dataclass(frozen=True)
+class Guess:
+    value: Any
+    certain: bool = True
+    """Whether it is free of vars and environment variables, which may be different in production."""
+
+
+class TargetJinja:
+    """For one thread. `--vars` is left out, so that no flag can move production."""
+
+    def __init__(self, project: Project, target: OtherTarget) -> None:
+        self._project, self._certain = project, True
+        self.config = copy.copy(project.dbt_config)
+        self.config.cli_vars, self.config.to_target_dict = {}, _as_jinja_sees(project, target).copy
+        self._rendered: dict[tuple[str, str], Guess | None] = {}
+        self._rules: dict[tuple[str, str], Callable[..., Any]] = {}
+
+    def yaml_value(self, package: str, value: Any) -> Guess | None:
+        """`None` if it cannot be rendered here."""
+        if not (isinstance(value, str) and "{" in value):
+            return Guess(value)
+        if (package, value) not in self._rendered:
+            self._rendered[package, value] = None
+            with self._trying():
+                context = self._watching(generate_schema_yml_context(self.config, package))
+                self._rendered[package, value] = Guess(get_rendered(value, context, native=True), self._certain)
+        return self._rendered[package, value]
+
+    def name(self, part: str, node: Node, custom: Any) -> Guess | None:
+        """What `generate_<part>_name` gives."""
+        project, key = self._project, (part, node.package)
+        with self._trying():
+            if key not in self._rules:
+                find = project.manifest.find_generate_macro_by_name
+                macro = find(part, project.name, node.package) or find(part, project.name)
+                context = generate_generate_name_macro_context(macro, self.config, project.manifest)
+                self._rules[key] = MacroGenerator(macro, self._watching(context))
+            name = self._rules[key](custom, node.dbt)
+            return Guess(None if name is None else str(name).strip(), self._certain)
+        return None
+
+    def config_calls(self, node: Node, code: str) -> Guess | None:
+        """The settings that some of a node's code gives to `config()`."""
+        given, certain = dict[str, Any](), True
+
+        def record(settings: Mapping[str, Any]) -> None:
+            nonlocal certain
+            given.update(settings)
+            certain = self._certain
+
+        with self._trying():
+            get_rendered(code, self._node_context(node, record), node.dbt, capture_macros=True)
+            return Guess(given, certain)
+        return None
+
+    def statements(self, node: Node, code: str, place: Mapping[str, Any]) -> Guess:
+        """What a hook would send, as far as that does not depend on what the warehouse answers."""
+        sent: list[str] = []
+
+        def send(*_: Any, caller: Callable[[], str], **__: Any) -> str:
+            sent.append(caller())
+            return ""
+
+        with self._trying():
+            context = self._node_context(node, lambda _: None, place)
+            adapter = context["adapter"]
+            offline = SimpleNamespace(dispatch=adapter.dispatch, quote=adapter.quote, type=adapter.type)
+            context.update(execute=True, adapter=offline, run_query=sent.append, statement=send)
+            context["dbt"] = {**context["dbt"], "run_query": sent.append, "statement": send}
+            sent.append(get_rendered(code, context, node.dbt, capture_macros=True))
+        return Guess([str(sql) for sql in sent], self._certain)
+
+    def _node_context(
+        self, node: Node, record: Callable[[Mapping[str, Any]], None], place: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        # While it parses, dbt notes on the node what its Jinja refers to.
+        draft = copy.copy(node.dbt)
+        for name in ("refs", "sources", "metrics", "functions", "depends_on"):
+            if name in vars(draft):
+                setattr(draft, name, copy.deepcopy(getattr(draft, name)))
+        vars(draft).update(place or {})
+        calls = SimpleNamespace(add_config_call=record, add_unrendered_config_call=lambda _: None)
+        return self._watching(generate_parser_model_context(draft, self.config, self._project.manifest, calls))
+
+    def _watching(self, context: dict[str, Any]) -> dict[str, Any]:
+        project_var = context["var"]
+
+        def var(*args: Any, **kwargs: Any) -> Any:
+            self._certain = False
+            return project_var(*args, **kwargs)
+
+        def env_var(var: str, default: str | None = None) -> str:
+            self._certain = False
+            if (value := os.environ.get(var, default)) is None:
+                raise DbtRuntimeError(f"{var} is not set")
+            return value
+
+        vars(var).update(has_var=project_var.has_var)
+        context.update(var=var, env_var=env_var, log=_quiet, print=_quiet)
+        return context
+
+    @contextmanager
+    def _trying(self) -> Iterator[None]:
+        """A project's macros may raise anything under a target that they were not written to run under here."""
+        self._certain = True
+        with suppress(Exception):
+            yield
+
+
+def _quiet(*_: Any, **__: Any) -> str:
+    return ""
+
+
+def _as_jinja_sees(project: Project, target: OtherTarget) -> dict[str, Any]:
+    """What is not known of the other target stays as it is in this one."""
+    seen: dict[str, Any] = project.dbt_config.to_target_dict()
+    placed = vars(target.destination.namespace) if target.destination else {}
+    for key in seen:
+        (plain,) = project.dbt_config.credentials.translate_aliases({key: None})
+        with suppress(DbtBaseException):
+            seen[key] = target.profile.get(plain) or placed.get(plain) or seen[key]
+    return seen | {"name": target.name, "target_name": target.name}

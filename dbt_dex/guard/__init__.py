@@ -1,0 +1,1 @@
+"""What the guard needs to know beyond the project's graph."""
