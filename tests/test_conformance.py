@@ -5,6 +5,7 @@ import json
 import pytest
 from conftest import assert_clean, codes, install_package, only, plain_dbt
 from engines import FILES
+from guarding import OPERATION, operate, refusals
 
 from dbt_dex import Dex, Edit
 from dbt_dex.data.types import family
@@ -223,7 +224,7 @@ GENERIC_TESTS = [
 ]
 
 
-def test_each_generic_test_fires_and_stays_quiet(engine):
+def test_each_generic_test_fires_and_stays_quiet(dbt, engine):
     tests = [
         {f"dbt_dex.{name}": {"name": f"t{at}", "arguments": arguments}}
         for at, (name, arguments, _) in enumerate(GENERIC_TESTS)
@@ -232,8 +233,8 @@ def test_each_generic_test_fires_and_stays_quiet(engine):
         "models/checked.sql": CHECKED.format(nullable="Nullable(int)" if engine.name == "clickhouse" else "int"),
         "models/checked.yml": json.dumps({"models": [{"name": "checked", "data_tests": tests}]}),
     }
-    result, printed = plain_dbt(install_package(engine.project(files)), "build")
-    found = {item.node.name: item.failures for item in result.result.results if item.node.resource_type == "test"}
+    run = dbt(install_package(engine.project(files)), "build")
+    found, printed = {name: item["failures"] for name, item in run.tests.items()}, run.printed
     assert found == {f"t{at}": failures for at, (*_, failures) in enumerate(GENERIC_TESTS)}, printed
     assert "dbt-dex: this run spent" in printed
 
@@ -271,3 +272,31 @@ def test_drift_is_measured_in_the_warehouse(engine):
         ("dimension_cardinality_changed", "status"),
         ("measure_scale_changed", "cents"),
     }
+
+
+def test_one_server_under_another_spelling_is_still_production(engine):
+    project = engine.project(schema=engine.prod)
+    profiles = json.loads(project.read("profiles.yml"))
+    dev, prod = profiles["sandbox"]["outputs"].values()
+    if engine.name == "snowflake":
+        dev["account"] = prod["account"] = "acme-prod_eu"
+    else:
+        prod |= {"path": "./dev.duckdb"} if engine.name == "duckdb" else {"host": "LOCALHOST"}
+    project.write({"profiles.yml": json.dumps(profiles)})
+    assert codes(project.dex.build("--quiet", "--confirm")) == ["production_target"]
+
+
+def test_clickhouse_passes_rows_on_to_other_tables(engine):
+    if engine.name != "clickhouse":
+        pytest.skip("only ClickHouse has these")
+    project, dev, raw = engine.project(OPERATION), engine.dev, engine.raw
+    engine.sql(
+        f"create database {dev}",
+        *(f"create table {dev}.{name} (id int) order by id" for name in ("feeding", "own")),
+        f"create materialized view {dev}.feed to {raw}.orders as select id from {dev}.feeding",
+        f"create table {dev}.buffer (id int) engine = Buffer('{raw}', 'orders', 1, 1, 1, 1, 1, 1, 1)",
+        "select 1",
+    )
+    for name, expected in {"feeding": 1, "feed": 1, "buffer": 1, "own": 0}.items():
+        assert refusals(operate(project, f"insert into {dev}.{name} select 7")) == ["source_write"] * expected
+    assert engine.sql(f"select count(*) from {raw}.orders") == [(3,)]

@@ -9,7 +9,7 @@ from contextvars import copy_context
 from unittest.mock import MagicMock
 
 import pytest
-from conftest import assert_clean, codes, install_package, only, plain_dbt
+from conftest import assert_clean, codes, git, install_package, only, plain_dbt
 
 from dbt_dex import Column, Dex
 from dbt_dex.engine.parser import Parser
@@ -401,3 +401,54 @@ def test_a_budget_stops_a_microbatch_model_between_batches(bigquery):
     project = bigquery(files, vars=f"{{dex_run_bytes: {5 * GB}}}", maximum_bytes_billed=2 * GB)
     assert not plain_dbt(install_package(project, root_macro=True), "run", "-s", "a", *days)[0].success
     assert len([sql for sql, _ in bigquery.jobs if "`orders`" in sql]) == 2
+
+
+def test_bigquery_leaves_productions_dataset_and_sources_alone(bigquery):
+    from google.cloud.bigquery import Dataset
+
+    bigquery.client.get_dataset = lambda reference, **_: Dataset(reference)
+    granting = "{{ config(grant_access_to=[{'project': 'my-project', 'dataset': '%s'}]) }} select 1 as id"
+
+    def build(model):
+        return codes(bigquery({"models/a.sql": model}).dex.build("-q", "-s", "a", "--confirm", "--budget", "9GB"))
+
+    for hook, code in (
+        ("load data overwrite my-project.raw.orders from files (uris=['gs://x'])", "source_write"),
+        ("drop all row access policies on my-project.analytics.revenue", "protected_schema"),
+    ):
+        assert build(f'{{{{ config(pre_hook="{hook}") }}}} select 1 as id') == [code]
+        assert not [sql for sql, _ in bigquery.jobs if hook in sql]
+    assert build(granting % "analytics") == ["protected_schema"]
+
+    project = bigquery({".gitignore": "target\nlogs\n", ".dex/config.yml": "budget: {ceiling: 90GB}"})
+    for args in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "start"]):
+        git(project.root, *args)
+    project.write({"models/v.sql": granting % "raw"})
+    assert project.dex.ci("main").ok and [sql for sql, _ in bigquery.jobs if "view" in sql and "`v`" in sql]
+    assert not bigquery.client.update_dataset.called
+    # An authorized view over a source is what the setting is for.
+    assert build(granting % "raw") == [] and bigquery.client.update_dataset.called
+
+
+def test_databricks_paths_and_workspaces(dex_project, monkeypatch):
+    driver, target, _ = databricks(monkeypatch)
+
+    def build(config, **files):
+        project = project_on(
+            dex_project, target, {"models/a.sql": f"{{{{ config({config}) }}}} select 1 as id", **files}
+        )
+        return codes(project.dex.build("--quiet", "-s", "a", "--confirm", "--budget", "60"))
+
+    stored = "materialized='table', location_root='s3://lake/t'"
+    theirs = {"models/b.sql": f"{{{{ config({stored}) }}}} select 1 as id"}
+    assert build(stored) == build("pre_hook='delete from delta.`s3://lake/t/b`'", **theirs) == ["protected_path"]
+    outputs = {
+        "dev": {**target, "schema": "analytics"},
+        "prod": {**target, "schema": "analytics", "host": "other.test"},
+    }
+    assert build("a=1", **{"profiles.yml": json.dumps({"sandbox": {"target": "dev", "outputs": outputs}})}) == [
+        "production_target"
+    ]
+    assert not [sql for sql in driver.sent if "s3://" in sql or "analytics" in sql]
+    assert build(f"{stored}, include_full_name_in_path=true") == []
+    assert [sql for sql in driver.sent if "location 's3://lake/t/shop/dbt_dev/a'" in sql]
