@@ -191,7 +191,8 @@ def test_duckdb_refuses_a_statement_cap_and_keeps_a_ceiling(dbt, dex_project):
     slow = "{{ config(materialized='table') }} select count(*) as n from range(30000000) where hash(range) % 7 = 1"
     files = {**OPERATION, "models/slow.sql": slow, "models/next.sql": "select * from {{ ref('slow') }}"}
     project = install_package(dex_project(files), root_macro=True)
-    for command in (["run"], ["run-operation", "ask"]):
+    assert dbt(project, "parse", "--target-path", "state").success
+    for command in (["run"], ["run-operation", "ask"], ["clone", "--state", "state"]):
         assert "no server setting" in dbt(project, *command, "--vars", "dex_statement_seconds: 5").printed
     run = dbt(project, "run", "--vars", "dex_run_seconds: 0.05")
     assert not run.success and "reached its ceiling" in run.printed
@@ -375,9 +376,12 @@ def test_the_wrapper_enforces_caps_itself_beside_the_package(postgres):
     assert_clean(project.dex.dbt("build", "--quiet"))
 
 
-def test_the_wrapper_runs_an_operation_under_a_cap_that_plain_dbt_refuses(dex_project):
-    files = {**OPERATION, "dbt_project.yml": PROJECT_FILE + "vars: {dex_statement_seconds: 30}"}
-    assert_clean(install_package(dex_project(files), root_macro=True).dex.dbt("run-operation", "ask", "--quiet"))
+def test_the_wrapper_runs_operations_and_clones_under_a_cap_that_plain_dbt_refuses(dex_project):
+    files = {**OPERATION, **FINANCE, "dbt_project.yml": PROJECT_FILE + "vars: {dex_statement_seconds: 30}"}
+    project = install_package(dex_project(files), root_macro=True)
+    assert_clean(project.dex.dbt("run-operation", "ask", "--quiet"))
+    assert_clean(project.dex.dbt("run", "--quiet", "--target-path", "state"))
+    assert_clean(project.dex.dbt("clone", "--quiet", "--state", str(project.root / "state")))
 
 
 def test_the_wheel_carries_the_same_package_as_the_repository():

@@ -96,8 +96,9 @@
         {%- set sql = caller() if caller else body() -%}
         {%- set options = dict(kwargs) -%}
         {%- do options.pop('caller', none) -%}
-        {%- if books and flags.WHICH in ['clone', 'run-operation'] -%}
-            {#- No start hook has checked. -#}
+        {#- These run no start hook. A clone lists schemas before the wrapper can take the books, so only its nodes check. -#}
+        {%- if books and (flags.WHICH == 'run-operation'
+            or (flags.WHICH == 'clone' and (model or {}).resource_type in ['model', 'seed', 'snapshot'])) -%}
             {%- do dbt_dex.check_enforceable(books) -%}
         {%- endif -%}
         {#- dbt 2 sends even a hook that renders as nothing through here. -#}
