@@ -10,7 +10,6 @@ from sqlglot import Dialect, exp
 from sqlglot.dialects import DuckDB
 
 from dbt_dex.author.conventions import Conventions
-from dbt_dex.author.naming import entity
 from dbt_dex.author.questions import Stop
 from dbt_dex.edits import Edit, FileChange
 from dbt_dex.engine.parser import Parser
@@ -190,7 +189,7 @@ class Workbench:
 
     def is_personal(self, tables: Sequence[str], column: str) -> bool:
         """A bare `name` is judged with what its table holds. An override may name any of the tables."""
-        named = is_personal(column) or (column.lower() == "name" and is_personal(f"{entity(tables[0])}_name"))
+        named = any(is_personal(column, table) for table in tables)
         return named and not any(self.parser.session.config.clears(table, column) for table in tables)
 
     def column(self, name: str, tests: Sequence[Any] = (), *, personal: bool = False, **more: Any) -> Entry:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 
 from dbt_dex.data.built_from import is_behind, named_personal_data
 from dbt_dex.data.declared import column_meta
@@ -13,6 +15,7 @@ from dbt_dex.engine.personal import is_flagged, is_marked
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.nodes import Column, Node
+from dbt_dex.privacy import is_secret_variable
 from dbt_dex.sql.blocks import Block, Outline
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.splices import Splice, splice
@@ -22,6 +25,7 @@ from dbt_dex.sql.traces import Field, Table, Untraceable, Use
 NotAdditive = tuple[str, Node, set[str]]
 """What a column is, the node in which it becomes that, and the columns of the time that it runs along."""
 CLOCK = "dex_clock"
+_TICK = f"(select tick from {CLOCK})"
 _CLOCK_WORDS = {"current_timestamp", "current_date", "current_time", "localtimestamp", "localtime", "sysdate"}
 _NEVER_TWICE_THE_SAME = set(
     "clock_timestamp now64 random rand uuid uuidv4 uuidv7 gen_random_uuid generate_uuid uuid_string "
@@ -56,6 +60,7 @@ class Origins:
         self._tracer = Tracer(project, self.table)
         self._fields: dict[str, dict[str, Field] | None] = {}
         self._personal: dict[tuple[str, str], bool] = {}
+        self._made_from_secrets = cache(self._find_made_from_secrets)
         self._suspects: dict[str, bool] = {}
         self._clock_columns: dict[str, set[str]] = {}
 
@@ -158,9 +163,9 @@ class Origins:
         shown = (origin for origin in found.origins if origin.how != "counted" and origin.table in nodes)
         return found.unknown or any(self.is_personal(nodes[origin.table], origin.column) for origin in shown)
 
-    def is_flagged(self, table: str, column: Column) -> bool:
+    def is_flagged(self, table: str, column: Column, stored_as: str = "") -> bool:
         """By its own name and type alone."""
-        return is_flagged(self.project, table, column)
+        return is_flagged(self.project, table, column, stored_as)
 
     def reading_the_clock(self, node: Node) -> set[str]:
         """The columns that differ from one run to the next by themselves, in lower case."""
@@ -190,6 +195,8 @@ class Origins:
             return True
         if node.kind in ("source", "seed"):
             return False
+        if name.lower() in self._made_from_secrets(node):
+            return True
         if self._stored and may_hold_words(column.type) and is_behind(self.project, node):
             return self._reads_personal(node) or named_personal_data(self.project, node.dbt.name)
         if (found := self.field(node, name)) and not found.unknown:
@@ -197,6 +204,24 @@ class Origins:
         # It may read a table or a file that the project does not declare.
         words = set(re.findall(r"\w+", self._sql_of(node) or node.code))
         return self._reads_personal(node) or any(self.is_flagged(node.dbt.name, Column(word, "")) for word in words)
+
+    def _find_made_from_secrets(self, node: Node) -> set[str]:
+        """The columns that take in a literal which changes with a secret variable, however Jinja has disguised it."""
+        self._sql_of(node)  # This binds it, unless dbt has just compiled it. Then that is seldom worth a query.
+        if any(map(is_secret_variable, self.project.manifest.env_vars)):
+            self.project.bind(node)
+        blind = self.project.binder.blind_sql.get(node.id)
+        if blind is None or not (sql := self.project.bind(node).sql):
+            return set()
+        fields = None
+        with suppress(Unreadable):
+            same = {token.text for token in tokenize(blind, self._dialect)}
+            literals = (each for each in tokenize(sql, self._dialect) if each.kind == "string" or each.text.isdigit())
+            marks = [Splice(each.start, each.end, _TICK) for each in literals if each.text.lower() not in same]
+            fields = self._trace(node, splice(sql, marks)) if marks else {}
+        if fields is None:
+            return {column.name.lower() for column in self.columns_of(node) or ()}
+        return {name for name, made in fields.items() if any(origin.table == CLOCK for origin in made.origins)}
 
     def _reads_personal(self, node: Node) -> bool:
         """For a column that cannot be traced: it could be made from anything that the node reads."""
@@ -246,7 +271,7 @@ def _with_clock_marked(sql: str, code: str, dialect: str | None, one_moment: boo
         if ticks and (not one_moment or token.key in _NEVER_TWICE_THE_SAME):
             typed = written and peek(tokens, at - 1).key in ("timestamp", "date", "timestamptz")
             start, end = tokens[at - 1].start if typed else token.start, tokens[at + 2].end if called else token.end
-            marks.append(Splice(start, end, f"(select tick from {CLOCK})"))
+            marks.append(Splice(start, end, _TICK))
     return splice(sql, marks)
 
 

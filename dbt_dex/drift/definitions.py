@@ -10,6 +10,7 @@ from dbt_dex.data.declared import column_meta, meta_of
 from dbt_dex.drift.baseline import Definitions, LayerState
 from dbt_dex.engine.project import Project
 from dbt_dex.nodes import Node
+from dbt_dex.privacy import is_secret_variable, without_secrets
 from dbt_dex.semantic.model import Layer
 
 _DECIDING_ROWS = (
@@ -27,7 +28,7 @@ def definitions_of(project: Project, layers: list[Layer]) -> Definitions:
     nodes = [node for node in project.nodes.values() if node.has_columns]
     return Definitions(
         models={key_of(project, node): _model(project, node) for node in nodes if node.kind in ("model", "snapshot")},
-        declarations={key_of(project, node): said for node in nodes if (said := _declaration(node))},
+        declarations={key_of(project, node): said for node in nodes if (said := _declaration(project, node))},
         layers={layer.vendor: _layer(project, layer) for layer in layers},
     )
 
@@ -42,25 +43,36 @@ def _model(project: Project, node: Node) -> dict[str, Any]:
     return {
         "sql": _digest(node.code),
         **({"macros": _digest("".join(code))} if code else {}),
-        **{name: _plain(written[name]) for name in _DECIDING_ROWS if written.get(name)},
+        **{name: _plain(project, written[name]) for name in _DECIDING_ROWS if written.get(name)},
     }
 
 
-def _declaration(node: Node) -> dict[str, Any]:
+def _declaration(project: Project, node: Node) -> dict[str, Any]:
     columns = {f"columns.{name}.{key}": said for name, meta in column_meta(node).items() for key, said in meta.items()}
-    return dict(_plain({**meta_of(node.dbt), **columns}))
+    return dict(_plain(project, {**meta_of(node.dbt), **columns}))
 
 
 def _layer(project: Project, layer: Layer) -> LayerState:
     return LayerState(
         format=layer.format,
-        definitions={each.id: _plain(each.says) for each in layer.definitions},
+        definitions={each.id: _plain(project, each.says) for each in layer.definitions},
         unread={path: _digest((project.root / path).read_bytes().decode(errors="replace")) for path in layer.unread},
     )
 
 
-def _plain(value: Any) -> Any:
-    return json.loads(json.dumps(value, default=str))
+def _plain(project: Project, value: Any) -> Any:
+    """As JSON holds it. A setting may be made from a secret variable, and the baseline is committed."""
+    read = {**project.manifest.env_vars, **project.dbt_config.project_env_vars}
+    secrets = [text for name, text in read.items() if is_secret_variable(name)]
+
+    def masked(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: masked(inner) for key, inner in part.items()}
+        if isinstance(part, list):
+            return list(map(masked, part))
+        return without_secrets(part, secrets) if isinstance(part, str) else part
+
+    return masked(json.loads(json.dumps(value, default=str)))
 
 
 def _digest(text: str) -> str:

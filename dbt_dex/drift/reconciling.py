@@ -171,7 +171,7 @@ class Reconciliation:
             columns.remove(column)
             return "The plan removes it from the models that only pass it on, and from their YAML."
         columns.append(column)
-        if Origins(self._project).is_flagged(source.dbt.name, Column(column, data["type"])):
+        if Origins(self._project).is_flagged(source.dbt.name, Column(column, data["type"]), source.dbt.identifier):
             raise ByHand("it looks like personal data, so it is not passed on unasked")
         models = staging.staging_models(self._project, source)
         for model in models:

@@ -45,6 +45,8 @@ class Binder:
         self.stand_ins, self.seeds, self.compiler = StandIns(self), Seeds(project), Compiler(self)
         self.exposure, self.macro_reads, self._faults = Exposure(project), MacroReads(project), Faults(self)
         self._bindings: dict[str, Binding] = {}
+        self.blind_sql: dict[str, str] = {}
+        """For the bound nodes that read a secret: their SQL with another value for it, in lower case."""
 
     def bind(self, node: Node) -> Binding:
         pending = [node]
@@ -119,6 +121,7 @@ class Binder:
         with swapped(self.compiler, "hides_secrets", True), swapped(self.compiler, "secrets_read", set()):
             blind = self._attempt(node)
             blind_sql = (blind.sql or self.compiled(node, self.stand_ins.inputs(node), None) or "").lower()
+        self.blind_sql[node.id] = blind_sql
         if binding.problem and binding.problem != blind.problem:
             message = f"its error may quote the secret `{min(secrets)}`, and is withheld"
             fix = "Compile it with plain dbt to see the error."

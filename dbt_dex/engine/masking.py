@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex.privacy import MASK
+from dbt_dex.privacy import MASK, without_unsaid_names
 
 if TYPE_CHECKING:
     from dbt_dex.engine.database import Database
@@ -23,8 +23,12 @@ def mask_errors(database: Database) -> None:
         except Exception as error:
             if getattr(database.thread, "silent", False):
                 _rewrite(error, lambda _: MASK)
-            # Our own queries are masked by their callers, which know whether rows were read.
-            elif not getattr(database.thread, "own", False):
+                raise
+            if sql is not None:  # Only here is the whole statement known.
+                said = f"{sql} {_names_in_project(adapter)}"
+                _rewrite(error, lambda text: without_unsaid_names(text, said))
+            # Our own queries are masked further by their callers, which know whether rows were read.
+            if not getattr(database.thread, "own", False):
                 _rewrite(error, lambda text: database.redact(text, sql))
             raise
 
@@ -56,6 +60,13 @@ def silenced(database: Database) -> Iterator[None]:
         yield
     finally:
         database.thread.silent = False
+
+
+def _names_in_project(adapter: Any) -> str:
+    """A view that binds late can miss one of these, though the statement names only the view."""
+    manifest = adapter.get_macro_resolver()
+    nodes = (node for kind in ("nodes", "sources") for node in getattr(manifest, kind, {}).values())
+    return " ".join(getattr(node, "relation_name", None) or "" for node in nodes)
 
 
 def _rewrite(error: BaseException | None, redact: Callable[[str], str]) -> None:

@@ -16,7 +16,7 @@ from dbt.contracts.files import FileHash, SchemaSourceFile
 from dbt.contracts.graph.manifest import Manifest
 from dbt.exceptions import DbtProfileError
 
-from dbt_dex.engine import packages, swapped, warm
+from dbt_dex.engine import packages, parse_cache, swapped, warm
 from dbt_dex.engine.gate import Gate, Invocation
 from dbt_dex.engine.lazy_graph import build_lazily
 from dbt_dex.engine.overlay import Overlay, build_shadow
@@ -46,7 +46,7 @@ class Parser:
     def __init__(self, session: Session, command: str) -> None:
         self.session = session
         self.gate = Gate(Invocation(command, [], True, session.config, session.root), session.plugins)
-        self._cache = session.root / ".dex" / "cache" / f"parse-{_cache_key(session)}.msgpack"
+        self._cache = session.root / ".dex" / "cache" / f"parse-{_cache_key(session)}.2.msgpack"
 
     def parse(self, overlay: Overlay) -> Parsed:
         session, notes = self.session, []
@@ -155,11 +155,21 @@ def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any) -> t
             if self.saved_manifest:
                 self._distrust_modification_times()
 
+        def read_manifest_for_partial_parse(self) -> Any:
+            def decode(stored: bytes, **options: Any) -> Any:
+                return warm.manifest_from(parse_cache.opened(stored, self.root_project), **options)
+
+            with swapped(Manifest, "from_msgpack", decode):
+                return super().read_manifest_for_partial_parse()
+
         def write_manifest_for_partial_parse(self) -> None:
             if cache:
                 with suppress(OSError):  # A cache that cannot be written only costs time.
                     state_dir(root, "cache")
-                    replace_file(cache, self.manifest.to_msgpack(dbt_parser.extended_mashumaro_encoder))
+                    content = self.manifest.to_msgpack(dbt_parser.extended_mashumaro_encoder)
+                    replace_file(
+                        cache, parse_cache.sealed(content, self.manifest, self.root_project, self.all_projects)
+                    )
 
         def safe_update_project_parser_files_partially(self, files: Any) -> Any:
             # Partial parsing does not give a new model or seed the YAML entry that was already waiting for it.

@@ -22,12 +22,13 @@ class NamedByPersonalData(DbtRuntimeError):  # type: ignore[misc]
     """Raised through dbt. Its `msg` is the column, as `table.column`."""
 
 
-def is_flagged(project: Project, table: str, column: Column) -> bool:
-    """By its own name and type alone."""
+def is_flagged(project: Project, table: str, column: Column, stored_as: str = "") -> bool:
+    """By its own name and type alone. A table may be `stored_as` another name than the project's for it."""
     members = re.findall(r"\w+", column.type) if re.search(r"(?i)struct|row\(|tuple\(", column.type) else []
     named = (
         is_personal(column.name, table)
-        or any(map(is_personal, members))
+        or is_personal(column.name, stored_as)
+        or any(is_personal(member, column.name) for member in members)
         or column.type.lower() in ("inet", "ipv4", "ipv6")
     )
     return named and not project.session.config.clears(table, column.name)
@@ -45,7 +46,8 @@ def said_to_be_personal(node: Node) -> list[str]:
 def personal_columns(project: Project, node: Node, columns: Iterable[Column]) -> list[Column]:
     """Those that are personal by their own name, type or meta."""
     said, table = said_to_be_personal(node), node.dbt.name
-    found = (column for column in columns if column.name.lower() in said or is_flagged(project, table, column))
+    stored_as = node.dbt.identifier if node.has_columns else ""
+    found = (each for each in columns if each.name.lower() in said or is_flagged(project, table, each, stored_as))
     return [column for column in found if not project.session.config.clears(table, column.name)]
 
 

@@ -27,6 +27,7 @@ from jinja2 import Undefined
 
 from dbt_dex import state
 from dbt_dex.engine import swapped, warm
+from dbt_dex.engine.parse_cache import discard_unsafe_caches
 from dbt_dex.installed import installed_modules
 
 # One module of each of dbt-core, dbt-adapters and dbt-common.
@@ -39,6 +40,7 @@ _check_uniqueness = dbt_parser._check_resource_uniqueness
 
 @contextmanager
 def shortcuts(root: Path) -> Iterator[None]:
+    discard_unsafe_caches(root)
     with ExitStack() as stack:
         for owner, name, quicker in [
             (Manifest, "from_msgpack", warm.manifest_from),

@@ -83,7 +83,7 @@ def vet(catalog: Catalog, given: str, rows: int) -> Vetted:
     outputs = traced.outputs_named([column.name for column in columns])
     for column, made in zip(columns, outputs, strict=True):
         if origins := personal([made]):
-            message = f"`{column.name}` would show personal data, from {', '.join(origins)}."
+            message = f"`{column.name}` would show personal data or a secret, from {', '.join(origins)}."
             fix = f"Count it instead. {CLEAR}"
             return Vetted(sql, refusal=Finding("personal_data", "error", message, fix, column=column.name))
         if made.unknown:

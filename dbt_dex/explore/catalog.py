@@ -25,7 +25,7 @@ from dbt_dex.nodes import Column, Node, Relation
 from dbt_dex.sql.tokens import tokenize
 
 REMOTE_SECONDS = 3600
-CLEAR = "If it is not personal, a person can list it under `pii_overrides` in .dex/config.yml."
+CLEAR = "If it is neither personal nor secret, a person can list it under `pii_overrides` in .dex/config.yml."
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class Catalog:
 
     def _file(self, table: Table) -> str:
         name = sha256(f"{self.project.target} {self.database.type} {table.sql}".encode()).hexdigest()[:20]
-        return f"profiles/{name}.json"
+        return f"profiles/{name}.2.json"
 
     def _stamp(self, table: Table) -> str:
         """Changes with the table's columns, with what is personal, and with anything that may have changed its rows."""

@@ -100,4 +100,4 @@ def _is_fresh(scope: Scope, record: Record) -> bool:
 def _file(scope: Scope) -> str:
     chosen = [os.environ.get(f"DBT_{engine}{name}") for engine in ("", "ENGINE_") for name in ("TARGET", "PROFILE")]
     key = digest(scope.profile, scope.target, scope.vars, chosen)[:12]
-    return f"lineage-{key}.json"
+    return f"lineage-{key}.2.json"

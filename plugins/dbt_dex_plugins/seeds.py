@@ -1,4 +1,4 @@
-"""Checks that a seed is a small, well-formed CSV file with no personal data in its header."""
+"""Checks that a seed is a small, well-formed CSV file with no personal data or secret in its header."""
 
 from __future__ import annotations
 
@@ -81,7 +81,7 @@ def _check(path: str, text: str, delimiter: str | None, config: Config, *, limit
     other = next((mark for mark in ",;\t|" if len(header) == 1 and mark != delimiter and mark in header[0]), None)
     for name in _personal(path, _any_header(text) if other else header, config):
         entry = f"{PurePosixPath(path).stem}.{name}"
-        message = f"The column `{name}` looks like personal data, and a seed's values stay in git for good."
+        message = f"The column `{name}` looks like personal data or a secret, and a seed's values stay in git for good."
         fix = (
             f"Load it as a source. If that is wrong, a person can add `{entry}` to `pii_overrides` in .dex/config.yml."
         )
