@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from dbt_dex.commands import reporting
 from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, counted
+from dbt_dex.findings import Finding, counted, some
 from dbt_dex.plans.journal import recover
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
@@ -78,7 +78,8 @@ def _check_project(checks: _Checks, project: Project) -> None:
         if target.unknown:
             reason = f"{target.unknown}. Only its name is refused; add its schemas to `dex_protected_schemas`."
             findings.append(Finding.unchecked("guard", f"Where the production target `{target.name}` builds", reason))
-    protected = [f"{target.name} ({target.destination.namespace})" for target in production if target.destination]
+    schemas = {target.name: sorted(map(str, project.namespaces_under(target))) for target in production}
+    protected = [f"{name} ({some(places, 6)})" for name, places in schemas.items() if places]
     protected += project.policy.protected_schemas
     protected += [counted(len(project.sources), "source table")] if project.sources else []
     verdict = f"a build on `{project.target}` would {'be refused' if refused else 'run'}"

@@ -136,7 +136,7 @@ class Footprint:
     def _built(self, configs: TargetConfigs) -> Iterator[tuple[Node, Settings]]:
         """The nodes that it may build, be they switched off here."""
         for node in self._nodes:
-            if node.kind in _BUILT:
+            if node.kind in _BUILT and (node.kind != "test" or node.relation or configs.sets("store_failures")):
                 settings = configs.settings(node)
                 enabled, stored = settings["enabled"], settings["materialized"].value != "ephemeral"
                 if node.kind == "test":

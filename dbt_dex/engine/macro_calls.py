@@ -12,7 +12,7 @@ from dbt.adapters.factory import get_adapter_package_names
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
 
-_CALLED = re.compile(r"""(\w+)\s*\(|dispatch\(\s*(?:macro_name\s*=\s*)?['"](\w+)""")
+_CALLED = re.compile(r"""\bdispatch\(\s*(?:macro_name\s*=\s*)?['"](\w+)|\b(\w++)\s*+\(""")
 
 
 def names_called(code: str) -> set[str]:

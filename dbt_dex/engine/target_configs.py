@@ -52,6 +52,10 @@ class TargetConfigs:
             self._settings[key] = dict(self._merged(node, inline, patch))
         return self._settings[key]
 
+    def sets(self, key: str) -> bool:
+        """Whether any dbt_project.yml has this setting."""
+        return not self._project_keys.isdisjoint((key, f"+{key}"))
+
     def place(self, node: Node) -> Placed | None:
         """`None` if the naming macros fail here."""
         settings, parts = self.settings(node), []

@@ -37,7 +37,8 @@ class TargetJinja:
         self.config = copy.copy(project.dbt_config)
         self.config.cli_vars, self.config.to_target_dict = {}, _as_jinja_sees(project, target).copy
         self._rendered: dict[tuple[str, str], Guess | None] = {}
-        self._rules: dict[tuple[str, str], Callable[..., Any]] = {}
+        self._rules: dict[tuple[str, str], tuple[Callable[..., Any], bool]] = {}
+        self._names: dict[tuple[str, str, str], Guess | None] = {}
 
     def yaml_value(self, package: str, value: Any) -> Guess | None:
         """`None` if it cannot be rendered here."""
@@ -52,16 +53,16 @@ class TargetJinja:
 
     def name(self, part: str, node: Node, custom: Any) -> Guess | None:
         """What `generate_<part>_name` gives."""
-        project, key = self._project, (part, node.package)
-        with self._trying():
-            if key not in self._rules:
-                find = project.manifest.find_generate_macro_by_name
-                macro = find(part, project.name, node.package) or find(part, project.name)
-                context = generate_generate_name_macro_context(macro, self.config, project.manifest)
-                self._rules[key] = MacroGenerator(macro, self._watching(context))
-            name = self._rules[key](custom, node.dbt)
-            return Guess(None if name is None else str(name).strip(), self._certain)
-        return None
+        if (part, node.package) not in self._rules:
+            self._rules[part, node.package] = self._rule(part, node.package)
+        rule, reads_node = self._rules[part, node.package]
+        key = (part, node.id if reads_node else node.package, str(custom))
+        if key not in self._names:
+            self._names[key] = None
+            with self._trying():
+                name = rule(custom, node.dbt)
+                self._names[key] = Guess(None if name is None else str(name).strip(), self._certain)
+        return self._names[key]
 
     def config_calls(self, node: Node, code: str) -> Guess | None:
         """The settings that some of a node's code gives to `config()`."""
@@ -87,12 +88,23 @@ class TargetJinja:
 
         with self._trying():
             context = self._node_context(node, lambda _: None, place)
-            adapter = context["adapter"]
-            offline = SimpleNamespace(dispatch=adapter.dispatch, quote=adapter.quote, type=adapter.type)
+            offline = SimpleNamespace(
+                **{name: getattr(context["adapter"], name) for name in ("dispatch", "quote", "type")}
+            )
             context.update(execute=True, adapter=offline, run_query=sent.append, statement=send)
             context["dbt"] = {**context["dbt"], "run_query": sent.append, "statement": send}
             sent.append(get_rendered(code, context, node.dbt, capture_macros=True))
         return Guess([str(sql) for sql in sent], self._certain)
+
+    def _rule(self, part: str, package: str) -> tuple[Callable[..., Any], bool]:
+        """A naming macro, and whether it looks at the node."""
+        project, find = self._project, self._project.manifest.find_generate_macro_by_name
+        macro = find(part, project.name, package) or find(part, project.name)
+        context = generate_generate_name_macro_context(macro, self.config, project.manifest)
+        calls = project.macro_calls
+        only_dbts = macro.unique_id in calls.built_in and calls.reached(macro.macro_sql) <= calls.built_in
+        reads_node = part == "alias" or not (only_dbts or macro.macro_sql.count("node") == 1)
+        return MacroGenerator(macro, self._watching(context)), reads_node
 
     def _node_context(
         self, node: Node, record: Callable[[Mapping[str, Any]], None], place: Mapping[str, Any] | None = None
