@@ -170,7 +170,8 @@ def test_an_agent_applies_and_undoes_its_own_plan_but_overwrites_nothing(shop, a
 
 def test_a_flag_cannot_be_cleared(shop, agent):
     project = shop(
-        {".dex/config.yml": "pii_overrides: ['*.support_email']"}, sql=RAW + "create table raw.users (name varchar);"
+        {".dex/config.yml": "pii_overrides: ['*.support_email', 'things.*']"},
+        sql=RAW + "create table raw.users (name varchar);",
     )
     flagging = plan(agent, project, {"models/sources.yml": FLAGGED})["data"]["plan_id"]
     assert agent(project, "transform_apply", plan_id=flagging)["status"] == "ok"
@@ -182,6 +183,7 @@ def test_a_flag_cannot_be_cleared(shop, agent):
     aliases = (
         "sources:\n  - {name: raw, tables: [{name: customers}, {name: things, identifier: users}, {name: orders}]}\n"
     )
+    aliases += "  - {name: still_flagged, schema: raw, tables: [{name: rows, identifier: users}]}\n"
     aliases += "  - {name: dbt_dev, tables: [{name: stg_customers}]}\n"
     project.sql(
         "create schema dbt_dev; create view dbt_dev.stg_customers as select id as customer_id, country from raw.customers"
