@@ -2,7 +2,6 @@
 encrypted whole, with a key made from those secrets: whoever can open it has them already."""
 
 import hashlib
-import hmac
 import json
 import os
 import re
@@ -10,21 +9,20 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dbt_common.context import get_invocation_context
 
 from dbt_dex.privacy import may_be_secret, secrets_in
 
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
 _SEALED = b"dbt-dex sealed parse 1\n"
 _ENV_VAR = re.compile(rb"""env_var\(\s*\\?['"](\w+)""")
-_SALT, _TAG, _ROUNDS = 16, 32, 50_000
+_SALT, _NONCE, _ROUNDS = 16, 12, 50_000
 # Up to 0.2.0 these could hold secrets. Today's have `.2` before the extension.
 _UNSAFE = re.compile(r"\.?(parse-\w+\.msgpack|lineage-\w+\.json|[0-9a-f]{20}\.json)(\.\w+\.tmp)?")
-
-
-class Locked(Exception):
-    """A secret has changed, or the file is damaged. dbt then parses from nothing."""
 
 
 def discard_unsafe_caches(root: Path) -> None:
@@ -43,20 +41,17 @@ def sealed(content: bytes, manifest: Any, config: Any, projects: Mapping[str, An
     if not names and not _other_secrets(config):
         return content
     salt = os.urandom(_SALT)
-    key = _key(_material(names, config), salt)
-    body = _crypt(content, key)
-    return b"".join([_SEALED, json.dumps(names).encode(), b"\n", salt, _tag(body, key), body])
+    body = _cipher(_material(names, config), salt).encrypt(salt[:_NONCE], content, None)
+    return b"".join([_SEALED, json.dumps(names).encode(), b"\n", salt, body])
 
 
 def opened(stored: bytes, config: Any) -> bytes:
+    """Raises if a secret has changed or the file is damaged. dbt then parses from nothing."""
     if not stored.startswith(_SEALED):
         return stored
     names, _, rest = stored.removeprefix(_SEALED).partition(b"\n")
-    salt, tag, body = rest[:_SALT], rest[_SALT : _SALT + _TAG], rest[_SALT + _TAG :]
-    key = _key(_material(json.loads(names), config), salt)
-    if not hmac.compare_digest(tag, _tag(body, key)):
-        raise Locked
-    return _crypt(body, key)
+    salt, body = rest[:_SALT], rest[_SALT:]
+    return _cipher(_material(json.loads(names), config), salt).decrypt(salt[:_NONCE], body, None)
 
 
 def _variables(content: bytes, manifest: Any, config: Any, projects: Mapping[str, Any]) -> set[str]:
@@ -81,15 +76,7 @@ def _material(names: list[str], config: Any) -> str:
 
 
 @lru_cache(4)
-def _key(material: str, salt: bytes) -> bytes:
-    return hashlib.pbkdf2_hmac("sha512", material.encode(), salt, _ROUNDS)
+def _cipher(material: str, salt: bytes) -> "AESGCM":
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-
-def _crypt(content: bytes, key: bytes) -> bytes:
-    """Python has no cipher, so SHAKE gives the key stream. Each file has its own salt, and so its own key."""
-    stream = hashlib.shake_128(key[:32]).digest(len(content))
-    return (int.from_bytes(content) ^ int.from_bytes(stream)).to_bytes(len(content))
-
-
-def _tag(body: bytes, key: bytes) -> bytes:
-    return hmac.digest(key[32:], body, "sha256")
+    return AESGCM(hashlib.pbkdf2_hmac("sha512", material.encode(), salt, _ROUNDS, 32))

@@ -74,9 +74,8 @@ def _hold(files: Mapping[str, Path]) -> None:
         del _held[role]
     for role in files.keys() - _held.keys():
         stamp, content, copies = _stamp(files[role]), b"", []
-        with suppress(
-            Exception
-        ):  # dbt parses from nothing when the file is missing or damaged. A sealed one stays shut.
+        # dbt parses from nothing when the file is missing or damaged. A sealed one stays shut.
+        with suppress(Exception):
             content = files[role].read_bytes()
             copies = [_decode(content, decoder=extended_mashumuro_decoder) for _ in range(_COPIES[role])]
         _held[role] = stamp, content, copies
