@@ -127,8 +127,8 @@ class Warehouse:
         """What else a write changes, by the catalog, and the code that it sets off. Changed rows are followed on."""
         return []
 
-    def routines(self, database: Database) -> dict[str, list[str]] | None:
-        """The bodies of the stored functions that may write, by name; `None` where they cannot be read."""
+    def routines(self, database: Database) -> list[tuple[tuple[str, ...], str]] | None:
+        """The full name and the body of each stored function that may write; `None` where they cannot be read."""
         return None
 
     def storage_path(self, settings: Mapping[str, Any], name: Sequence[str | None], profile: Profile) -> str | None:

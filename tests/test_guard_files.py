@@ -59,6 +59,8 @@ def lake(dex_project, files):
             True,
         ),
         (model("") | {"dbt_project.yml": f"{PROJECT_FILE}on-run-end: \"copy (select 1) to 'lake/m.csv'\""}, True),
+        (external("location=var('dir', 'lake') ~ '/m.csv'") | {"profiles.yml": IN_MEMORY}, True),
+        (external("location='lake/' ~ this.schema ~ '.csv'"), False),
         (external() | {"profiles.yml": OWN_ROOT}, False),
         (external("location=target.name ~ '/m.csv'"), False),
         (external("location='lake/{{ this.schema }}.csv'"), False),

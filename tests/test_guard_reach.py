@@ -52,6 +52,21 @@ CASES = {
         ["select DEV.f()", "call DEV.p()"],
         SOURCE,
     ),
+    "a function with a standard body": (
+        "create function RAW.f() returns int begin atomic delete from RAW.orders; select 1; end",
+        ["select RAW.f()", "do $$ begin perform RAW.f(); end $$"],
+        SOURCE,
+    ),
+    "a sequence of a source": (
+        "create sequence RAW.s owned by RAW.orders.id",
+        ["alter sequence RAW.s restart"],
+        SOURCE,
+    ),
+    "names that are no call of production's function": (
+        f"create function PROD.t() {WIPE.format('int', 'PROD.kept')}; create function DEV.t() returns int return 1",
+        ["select DEV.t(); /* PROD.t() */ select 'PROD.t()'; insert into DEV.t (id) values (7)"],
+        [],
+    ),
     "a function of this run": (
         "",
         [(f"create function DEV.f() {WIPE.format('int', 'PROD.kept')}", "select DEV.f()")],
@@ -155,6 +170,7 @@ def test_a_bare_name_is_found_by_the_roles_own_search_path(postgres, monkeypatch
     prepare(postgres)
     monkeypatch.setenv("PGOPTIONS", f"-c search_path={postgres.prod}")
     assert refusals(operate(project, "delete from kept")) == PRODUCTION
+    assert refusals(operate(project, "drop table if exists pg_temp.kept")) == []
     assert (
         refusals(operate(project, "create temp table kept (id int); drop table kept; delete from kept")) == PRODUCTION
     )
@@ -205,6 +221,23 @@ def test_a_write_is_not_sent_if_the_catalog_cannot_be_read(postgres, monkeypatch
     monkeypatch.setattr(Postgres, "consequences", fail)
     assert "pg_depend" in only(operate(project, f"delete from {postgres.dev}.t"), "plugin_failed").message
     assert postgres.sql(f"select count(*) from {postgres.dev}.t") == [(2,)]
+
+
+def test_unit_tests_and_foreign_keys_build_beside_a_production_in_public(postgres):
+    contracted = "{{ config(materialized='table', contract={'enforced': true}) }} select "
+    key = "{type: foreign_key, to: \"ref('parent')\", to_columns: [id]}"
+    properties = (
+        "models: [{name: parent, columns: [{name: id, data_type: int, constraints: [{type: primary_key}]}]},"
+        f" {{name: child, columns: [{{name: id, data_type: int, constraints: [{key}]}}]}}]\n"
+        "unit_tests: [{name: u, model: child, given: [{input: ref('parent'), rows: [{id: 2}]}], expect: {rows: [{id: 2}]}}]"
+    )
+    models = {
+        "models/parent.sql": f"{contracted} 1 as id",
+        "models/child.sql": contracted + "id from {{ ref('parent') }}",
+    }
+    project = postgres.project({**models, "models/p.yml": properties})
+    project.write({"profiles.yml": project.read("profiles.yml").replace(postgres.prod, "public")})
+    assert_clean(project.dex.dbt("build", "-s", "+child", "--quiet"))
 
 
 def test_redshifts_cascades_on_the_catalog_that_it_shares_with_postgres(postgres):

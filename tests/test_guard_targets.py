@@ -25,10 +25,11 @@ NAMING = [
     "{{ name or target.schema }}",
     "{{ target.schema }}{{ '_' ~ name if name }}",
     f"{{{{ name if name and {IS_PROD} else target.schema }}}}",
+    f"{{{{ node.name ~ node.resource_type if {IS_PROD} else target.schema }}}}",
 ]
 
 
-def random_project(rng):
+def random_project(rng, naming):
     """Every place where a config can stand, with values that depend on the target."""
     files, folders, entries = {}, {}, []
     for n in range(14):
@@ -60,15 +61,15 @@ def random_project(rng):
     return files | {
         "models/m.yml": json.dumps({"models": entries}),
         "dbt_project.yml": f"{PROJECT_FILE}models: {json.dumps({'sandbox': folders})}",
-        "macros/naming.sql": f"{{% macro generate_schema_name(name, node) %}}{rng.choice(NAMING)}{{% endmacro %}}",
+        "macros/naming.sql": f"{{% macro generate_schema_name(name, node) %}}{naming}{{% endmacro %}}",
     }
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_productions_schemas_are_those_that_dbt_gives(shop, seed):
-    project = shop(SHARED_FILE | random_project(random.Random(seed)))
+    project = shop(SHARED_FILE | random_project(random.Random(seed), NAMING[seed % 4]))
     manifest = plain_dbt(project, "parse", "-t", "prod", "--target-path", "other")[0].result
-    expected = {node.schema for node in manifest.nodes.values() if node.config.enabled}
+    expected = {node.schema for node in manifest.nodes.values() if node.config.enabled} | {"analytics"}
     with open_session(project.dex.scope) as session:
         parsed = Parser(session, "plan").parse({}).project
         assert {place.schema for place in parsed.namespaces_under(*parsed.production_targets())} == expected
@@ -108,15 +109,51 @@ def test_what_only_production_has(shop, files, expected):
     assert refusals(operate(project, "delete from billing.t")) == [expected] * bool(expected)
 
 
-def test_a_schema_that_the_environment_names_is_this_targets_own(shop):
-    naming = "{% macro generate_schema_name(name, node) %}{{ env_var('WHO', 'ada') }}{% endmacro %}"
-    assert_clean(shop({**SHARED_FILE, "macros/naming.sql": naming}).dex.build("--quiet"))
+SNAPSHOT = "{%% snapshot s %%}{{ config(target_schema=%s, unique_key='a', strategy='check', check_cols='all') }}select 1 as a{%% endsnapshot %%}"
+
+
+@pytest.mark.parametrize(
+    ("schema", "refused"),
+    [
+        ("var('history', 'history')", True),
+        ("env_var('UNSET', '') or 'history'", True),
+        ("var('history', 'dev_history')", False),
+        ("'dbt_' ~ env_var('WHO') | replace('.', '_')", False),
+        ("generate_schema_name('history')", False),
+        ("this.schema", False),
+    ],
+)
+def test_a_name_that_both_targets_get_is_productions_unless_it_is_named_as_devs(shop, monkeypatch, schema, refused):
+    monkeypatch.setenv("WHO", "Ada.L")
+    project = shop({**SHARED_FILE, "snapshots/s.sql": SNAPSHOT % schema})
+    assert refusals(project.dex.dbt("snapshot", "--quiet")) == ["protected_schema"] * refused
+
+
+def test_fixed_schemas_are_protected_where_productions_default_one_is_unknown(shop):
+    profiles = SHARED_FILE["profiles.yml"].replace("analytics", "\"{{ env_var('UNSET') }}\"")
+    project = shop({"profiles.yml": profiles, "snapshots/s.sql": SNAPSHOT % "'history'"})
+    assert [finding.node for finding in project.dex.build("--quiet").findings] == ["snapshot.sandbox.s"]
+
+
+def test_the_schemas_of_functions_and_stored_failures_follow_the_target(postgres):
+    stored = {"not_null": {"config": {"store_failures": True, "schema": "{{ target.schema }}_failed"}}}
+    files = {
+        "dbt_project.yml": PROJECT_FILE + 'functions: {+schema: "{{ target.schema }}_udf"}',
+        "functions/one.sql": "select 1",
+        "functions/f.yml": "functions: [{name: one, returns: {data_type: int}}]",
+        "models/t.yml": json.dumps(
+            {"models": [{"name": "revenue", "columns": [{"name": "total", "data_tests": [stored]}]}]}
+        ),
+    }
+    assert_clean(postgres.project(BARE_SCHEMAS | files).dex.build("--quiet", "--confirm"))
 
 
 def test_a_database_that_both_targets_attach(shop):
     profiles = PROFILES_FILE.replace("schema:", "attach: [{path: lake.v1.duckdb}], schema:")
     model = {"models/m.sql": "{{ config(database='lake', schema='marts') }} select 1 as a"}
     assert codes(shop({"profiles.yml": profiles, **BARE_SCHEMAS, **model}).dex.build("--quiet")) == ["protected_schema"]
+    profiles = profiles.replace("path: lake.v1.duckdb", "path: ':memory:', alias: lake")
+    assert_clean(shop({"profiles.yml": profiles, **BARE_SCHEMAS, **model}).dex.build("--quiet"))
 
 
 def test_rights_on_productions_other_schemas_stay(postgres):

@@ -57,6 +57,8 @@ class Compiler:
         """Render a node's code, or other `code` in its context. An incremental model exists only if in `inputs`."""
         draft = copy.copy(node.dbt)
         draft.extra_ctes = []
+        if any(each.to for each in getattr(draft, "all_constraints", ())):  # dbt compiles a foreign key in place.
+            draft.constraints, draft.columns = copy.deepcopy((draft.constraints, draft.columns))
         if code is not None:
             draft.raw_code = code
         absent = node.relation if node.materialized == "incremental" else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,12 +9,11 @@ from functools import cached_property
 from dbt_dex.engine.database import Database
 from dbt_dex.engine.names import NameResolver
 from dbt_dex.nodes import Relation
-from dbt_dex.sql.effects import Effects, read_effects
+from dbt_dex.sql.effects import Effects, Name, read_effects
+from dbt_dex.sql.routines import routines_in
 from dbt_dex.writes import Target
 
 _BACKUP, _SCRATCH = "__dbt_backup", "__dbt_tmp"
-_CALL = re.compile(r'(?i)(?:(function|procedure)\s+(?:if\s+exists\s+)?(?:[\w"]+\.)*"?)?\b([a-z_]\w*+)"?\s*+\(')
-_DOLLAR_QUOTED = re.compile(r"(?s)\$(\w*)\$(.*?)\$\1\$")
 
 
 @dataclass
@@ -30,7 +28,7 @@ class Consequences:
 
     def __init__(self, database: Database, names: NameResolver) -> None:
         self._database, self._names = database, names
-        self._defined: dict[str, list[str]] = {}
+        self._defined: list[tuple[Name, str]] = []
         self._cleared_backups: set[Relation] = set()
 
     def named(self, effects: Effects, node_id: str | None) -> Reach:
@@ -96,18 +94,19 @@ class Consequences:
         """The code of the stored functions and procedures that a statement calls."""
         if "(" not in sql or (stored := self._routines) is None:
             return []
-        calls = _CALL.findall(sql) if stored or self._defined or "$" in sql else []
-        # Another connection would not see a new one until its node commits.
-        for name in {name.lower() for defining, name in calls if defining}:
-            self._defined.setdefault(name, []).extend(body for _, body in _DOLLAR_QUOTED.findall(sql))
+        lowered, known = sql.lower(), [*stored, *self._defined]
+        if not ("$" in sql or any(name[-1] in lowered for name, _ in known)):
+            return []
+        called, defined = routines_in(sql, self._database.warehouse.dialect)
+        self._defined += defined  # Another connection would not see a new one until its node commits.
         return [
-            (f"do $dex${body}$dex$", Target("call", "relation", Relation(None, None, f"{name}()")))
-            for name in sorted({name.lower() for defining, name in calls if not defining})
-            for body in (*stored.get(name, ()), *self._defined.get(name, ()))
+            (f"do $dex${body}$dex$", Target("call", "relation", Relation(None, None, f"{'.'.join(name)}()")))
+            for name, body in (*known, *defined)
+            if any(name[-2:] == call[-2:] or (1 in (len(name), len(call)) and name[-1] == call[-1]) for call in called)
         ]
 
     @cached_property
-    def _routines(self) -> dict[str, list[str]] | None:
+    def _routines(self) -> list[tuple[Name, str]] | None:
         return self._database.warehouse.routines(self._database)
 
 

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import copy
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dbt_common.exceptions import DbtBaseException
 
 from dbt_dex.engine.target_configs import OF_STORAGE, Settings, TargetConfigs
-from dbt_dex.engine.targets import OtherTarget, this_target
+from dbt_dex.engine.targets import UNKNOWN_SCHEMA, OtherTarget, this_target
 from dbt_dex.nodes import Node, Relation
 from dbt_dex.sql.effects import read_effects
 from dbt_dex.sql.files import files_read
@@ -24,29 +25,31 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 _BUILT = ("model", "seed", "snapshot", "function", "test")
 _WRITES_A_FILE = re.compile(r"(?i)\b(copy|export|unload|location|directory|outfile)\b|`")
+_DEV_WORDS = ("dev", "development", "sandbox", "scratch", "ci")
 _PATHS_OF_A_SOURCE = ("location", "delta_table_path", "iceberg_path")
 
 
 class Footprint:
-    """What depends on a var or an environment variable counts only where this target would get something else."""
-
     def __init__(self, project: Project, target: OtherTarget) -> None:
-        self._project, self.target = project, target
+        self._project, self.target = project, target.but_for_its_schema or target
         self._warehouse = project.database.warehouse
         self._is_own = target.name == project.target
+        self._variables_read: set[str] = set()
 
     @cached_property
     def schemas(self) -> set[Destination]:
-        found = list(self._schemas())
-        own = {place for place, _ in self._own._schemas()} if not all(sure for _, sure in found) else set()
-        return {place for place, sure in found if sure or place not in own}
+        home = self.target.destination.namespace.database if self.target.destination else None
+
+        def own_part(place: Destination) -> str:
+            return str(place.namespace.schema if place.namespace.database == home else place.namespace)
+
+        places = self._theirs(Footprint._schemas, own_part)
+        return {place for place in places if UNKNOWN_SCHEMA not in (place.namespace.schema or "")}
 
     @cached_property
     def files(self) -> set[str]:
         """What its nodes and their hooks write, and the files of its database."""
-        found = list(self._files())
-        own = {path for path, _ in self._own._files()} if not all(sure for _, sure in found) else set()
-        paths = {path for path, sure in found if sure or path not in own}
+        paths = self._theirs(Footprint._files, str)
         with suppress(DbtBaseException):
             paths |= set(map(str, self._warehouse.files(self.target.profile)))
         return paths
@@ -81,35 +84,46 @@ class Footprint:
     def located(self, place: Relation) -> Destination | None:
         """With its server, and under its database's own name. `None` in a database that lasts for one run."""
         if alias := self._aliases.get(place.database or ""):
-            return Destination(alias.server, Relation(alias.namespace.database, place.schema, place.name))
+            place = Relation(alias.namespace.database, place.schema, place.name)
+            return Destination(alias.server, place) if alias.server else None
         return Destination(self.target.destination.server, place) if self.target.destination else None
+
+    def _theirs(
+        self, find: Callable[[Footprint], Iterator[tuple[Item, bool]]], name: Callable[[Item], str]
+    ) -> set[Item]:
+        """Production may have other variables. A place that depends on one is left to dev, if it is named as dev's."""
+        found = set(find(self))
+        doubtful = {item for item, certain in found if not certain and self._named_as_ours(name(item))}
+        ours = doubtful & {item for item, _ in find(self._own)} if doubtful else set()
+        return {item for item, certain in found if certain or item not in ours}
+
+    def _named_as_ours(self, name: str) -> bool:
+        """After development, this target, or what this machine's environment gives the project."""
+        project, config = self._project, self._project.dbt_config
+        read = {*self._variables_read, *project.manifest.env_vars, *config.project_env_vars}
+        given = {word for variable in read for word in _words(os.environ.get(variable, ""))}
+        words = _words(name)
+        return bool(words & {*_DEV_WORDS, *given}) or any(
+            _words(own) <= words for own in (project.target, config.credentials.schema) if own
+        )
 
     def _schemas(self) -> Iterator[tuple[Destination, bool]]:
         if self.target.destination:
             yield self.target.destination, True
-        configs, seen = TargetConfigs(self._project, self.target), set()
-        for node, settings in self._built(configs):
-            # Naming macros go by a node's folder and config. To call them for every node would be slow.
-            if (key := (id(settings), node.path.rpartition("/")[0], node.dbt.database, node.dbt.schema)) not in seen:
-                seen.add(key)
-                placed = configs.place(node)
-                if placed and (place := self.located(Relation.of(placed.database, placed.schema))):
-                    yield place, placed.certain and bool(settings["enabled"].value)
+        configs = TargetConfigs(self._project, self.target)
+        for placed, always in {(configs.place(node), each["enabled"].certain) for node, each in self._built(configs)}:
+            if placed and (place := self.located(Relation.of(placed.database, placed.schema))):
+                yield place, placed.certain and always
+        self._variables_read |= configs.jinja.variables_read
 
     def _files(self) -> Iterator[tuple[str, bool]]:
-        configs, calls = TargetConfigs(self._project, self.target), self._project.macro_calls
+        configs = TargetConfigs(self._project, self.target)
+        may_write = cache(lambda code: _WRITES_A_FILE.search(self._project.macro_calls.with_own_macros(code)))
 
-        def written(node: Node, code: str, place: dict[str, Any], sure: bool) -> Iterator[tuple[str, bool]]:
+        def written(node: Node, code: str, place: dict[str, Any], certain: bool) -> Iterator[tuple[str, bool]]:
             sent = configs.jinja.statements(node, code, place)
             writes = (write for sql in sent.value for write in read_effects(sql, self._warehouse.dialect).writes)
-            return ((write.path, sure and sent.certain) for write in writes if write.level == "file")
-
-        writing: dict[str, bool] = {}
-
-        def may_write(code: str) -> bool:
-            if code not in writing:
-                writing[code] = bool(_WRITES_A_FILE.search(calls.with_own_macros(code)))
-            return writing[code]
+            return ((write.path, certain and sent.certain) for write in writes if write.level == "file")
 
         for node in self._project.nodes.values():
             if node.kind == "operation" and may_write(node.code):
@@ -121,17 +135,14 @@ class Footprint:
                 continue
             alias = configs.alias(node)
             place = {"database": placed.database, "schema": placed.schema, "alias": alias.value}
-            sure = bool(settings["enabled"].value) and alias.certain
+            certain = placed.certain and all(each.certain for each in (alias, *settings.values()))
             for hook in hooks:
-                sent = list(written(node, hook, place, sure))
-                yield from ((path, certain and (placed.certain or placed.schema not in path)) for path, certain in sent)
+                yield from written(node, hook, place, certain)
             with suppress(DbtBaseException):
                 if path := self._warehouse.storage_path(storage, list(place.values()), self.target.profile):
                     rendered = configs.jinja.statements(node, path, place)
-                    sure &= rendered.certain and all(settings[key].certain for key in OF_STORAGE)
-                    yield from (
-                        (path, sure and (placed.certain or placed.schema not in path)) for path in rendered.value
-                    )
+                    yield from ((each, certain and rendered.certain) for each in rendered.value)
+        self._variables_read |= configs.jinja.variables_read
 
     def _built(self, configs: TargetConfigs) -> Iterator[tuple[Node, Settings]]:
         """The nodes that it may build, be they switched off here."""
@@ -183,3 +194,7 @@ class Footprint:
     @cached_property
     def _own(self) -> Footprint:
         return Footprint(self._project, this_target(self._project))
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", text.lower()))

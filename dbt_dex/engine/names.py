@@ -27,15 +27,16 @@ class NameResolver:
             self._namespaces += [Relation(name[0], None)] if len(name) == 1 else []
         attached = [{"alias": alias, "path": path} for alias, path in effects.attached.items()]
         self.aliases.update(self._warehouse.database_aliases({"attach": attached}) if attached else {})
-        lasting, temporary = list[Target](), list[Target]()
+        lasting, temporary, dropped = list[Target](), list[Target](), set[Name]()
         for write in (write for write in effects.writes if write.name):
             key = (node_id, write.name)
             if write.temporary:
                 self._temporary.add(key)
-            if len(write.name) == 1 and key in self._temporary:
+                dropped.discard(write.name)
+            if len(write.name) == 1 and key in self._temporary and write.name not in dropped:
                 temporary.append(_target(write, Relation(self._databases[0], None, write.name[0])))
                 if write.verb == "drop":  # The name no longer hides a lasting table.
-                    self._temporary.discard(key)
+                    dropped.add(write.name)
             else:
                 lasting += [_target(write, place) for place in self._places(write)]
         return lasting, temporary

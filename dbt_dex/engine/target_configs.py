@@ -10,6 +10,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from dbt.context.context_config import UnrenderedConfigGenerator
+from dbt.utils import fqn_search
 
 from dbt_dex.engine.target_jinja import Guess, TargetJinja
 from dbt_dex.nodes import Node
@@ -24,7 +25,8 @@ _HOOKS = ("pre-hook", "post-hook")
 _KEYS = frozenset({*_OF_PLACE, *OF_STORAGE, *_HOOKS, "alias", "catalog", "project", "dataset"})
 _CONFIG = re.compile(r"\bconfig\s*(\(|\.set\b)")
 _CONFIG_TAG = re.compile(r"""(?s)\{\{-?\s*config\s*\((?:'[^']*+'|"[^"]*+"|[^'"])*?\)\s*-?\}\}""")
-_TARGET = re.compile(r"\btarget\b(?!\.type\b)")
+_OF_THE_TARGET = re.compile(r"\b(target(?!\.type\b)|this|model|schema|database|generate_\w+_name\w*)\b(?!\s*=[^=])")
+_STRING = re.compile(r"""'[^']*+'|"[^"]*+\"""")
 _VARIABLE = re.compile(r"var\s*\(")
 
 Settings = Mapping[str, Guess]
@@ -101,7 +103,7 @@ class TargetConfigs:
             inline, resource.fqn, resource.resource_type, node.package, False, patch
         )
         if node.kind == "function":  # dbt gives a function the models' section, when it is asked for it unrendered.
-            written = {**patch, **inline}
+            written = {**self._of_functions(node), **patch, **inline}
         for key in _KEYS:
             value = written.get(key)
             if isinstance(value, Guess) or key in _HOOKS:
@@ -112,13 +114,22 @@ class TargetConfigs:
                 default = {"enabled": True}.get(key) if key in resource.config_call_dict else resource.config.get(key)
                 yield key, Guess(default)
 
+    def _of_functions(self, node: Node) -> dict[str, Any]:
+        projects = self.jinja.config.load_dependencies()
+        sections = (
+            projects[name].unrendered.project_dict.get("functions") for name in (node.package, self._project.name)
+        )
+        levels = (level for section in sections for level in fqn_search(section or {}, node.dbt.fqn))
+        return {key.lstrip("+"): value for level in levels for key, value in level.items()}
+
     def _inline(self, node: Node) -> dict[str, Guess]:
         """What `config()` sets in the node's own code."""
         given = node.dbt.config_call_dict
-        deciding = "" if node.is_python or node.dbt.original_file_path.endswith(".yml") else self._deciding(node.code)
+        deciding = "" if node.is_python or node.path.endswith((".yml", ".yaml")) else self._deciding(node.code)
         reached = self._project.macro_calls.with_own_macros(deciding) if deciding else ""
-        certain = not _VARIABLE.search(reached)
-        if _TARGET.search(reached):
+        # A test's config was rendered before it was written into its code.
+        certain = not (_VARIABLE.search(reached) or node.kind == "test")
+        if _OF_THE_TARGET.search(_STRING.sub("", reached) if _CONFIG_TAG.fullmatch(reached) else reached):
             rendered = self.jinja.config_calls(node, deciding)
             given, certain = (rendered.value, rendered.certain) if rendered else (given, False)
         return {

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Iterator, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -37,8 +38,9 @@ class TargetJinja:
         self.config = copy.copy(project.dbt_config)
         self.config.cli_vars, self.config.to_target_dict = {}, _as_jinja_sees(project, target).copy
         self._rendered: dict[tuple[str, str], Guess | None] = {}
-        self._rules: dict[tuple[str, str], tuple[Callable[..., Any], bool]] = {}
+        self._rules: dict[tuple[str, str], tuple[Callable[..., Any], Collection[str]]] = {}
         self._names: dict[tuple[str, str, str], Guess | None] = {}
+        self.variables_read: set[str] = set()
 
     def yaml_value(self, package: str, value: Any) -> Guess | None:
         """`None` if it cannot be rendered here."""
@@ -55,8 +57,8 @@ class TargetJinja:
         """What `generate_<part>_name` gives."""
         if (part, node.package) not in self._rules:
             self._rules[part, node.package] = self._rule(part, node.package)
-        rule, reads_node = self._rules[part, node.package]
-        key = (part, node.id if reads_node else node.package, str(custom))
+        rule, attributes = self._rules[part, node.package]
+        key = (part, node.package, repr([custom, *(getattr(node.dbt, name, None) for name in attributes)]))
         if key not in self._names:
             self._names[key] = None
             with self._trying():
@@ -74,7 +76,9 @@ class TargetJinja:
             certain = self._certain
 
         with self._trying():
-            get_rendered(code, self._node_context(node, record), node.dbt, capture_macros=True)
+            get_rendered(
+                code, self._node_context(node, record, {"alias": node.dbt.name}), node.dbt, capture_macros=True
+            )
             return Guess(given, certain)
         return None
 
@@ -96,25 +100,28 @@ class TargetJinja:
             sent.append(get_rendered(code, context, node.dbt, capture_macros=True))
         return Guess([str(sql) for sql in sent], self._certain)
 
-    def _rule(self, part: str, package: str) -> tuple[Callable[..., Any], bool]:
-        """A naming macro, and whether it looks at the node."""
+    def _rule(self, part: str, package: str) -> tuple[Callable[..., Any], Collection[str]]:
+        """A naming macro, and what it reads of the node. To call it for every node would be slow."""
         project, find = self._project, self._project.manifest.find_generate_macro_by_name
         macro = find(part, project.name, package) or find(part, project.name)
         context = generate_generate_name_macro_context(macro, self.config, project.manifest)
         calls = project.macro_calls
         only_dbts = macro.unique_id in calls.built_in and calls.reached(macro.macro_sql) <= calls.built_in
-        reads_node = part == "alias" or not (only_dbts or macro.macro_sql.count("node") == 1)
-        return MacroGenerator(macro, self._watching(context)), reads_node
+        uses = re.findall(r"\bnode\b(?:\.(?!get\b|to_dict\b)(\w+))?", macro.macro_sql)
+        attributes = set(uses[1:]) if uses and all(uses[1:]) else ["unique_id"]
+        return MacroGenerator(macro, self._watching(context)), () if only_dbts and part != "alias" else attributes
 
     def _node_context(
-        self, node: Node, record: Callable[[Mapping[str, Any]], None], place: Mapping[str, Any] | None = None
+        self, node: Node, record: Callable[[Mapping[str, Any]], None], place: Mapping[str, Any]
     ) -> dict[str, Any]:
         # While it parses, dbt notes on the node what its Jinja refers to.
         draft = copy.copy(node.dbt)
         for name in ("refs", "sources", "metrics", "functions", "depends_on"):
             if name in vars(draft):
                 setattr(draft, name, copy.deepcopy(getattr(draft, name)))
-        vars(draft).update(place or {})
+        # Until its config is known, a node is where its target is.
+        target = self.config.to_target_dict()
+        vars(draft).update({"database": target.get("database"), "schema": target["schema"], **place})
         calls = SimpleNamespace(add_config_call=record, add_unrendered_config_call=lambda _: None)
         return self._watching(generate_parser_model_context(draft, self.config, self._project.manifest, calls))
 
@@ -127,6 +134,7 @@ class TargetJinja:
 
         def env_var(var: str, default: str | None = None) -> str:
             self._certain = False
+            self.variables_read.add(var)
             if (value := os.environ.get(var, default)) is None:
                 raise DbtRuntimeError(f"{var} is not set")
             return value

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,8 @@ from dbt_dex.warehouse import Destination, Profile
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
 
+UNKNOWN_SCHEMA = "dex_unknown_schema"
+
 
 @dataclass(frozen=True)
 class OtherTarget:
@@ -28,6 +31,8 @@ class OtherTarget:
     """Why the destination could not be worked out here."""
     profile: Profile = field(default_factory=dict, compare=False, repr=False)
     """A key that cannot be rendered here raises dbt's error when it is read."""
+    but_for_its_schema: OtherTarget | None = None
+    """Where only the schema is unknown: the same target with a made-up one, which still tells its fixed places."""
 
 
 class _RenderedOnUse(Mapping[str, Any]):
@@ -67,7 +72,10 @@ def other_targets(project: Project, profiles: Mapping[str, Any] | None = None) -
                 targets.append(OtherTarget(str(name), project.database.warehouse.destination(profile), None, profile))
         except DbtBaseException as error:
             reason = str(getattr(error, "msg", error)).strip().splitlines()[-1]
-            targets.append(OtherTarget(str(name), None, reason, profile))
+            rest, partly = _RenderedOnUse({**config.credentials.translate_aliases(raw), "schema": UNKNOWN_SCHEMA}), None
+            with suppress(DbtBaseException):
+                partly = OtherTarget(str(name), project.database.warehouse.destination(rest), reason, rest)
+            targets.append(OtherTarget(str(name), None, reason, profile, partly))
     return targets
 
 

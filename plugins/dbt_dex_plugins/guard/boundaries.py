@@ -171,6 +171,8 @@ def _is_of(written: Relation, own: Relation) -> bool:
 def _fix(write: Target) -> str | None:
     if not write.via:
         return None
+    if write.via.verb == "call":
+        return "Call it only in production, as under `{% if target.name == 'prod' %}`."
     if write.via.removes:
         return f"It depends on {write.via.relation}. Have its owner point it elsewhere, or leave this node out."
     return f"Write to a table of this target's own. If {write.via.relation} is a view or a clone, build it as a table."

@@ -106,7 +106,7 @@ class Postgres(PostgresFamily):
     def consequences(self, database: Database, write: Target) -> list[Target | str]:
         return reach.consequences(database, write)
 
-    def routines(self, database: Database) -> dict[str, list[str]]:
+    def routines(self, database: Database) -> list[tuple[tuple[str, ...], str]]:
         return reach.routines(database)
 
     def same_server(self, database: Database, ours: str, theirs: str, place: Relation) -> bool:

@@ -25,6 +25,9 @@ _OF_A_RELATION = "d.refclassid = 'pg_class'::regclass"
 _ITSELF = """
 select 'itself', coalesce((select indrelid from pg_index where indexrelid = objid), objid) from named
 where classid = 'pg_class'::regclass"""
+_OWNER_OF_A_SEQUENCE = """
+select 'alter', refobjid from named, pg_depend d, pg_class s
+where s.oid = named.objid and relkind = 'S' and d.objid = s.oid and deptype in ('a', 'i')"""
 _PARENTS = """
 (with recursive up(oid) as (
     select inhparent from pg_inherits, named where inhrelid = objid
@@ -85,7 +88,7 @@ def consequences(database: Database, write: Target) -> list[Target | str]:
     home = Relation.of(database.profile.get("database"), None).database
     if write.level == "database" or write.relation.database not in (home, None):
         return []
-    parts = [_ITSELF, _PARENTS, _CHILDREN, *[_DROPPED] * write.removes]
+    parts = [_ITSELF, _OWNER_OF_A_SEQUENCE, _PARENTS, _CHILDREN, *[_DROPPED] * write.removes]
     if write.changes_rows:
         parts += [_VIEWS_ABOVE, _THROUGH_VIEWS_AND_RULES]
         parts += [_KEYS.format(verb="merge", acts=f"{key} in ('c', 'n', 'd')") for key in _ACTING.get(write.verb, ())]
@@ -105,8 +108,8 @@ def _named(database: Database, write: Target) -> str:
     catalog, name, space, visible = next(
         (found for kinds, found in _CATALOGS.items() if write.kind in kinds.split()), _RELATIONS
     )
-    bare = write.relation.schema in (None, "pg_temp")
-    within = "true" if not space else f"{visible}(oid)" if bare else f"{space} in (select oid from {schemas})"
+    places = {None: f"{visible}(oid)", "pg_temp": f"{space} = pg_my_temp_schema()"}
+    within = places.get(write.relation.schema, f"{space} in (select oid from {schemas})") if space else "true"
     wanted = database.literal(write.relation.name or "")
     return f"select tableoid, oid from {catalog} where lower({name}) = {wanted}::name and {within}"
 
@@ -127,13 +130,13 @@ def _step(
     return Target("alter" if how == "shown" else how, "relation", place, shown=how == "shown")
 
 
-def routines(database: Database) -> dict[str, list[str]]:
+def routines(database: Database) -> list[tuple[tuple[str, ...], str]]:
     """Only a volatile one may write. Those of an extension are not the project's."""
-    found: dict[str, list[str]] = {}
-    for name, body in database.cursor(
-        "select lower(proname), prosrc from pg_proc p join pg_language l on l.oid = prolang"
+    found = database.cursor(
+        "select lower(nspname), lower(proname), case when prosrc <> '' then prosrc"
+        " else substring(pg_get_functiondef(p.oid) from '\\n(?:BEGIN ATOMIC|RETURN )(.*)') end"
+        " from pg_proc p join pg_language l on l.oid = prolang join pg_namespace n on n.oid = pronamespace"
         f" where p.oid >= 16384 and provolatile = 'v' and lanname in {_READABLE} and not exists"
         " (select from pg_depend where classid = p.tableoid and objid = p.oid and deptype = 'e')"
-    ).fetchall():
-        found.setdefault(name, []).append(body)
-    return found
+    ).fetchall()
+    return [((schema, name), body or "") for schema, name, body in found]
