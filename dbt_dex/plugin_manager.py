@@ -10,7 +10,7 @@ from typing import Any
 
 import pluggy
 
-from dbt_dex import hookspecs
+from dbt_dex import cancelling, hookspecs
 from dbt_dex.config import Config
 from dbt_dex.errors import DexError
 from dbt_dex.findings import Finding, did_you_mean
@@ -145,6 +145,7 @@ def _contained(plugin: str, hook: str, function: Callable[..., Any]) -> Callable
         try:
             return function(*arguments)
         except (Exception, SystemExit) as error:
+            cancelling.check()
             cause = f"The plugin `{plugin}` failed in {hook}: {_describe(error)}"
             if hook in _NO_FINDINGS:
                 raise DexError(f"{cause}.", "Fix or disable it.") from error

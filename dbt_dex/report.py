@@ -1,7 +1,7 @@
 """The one result type of every command, and its JSON envelope."""
 
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from dbt_dex.edits import Diff
 from dbt_dex.findings import Finding, has_errors
@@ -28,6 +28,13 @@ class Report:
     """The nodes and columns that the HTML report draws. It is worked out only for reports, and is in no envelope."""
     plugins: "Plugins | None" = field(default=None, repr=False, compare=False)
     """For reports, the plugins that judged the change. In `ci` they are the base ref's, not the working tree's."""
+    canceled: bool = False
+
+    def cancel(self, note: str = "") -> Self:
+        """Make it a canceled command's answer. What it had found may be the cancel's doing, so that is left out."""
+        self.canceled, self.needs_confirmation, self.errors = True, False, [f"Canceled. {note}".strip()]
+        self.findings = [finding for finding in self.findings if finding.code == "schema_left"]
+        return self
 
     @property
     def exit_code(self) -> int:

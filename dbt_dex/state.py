@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from dbt_dex import cancelling
 from dbt_dex.errors import DexError
 from dbt_dex.shapes import fits
 
@@ -62,6 +63,7 @@ def write_durably(path: Path, content: bytes) -> None:
 
 
 def replace_file(path: Path, content: bytes) -> None:
+    cancelling.check()  # What a canceled command has measured may be only a part.
     staged = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
         write_durably(staged, content)
@@ -107,6 +109,8 @@ def load(path: Path, shape: Any = dict, fix: str | None = None) -> dict[str, Any
 
 def save_cache(root: Path, name: str, record: dict[str, Any], default: Any = None) -> None:
     """Write `.dex/cache/<name>`, with a checksum. A cache that cannot be written only costs time."""
+    if cancelling.current().requested:
+        return  # Some are saved on the way out, where raising would lose the answer.
     body = json.dumps(record, separators=(",", ":"), default=default).encode() + b"}"
     with suppress(OSError):
         folder = state_dir(root, str(Path("cache", name).parent))

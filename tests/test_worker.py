@@ -250,7 +250,7 @@ def test_signals_reach_the_command(shell, project):
 
     client, child = sleeping(shell, project)
     client.terminate()
-    assert client.communicate()[1] == "" and client.returncode == -signal.SIGTERM
+    assert "Canceled" in client.communicate()[1] and client.returncode == 2
 
     client, child = sleeping(shell, project)
     client.send_signal(signal.SIGTSTP)

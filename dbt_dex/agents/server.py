@@ -1,5 +1,6 @@
 """The MCP server."""
 
+import os
 import sys
 from contextlib import nullcontext, redirect_stdout
 from itertools import count
@@ -35,10 +36,16 @@ _READ_MORE = types.Tool(
 )
 
 
+class _Requests(anyio.AsyncFile[str]):
+    async def readline(self) -> str:
+        """The SDK's own read cannot be canceled, so a signal would wait for the agent's next request."""
+        return await anyio.to_thread.run_sync(self.wrapped.readline, abandon_on_cancel=True)
+
+
 def serve(commands: click.Command, host: Host) -> None:
     async def main() -> None:
         server = build_server(commands, host)
-        async with stdio_server() as (reading, writing):
+        async with stdio_server(_Requests(open(os.dup(0), encoding="utf-8", errors="replace"))) as (reading, writing):
             await server.run(reading, writing, server.create_initialization_options())
 
     # With DBT_DEX_JSON set, the command line has pointed `sys.stdout` at standard error.

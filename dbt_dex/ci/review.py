@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
+from dbt_dex import cancelling
 from dbt_dex.amounts import parse_amount, show_amount
 from dbt_dex.ci.branch import Branch
 from dbt_dex.ci.building import Builder, Purse, leaving_no_file, turn_at_files
@@ -97,9 +98,10 @@ class Review:
             try:
                 trial.run(report, self._progress)
             finally:
-                builder.clean_up()
-                report.data["schemas"], report.cost = builder.schemas, self._purse.cost
-                report.findings += builder.left_behind
+                with cancelling.uninterrupted():
+                    builder.clean_up()
+                    report.data["schemas"], report.cost = builder.schemas, self._purse.cost
+                    report.findings += builder.left_behind
         report.data["models"] = classify(selection, reasons, report.data, report.findings)
 
     def _judge(self) -> Report:
@@ -122,6 +124,7 @@ class Review:
             outcome = run.execute(
                 ["deps", *session.scope.dbt_flags(), *session.location_flags(), *session.quiet_flags()]
             )
+            cancelling.check()
             if outcome.exit_code:
                 raise DexError(f"The project's packages could not be installed: {outcome.error}")
 

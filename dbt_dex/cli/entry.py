@@ -1,8 +1,10 @@
 """Where the `dbt-dex` process starts: it hands the command to the worker if it can, and otherwise runs it."""
 
 import os
+import signal
 import sys
 
+from dbt_dex import cancelling
 from dbt_dex.worker.address import READ_AT_START, socket_path, why_off
 
 
@@ -12,16 +14,22 @@ def run() -> None:
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # Otherwise the next file to be opened would take a closed stream's place.
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
-    args, code = sys.argv[1:], None
+    args, code = sys.argv[1:], 2
+    for number in cancelling.catchable():
+        # For when the command has answered. A signal then only cuts Python's tidying short.
+        signal.signal(number, lambda *_: os._exit(code))
+    with cancelling.command():
+        code = _run(args)
+    sys.exit(code)
+
+
+def _run(args: list[str]) -> int:
     if path := _worker_for(args):
         from dbt_dex.worker import client
 
-        try:
-            code = client.run(path, args)
-        except KeyboardInterrupt:
-            print("error: Canceled.", file=sys.stderr)
-            code = 2
-    sys.exit(_run_here(args, path) if code is None else code)
+        if (code := client.run(path, args)) is not None:
+            return code
+    return _run_here(args, path)
 
 
 def _worker_for(args: list[str]) -> str | None:

@@ -9,11 +9,12 @@ from dataclasses import replace
 
 import click
 
-from dbt_dex import dbt_args
+from dbt_dex import cancelling, dbt_args
 from dbt_dex.cli.commands import cli, commands_in, run_dbt
 from dbt_dex.cli.completion import REQUEST, complete
 from dbt_dex.cli.options import Options
 from dbt_dex.cli.publishing import Publisher
+from dbt_dex.commands import cancelable
 from dbt_dex.errors import DexError
 from dbt_dex.findings import did_you_mean
 from dbt_dex.report import Report
@@ -21,6 +22,7 @@ from dbt_dex.reports.console import commands_defused, defused_json
 from dbt_dex.scope import Scope, Spend
 
 
+@cancelling.command()
 def main(argv: Sequence[str]) -> int:
     if argv and argv[0] == REQUEST:
         sys.stdout.writelines(f"{line}\n" for line in complete(cli, argv[1:]))
@@ -31,17 +33,34 @@ def main(argv: Sequence[str]) -> int:
     if os.environ.get("NO_COLOR"):
         os.environ.setdefault("DBT_USE_COLORS", "false")
     stdout, stderr, publisher = sys.stdout, sys.stderr, Publisher(cli)
+    cancellation = cancelling.current()
+
+    def work() -> Report:
+        with cancelling.uninterrupted():  # An earlier run's reports must go, however early the cancel.
+            rest = publisher.take_flag(args)
+        return _dispatch([*rest, *values], as_json, publisher.wanted)
+
     try:
         # With --json, whatever else is printed, by dbt, a macro or a plugin, goes to stderr.
         with commands_defused(), redirect_stdout(sys.stderr) if as_json else nullcontext():
-            report = _answer(lambda: _dispatch([*publisher.take_flag(args), *values], as_json, publisher.wanted))
-            report.errors += _answer(lambda: publisher.publish(report)).errors
+            report = _answer(lambda: cancelable(work))
+            if not cancellation.requested:
+                with cancellation.catching():
+                    report.errors += _answer(lambda: publisher.publish(report)).errors
+            if cancellation.requested:
+                _publish_canceled(publisher, report)
             if not as_json:
                 from dbt_dex.render.text import show
 
-                show(report)
+                with cancellation.catching():  # A pager may never read on.
+                    show(report)
         if as_json:
-            print(defused_json(json.dumps(report.envelope(), default=str)), flush=True)
+            with cancellation.catching():
+                print(defused_json(json.dumps(report.envelope(), default=str)), flush=True)
+        if cancellation.requested and not report.canceled:
+            with commands_defused(), redirect_stdout(stderr):
+                _publish_canceled(publisher, report)
+            print(f"error: {report.errors[0]}", file=stderr)
         for line in publisher.annotations:
             print(line, file=stderr if as_json else stdout, flush=True)
     except OSError as error:
@@ -50,6 +69,13 @@ def main(argv: Sequence[str]) -> int:
             print(f"error: The command ran, but its answer could not be written: {error.strerror}.", file=stderr)
             return 2
     return report.exit_code
+
+
+@cancelling.uninterrupted()
+def _publish_canceled(publisher: Publisher, report: Report) -> None:
+    if not report.canceled:
+        report.cancel(cancelling.current().note)
+    report.errors += _answer(lambda: publisher.publish(report)).errors
 
 
 def _answer(work: Callable[[], Report | None]) -> Report:
@@ -63,8 +89,8 @@ def _answer(work: Callable[[], Report | None]) -> Report:
         return Report(errors=[error.format_message()])
     except DexError as error:
         return Report(errors=[str(error)])
-    except (KeyboardInterrupt, click.Abort):
-        return Report(errors=["Canceled."])
+    except click.Abort:
+        return Report().cancel()
     except Exception as error:
         if os.environ.get("DBT_DEX_TRACEBACK"):
             raise

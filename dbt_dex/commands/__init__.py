@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Concatenate, ParamSpec
 
+from dbt_dex import cancelling
 from dbt_dex.errors import DexError, is_disk_full
 from dbt_dex.report import Report
 from dbt_dex.scope import Scope
@@ -11,13 +12,28 @@ from dbt_dex.scope import Scope
 Arguments = ParamSpec("Arguments")
 
 
+def cancelable(work: Callable[[], Report]) -> Report:
+    """Whatever became of a cancel inside, it is the answer. A program that calls the API then gets the signal too."""
+    with cancelling.command(hand_on=True) as cancellation:
+        report = Report()
+        with cancellation.catching():
+            report = work()
+    if cancellation.requested and not report.canceled:
+        return Report(cost=report.cost).cancel(cancellation.note)
+    return report
+
+
 def reporting(function: Callable[Arguments, Report]) -> Callable[Arguments, Report]:
     """Return what keeps a command from running as a report, like any other answer."""
 
     @wraps(function)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Report:
-        try:
+        def work() -> Report:
+            cancelling.check()
             return function(*args, **kwargs)
+
+        try:
+            return cancelable(work)
         except DexError as error:
             return Report(errors=[str(error)])
         except OSError as error:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from dbt_dex import cancelling
 from dbt_dex.ci.verdict import LEVELS, conclude
 from dbt_dex.commands import project_command
 from dbt_dex.errors import DexError
@@ -48,15 +49,13 @@ def ci(
         session_under_base(scope, branch, notes) as session,
         recording(session.root, ["ci", "--base", base], session.config.keep_runs, trigger="ci") as record,
     ):
-        review, canceled = Review(session, branch, production, progress, record.follow), False
+        review = Review(session, branch, production, progress, record.follow)
         try:
-            if branch.files or branch.changed_packages:
-                review.run()
+            with cancelling.current().catching():
+                if branch.files or branch.changed_packages:
+                    review.run()
         except DexError as error:
             review.report.errors.append(str(error))
-        except KeyboardInterrupt:
-            review.report.errors.append("Canceled.")
-            canceled = True
         report = review.report
         report.findings += [*config_changes(branch, session), *notes, *branch.unseen()]
         nothing: dict[str, Any] = {"models": [], "nodes": [], "schemas": [], "deferred": [], "production": None}
@@ -66,4 +65,4 @@ def ci(
         agreed = confirm or fail_on == "never"
         report.needs_confirmation = "cost_unconfirmed" in codes or ("guard_loosened" in codes and not agreed)
         conclude(report, fail_on)
-        return record.conclude(report, canceled=canceled)
+        return record.conclude(report)

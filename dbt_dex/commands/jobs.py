@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import state
+from dbt_dex import cancelling, state
 from dbt_dex.commands import project_command
 from dbt_dex.commands.reading import on_project
 from dbt_dex.config import BUILT_IN_JOBS, Config, Job
@@ -109,7 +109,8 @@ def _run_due(scope: Scope, config: Config, names: list[str], force_refresh: bool
         total.errors += [f"{name}: {error}" for error in report.errors]
         total.needs_confirmation |= report.needs_confirmation
         total.dbt_exit_code = total.dbt_exit_code or (0 if report.needs_confirmation else report.dbt_exit_code)
-        if any(error.startswith("Canceled") for error in report.errors):
+        if report.canceled:
+            total.canceled = True
             break
     return total
 
@@ -131,7 +132,7 @@ def _run_job(scope: Scope, config: Config, name: str, *, due: bool, force_refres
         with recording(root, ["build"], config.keep_runs, trigger=trigger, job=name) as run:
             earlier = log.last_run(name)
             log.note_run(name, run.record["run_id"])
-            with _turn(root, run):
+            with _turn(root):
                 report = _build(scope, name, job, run, force_refresh)
         if not run.worth_keeping:
             log.note_run(name, earlier)
@@ -141,15 +142,15 @@ def _run_job(scope: Scope, config: Config, name: str, *, due: bool, force_refres
 
 
 @contextmanager
-def _turn(root: Path, run: Recording) -> Iterator[None]:
+def _turn(root: Path) -> Iterator[None]:
     """Jobs take turns: two that share a dependency, or a DuckDB file, would break each other."""
-    while not run.canceled:
+    while True:
+        cancelling.check()
         with holding(root / ".dex" / "jobs-turn.lock") as is_ours:
             if is_ours:
                 yield
                 return
         time.sleep(0.2)
-    raise KeyboardInterrupt
 
 
 def _build(scope: Scope, name: str, job: Job, run: Recording, force_refresh: bool) -> Report:

@@ -10,8 +10,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
+from dbt_dex import cancelling
 from dbt_dex.engine import swapped
 from dbt_dex.engine.masking import mask_errors
+from dbt_dex.engine.stopping import stoppable
 from dbt_dex.errors import DexError, QueryError, Unreachable
 from dbt_dex.nodes import Column, Node, Relation
 from dbt_dex.plugin_manager import Plugins
@@ -32,6 +34,7 @@ class Database:
         self.profile: Mapping[str, Any] = adapter.config.credentials.to_dict(omit_none=True)
         self.thread = threading.local()
         """Tells the gate whose statement this thread is sending."""
+        self.cancellation = cancelling.current()
         self.deadline: tuple[float, str] | None = None
         """When scans must have ended, by the monotonic clock, and what to say after that."""
         self._unreachable: str | None = None
@@ -194,7 +197,7 @@ class Database:
         if self._unreachable is None:
             try:
                 self.connect()
-                with self.unmetered():
+                with stoppable(self), self.unmetered():
                     self.adapter.execute("select 1", fetch=True)
                 self._answered = True
             except Exception as error:
@@ -248,17 +251,15 @@ class Database:
 
     @contextmanager
     def querying(self, *, metered: bool = False) -> Iterator[None]:
-        """For calls into the adapter: connects, and raises only `QueryError`."""
+        """For calls into the adapter: connects, and raises only `QueryError`, or `KeyboardInterrupt` on a cancel."""
         if self._unreachable:
             raise Unreachable(self._unreachable)
         try:
             self.connect()
-            with self._own(), nullcontext() if metered else self.unmetered():
+            with stoppable(self), self._own(), nullcontext() if metered else self.unmetered():
                 yield
             self._answered = True
         except Exception as error:
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise KeyboardInterrupt from error
             if self.warehouse.is_cut(str(error)):
                 self._give_up(error)
             # Some drivers hold a failed transaction open, and refuse all else until it is rolled back.

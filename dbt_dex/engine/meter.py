@@ -4,7 +4,7 @@ import contextvars
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from math import inf
 from typing import Any
@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from dbt_dex.amounts import Unit, show_amount
 from dbt_dex.engine.database import Database
+from dbt_dex.engine.stopping import stop, stoppable
 from dbt_dex.errors import QueryError
 from dbt_dex.findings import Finding
 from dbt_dex.package import macros
@@ -91,6 +92,14 @@ class Meter:
     @contextmanager
     def statement(self, sql: str | None, effects: Effects, node: str | None) -> Iterator[Running | None]:
         """Admit, cap and time one statement. `sql` is `None` for work that is not SQL, such as a Python model."""
+        with (
+            nullcontext() if effects.verbs == ["rollback"] else stoppable(self._database),
+            self._statement(sql, effects, node) as running,
+        ):
+            yield running
+
+    @contextmanager
+    def _statement(self, sql: str | None, effects: Effects, node: str | None) -> Iterator[Running | None]:
         if (sql and set(effects.verbs) <= _TRANSACTIONS) or threading.get_ident() in self._running:
             yield None
             return
@@ -111,7 +120,7 @@ class Meter:
                 self._thread.written = node
         except Exception:
             # BigQuery does not bill a query that fails, but may bill a cancelled one, or the start of a script.
-            if len(effects.verbs) <= 1 and running.cancelled < 0:
+            if len(effects.verbs) <= 1 and running.cancelled < 0 and not self._database.cancellation.requested:
                 running.bytes = 0
             self._explain_failure(running)
             raise
@@ -215,8 +224,7 @@ class Meter:
             for running in due if self._warehouse.can_cancel else ():
                 # Asked again if it still runs: a cancel can arrive before its statement.
                 running.cancelled = now
-                with suppress(Exception), self._database.unmetered(judged=False):
-                    self._warehouse.cancel(self._database, running.connection)
+                stop(self._database, running.connection)
 
 
 _RAISE_CAP = "Make the query cheaper, or raise `dex_statement_seconds` or `dex_statement_bytes`."

@@ -1,9 +1,5 @@
 """Runs one dbt command in this process, with the plugins' hooks around it and the gate under it."""
 
-import contextvars
-import signal
-import socket
-import threading
 from collections.abc import Iterable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -16,6 +12,7 @@ from dbt.adapters.factory import FACTORY
 from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import cli, dbtRunner
 
+from dbt_dex import cancelling
 from dbt_dex.dbt_args import SCANNING
 from dbt_dex.engine import swapped, warm
 from dbt_dex.engine.estimates import estimate_nodes, remember
@@ -30,7 +27,6 @@ from dbt_dex.findings import CANCELED, Finding, has_errors
 from dbt_dex.nodes import Column, Node, NodeResult
 
 _PRICED = ("model", "snapshot", "test", "unit_test", "source", "sql_operation")
-_CANCELLING = {each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")}
 
 
 @dataclass
@@ -40,23 +36,39 @@ class Outcome:
     data: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
     """Why dbt could not run at all."""
-    canceled: bool = False
+    note: str = ""
+    """How far it had come when it was canceled."""
     cost: dict[str, Any] | None = None
 
 
 class Run:
     def __init__(self, session: Session, invocation: Invocation) -> None:
         self.session, self.invocation = session, invocation
-        self.gate = Gate(invocation, session.plugins, ready=self._before)
+        self.gate = Gate(invocation, session.plugins, ready=self._ready)
         self._outcome = Outcome(data=invocation.data)
         self._started = False
         self.admitted = False
         """Whether the guards and the cost handshake have let the command start."""
-        self._context = contextvars.copy_context()
+        self._cancellation, self._executing = cancelling.current(), False
 
     def execute(self, args: list[str]) -> Outcome:
+        """A cancel is for the caller to ask about. The outcome then says only what it cost."""
+        cancellation = self._cancellation
+        with cancellation.catching(), swapped(self, "_executing", True):
+            cancelling.check()
+            self._invoke(args)
+        finished = not cancellation.requested
+        with cancellation.catching():
+            self._after()
+        if finished and cancellation.requested:
+            self._outcome.note = "dbt had finished, but the checks that follow it had not."
+        with self._connection():
+            self._outcome.cost = self.gate.settle()
+        return self._outcome
+
+    def _invoke(self, args: list[str]) -> None:
         outcome = self._outcome
-        with chdir(Path.cwd()), walking_once(), self._cancelling_on_signals():
+        with chdir(Path.cwd()), walking_once():
             result = dbtRunner(callbacks=[self._on_event]).invoke(args)
         if (database := self.gate.database) and (folder := getattr(database.adapter.config, "project_target_path", "")):
             warm.need(self.session.root, database.type, dbt_parse=Path(folder, SAVED_PARSE).absolute())
@@ -65,10 +77,9 @@ class Run:
             # The package's guard can stop dbt while it parses. Ours then says the same thing as a finding.
             with suppress(Refused):
                 self._before(guards_only=True)
-        outcome.canceled |= isinstance(error, KeyboardInterrupt)
         outcome.exit_code = 0 if result.success else 2 if error else 1
-        if outcome.canceled:
-            outcome.exit_code, outcome.error = 2, "Canceled. The running statements were stopped."
+        if isinstance(error, KeyboardInterrupt):
+            self._cancellation.request()
         elif isinstance(error, Refused) or (error and has_errors(self.gate.findings + outcome.findings)):
             outcome.exit_code = 1
         elif error and _while_parsing(error):
@@ -81,11 +92,12 @@ class Run:
         # Hooks and macros have no event of their own that carries a result.
         self.invocation.results = self._results(getattr(result.result, "results", None)) or self.invocation.results
         outcome.findings += self.gate.findings
-        with self._cancelling_on_signals():
-            self._after()
-        with self._connection():
-            outcome.cost = self.gate.settle()
-        return outcome
+
+    def _ready(self) -> None:
+        """Before each statement, on whichever thread."""
+        if self._executing and self._cancellation.requested:
+            self.gate.closed = CANCELED
+        self._before()
 
     def _on_event(self, event: Any) -> None:
         for adapter in list(FACTORY.adapters.values()):
@@ -111,7 +123,7 @@ class Run:
         manifest = database.adapter.get_macro_resolver() if database else None
         if self._started or not database or not hasattr(manifest, "nodes"):
             return
-        self._started, self._context = True, contextvars.copy_context()
+        self._started = True
         invocation, outcome = self.invocation, self._outcome
         project = invocation.project = Project(self.session, self.gate, database.adapter.config, manifest)
         invocation.selected = [project.nodes[key] for key in sorted(selected or ()) if key in project.nodes]
@@ -119,17 +131,16 @@ class Run:
         project.manifest.flat_graph["dbt_dex"] = None
         stop: Finding | None = Finding("plugin_failed", "error", "The guards did not finish.")
         try:
-            with self._connection():
+            with self._cancellation.catching(), self._connection():
+                cancelling.check()
                 outcome.findings += self.session.plugins.findings("dex_before_invoke", invocation=invocation)
                 if not (guards_only or has_errors(outcome.findings)) and (selected is None or invocation.selected):
                     self._prepare(project)
             stop = next((f for f in outcome.findings if f.severity == "error" or f.code == "cost_unconfirmed"), None)
         except DexError as error:
             outcome.error = str(error)
-        except KeyboardInterrupt:
-            outcome.canceled, stop = True, CANCELED
         finally:
-            self.gate.closed = stop
+            stop = self.gate.closed = CANCELED if self._cancellation.requested else stop
         if stop:
             raise Refused([replace(stop, severity="error")], "nothing was run, for the reasons below.")
         self.admitted = True
@@ -153,6 +164,8 @@ class Run:
 
     def _after(self) -> None:
         invocation, outcome, before = self.invocation, self._outcome, self.invocation.columns_before
+        if self._cancellation.requested:
+            self.gate.closed = CANCELED
         invocation.stopped = bool(self.gate.closed) or any(
             finding.code == "budget_spent" for finding in outcome.findings
         )
@@ -213,46 +226,6 @@ class Run:
 
     def _redact(self, message: str, sql: str | None) -> str:
         return self.gate.database.redact(message, sql) if self.gate.database else message
-
-    @contextmanager
-    def _cancelling_on_signals(self) -> Iterator[None]:
-        """Cancel from another thread: Python cannot run a handler while a driver blocks the main one."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-        receiver, sender = socket.socketpair()
-        sender.setblocking(False)
-
-        def watch() -> None:
-            while numbers := receiver.recv(16):
-                if _CANCELLING & set(numbers):
-                    self._outcome.canceled = True
-                    self.stop(CANCELED, cancel=True)
-
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        wakeup = signal.set_wakeup_fd(sender.fileno())
-        on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGTERM, on_terminate)
-            signal.set_wakeup_fd(wakeup)
-            sender.close()
-            watcher.join(10)
-            receiver.close()
-
-    def stop(self, reason: Finding, *, cancel: bool) -> None:
-        """Send nothing more, and perhaps cancel what is running. Safe to call from any thread."""
-        self.gate.closed = reason
-        if cancel and self.gate.database:
-            self._context.copy().run(_cancel_statements, self.gate.database.adapter)
-
-
-def _cancel_statements(adapter: Any) -> None:
-    # Not on the shared login: dbt's own cancelling may end this session too.
-    with suppress(Exception), adapter.connection_named("cancel-by-dbt-dex"):
-        adapter.cancel_open_connections()
 
 
 def _while_parsing(error: BaseException) -> bool:

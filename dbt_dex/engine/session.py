@@ -12,9 +12,12 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from dbt.adapters.factory import reset_adapters
+from dbt.cli import requires
 from dbt.deprecations import reset_deprecations
 from dbt_common.events.event_manager_client import cleanup_event_logger
+from dbt_common.events.functions import fire_event
 
+from dbt_dex import cancelling
 from dbt_dex.config import Config
 from dbt_dex.engine import rare_garbage_collection, swapped
 from dbt_dex.engine.shortcuts import shortcuts
@@ -61,6 +64,7 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
         stack.enter_context(shortcuts(root))
         # Under `| head`, each later line of dbt's would print a traceback.
         stack.enter_context(swapped(logging, "raiseExceptions", False))
+        stack.enter_context(swapped(requires, "fire_event", _unless_canceled))
         stack.callback(_release, dict(os.environ))
         yield Session(
             scope.with_default_target(config.dbt_target),
@@ -71,6 +75,12 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
             scratch,
             stack,
         )
+
+
+def _unless_canceled(event: Any, *args: Any, **kwargs: Any) -> None:
+    """dbt would show the interrupt as a crash, and on standard output if its log is not set up yet."""
+    if not (cancelling.current().requested and type(event).__name__ in ("MainEncounteredError", "MainStackTrace")):
+        fire_event(event, *args, **kwargs)
 
 
 def release_files() -> None:
@@ -84,6 +94,7 @@ def release_files() -> None:
                 close()
 
 
+@cancelling.uninterrupted()
 def _release(environment: dict[str, str]) -> None:
     reset_adapters()
     reset_deprecations()

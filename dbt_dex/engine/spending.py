@@ -8,7 +8,7 @@ from math import inf
 from os import environ
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import state
+from dbt_dex import cancelling, state
 from dbt_dex.allowance import Allowance
 from dbt_dex.amounts import Estimate, parse_amount, show_amount
 from dbt_dex.engine.estimates import quality_of
@@ -96,22 +96,29 @@ class Spending:
         return None
 
     def settle(self) -> None:
-        meter, self._meter = self._meter, None
-        if not meter:
-            return
-        meter.close()
-        if self._warehouse.metered:
+        with cancelling.uninterrupted():
+            meter, self._meter = self._meter, None
+            if not meter:
+                return
+            meter.close()
+            if not self._warehouse.metered:
+                return
             spent = meter.spent(self.unit)
             self._ledger.settle(spent)
-            self.cost = (self.cost or self._cost(self._budget or self._ceiling)) | {"spent": round(spent, 3)}
-            self.cost["capped_by"] = "server" if meter.capped_by_server else "client"
-            self.cost |= {
-                "spent_today": round(self._ledger.used_today(), 3),
-                "billing": self._warehouse.billing(self._project.database, spent),
-            }
+        self.cost = (self.cost or self._cost(self._budget or self._ceiling)) | {"spent": round(spent, 3)}
+        self.cost["capped_by"] = "server" if meter.capped_by_server else "client"
+        self.cost["spent_today"] = round(self._ledger.used_today(), 3)
+        canceled = cancelling.current().requested  # The price may take a query.
+        self.cost["billing"] = {} if canceled else self._warehouse.billing(self._project.database, spent)
 
     def _start(self, budget: float | None, *, asked: bool) -> Meter:
         self.settle()
+        cancelling.check()
+        with cancelling.uninterrupted():  # Only a meter's reservation is given back.
+            self._meter = Meter(self._project.database, self._reserve(budget, asked), self._report)
+            return self._meter
+
+    def _reserve(self, budget: float | None, asked: bool) -> Limits:
         limits = self._limits
         if self._warehouse.metered:
             wanted = min(budget or inf, self._run_limit())
@@ -120,8 +127,7 @@ class Spending:
                 limits = replace(limits, **{per_statement: min(getattr(limits, per_statement), _UNASKED[self.unit])})
             granted = self._ledger.reserve(None if wanted == inf else wanted, self._daily)
             limits = replace(limits, **{f"run_{self.unit}": inf if granted is None else granted})
-        self._meter = Meter(self._project.database, limits, self._report)
-        return self._meter
+        return limits
 
     def _run_limit(self) -> float:
         return float(getattr(self._limits, f"run_{self.unit}"))

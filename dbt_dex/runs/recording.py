@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dbt_dex import state
+from dbt_dex import cancelling, state
 from dbt_dex.dbt_args import READ_ONLY, command_of, without_values
 from dbt_dex.errors import DexError
 from dbt_dex.findings import CANCELED
@@ -62,33 +61,28 @@ def recording(
     }
     record |= blank() | {"status": "running", "started_at": state.now(), "trigger": trigger, "job": job}
     record["log"] = str(history.file(run_id, "log")) if run_id == detached else None
-    run = Recording(history, record)
-    with ExitStack() as stack:
+    with cancelling.command() as cancellation, ExitStack() as stack:
+        run = Recording(history, record, cancellation)
         stack.callback(history.prune, keep)
         stack.callback(history.remove, run_id, ("lock", "cancel"))
         stack.enter_context(holding(history.file(run_id, "lock")))
         stack.callback(run.close)
-        run.save()
         try:
+            run.save()
             with run.watched():
                 yield run
-        except KeyboardInterrupt:
-            record |= {"status": "canceled", "message": CANCELED.message}
-            if not run.canceled:
-                raise
-            # Nobody interrupted the program that called us, so it gets an answer.
-            raise DexError("Canceled.") from None
-        except Exception as error:
-            cause = str(error) if isinstance(error, DexError) else f"{type(error).__name__}: {error}"
-            record |= {"status": "failed", "message": redact(cause)}
+        except (Exception, KeyboardInterrupt) as error:
+            if cancellation.requested or isinstance(error, KeyboardInterrupt):
+                record |= {"status": "canceled", "message": CANCELED.message}
+            else:
+                cause = str(error) if isinstance(error, DexError) else f"{type(error).__name__}: {error}"
+                record |= {"status": "failed", "message": redact(cause)}
             raise
 
 
 class Recording:
-    def __init__(self, history: History, record: Record) -> None:
-        self._history, self.record = history, record
-        self.canceled = False
-        """Whether `runs cancel` has asked it to stop."""
+    def __init__(self, history: History, record: Record, cancellation: cancelling.Cancellation) -> None:
+        self._history, self.record, self._cancellation = history, record, cancellation
         self.worth_keeping = True
         self._run: Run | None = None
         self._report: Report | None = None
@@ -96,9 +90,7 @@ class Recording:
         self._saving = threading.Lock()
 
     def follow(self, run: Run | None) -> None:
-        """Show this run's progress in the record, and stop it on a cancel."""
-        if run and self.canceled:
-            raise KeyboardInterrupt
+        """Show this run's progress in the record."""
         with self._saving:
             self._note_progress()
             self._run = run
@@ -116,19 +108,20 @@ class Recording:
             outcome = run.execute([*args, *session.scope.dbt_flags(), *session.location_flags()])
         finally:
             if run.admitted and not invocation.read_only:
-                freshness.remember(invocation, self.record["started_at"])
+                with cancelling.uninterrupted():  # What it touched and did not finish must stop looking fresh.
+                    freshness.remember(invocation, self.record["started_at"])
         errors = [outcome.error] if outcome.error else []
-        if outcome.canceled and not errors:
-            errors, outcome.exit_code = ["Canceled. dbt had finished, but the checks that follow it had not."], 2
         report = Report(outcome.data, outcome.findings, [], outcome.cost, invocation.warnings, errors, view="run")
         report.dbt_exit_code = outcome.exit_code
         report.needs_confirmation = any(finding.code == "cost_unconfirmed" for finding in report.findings)
-        return self.conclude(report, canceled=outcome.canceled)
+        return self.conclude(report, outcome.note)
 
-    def conclude(self, report: Report, *, canceled: bool = False) -> Report:
+    def conclude(self, report: Report, if_canceled: str = "") -> Report:
         """Take the run's status from a report, and add the run's id to that."""
+        if self._cancellation.requested:
+            report.cancel(if_canceled)
         record, codes = self.record, {finding.code for finding in report.findings}
-        if canceled or report.needs_confirmation or (self.canceled and not report.ok):
+        if report.canceled or report.needs_confirmation:
             status = "canceled"
         else:
             status = "succeeded" if report.ok else "timeout" if codes & {"budget_spent", "statement_cap"} else "failed"
@@ -156,6 +149,7 @@ class Recording:
             stored = self.record if self.record["ended_at"] else self.record | {"status": "running"}
             state.save(self._history.file(self.record["run_id"]), state.sealed(stored, "cost"))
 
+    @cancelling.uninterrupted()
     def close(self) -> None:
         record = self.record
         if not self.worth_keeping:
@@ -176,31 +170,23 @@ class Recording:
 
     @contextmanager
     def watched(self) -> Iterator[None]:
-        """Keep the record current, and stop when asked. The run signals itself, so no other process can be hit."""
-        interruptible = threading.current_thread() is threading.main_thread() and os.name == "posix"
+        """Keep the record current, and look out for `runs cancel`."""
         over = threading.Event()
-        watcher = threading.Thread(target=self._watch, args=(over, interruptible), daemon=True)
-        with ExitStack() as stack:
-            if interruptible:
-                stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
-                if signal.getsignal(signal.SIGHUP) is signal.SIG_DFL:
-                    stack.callback(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, _on_hangup))
+        watcher = threading.Thread(target=self._watch, args=(over,), daemon=True)
+        try:
             watcher.start()
-            stack.callback(watcher.join, 10)
-            stack.callback(over.set)
             yield
+        finally:
+            over.set()
+            if watcher.is_alive():
+                watcher.join(10)
 
-    def _watch(self, over: threading.Event, interruptible: bool) -> None:
+    def _watch(self, over: threading.Event) -> None:
         request, saved, saved_at = self._history.file(self.record["run_id"], "cancel"), (False, 0), 0.0
         while not over.wait(_LOOK_EVERY) and self.record["status"] == "running":
             run = self._run
             if request.exists():
-                first, self.canceled = not self.canceled, True
-                if first and interruptible:
-                    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
-                if run:
-                    # Again on each round: a cancel can arrive before its statement.
-                    run.stop(CANCELED, cancel=True)
+                self._cancellation.request()
             progress = (run.admitted, len(run.invocation.results)) if run else saved
             if progress != saved and (progress[0] != saved[0] or time.monotonic() - saved_at > _SAVE_EVERY):
                 with suppress(OSError):  # The last save reports a full disk.
@@ -227,12 +213,6 @@ class Recording:
         if self.record["log"]:
             with Path(self.record["log"]).open("a", encoding="utf-8") as log:
                 log.writelines(f"{state.now()[:19]}Z {redact(' '.join(line.split()))}\n" for line in lines)
-
-
-def _on_hangup(number: int, _: object) -> None:
-    """A closed terminal must not leave statements running. Both the shell and the system report it."""
-    signal.signal(number, signal.SIG_IGN)
-    signal.raise_signal(signal.SIGTERM)
 
 
 def _storable(args: Sequence[str]) -> list[str]:

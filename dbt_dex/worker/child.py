@@ -21,6 +21,7 @@ from typing import Any
 
 import click
 
+from dbt_dex import cancelling
 from dbt_dex.env_file import read_env_file
 from dbt_dex.worker.client import ANSWERED, ASKING, FORWARDED, GO
 
@@ -48,8 +49,6 @@ def take_environment(request: dict[str, Any]) -> Mapping[str, str]:
 
 
 def run(connection: socket.socket, request: dict[str, Any], descriptors: list[int], worker: socket.socket) -> None:
-    from dbt_dex.engine import warm
-
     floor = max(request["descriptors"]) + 1
     connection, worker = (socket.socket(fileno=_moved(each.detach(), floor)) for each in (connection, worker))
     for source, number in zip([_moved(each, floor) for each in descriptors], request["descriptors"], strict=True):
@@ -59,6 +58,13 @@ def run(connection: socket.socket, request: dict[str, Any], descriptors: list[in
     if _needs_the_terminal(sys.argv[1:]):
         return
     os.setsid()
+    _serve(connection, request, worker)
+
+
+@cancelling.command()
+def _serve(connection: socket.socket, request: dict[str, Any], worker: socket.socket) -> None:
+    from dbt_dex.engine import warm
+
     connection.sendall(str(os.getpid()).encode())
     if connection.recv(len(GO)) != GO:
         return
@@ -168,7 +174,7 @@ def _run_command() -> int:
 
 def _shut_down(code: int, inherited: list[int]) -> int:
     """What Python does when it exits, short of freeing every object."""
-    with suppress(KeyboardInterrupt):
+    with cancelling.current().catching():
         threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     if any(os.path.isfile(f"/dev/fd/{name}") for name in os.listdir("/dev/fd") if int(name) not in inherited):

@@ -12,6 +12,8 @@ import sys
 import time
 from contextlib import suppress
 
+from dbt_dex import cancelling
+
 PATIENCE_SECONDS = 3
 GO = b"go"
 ASKING, ANSWERED = b"?", b"."
@@ -86,7 +88,7 @@ def _await_stop(child: int) -> None:
             time.sleep(0.005)
 
 
-def _follow(connection: socket.socket, child: int) -> int:
+def _follow(connection: socket.socket, child: int) -> int | None:
     received, asking = [], False
 
     def forward(number: int, _: object = None) -> None:
@@ -115,6 +117,8 @@ def _follow(connection: socket.socket, child: int) -> int:
     for name in (*FORWARDED, "SIGTSTP"):
         if signal.getsignal(signal.Signals[name]) is not signal.SIG_IGN:
             signal.signal(signal.Signals[name], forward if name in FORWARDED else suspend)
+    if cancelling.current().requested:
+        return None  # This process gives the answer, then.
     connection.settimeout(None)
     with suppress(OSError):
         connection.sendall(GO)
