@@ -78,8 +78,8 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
 
 
 def _unless_canceled(event: Any, *args: Any, **kwargs: Any) -> None:
-    """dbt would show the interrupt as a crash, and on standard output if its log is not set up yet."""
-    if not (cancelling.current().requested and type(event).__name__ in ("MainEncounteredError", "MainStackTrace")):
+    """dbt's closing words would show the interrupt as a crash, on standard output if its log is not set up yet."""
+    if not cancelling.current().requested:
         fire_event(event, *args, **kwargs)
 
 
