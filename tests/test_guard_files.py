@@ -123,7 +123,7 @@ def test_a_plan_is_told_and_a_review_writes_no_file(dex_project):
     for args in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "start"]):
         git(project.root, *args)
     before = contents(project)
-    project.write(external("post_hook=\"copy {{ this }} to '{{ target.name }}/m.csv'\""))
+    project.write(external("location='lake/m.csv', post_hook=\"copy {{ this }} to '{{ target.name }}/m.csv'\""))
     report = project.dex.ci("main")
     assert report.ok and "dev/m.csv" in only(report, "unchecked").message and contents(project) == before
 

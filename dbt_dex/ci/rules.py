@@ -37,6 +37,7 @@ def session_under_base(scope: Scope, branch: Branch, notes: list[Finding]) -> It
         except DexError as error:
             raise DexError(f"The rules of `{branch.ref}` cannot be read, so nothing can be reviewed: {error}") from None
         with open_session(scope, config, plugins) as session:
+            session.writes_files = False
             session.policy_vars = {**_vars(variables), **_vars(settings)}
             _use_base_profile(session, branch, settings.get("profile"), notes)
             yield session

@@ -19,7 +19,7 @@ from dbt_dex.engine.logins import Logins
 from dbt_dex.engine.meter import Exhausted, Running
 from dbt_dex.engine.names import NameResolver
 from dbt_dex.engine.spending import Spending
-from dbt_dex.errors import DexError, QueryError
+from dbt_dex.errors import DexError, QueryError, Unreachable
 from dbt_dex.findings import Finding, has_errors
 from dbt_dex.nodes import Column, Node, NodeResult
 from dbt_dex.plugin_manager import Plugins
@@ -247,6 +247,8 @@ class Gate:
         if invocation.project and follow and not harmless:
             try:
                 findings = self._opinions(sql, node, self._consequences.follow(str(sql), effects, node_id))
+            except Unreachable as error:
+                raise DbtRuntimeError(str(error)) from None
             except QueryError as error:
                 findings = [_unfollowed(error, node)]
         elif invocation.project:

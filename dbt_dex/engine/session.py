@@ -38,6 +38,8 @@ class Session:
     at_exit: ExitStack
     policy_vars: Mapping[str, Any] | None = None
     """Vars from which the guards take their policy, in place of the project's own."""
+    writes_files: bool = True
+    """`ci` leaves out every write to a file, so there a path that production has too does no harm."""
 
     def location_flags(self, root: Path | None = None) -> list[str]:
         profiles = ["--profiles-dir", str(self.profiles_dir)] if self.profiles_dir.is_dir() else []

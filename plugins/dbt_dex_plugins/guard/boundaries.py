@@ -61,7 +61,8 @@ class Boundaries:
             fix = "Make the schema depend on the target, in the node's config or in `generate_schema_name`."
             return Finding("protected_schema", "error", message, _fix(write) or fix)
         for source in () if loaded or in_passing else sources:
-            seed = None if name.name else self._seed_in(name, source)
+            whole = write.via.relation if write.via and write.via.level == "schema" else name
+            seed = None if whole.name else self._seed_in(whole, source)
             if not (self.policy.may_write(source) or (seed and not self._objection_to(seed))):
                 message = f"{subject} {name}, which {'is' if name.name else 'holds'} the {source.label}."
                 return _source_write(message, source, _fix(write))
@@ -75,7 +76,7 @@ class Boundaries:
         for source in read:
             if not self.policy.may_write(source):
                 return _source_write(f"{subject} {path}, where the {source.label} is read from.", source)
-        for owner, pattern in () if read else self._production_files:
+        for owner, pattern in self._production_files if self.project.session.writes_files and not read else ():
             if touches(path, pattern):
                 message = f"{subject} {path}, where the production target `{owner}` keeps its data."
                 fix = "Make the path depend on the target, as with `target.name` in it"
