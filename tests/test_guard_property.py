@@ -109,7 +109,11 @@ class World:
         with pytest.MonkeyPatch.context() as patch:
             patch.chdir(root)
             rows = engine.sql(" union all ".join(f"select '{t}' || t::text from {s}.{t} t" for s, t in tables))
-        files = {file.name: file.read_bytes() for pattern in ("lake/*", "*.parquet") for file in root.glob(pattern)}
+        patterns = [
+            "lake/*",
+            *(f"{node.alias}.parquet" for node in self.production if node.config.materialized == "external"),
+        ]
+        files = {file.name: file.read_bytes() for pattern in patterns for file in root.glob(pattern)}
         return sorted(names), sorted(keys), sorted(rows), files
 
 
