@@ -55,10 +55,10 @@ test-dbt-1.12: .venv-dbt-1.12/.installed
 # With loopback as its only network, dbt 2 can download nothing.
 test-dbt-2: .venv-dbt-2/.installed
 	DBT_DEX_DBT_2=.venv-dbt-2 unshare --net $$(test "$$(id -u)" = 0 || echo --map-current-user --keep-caps) \
-		sh -c 'ip link set lo up && $(BIN)/pytest --quiet -k dbt2 tests/test_package.py tests/test_conformance.py'
+		sh -c 'ip link set lo up && $(BIN)/pytest --quiet -k dbt2 tests/package/test_package.py tests/warehouses/test_conformance.py'
 
 test-engines: .venv-engines/.installed .venv-trino/bin/trino-server
-	DBT_DEX_ENGINES=trino,clickhouse,snowflake .venv-engines/bin/pytest --quiet tests/test_conformance.py tests/test_drivers.py tests/test_dbt_internals.py
+	DBT_DEX_ENGINES=trino,clickhouse,snowflake .venv-engines/bin/pytest --quiet tests/warehouses/test_conformance.py tests/warehouses/test_drivers.py tests/engine/test_dbt_internals.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -70,7 +70,7 @@ bench: .venv/.installed
 	$(BIN)/python -m benchmarks $(ONLY)
 
 docs: .venv/.installed
-	$(BIN)/python tests/test_docs.py
+	$(BIN)/python -m tests.docs.test_docs
 
 clean:
 	rm -rf .venv .venv-* build

@@ -50,7 +50,7 @@ class Sandbox:
 
     def plan(self, files: Mapping[str, str | None]) -> Report:
         """Plan new content for files; `None` deletes one."""
-        from dbt_dex.edits import Edit
+        from dbt_dex.base.edits import Edit
 
         edits = [Edit(path, text, op="delete" if text is None else "upsert") for path, text in files.items()]
         return self.dex.plan("test", edits)

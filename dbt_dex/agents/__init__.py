@@ -1,0 +1,1 @@
+"""Serves coding agents over MCP, and holds them to what a person allowed."""

@@ -2,12 +2,12 @@
 
 import re
 
-from dbt_dex.engine.gate import Statement
-from dbt_dex.engine.personal import named_by_values
+from dbt_dex.base.errors import QueryError
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Node
+from dbt_dex.engine.binding.personal import named_by_values
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import QueryError
-from dbt_dex.findings import Finding
-from dbt_dex.nodes import Node
+from dbt_dex.engine.warehouse.gate import Statement
 from dbt_dex.plans.reserved import for_a_person
 
 _COUNTING_FAILURES = re.compile(

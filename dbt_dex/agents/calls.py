@@ -14,11 +14,11 @@ from typing import Any, Self
 import anyio
 
 from dbt_dex.agents.tools import Call
-from dbt_dex.allowance import Allowance
-from dbt_dex.amounts import parse_amount
-from dbt_dex.dbt_args import split_values
-from dbt_dex.errors import DexError
-from dbt_dex.scope import Scope
+from dbt_dex.base.amounts import parse_amount
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.scope import Scope
+from dbt_dex.settings.allowance import Allowance
+from dbt_dex.settings.dbt_args import split_values
 
 SECONDS_TO_STOP = 15
 

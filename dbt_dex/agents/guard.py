@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
-from dbt_dex.allowance import Allowance
-from dbt_dex.findings import Finding
-from dbt_dex.plugin_manager import hookimpl
+from dbt_dex.base.findings import Finding
+from dbt_dex.plugin_host.manager import hookimpl
+from dbt_dex.settings.allowance import Allowance
 
 if TYPE_CHECKING:
-    from dbt_dex.engine.gate import Invocation, Statement
     from dbt_dex.engine.project import Project
+    from dbt_dex.engine.warehouse.gate import Invocation, Statement
     from dbt_dex.plans.change import Change
 
 # dbt's own materializations send these, and they change no data.

@@ -4,7 +4,7 @@ import json
 from itertools import count
 from typing import Any
 
-from dbt_dex.errors import DexError
+from dbt_dex.base.errors import DexError
 
 MOST_CHARACTERS = 16_000
 KEPT_PARTS = 200

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dbt_dex.declaration import Declaration
+from dbt_dex.plans.declaration_schema import Declaration
 
 _TEXT = {"type": "string"}
 

@@ -18,8 +18,8 @@ from dbt_dex.agents.answers import answer
 from dbt_dex.agents.calls import Host
 from dbt_dex.agents.paging import Pages, encode
 from dbt_dex.agents.tools import Tool, checked, tools_of
-from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
 
 INSTRUCTIONS = """\
 Changes a dbt project safely. Explore (explore_map, explore_profile, explore_query, transform_lineage), plan \

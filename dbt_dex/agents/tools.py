@@ -12,10 +12,10 @@ import click
 import jsonschema  # type: ignore[import-untyped]
 
 from dbt_dex.agents import schemas
-from dbt_dex.agents.catalog import OFFERED, Offer
-from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
-from dbt_dex.inputs import require_shallow
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
+from dbt_dex.command import Offer, commands
+from dbt_dex.files.inputs import require_shallow
 
 # Flags that click never sees: dbt's own, and a shared one.
 _UNDECLARED = [
@@ -73,7 +73,7 @@ class Tool:
             value, flag = next(iter(values.values())), parameter.opts[0]
             if isinstance(parameter.type, click.File):
                 flags.append(f"{flag}=-")
-                stdin = json.dumps(values) if parameter.name == "edits_file" else value
+                stdin = json.dumps(values) if parameter.name == "edits" else value
             elif isinstance(value, bool):
                 flags += [flag] * value
             else:
@@ -95,7 +95,7 @@ class Tool:
 
     def _inputs(self, parameter: click.Parameter) -> dict[str, dict[str, Any]]:
         """What a person puts in a file, an agent passes as a value."""
-        if parameter.name == "edits_file":
+        if parameter.name == "edits":
             declares = self.path == "transform plan"
             return {"edits": schemas.EDITS} | ({"declarations": schemas.declarations()} if declares else {})
         name = parameter.opts[0].lstrip("-").replace("-", "_")
@@ -117,8 +117,8 @@ def leaves(command: click.Command, path: str = "") -> Iterator[tuple[str, click.
 
 
 def tools_of(root: click.Command) -> dict[str, Tool]:
-    commands = dict(leaves(root))
-    tools = (Tool(path, commands[path], offer) for path, offer in OFFERED.items())
+    on_the_line = dict(leaves(root))
+    tools = (Tool(each.path, on_the_line[each.path], each.tool) for each in commands() if isinstance(each.tool, Offer))
     return {tool.name: tool for tool in tools}
 
 

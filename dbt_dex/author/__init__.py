@@ -1,0 +1,1 @@
+"""Writes new models the way that the project already does."""

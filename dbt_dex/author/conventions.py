@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from dbt_dex.author.layers import Layers, models_folder
 from dbt_dex.author.naming import file_name
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.nodes import Node
 
 Choice = TypeVar("Choice")
 _RAW = re.compile(r"^(raw|src)_+")

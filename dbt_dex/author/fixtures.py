@@ -8,8 +8,8 @@ from math import isfinite
 from typing import Any, Literal
 from uuid import UUID
 
-from dbt_dex.engine.database import Database
-from dbt_dex.nodes import Column
+from dbt_dex.base.nodes import Column
+from dbt_dex.engine.warehouse.database import Database
 
 Row = dict[str, Any]
 Kind = Literal["other", "json", "uuid", "boolean", "timestamp", "date", "time", "integer", "number", "enum", "text"]

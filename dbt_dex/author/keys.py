@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dbt_dex.author.naming import matching, own_id_names, singular, stem
 from dbt_dex.author.workbench import Entry, Workbench
-from dbt_dex.engine.database import Database
+from dbt_dex.engine.warehouse.database import Database
 from dbt_dex.sql.keys import Key
 
 MOST_CANDIDATES = 6

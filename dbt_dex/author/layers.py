@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
-from dbt_dex.inputs import explain_invalid
-from dbt_dex.layout import CONFIG_PATH
-from dbt_dex.nodes import Column, Node
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.nodes import Column, Node
+from dbt_dex.files.inputs import explain_invalid
+from dbt_dex.files.layout import CONFIG_PATH
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from dbt_dex.errors import DexError
+from dbt_dex.base.errors import DexError
 
 _PREFIX = re.compile(r"^(raw|src|base|stg|int|dim|fct|fact|bronze|silver|gold|mart|bridge)_+")
 _IRREGULAR = {"people": "person", "children": "child", "men": "man", "women": "woman", "movies": "movie"}

@@ -11,11 +11,11 @@ from dbt_dex.author.naming import matching, require_plain
 from dbt_dex.author.questions import Stop, choose
 from dbt_dex.author.sources import Sources
 from dbt_dex.author.workbench import Workbench
-from dbt_dex.edits import BOM
+from dbt_dex.base.edits import BOM
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, did_you_mean
-from dbt_dex.nodes import Node
 from dbt_dex.sql.keys import Key, stated_keys
 from dbt_dex.sql.tables import as_plain_text, without_final_semicolon
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from dbt_dex.findings import Finding
-from dbt_dex.scope import Scope
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.scope import Scope
 
 
 class Stop(Exception):

@@ -7,10 +7,10 @@ from functools import cached_property
 
 from dbt_dex.author.naming import file_name
 from dbt_dex.author.workbench import Entry, Workbench, call, call_for
-from dbt_dex.engine.listing import Listing, Table
-from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
-from dbt_dex.nodes import Column, Node, Relation
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.nodes import Column, Node, Relation
+from dbt_dex.engine.warehouse.listing import Listing, Table
 from dbt_dex.sql.tables import JINJA, TableName, as_plain_text, tables_named, with_tables_replaced
 
 _SOURCE_CALL = re.compile(r"""\bsource\(\s*(['"])(.+?)\1\s*,\s*(['"])(.+?)\3\s*\)""")

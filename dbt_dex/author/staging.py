@@ -11,9 +11,9 @@ from dbt_dex.author.keys import MOST_CANDIDATES, Rows, id_like, model_entry, nam
 from dbt_dex.author.naming import entity, file_name, snake
 from dbt_dex.author.sources import Readable, Sources
 from dbt_dex.author.workbench import Workbench
-from dbt_dex.edits import FileChange
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding
 from dbt_dex.sql.keys import Key
 
 

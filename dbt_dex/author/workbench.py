@@ -11,20 +11,20 @@ from sqlglot.dialects import DuckDB
 
 from dbt_dex.author.conventions import Conventions
 from dbt_dex.author.questions import Stop
-from dbt_dex.edits import Edit, FileChange
-from dbt_dex.engine.parser import Parser
+from dbt_dex.base.edits import Edit, FileChange
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, did_you_mean, has_errors
+from dbt_dex.base.nodes import Column, Node
+from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, did_you_mean, has_errors
-from dbt_dex.inputs import load_yaml_mapping, read_text
-from dbt_dex.layout import Layout
-from dbt_dex.nodes import Column, Node
+from dbt_dex.files.inputs import load_yaml_mapping, read_text
+from dbt_dex.files.layout import Layout
 from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.states import parse_states
 from dbt_dex.privacy import is_personal
 from dbt_dex.sql.tables import as_plain_text
-from dbt_dex.yaml_dump import dump
-from dbt_dex.yaml_keys import append_item, remove_item, set_key
+from dbt_dex.yaml.dump import dump
+from dbt_dex.yaml.key_edits import append_item, remove_item, set_key
 
 Entry = dict[str, Any]
 _GRAIN_NOTE = "-- Written by dbt-dex: each row is a key that repeats."

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from dbt_dex.findings import Finding, has_errors
+from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.states import already_broken
-from dbt_dex.plugin_manager import Plugins
+from dbt_dex.plugin_host.manager import Plugins
 
 _NUMBER_OR_PLURAL = re.compile(r"(?<!\w)\d[\d,.]*|s\b")
 _HARM = ("failures", "rows", "missing", "duplicate_keys", "null_keys", "entities", "unmatched", "extra_rows")

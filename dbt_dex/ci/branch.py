@@ -10,12 +10,12 @@ from typing import Any
 
 import yaml
 
-from dbt_dex.edits import FileChange
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding
-from dbt_dex.inputs import decode, load_yaml_mapping, read_text
-from dbt_dex.layout import ROOT_KINDS, Layout
-from dbt_dex.plans import git
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding
+from dbt_dex.files import git
+from dbt_dex.files.inputs import decode, load_yaml_mapping, read_text
+from dbt_dex.files.layout import ROOT_KINDS, Layout
 
 LOCK = "package-lock.yml"
 _PACKAGE_FILES = ROOT_KINDS["packages_yml"]

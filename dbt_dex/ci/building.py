@@ -12,18 +12,18 @@ from typing import Any
 
 from filelock import FileLock
 
-from dbt_dex import cancelling
+from dbt_dex.base import cancelling
+from dbt_dex.base.errors import DexError, QueryError
+from dbt_dex.base.findings import Finding, some
+from dbt_dex.base.nodes import NodeResult, Relation
 from dbt_dex.ci.blame import ExcusingPlugins
 from dbt_dex.ci.production import Production
-from dbt_dex.engine.gate import Invocation, Statement
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session, release_files
 from dbt_dex.engine.throwaway import building_only, create_schema, drop_schemas, pass_over
-from dbt_dex.errors import DexError, QueryError
-from dbt_dex.findings import Finding, some
-from dbt_dex.nodes import NodeResult, Relation
-from dbt_dex.plugin_manager import hookimpl
+from dbt_dex.engine.warehouse.gate import Invocation, Statement
+from dbt_dex.plugin_host.manager import hookimpl
 
 _LEAST_BUDGET = 1e-6  # No budget at all would mean no limit.
 _OUTSIDE = "outside_review"

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.findings import Finding
 from dbt_dex.ci.branch import Branch
-from dbt_dex.edits import FileChange
-from dbt_dex.engine.overlay import Overlay
-from dbt_dex.engine.parser import Parsed, Parser
+from dbt_dex.engine.parsing.overlay import Overlay
+from dbt_dex.engine.parsing.parser import Parsed, Parser
 from dbt_dex.engine.session import Session
-from dbt_dex.findings import Finding
-from dbt_dex.inputs import read_text
+from dbt_dex.files.inputs import read_text
 from dbt_dex.plans.states import States, parse_states
 
 

@@ -8,13 +8,13 @@ import secrets
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from hashlib import sha256
 
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Node
 from dbt_dex.ci.production import Production
 from dbt_dex.ci.selection import BUILT, inputs, upstream
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.throwaway import Place, move
-from dbt_dex.findings import Finding
-from dbt_dex.guard.seed_tables import SeedTables
-from dbt_dex.nodes import Node
+from dbt_dex.rows.seed_tables import SeedTables
 
 _PULL_REQUEST = ("DBT_CLOUD_PR_ID", "CI_MERGE_REQUEST_IID", "BITBUCKET_PR_ID", "SYSTEM_PULLREQUEST_PULLREQUESTNUMBER")
 _STORED = ("model", "seed", "snapshot")

@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dbt_dex.engine import targets
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.nodes import Node, Relation
 from dbt_dex.engine.project import Project
-from dbt_dex.engine.target_configs import TargetConfigs
+from dbt_dex.engine.targets import profiles as targets
+from dbt_dex.engine.targets.configs import TargetConfigs
 from dbt_dex.engine.throwaway import Place
-from dbt_dex.errors import DexError
-from dbt_dex.nodes import Node, Relation
-from dbt_dex.policy import Policy
-from dbt_dex.warehouse import Destination
+from dbt_dex.settings.policy import Policy
+from dbt_dex.warehouses.description import Destination
 
 _STATE_FIX = "Give --state the folder that holds the manifest.json of a production run."
 

@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from dbt_dex import cancelling
-from dbt_dex.amounts import parse_amount, show_amount
+from dbt_dex.base import cancelling
+from dbt_dex.base.amounts import parse_amount, show_amount
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, has_errors
+from dbt_dex.base.report import Report
 from dbt_dex.ci.branch import Branch
 from dbt_dex.ci.building import Builder, Purse, leaving_no_file, turn_at_files
-from dbt_dex.ci.classes import classify, classify_unparsed, foresee
+from dbt_dex.ci.classification import classify, classify_unparsed, foresee
 from dbt_dex.ci.parsing import BranchParser
 from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
 from dbt_dex.ci.production import Production, State
 from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.trial import Trial
 from dbt_dex.ci.weakening import weakened_tests
-from dbt_dex.data.effects import RowEffects
-from dbt_dex.engine import packages
-from dbt_dex.engine.gate import Invocation
+from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.throwaway import disconnect
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, has_errors
+from dbt_dex.engine.warehouse.gate import Invocation
 from dbt_dex.plans.pipeline import judge
-from dbt_dex.report import Report
+from dbt_dex.rows.attribution import RowEffects
 
 
 class Review:

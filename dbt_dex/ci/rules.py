@@ -11,16 +11,16 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from dbt_dex.amounts import Unit, parse_amount
+from dbt_dex.base.amounts import Unit, parse_amount
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.scope import Scope
 from dbt_dex.ci.blame import ExcusingPlugins
 from dbt_dex.ci.branch import Branch, same_text
-from dbt_dex.config import Config
 from dbt_dex.engine.session import Session, open_session
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding
-from dbt_dex.inputs import load_yaml_mapping, read_text
-from dbt_dex.layout import CONFIG_PATH
-from dbt_dex.scope import Scope
+from dbt_dex.files.inputs import load_yaml_mapping, read_text
+from dbt_dex.files.layout import CONFIG_PATH
+from dbt_dex.settings.config import Config
 
 
 @contextmanager

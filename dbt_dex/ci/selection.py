@@ -7,13 +7,13 @@ from difflib import ndiff
 from functools import cache, cached_property
 from typing import Any
 
-from dbt_dex.ci.elsewhere import code_differs, settings_differ
-from dbt_dex.ci.macros import Macros
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.nodes import Node
 from dbt_dex.ci.production import Production
-from dbt_dex.edits import FileChange
-from dbt_dex.engine.changes import edited_nodes, nodes_using_changed_names
+from dbt_dex.ci.target_dependent_edits import code_differs, settings_differ
+from dbt_dex.ci.target_dependent_jinja import Macros
+from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
 from dbt_dex.engine.project import Project
-from dbt_dex.nodes import Node
 from dbt_dex.sql.cosmetics import same_python, same_sql, same_template
 
 BUILT = ("model", "seed", "snapshot", "function")

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from dbt_dex.base.findings import Finding, has_errors
+from dbt_dex.base.nodes import Node
+from dbt_dex.base.report import Report
 from dbt_dex.ci.blame import excused, is_fault
 from dbt_dex.ci.building import Builder, Built
 from dbt_dex.ci.placement import Placement
 from dbt_dex.ci.selection import BUILT, TESTS, Selection, upstream
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding, has_errors
-from dbt_dex.nodes import Node
 from dbt_dex.plans.states import already_broken
-from dbt_dex.report import Report
 from dbt_dex.runs.recording import node_entry
 
 

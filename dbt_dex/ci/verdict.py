@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from dbt_dex.findings import Finding, has_errors
-from dbt_dex.report import Report
+from dbt_dex.base.findings import Finding, has_errors
+from dbt_dex.base.report import Report
 
 LEVELS = ("never", "error", "breaking", "unknown", "data", "warning")
 # After these there has been no review, or it has left something behind.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from dbt_dex.base.findings import Finding, some
+from dbt_dex.base.nodes import Node
 from dbt_dex.ci.selection import TESTS, Selection
-from dbt_dex.findings import Finding, some
-from dbt_dex.nodes import Node
 
 _NARROWING = ("where", "error_if", "fail_calc", "limit")
 

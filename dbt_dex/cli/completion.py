@@ -9,12 +9,11 @@ from contextlib import suppress
 
 import click
 
-from dbt_dex import dbt_args
-from dbt_dex.cli.candidates import Candidates, values_for
-from dbt_dex.cli.shells import SCRIPTS
-from dbt_dex.errors import DexError
-from dbt_dex.report import Report
-from dbt_dex.scope import Scope
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.scope import Scope
+from dbt_dex.command import commands
+from dbt_dex.files.candidates import Candidates, values_for
+from dbt_dex.settings import dbt_args
 
 REQUEST = "__complete"
 SHARED_VALUES = (*dbt_args.SCOPE_FLAGS, *dbt_args.SPEND_FLAGS, "--report-dir")
@@ -41,16 +40,6 @@ _SELECTORS = ("--select", "-s", "--exclude", "--models", "-m")
 _PLAIN = re.compile(r"[\w.,+@/:=-]+")
 
 
-@click.command()
-@click.argument("shell", type=click.Choice(list(SCRIPTS)))
-def completion(shell: str) -> Report:
-    """Print the script that completes commands, flags and names in a shell.
-
-    Example: eval "$(dbt-dex completion bash)"
-    """
-    return Report({"shell": shell, "script": SCRIPTS[shell]}, view="completion")
-
-
 def complete(cli: click.Group, words: Sequence[str]) -> Iterator[str]:
     """Each candidate for the last word, with a tab before its description. With none, the shell offers files."""
     *earlier, word = words or [""]
@@ -72,7 +61,7 @@ def _candidates(cli: click.Group, earlier: list[str], word: str) -> Candidates:
     waiting = earlier[-1] if earlier and earlier[-1] in SHARED_VALUES else None
     scope, rest = dbt_args.take_scope(Scope(), earlier[:-1] if waiting else earlier)
     if waiting:
-        return values_for(scope, [], dbt_args.SCOPE_FLAGS.get(waiting, ""), [])
+        return values_for(scope, dbt_args.SCOPE_FLAGS.get(waiting, ""))
     rest = [each for at, each in enumerate(rest) if "--report-dir" not in rest[max(at - 1, 0) : at + 1]]
     rest = [each for each in rest if each != "--json"]
     if rest[:2] in (["transform", "build"], ["transform", "deps"]):
@@ -84,12 +73,12 @@ def _candidates(cli: click.Group, earlier: list[str], word: str) -> Candidates:
 
 def _of_dbt(scope: Scope, command: str, rest: list[str], word: str) -> Candidates:
     if word.startswith("-"):
-        own = [flag for flag, commands in DBT_FLAGS.items() if command.split()[-1] in commands.split()]
+        own = [flag for flag, takers in DBT_FLAGS.items() if command.split()[-1] in takers.split()]
         return dict.fromkeys([*own, "--quiet", *["--detach"] * (command in dbt_args.WRITING), *_long(SHARED)], "")
     if below := [name.split()[1] for name in sorted(dbt_args.READ_ONLY) if name.startswith(f"{command} ")]:
         return dict.fromkeys(below, "")
     last_flag = next((each for each in reversed(rest) if each.startswith("-")), None)
-    return values_for(scope, [], "model", []) if last_flag in _SELECTORS else {}
+    return values_for(scope, "model") if last_flag in _SELECTORS else {}
 
 
 def _ours(cli: click.Group, scope: Scope, rest: list[str], word: str) -> Candidates:
@@ -121,7 +110,10 @@ def _ours(cli: click.Group, scope: Scope, rest: list[str], word: str) -> Candida
         return {}
     if isinstance(parameter.type, click.Choice):
         return dict.fromkeys(map(str, parameter.type.choices), "")
-    return values_for(scope, path, parameter.name or "", given)
+    values = next(each.completes for each in commands() if each.path == " ".join(path)).get(parameter.name or "")
+    if values:
+        return dict(values(scope, given)) if callable(values) else dict.fromkeys(values, "")
+    return values_for(scope, parameter.name or "")
 
 
 def _options(command: click.Command) -> list[click.Option]:

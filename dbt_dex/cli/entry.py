@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from dbt_dex import cancelling
+from dbt_dex.base import cancelling
 from dbt_dex.worker.address import READ_AT_START, socket_path, why_off
 
 
@@ -47,7 +47,7 @@ def _run_here(args: list[str], worker: str | None) -> int:
     import gc
 
     from dbt_dex.cli.main import main
-    from dbt_dex.env_file import read_env_file
+    from dbt_dex.settings.env_file import read_env_file
 
     given = set(os.environ)
     read_env_file(args)
@@ -56,7 +56,7 @@ def _run_here(args: list[str], worker: str | None) -> int:
     # What dbt allocates lives until we exit, and freeing it all object by object takes up to a second.
     atexit.register(gc.freeze)
     code = main(args)
-    if worker and (warm := sys.modules.get("dbt_dex.engine.warm")) and warm.NEEDS:
+    if worker and (warm := sys.modules.get("dbt_dex.engine.patches.warm")) and warm.NEEDS:
         from dbt_dex.worker.lifecycle import start
 
         start(worker, warm.NEEDS, environment)

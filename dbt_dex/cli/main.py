@@ -5,21 +5,20 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, redirect_stdout
-from dataclasses import replace
 
 import click
 
-from dbt_dex import cancelling, dbt_args
-from dbt_dex.cli.commands import cli, commands_in, run_dbt
+from dbt_dex.base import cancelling
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope, Spend
 from dbt_dex.cli.completion import REQUEST, complete
-from dbt_dex.cli.options import Options
 from dbt_dex.cli.publishing import Publisher
-from dbt_dex.commands import cancelable
-from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
-from dbt_dex.report import Report
+from dbt_dex.cli.tree import Options, cli, commands_in
+from dbt_dex.command import cancelable, commands
 from dbt_dex.reports.console import commands_defused, defused_json
-from dbt_dex.scope import Scope, Spend
+from dbt_dex.settings import dbt_args
 
 
 @cancelling.command()
@@ -50,7 +49,7 @@ def main(argv: Sequence[str]) -> int:
             if cancellation.requested:
                 _publish_canceled(publisher, report)
             if not as_json:
-                from dbt_dex.render.text import show
+                from dbt_dex.reports.text import show
 
                 with cancellation.catching():  # A pager may never read on.
                     show(report)
@@ -104,14 +103,15 @@ def _dispatch(args: list[str], as_json: bool, for_reports: bool) -> Report:
     at_terminal = not as_json and sys.stdin.isatty() and sys.stderr.isatty()
     spend = Spend(passed_through=False, ask=_ask if at_terminal else None)
     at = dbt_args.position_of(args, {*dbt_args.COMMANDS, *cli.commands})
+    whole = {each.path: each.function for each in commands() if each.takes_dbts_flags}
     if at is not None and args[at] in dbt_args.COMMANDS:
-        return run_dbt(Scope(spend=replace(spend, passed_through=True)), args)
+        return whole[""](Scope(spend=spend), *args)
     helping = "--help" in dbt_args.split_values(args)[0]
-    if at is not None and args[at : at + 2] in (["transform", "build"], ["transform", "deps"]) and not helping:
-        return run_dbt(Scope(spend=spend), args[:at] + args[at + 1 :])
+    if at is not None and (function := whole.get(" ".join(args[at : at + 2]))) and not helping:
+        return function(Scope(spend=spend), *args[:at], *args[at + 2 :])
     scope, rest = dbt_args.take_scope(Scope(spend=spend, for_reports=for_reports), args)
     if at is None and (name := next((word for word in rest if not word.startswith("-")), None)):
-        from dbt_dex.commands.plugins import load_plugins
+        from dbt_dex.plugin_host.manager import load_plugins
 
         load_plugins(scope).hook.dex_add_commands(cli=cli)
         if name not in cli.commands:

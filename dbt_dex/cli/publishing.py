@@ -5,11 +5,11 @@ from pathlib import Path
 
 import click
 
-from dbt_dex import dbt_args
-from dbt_dex.errors import DexError
-from dbt_dex.report import Report
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope
 from dbt_dex.reports.console import under_actions
-from dbt_dex.scope import Scope
+from dbt_dex.settings import dbt_args
 
 FLAG = "--report-dir"
 
@@ -49,8 +49,8 @@ class Publisher:
         command = dbt_args.command_of(self._line) or _command_in(self._line, self._cli)
         if not (self.folder or (command == "ci" and under_actions())):
             return
-        from dbt_dex.api.reports import digest_of, write_reports
         from dbt_dex.reports import actions
+        from dbt_dex.reports.writing import digest_of, write_reports
 
         if self.folder:
             digest = write_reports(self._scope, report, self.folder, command)

@@ -6,18 +6,18 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from dbt_dex.declaration import Declaration
+from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.nodes import Node
 from dbt_dex.declarations.tests import NAME_PREFIX, declared_tests, standalone_tests
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding, did_you_mean
-from dbt_dex.layout import Layout
+from dbt_dex.files.layout import Layout
 from dbt_dex.lineage.tracing import Tracer
-from dbt_dex.nodes import Node
+from dbt_dex.plans.declaration_schema import Declaration
 from dbt_dex.refactor.sql_edits import identifier
-from dbt_dex.refactor.yaml_writer import YamlWriter
 from dbt_dex.sql.splices import splice
-from dbt_dex.yaml_edits import SharedEntry, remove
-from dbt_dex.yaml_keys import Keys, UnsafeEdit
+from dbt_dex.yaml.key_edits import Keys, UnsafeEdit
+from dbt_dex.yaml.splices import SharedEntry, remove
+from dbt_dex.yaml.writer import YamlWriter
 
 
 def spliced(project: Project, declarations: Sequence[Declaration]) -> tuple[dict[str, str], list[Finding]]:

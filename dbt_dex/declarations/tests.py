@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dbt_dex.declaration import Declaration
-from dbt_dex.package import package_files
+from dbt_dex.files.dbt_package import package_files
+from dbt_dex.plans.declaration_schema import Declaration
 
 RANGED_UNITS = ("fraction", "percent", "count")
 NAME_PREFIX = "declared_"

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field, ValidationError
 
-from dbt_dex import state
-from dbt_dex.errors import DexError
+from dbt_dex.base.errors import DexError
+from dbt_dex.files import state
 
 PATH = ".dex/snapshot.json"
 OLD_DAYS = 30

@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from dbt_dex.data.declared import Key, keys_of
+from dbt_dex.base.findings import Finding, Severity, place, some
+from dbt_dex.base.nodes import Node
 from dbt_dex.drift.baseline import Baseline, TableState
 from dbt_dex.drift.definitions import definitions_of, key_of
 from dbt_dex.drift.reach import Reach, Reached, metrics_on
 from dbt_dex.drift.tables import UNDECLARED, comparable
 from dbt_dex.engine.project import Project
 from dbt_dex.explore.catalog import Table
-from dbt_dex.findings import Finding, Severity, place, some
-from dbt_dex.nodes import Node
+from dbt_dex.rows.declared import Key, keys_of
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.model import Dataset, Layer
 

@@ -6,11 +6,11 @@ import json
 from hashlib import sha256
 from typing import Any
 
-from dbt_dex.data.declared import column_meta, meta_of
+from dbt_dex.base.nodes import Node
 from dbt_dex.drift.baseline import Definitions, LayerState
 from dbt_dex.engine.project import Project
-from dbt_dex.nodes import Node
 from dbt_dex.privacy import is_secret_variable, without_secrets
+from dbt_dex.rows.declared import column_meta, meta_of
 from dbt_dex.semantic.model import Layer
 
 _DECIDING_ROWS = (

@@ -6,18 +6,18 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from dbt_dex.data.declared import Key, keys_of, likely_key
-from dbt_dex.data.origins import Origins
-from dbt_dex.data.profiles import MOST_VALUES, NAMED_LIKE_A_KEY
-from dbt_dex.data.types import family
+from dbt_dex.base.errors import QueryError
+from dbt_dex.base.nodes import Column
 from dbt_dex.drift.baseline import Joined, TableState
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import QueryError
 from dbt_dex.explore import relationships
 from dbt_dex.explore.catalog import Catalog, Table
 from dbt_dex.explore.relationships import Link
-from dbt_dex.nodes import Column
-from dbt_dex.package import generic_test_sql
+from dbt_dex.files.dbt_package import generic_test_sql
+from dbt_dex.rows.column_origins import Origins
+from dbt_dex.rows.declared import Key, keys_of, likely_key
+from dbt_dex.rows.profiles import MOST_VALUES, NAMED_LIKE_A_KEY
+from dbt_dex.sql.type_families import family
 
 _LEAST_FOR_A_SCALE = 3  # The mean of fewer values comes too close to being one of them.
 _MOST_ORPHANS_OF_A_GUESS = 0.05

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer, column_names
-from dbt_dex.nodes import Node
 from dbt_dex.semantic.model import Dataset, Field, Layer, Metric
 from dbt_dex.sql.traces import Table, Untraceable
 

@@ -6,26 +6,26 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dbt_dex.data.origins import Origins
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Column, Node
+from dbt_dex.base.report import Report
 from dbt_dex.drift import staging
 from dbt_dex.drift.baseline import Baseline
 from dbt_dex.drift.definitions import key_of
 from dbt_dex.drift.staging import ByHand, EditedTracer
-from dbt_dex.edits import FileChange
-from dbt_dex.engine.parser import Parser
+from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding
-from dbt_dex.nodes import Column, Node
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.pipeline import judge
 from dbt_dex.refactor.draft import Draft
-from dbt_dex.refactor.yaml_writer import YamlWriter
-from dbt_dex.report import Report
+from dbt_dex.rows.column_origins import Origins
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.removals import removals
 from dbt_dex.sql.traces import Untraceable
-from dbt_dex.yaml_edits import SharedEntry
-from dbt_dex.yaml_keys import Keys, UnsafeEdit
+from dbt_dex.yaml.key_edits import Keys, UnsafeEdit
+from dbt_dex.yaml.splices import SharedEntry
+from dbt_dex.yaml.writer import YamlWriter
 
 _ACCEPT = "If that is fine, accept it: dbt-dex maintain snapshot"
 _DEEPEST_SELECT = 8

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from dbt_dex.data.scanning import Scanning
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, some
 from dbt_dex.drift import baseline as stored
 from dbt_dex.drift.baseline import Baseline, Evidence, TableState
 from dbt_dex.drift.comparison import Drift, ranked
@@ -14,9 +15,8 @@ from dbt_dex.drift.definitions import definitions_of
 from dbt_dex.drift.measuring import Measurer
 from dbt_dex.drift.tables import has_models, shapes, watched
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import DexError
 from dbt_dex.explore.catalog import Table
-from dbt_dex.findings import Finding, some
+from dbt_dex.rows.scanning import Scanning
 from dbt_dex.semantic import checks
 from dbt_dex.semantic.layers import layers_of
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+from dbt_dex.base.errors import QueryError
+from dbt_dex.base.nodes import Relation
 from dbt_dex.drift.baseline import TableState
 from dbt_dex.drift.definitions import key_of
 from dbt_dex.engine import swapped
-from dbt_dex.engine.listing import Listing
-from dbt_dex.engine.personal import named_by_values
+from dbt_dex.engine.binding.personal import named_by_values
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import QueryError
+from dbt_dex.engine.warehouse.listing import Listing
 from dbt_dex.explore.catalog import Table
-from dbt_dex.nodes import Relation
 
 UNDECLARED = "table:"
 _BUILT = ("model:", "seed:", "snapshot:")

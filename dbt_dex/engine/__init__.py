@@ -8,7 +8,7 @@ from importlib.metadata import PackageNotFoundError, version
 from multiprocessing.context import SpawnContext
 from typing import Any
 
-from dbt_dex.errors import DexError
+from dbt_dex.base.errors import DexError
 
 SUPPORTED = ("1.11", "1.12")
 

@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from types import SimpleNamespace
 from typing import Any
 
+from dbt_dex.base.errors import DexError
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.semantic_rules import semantic_manifest
-from dbt_dex.errors import DexError
 from dbt_dex.privacy import redact
 
 INSTALL = "Install it with: pip install 'dbt-dex[metrics]'"

@@ -11,24 +11,24 @@ from typing import TYPE_CHECKING, Any
 from dbt.adapters.factory import FACTORY
 from dbt.config.renderer import DbtProjectYamlRenderer
 
-from dbt_dex.engine import targets
-from dbt_dex.engine.database import Database
-from dbt_dex.engine.estimates import estimate_queries
-from dbt_dex.engine.footprints import Footprint
-from dbt_dex.engine.gate import Gate
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Column, Node, Relation
+from dbt_dex.engine.binding.stand_ins import StandIns
+from dbt_dex.engine.cost.estimates import estimate_queries
 from dbt_dex.engine.macro_calls import MacroCalls
 from dbt_dex.engine.session import Session
-from dbt_dex.engine.standins import StandIns
-from dbt_dex.findings import Finding
-from dbt_dex.inputs import read_text
-from dbt_dex.nodes import Column, Node, Relation
-from dbt_dex.policy import Policy
+from dbt_dex.engine.targets import profiles as targets
+from dbt_dex.engine.targets.footprints import Footprint
+from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.gate import Gate
+from dbt_dex.files.inputs import read_text
+from dbt_dex.settings.policy import Policy
 from dbt_dex.sql.positions import source_line, yaml_line
-from dbt_dex.warehouse import Destination
+from dbt_dex.warehouses.description import Destination
 
 if TYPE_CHECKING:
-    from dbt_dex.engine.binder import Binder
-    from dbt_dex.engine.bindings import Binding, Problem
+    from dbt_dex.engine.binding.binder import Binder
+    from dbt_dex.engine.binding.results import Binding, Problem
 
 _COLLECTIONS = (
     "nodes",
@@ -236,7 +236,7 @@ class Project:
 
     @cached_property
     def binder(self) -> Binder:
-        from dbt_dex.engine.binder import Binder
+        from dbt_dex.engine.binding.binder import Binder
 
         return Binder(self)
 

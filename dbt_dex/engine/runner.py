@@ -12,19 +12,20 @@ from dbt.adapters.factory import FACTORY
 from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import cli, dbtRunner
 
-from dbt_dex import cancelling
-from dbt_dex.dbt_args import SCANNING
-from dbt_dex.engine import swapped, warm
-from dbt_dex.engine.estimates import estimate_nodes, remember
-from dbt_dex.engine.gate import Gate, Invocation, Refused
-from dbt_dex.engine.parse_errors import dbt_message, parse_error
-from dbt_dex.engine.parser import SAVED_PARSE, cannot_load
+from dbt_dex.base import cancelling
+from dbt_dex.base.errors import DexError, QueryError
+from dbt_dex.base.findings import CANCELED, Finding, has_errors
+from dbt_dex.base.nodes import Column, Node, NodeResult
+from dbt_dex.engine import swapped
+from dbt_dex.engine.cost.estimates import estimate_nodes, remember
+from dbt_dex.engine.parsing.errors import dbt_message, parse_error
+from dbt_dex.engine.parsing.parser import SAVED_PARSE, cannot_load
+from dbt_dex.engine.patches import warm
+from dbt_dex.engine.patches.shortcuts import walking_once
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
-from dbt_dex.engine.shortcuts import walking_once
-from dbt_dex.errors import DexError, QueryError
-from dbt_dex.findings import CANCELED, Finding, has_errors
-from dbt_dex.nodes import Column, Node, NodeResult
+from dbt_dex.engine.warehouse.gate import Gate, Invocation, Refused
+from dbt_dex.settings.dbt_args import SCANNING
 
 _PRICED = ("model", "snapshot", "test", "unit_test", "source", "sql_operation")
 

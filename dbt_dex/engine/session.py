@@ -17,12 +17,12 @@ from dbt.deprecations import reset_deprecations
 from dbt_common.events.event_manager_client import cleanup_event_logger
 from dbt_common.events.functions import fire_event
 
-from dbt_dex import cancelling
-from dbt_dex.config import Config
+from dbt_dex.base import cancelling
+from dbt_dex.base.scope import Scope
 from dbt_dex.engine import rare_garbage_collection, swapped
-from dbt_dex.engine.shortcuts import shortcuts
-from dbt_dex.plugin_manager import Plugins
-from dbt_dex.scope import Scope
+from dbt_dex.engine.patches.shortcuts import shortcuts
+from dbt_dex.plugin_host.manager import Plugins
+from dbt_dex.settings.config import Config
 
 _ONE_AT_A_TIME = threading.RLock()
 

@@ -13,13 +13,13 @@ from dbt.compilation import Linker
 from dbt.graph.selector import NodeSelector
 from dbt.task.build import BuildTask
 
+from dbt_dex.base.errors import QueryError
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine import swapped
-from dbt_dex.engine.gate import Refused
-from dbt_dex.engine.lazy_graph import build_lazily
-from dbt_dex.engine.listing import Listing
+from dbt_dex.engine.patches.lazy_graph import build_lazily
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import QueryError
-from dbt_dex.nodes import Node
+from dbt_dex.engine.warehouse.gate import Refused
+from dbt_dex.engine.warehouse.listing import Listing
 
 # With these, a model writes to the same path or dataset whatever its schema is.
 _FIXED_PLACES = ("location", "location_root", "external_location", "grant_access_to")

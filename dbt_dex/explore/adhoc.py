@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import chain, pairwise
 
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Column
 from dbt_dex.explore.catalog import CLEAR, Catalog, Table
-from dbt_dex.findings import Finding
-from dbt_dex.inputs import require_size
-from dbt_dex.nodes import Column
+from dbt_dex.files.inputs import require_size
 from dbt_dex.sql import traces
 from dbt_dex.sql.blocks import Outline, with_limit
 from dbt_dex.sql.lineage import trace

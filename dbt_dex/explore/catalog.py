@@ -11,18 +11,18 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from dbt_dex import state
-from dbt_dex.data.built_from import named_personal_data
-from dbt_dex.data.declared import keys_of
-from dbt_dex.data.origins import Origins
-from dbt_dex.data.profiles import Profiler, showing_values, withhold
-from dbt_dex.data.screening import Screen
-from dbt_dex.data.types import may_hold_words
+from dbt_dex.base.errors import DexError, QueryError
+from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.nodes import Column, Node, Relation
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import DexError, QueryError
-from dbt_dex.findings import did_you_mean
-from dbt_dex.nodes import Column, Node, Relation
+from dbt_dex.files import state
+from dbt_dex.rows.column_origins import Origins
+from dbt_dex.rows.declared import keys_of
+from dbt_dex.rows.profiles import Profiler, showing_values, withhold
+from dbt_dex.rows.screening import Screen
+from dbt_dex.rows.stale_tables import named_personal_data
 from dbt_dex.sql.tokens import tokenize
+from dbt_dex.sql.type_families import may_hold_words
 
 REMOTE_SECONDS = 3600
 CLEAR = "If it is neither personal nor secret, a person can list it under `pii_overrides` in .dex/config.yml."

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dbt_dex.data.declared import entity_of, keys_of, tests_of
-from dbt_dex.data.types import family
-from dbt_dex.engine.database import Database
+from dbt_dex.engine.warehouse.database import Database
 from dbt_dex.explore.catalog import Catalog, Table
-from dbt_dex.package import rows_by_key_sql
+from dbt_dex.files.dbt_package import rows_by_key_sql
+from dbt_dex.rows.declared import entity_of, keys_of, tests_of
+from dbt_dex.sql.type_families import family
 
 
 @dataclass(frozen=True)

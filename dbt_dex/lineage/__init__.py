@@ -1,0 +1,1 @@
+"""Where columns come from, and where names are used."""

@@ -10,19 +10,19 @@ from itertools import chain, filterfalse
 from pathlib import Path
 from typing import Any
 
-from dbt_dex import state
-from dbt_dex.engine.parser import Parser, cannot_load
+from dbt_dex.base.nodes import Node
+from dbt_dex.base.scope import Scope
+from dbt_dex.engine.parsing.parser import Parser, cannot_load
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import open_session
-from dbt_dex.layout import Layout
+from dbt_dex.files import state
+from dbt_dex.files.layout import Layout
 from dbt_dex.lineage import cache, files
 from dbt_dex.lineage.cache import Record
 from dbt_dex.lineage.entries import Entries
 from dbt_dex.lineage.index import Index
 from dbt_dex.lineage.mentions import Mention
-from dbt_dex.nodes import Node
 from dbt_dex.privacy import is_secret_name
-from dbt_dex.scope import Scope
 
 
 def rebuild(scope: Scope, saved: Record | None) -> Record:

@@ -10,10 +10,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from dbt_dex import __version__, state
-from dbt_dex.layout import CONFIG_PATH
+from dbt_dex import __version__
+from dbt_dex.base.scope import Scope
+from dbt_dex.files import state
+from dbt_dex.files.layout import CONFIG_PATH
 from dbt_dex.lineage.index import Entry, Index
-from dbt_dex.scope import Scope
 
 Record = dict[str, Any]
 REMOTE_SECONDS = 3600

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from dbt_dex.engine.personal import said_to_be_personal
+from dbt_dex.base.nodes import Node
+from dbt_dex.engine.binding.personal import said_to_be_personal
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.cache import digest
 from dbt_dex.lineage.files import line_finder
@@ -15,7 +16,6 @@ from dbt_dex.lineage.index import Entry
 from dbt_dex.lineage.mentions import sql_names
 from dbt_dex.lineage.metrics import metric_inputs
 from dbt_dex.lineage.tracing import Traced, Tracer, column_names, owner_names
-from dbt_dex.nodes import Node
 from dbt_dex.sql.templates import Template
 from dbt_dex.sql.traces import Field, Table, Untraceable
 

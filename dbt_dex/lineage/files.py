@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
-from dbt_dex.layout import ROOT_KINDS, Layout
+from dbt_dex.files.layout import ROOT_KINDS, Layout
 from dbt_dex.lineage.mentions import Mention, calls, csv_header, in_jinja, sql_names
 from dbt_dex.lineage.yaml_mentions import in_yaml
 

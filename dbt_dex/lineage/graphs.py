@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
 from dbt_dex.lineage.index import RELATIONS, ColumnId, Index, Link
 
 _DRAWN = (*RELATIONS, "metric", "semantic_model", "exposure", "saved_query", "analysis", "function")

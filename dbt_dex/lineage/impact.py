@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage import cache
 from dbt_dex.lineage.entries import Entries
 from dbt_dex.lineage.tracing import Tracer
-from dbt_dex.nodes import Node
 from dbt_dex.sql.traces import Untraceable
 
 _WORTH_SAVING = 25

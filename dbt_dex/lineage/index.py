@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 
-from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
 
 RELATIONS = ("model", "seed", "snapshot", "source")
 

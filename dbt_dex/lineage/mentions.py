@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dbt_dex.edits import BOM
+from dbt_dex.base.edits import BOM
 from dbt_dex.sql.templates import Piece, Template
 
 COLUMN_CONFIGS = frozenset(

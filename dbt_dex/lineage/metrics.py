@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.mentions import calls, sql_names
-from dbt_dex.nodes import Node
 
 
 def metric_inputs(project: Project, metric: Node) -> Iterator[tuple[Node, str]]:

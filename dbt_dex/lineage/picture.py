@@ -6,11 +6,11 @@ from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding
 from dbt_dex.lineage import cache
 from dbt_dex.lineage.entries import Entries
-from dbt_dex.nodes import Node
 
 MOST_BOUND = 200
 """Tracing a node binds it, which is a query. This many are traced beyond those that the command has bound itself."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from dbt_dex.findings import did_you_mean
+from dbt_dex.base.findings import did_you_mean
 from dbt_dex.lineage.index import RELATIONS, ColumnId, Index
 
 KINDS = (*RELATIONS, "macro", "var", "column", "metric", "entity", "dimension", "measure")

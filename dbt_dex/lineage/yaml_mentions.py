@@ -15,7 +15,7 @@ from dbt_dex.lineage.mentions import (
     semantic_path,
     sql_names,
 )
-from dbt_dex.yaml_text import Document, Entry
+from dbt_dex.yaml.document import Document, Entry
 
 Mentions = Iterator[Mention]
 NODE_SECTIONS = ("models", "seeds", "snapshots")

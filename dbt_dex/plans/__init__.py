@@ -1,0 +1,1 @@
+"""The one pipeline for edits, and the plans that it stores."""

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from dbt_dex.edits import FileChange
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.impact import Impact, impact_of
-from dbt_dex.nodes import Column, Node
 
 
 @dataclass

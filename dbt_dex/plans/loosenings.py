@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from dbt_dex.data.origins import Origins
-from dbt_dex.engine.personal import said_to_be_personal
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Node, Relation
+from dbt_dex.engine.binding.personal import said_to_be_personal
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding
-from dbt_dex.nodes import Node, Relation
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.reserved import for_a_person
 from dbt_dex.privacy import is_personal
+from dbt_dex.rows.column_origins import Origins
 
 Place = Relation | str
 """A relation; or else the file that a source reads, or the id of an ephemeral model."""

@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
-from dbt_dex.declaration import KEYS, Declaration
-from dbt_dex.edits import BOM, Edit, FileChange, in_style_of
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, did_you_mean
-from dbt_dex.inputs import PastLimit, explain_invalid, load_json, read_text, require_size
-from dbt_dex.layout import KINDS, Layout
-from dbt_dex.plans.limits import require_within_limits
-from dbt_dex.plans.paths import why_unsafe
+from dbt_dex.base.edits import BOM, Edit, FileChange, in_style_of
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.files.inputs import PastLimit, explain_invalid, load_json, read_text, require_size
+from dbt_dex.files.layout import KINDS, Layout
+from dbt_dex.files.limits import require_within_limits
+from dbt_dex.files.paths import why_unsafe
+from dbt_dex.plans.declaration_schema import KEYS, Declaration
 from dbt_dex.plans.replacements import as_whole_files
 from dbt_dex.plans.reserved import reserved
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from dbt_dex.edits import FileChange
-from dbt_dex.engine.changes import edited_nodes, nodes_using_changed_names
-from dbt_dex.engine.parser import Parser
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.findings import Finding, has_errors
+from dbt_dex.base.nodes import Node
+from dbt_dex.base.report import Report
+from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
+from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
-from dbt_dex.findings import Finding, has_errors
 from dbt_dex.lineage.picture import picture_of_change
-from dbt_dex.nodes import Node
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.privacy import safe_diff
 from dbt_dex.plans.states import already_broken, parse_states
-from dbt_dex.plugin_manager import Plugins
-from dbt_dex.report import Report
+from dbt_dex.plugin_host.manager import Plugins
 
 
 def judge(

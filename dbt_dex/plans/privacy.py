@@ -1,8 +1,8 @@
 """Decides which side of a file change may be shown or stored."""
 
-from dbt_dex.config import Config
-from dbt_dex.edits import Diff, FileChange
-from dbt_dex.plugin_manager import Plugins
+from dbt_dex.base.edits import Diff, FileChange
+from dbt_dex.plugin_host.manager import Plugins
+from dbt_dex.settings.config import Config
 
 
 def is_private(file: FileChange, text: str | None, plugins: Plugins, config: Config) -> bool:

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dbt_dex.allowance import Allowance
-from dbt_dex.edits import FileChange
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding
-from dbt_dex.inputs import read_text
-from dbt_dex.layout import CONFIG_PATH, ROOT_KINDS, Layout
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.scope import Scope
+from dbt_dex.files.inputs import read_text
+from dbt_dex.files.layout import CONFIG_PATH, ROOT_KINDS, Layout
 from dbt_dex.lineage.cache import stamp
 from dbt_dex.plans.reserved import for_a_person
 from dbt_dex.plans.store import Plan, PlannedFile
-from dbt_dex.scope import Scope
+from dbt_dex.settings.allowance import Allowance
 
 STAMP = "project_stamp"
 _OF_THE_GUARDS = ("guard_loosened", "needs_person", "protected_path", "protected_schema", "source_write")
@@ -54,7 +54,7 @@ def recheck(scope: Scope, plan: Plan, files: Sequence[PlannedFile]) -> list[Find
 
 
 def _judge(scope: Scope, changes: Sequence[FileChange], *, as_an_agents: bool) -> list[Finding]:
-    from dbt_dex.engine.parser import Parser
+    from dbt_dex.engine.parsing.parser import Parser
     from dbt_dex.engine.session import open_session
     from dbt_dex.plans.loosenings import for_a_persons_consent
     from dbt_dex.plans.pipeline import judge

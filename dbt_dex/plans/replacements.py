@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dbt_dex.edits import Edit, with_line_feeds
-from dbt_dex.findings import Finding
-from dbt_dex.inputs import read_text
-from dbt_dex.plans.paths import why_unsafe
+from dbt_dex.base.edits import Edit, with_line_feeds
+from dbt_dex.base.findings import Finding
+from dbt_dex.files.inputs import read_text
+from dbt_dex.files.paths import why_unsafe
 from dbt_dex.plans.reserved import unsearchable
 
 

@@ -7,13 +7,13 @@ from os.path import relpath
 from pathlib import Path
 from typing import Any
 
-from dbt_dex.allowance import Allowance
-from dbt_dex.edits import FileChange
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding
-from dbt_dex.inputs import load_yaml_mapping, read_text
-from dbt_dex.layout import CONFIG_PATH, ROOT_KINDS
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding
+from dbt_dex.files.inputs import load_yaml_mapping, read_text
+from dbt_dex.files.layout import CONFIG_PATH, ROOT_KINDS
 from dbt_dex.privacy import is_secret_variable
+from dbt_dex.settings.allowance import Allowance
 
 _WHOLE_FILES = {
     "profiles.yml": "where dbt connects",
@@ -42,7 +42,7 @@ def reserved(root: Path, files: Sequence[FileChange]) -> list[Finding]:
 
 
 def _plugin_paths(root: Path) -> Sequence[str]:
-    from dbt_dex.config import Config  # It loads pydantic, which a person's `apply` does without.
+    from dbt_dex.settings.config import Config  # It loads pydantic, which a person's `apply` does without.
 
     return Config.load(root).plugins
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from dbt_dex.engine.overlay import Overlay
-from dbt_dex.engine.parser import Parsed, Parser
+from dbt_dex.base.findings import Finding
+from dbt_dex.engine.parsing.overlay import Overlay
+from dbt_dex.engine.parsing.parser import Parsed, Parser
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding
 
 _MOST_ROUNDS = 12
 

@@ -1,25 +1,19 @@
 """Plans as they are kept in `.dex/plans/`."""
 
-import hashlib
 import re
 import secrets
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
 
-from dbt_dex import shapes, state
-from dbt_dex.allowance import Allowance
-from dbt_dex.edits import Diff, FileChange
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, did_you_mean
+from dbt_dex.base.edits import Diff, FileChange
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.files import shapes, state
+from dbt_dex.files.state import digest
+from dbt_dex.settings.allowance import Allowance
 
 Status = Literal["pending", "applied", "undone"]
-
-
-def digest(content: str | bytes | None) -> str | None:
-    if content is None:
-        return None
-    return hashlib.sha256(content.encode() if isinstance(content, str) else content).hexdigest()
 
 
 def _is_intact(side: Any) -> bool:

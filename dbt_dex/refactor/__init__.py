@@ -1,0 +1,1 @@
+"""Renames, removes and places, with proof."""

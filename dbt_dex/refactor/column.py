@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from dbt_dex import yaml_edits
-from dbt_dex.errors import DexError
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.nodes import Node
 from dbt_dex.lineage import files
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import Mention, csv_header
 from dbt_dex.lineage.tracing import Traced, column_names, owner_names, snapshot_columns
-from dbt_dex.nodes import Node
 from dbt_dex.refactor.column_jinja import rename_in_jinja
 from dbt_dex.refactor.column_sql import Edits, RunRename
 from dbt_dex.refactor.draft import Draft, require_plain_name
@@ -20,8 +19,9 @@ from dbt_dex.refactor.sql_edits import STAR_RENAME, all_runs, identifier, wrappi
 from dbt_dex.sql.splices import Splice
 from dbt_dex.sql.templates import whole_word
 from dbt_dex.sql.traces import Untraceable
-from dbt_dex.yaml_dump import OneLine
-from dbt_dex.yaml_text import Document, Entry
+from dbt_dex.yaml import splices as yaml_edits
+from dbt_dex.yaml.document import Document, Entry
+from dbt_dex.yaml.dump import OneLine
 
 _BY_HAND = "Rewrite that part so that it does not name the column, or write the edits for `dbt-dex transform plan`."
 

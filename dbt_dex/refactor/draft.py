@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from dbt_dex.edits import FileChange
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, did_you_mean
-from dbt_dex.inputs import read_text
-from dbt_dex.layout import Layout
+from dbt_dex.files.inputs import read_text
+from dbt_dex.files.layout import Layout
+from dbt_dex.files.paths import why_unsafe
 from dbt_dex.lineage import files
 from dbt_dex.lineage.mentions import Mention
 from dbt_dex.lineage.tracing import Tracer, owner_names
-from dbt_dex.nodes import Node
-from dbt_dex.plans.paths import why_unsafe
 from dbt_dex.sql.queries import line_at
 from dbt_dex.sql.splices import Overlap, Splice, splice
 from dbt_dex.sql.templates import whole_word
-from dbt_dex.yaml_edits import SharedEntry
-from dbt_dex.yaml_text import Document
+from dbt_dex.yaml.document import Document
+from dbt_dex.yaml.splices import SharedEntry
 
 _YAML_WORDS = ("true", "false", "yes", "no", "on", "off", "null")
 

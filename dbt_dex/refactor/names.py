@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import PurePosixPath
 
-from dbt_dex import yaml_edits
-from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import Mention
 from dbt_dex.lineage.tracing import Traced, Variant
-from dbt_dex.nodes import Node
 from dbt_dex.refactor.draft import Draft, require_plain_name
 from dbt_dex.refactor.proof import Intent
 from dbt_dex.refactor.readers import refuse_hard_coded_readers
@@ -21,7 +20,8 @@ from dbt_dex.refactor.sql_edits import all_runs
 from dbt_dex.sql.splices import Splice
 from dbt_dex.sql.templates import Template
 from dbt_dex.sql.traces import Untraceable
-from dbt_dex.yaml_text import Document
+from dbt_dex.yaml import splices as yaml_edits
+from dbt_dex.yaml.document import Document
 
 Found = list[tuple[str, Mention]]
 _REFABLE = ("model", "seed", "snapshot")

@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, did_you_mean
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.tracing import Traced, Tracer, column_names
-from dbt_dex.nodes import Node
 from dbt_dex.plans.change import Change
 from dbt_dex.refactor.draft import Draft, require_plain_name
 from dbt_dex.refactor.proof import Intent

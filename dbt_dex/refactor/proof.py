@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import COLUMN_CONFIGS
 from dbt_dex.lineage.tracing import Traced, Tracer, Variant, column_names
-from dbt_dex.nodes import Node
 from dbt_dex.plans.change import Change
 from dbt_dex.sql.templates import whole_word
 from dbt_dex.sql.traces import Table, Untraceable

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import Mention
-from dbt_dex.nodes import Node
 from dbt_dex.refactor.draft import Draft
 from dbt_dex.sql.templates import Template, whole_word
 from dbt_dex.sql.traces import Untraceable

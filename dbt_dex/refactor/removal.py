@@ -5,16 +5,15 @@ from __future__ import annotations
 import re
 from functools import partial
 
-from dbt_dex import yaml_edits
-from dbt_dex.edits import BOM
-from dbt_dex.errors import DexError
+from dbt_dex.base.edits import BOM
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.build import index_of
 from dbt_dex.lineage.files import line_finder
 from dbt_dex.lineage.index import ColumnId, Index
 from dbt_dex.lineage.mentions import Mention, csv_header
 from dbt_dex.lineage.references import references
 from dbt_dex.lineage.tracing import Traced, owner_names
-from dbt_dex.nodes import Node
 from dbt_dex.refactor import names
 from dbt_dex.refactor.draft import Draft
 from dbt_dex.refactor.names import Found
@@ -25,7 +24,8 @@ from dbt_dex.sql.select_lists import select_list
 from dbt_dex.sql.splices import Splice, closing_gap, deletion, line_start, splice
 from dbt_dex.sql.templates import Template, whole_word
 from dbt_dex.sql.traces import Field, Untraceable
-from dbt_dex.yaml_text import Document
+from dbt_dex.yaml import splices as yaml_edits
+from dbt_dex.yaml.document import Document
 
 _FIX = "Remove that use in the same plan, with --edits-file."
 _BY_HAND = "Remove it by hand, with `dbt-dex transform plan`."

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from sqlglot import Dialect
 
+from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.tracing import Traced, Tracer, Variant
-from dbt_dex.nodes import Node
 from dbt_dex.sql.select_lists import select_list
 from dbt_dex.sql.splices import Span, Splice, line_end, line_start
 from dbt_dex.sql.templates import Template

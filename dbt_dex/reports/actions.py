@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from dbt_dex.errors import DexError
+from dbt_dex.base.errors import DexError
 from dbt_dex.reports.console import defused
 from dbt_dex.reports.digest import Digest
 from dbt_dex.reports.markdown import comment

@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from dbt_dex.amounts import show_amount
-from dbt_dex.findings import Finding, place
-from dbt_dex.report import Report
+from dbt_dex.base.amounts import show_amount
+from dbt_dex.base.findings import Finding, place
+from dbt_dex.base.report import Report
 from dbt_dex.reports.verdict import Verdict, checks_in, verdict_of
 
 CLASSES = {"breaking": "Breaking", "unknown": "Unknown", "data": "Changes data", "safe": "Safe"}

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
-from dbt_dex.errors import DexError
+from dbt_dex.base.errors import DexError
+from dbt_dex.files.state import replace_file
 from dbt_dex.reports.console import defused_json
 from dbt_dex.reports.digest import Digest
 from dbt_dex.reports.junit import junit
 from dbt_dex.reports.markdown import comment
 from dbt_dex.reports.page import page
-from dbt_dex.state import replace_file
 
 PAGE = "report.html"
 _FORMATS: dict[str, Callable[[Digest], bytes]] = {

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from dbt_dex.edits import Diff
-from dbt_dex.findings import Finding, counted, some
+from dbt_dex.base.edits import Diff
+from dbt_dex.base.findings import Finding, counted, some
 from dbt_dex.reports.digest import CLASSES, FAILED, Digest, name_of
 from dbt_dex.reports.masking import visible
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from dbt_dex.edits import split_lines
+from dbt_dex.base.edits import split_lines
+from dbt_dex.base.report import Report
 from dbt_dex.privacy import redact
-from dbt_dex.report import Report
 
 # A throwaway password such as `test` or `dbt` must not break the ids and states that tie a report together.
 _STRUCTURE = re.compile(r"\w{0,7}|(model|seed|snapshot|source|test|unit_test|metric|semantic_model|exposure)\.[\w.]+")

@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from dbt_dex.findings import counted
-from dbt_dex.report import Report
+from dbt_dex.base.findings import counted
+from dbt_dex.base.report import Report
 
 Tone = Literal["pass", "warn", "fail"]
 

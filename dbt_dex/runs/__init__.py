@@ -1,0 +1,1 @@
+"""Runs dbt on the record, and jobs."""

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from tempfile import TemporaryFile
 
-from dbt_dex.dbt_args import split_values
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding
-from dbt_dex.report import Report
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope
 from dbt_dex.runs.history import History, Record, new_id
 from dbt_dex.runs.recording import DETACHED_AS
-from dbt_dex.scope import Scope
+from dbt_dex.settings.dbt_args import split_values
 
 
 def detach(scope: Scope, args: Sequence[str], view: str = "run") -> Report:

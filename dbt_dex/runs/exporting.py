@@ -10,8 +10,8 @@ from typing import Any
 import yaml
 from cronsim import CronSim
 
-from dbt_dex.config import Job
-from dbt_dex.errors import DexError
+from dbt_dex.base.errors import DexError
+from dbt_dex.settings.config import Job
 
 _FIELDS = ("minutes", "hours", "days", "months", "weekdays")
 _GITHUB_LEAST_MINUTES = 5

@@ -8,13 +8,13 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import shapes, state
-from dbt_dex.errors import DexError
-from dbt_dex.nodes import Node
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.nodes import Node
+from dbt_dex.files import shapes, state
 
 if TYPE_CHECKING:
-    from dbt_dex.engine.gate import Invocation
     from dbt_dex.engine.project import Project
+    from dbt_dex.engine.warehouse.gate import Invocation
 
 BUILT = ("model", "seed", "snapshot", "function")
 # With these, what is built is not what a job would build. A retry may repeat any of them.

@@ -13,8 +13,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from dbt_dex import shapes, state
-from dbt_dex.errors import DexError
+from dbt_dex.base.errors import DexError
+from dbt_dex.files import shapes, state
 
 Record = dict[str, Any]
 

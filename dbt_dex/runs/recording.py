@@ -11,19 +11,20 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dbt_dex import cancelling, state
-from dbt_dex.dbt_args import READ_ONLY, command_of, without_values
-from dbt_dex.errors import DexError
-from dbt_dex.findings import CANCELED
+from dbt_dex.base import cancelling
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import CANCELED
+from dbt_dex.base.report import Report
+from dbt_dex.files import state
 from dbt_dex.privacy import redact
-from dbt_dex.report import Report
 from dbt_dex.runs import freshness
 from dbt_dex.runs.history import RUN_ID, History, Record, blank, holding, new_id
+from dbt_dex.settings.dbt_args import READ_ONLY, command_of, without_values
 
 if TYPE_CHECKING:
+    from dbt_dex.base.nodes import NodeResult
     from dbt_dex.engine.runner import Run
     from dbt_dex.engine.session import Session
-    from dbt_dex.nodes import NodeResult
 
 DETACHED_AS = "DBT_DEX_DETACHED_AS"
 """Tells a detached process which run it is."""
@@ -39,7 +40,7 @@ def run_recorded(session: Session, args: Sequence[str], *, trigger: str = "manua
 
 def install_packages(session: Session) -> Report | None:
     """Install the packages if some are missing. Returns a report only of failure."""
-    from dbt_dex.engine import packages
+    from dbt_dex.engine.parsing import packages
 
     installed = run_recorded(session, ["deps"]) if packages.missing(session.root) else None
     return installed if installed and not installed.ok else None
@@ -96,8 +97,8 @@ class Recording:
             self._run = run
 
     def dbt(self, session: Session, args: Sequence[str]) -> Report:
-        from dbt_dex.engine.gate import Invocation
         from dbt_dex.engine.runner import Run
+        from dbt_dex.engine.warehouse.gate import Invocation
 
         command = command_of(args) or ""
         self.record["args"] = _storable(args)

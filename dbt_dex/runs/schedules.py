@@ -7,12 +7,12 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from dbt_dex import shapes, state
-from dbt_dex.config import BUILT_IN_JOBS, Config, Job
-from dbt_dex.errors import DexError
-from dbt_dex.findings import did_you_mean
-from dbt_dex.layout import CONFIG_PATH
-from dbt_dex.scope import Scope
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.scope import Scope
+from dbt_dex.files import shapes, state
+from dbt_dex.files.layout import CONFIG_PATH
+from dbt_dex.settings.config import BUILT_IN_JOBS, Config, Job
 
 _SHAPE = {"last_runs": {str: shapes.TEXT_OR_NONE}, "served": {str: shapes.moment}}
 _IF_DAMAGED = "Delete that file and run the command again. Each active job is then due once."

@@ -9,10 +9,10 @@ from datetime import datetime
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING
 
-from dbt_dex.config import Job
-from dbt_dex.nodes import Node
+from dbt_dex.base.nodes import Node
 from dbt_dex.runs.freshness import BUILT, Fingerprints, last_builds
 from dbt_dex.runs.schedules import all_jobs, last_time
+from dbt_dex.settings.config import Job
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project

@@ -4,13 +4,13 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 from typing import Any
 
-from dbt_dex.data.types import family
+from dbt_dex.base.errors import QueryError
+from dbt_dex.base.findings import Finding, Severity, did_you_mean
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import QueryError
-from dbt_dex.findings import Finding, Severity, did_you_mean
 from dbt_dex.semantic.files import FileLayer
 from dbt_dex.semantic.model import Dataset, Definition, Field, Layer, Metric, SemanticJoin
 from dbt_dex.semantic.stored import Stored
+from dbt_dex.sql.type_families import family
 
 _DECLARED = {
     word: kind

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Literal
 
+from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.engine import dbt_version
 from dbt_dex.engine.semantic_rules import reads_yaml_on_models, shape_fault
-from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.semantic.dbt_names import NAMED, Names, model_files
 from dbt_dex.semantic.dbt_yaml import Written
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.mentions import calls
-from dbt_dex.nodes import Node
 from dbt_dex.semantic.dbt_yaml import written_in
 from dbt_dex.semantic.expressions import read_expression
 from dbt_dex.semantic.model import Dataset, Definition, Field, Layer, Metric, SemanticJoin

@@ -7,13 +7,13 @@ from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-from dbt_dex.errors import DexError
-from dbt_dex.findings import Finding, did_you_mean
-from dbt_dex.inputs import read_text
-from dbt_dex.layout import Layout
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.files.inputs import read_text
+from dbt_dex.files.layout import Layout
 from dbt_dex.semantic.dbt_yaml import Written, line_of, written_in
 from dbt_dex.semantic.time_spine import LEGACY_NAME
-from dbt_dex.yaml_text import Entry
+from dbt_dex.yaml.document import Entry
 
 NAMED = ("semantic model", "metric", "saved query")
 _TELLING = ("semantic_model", "metrics", "saved_queries", "time_spine")

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from dbt_dex.base.findings import Finding
 from dbt_dex.engine.semantic_rules import lacks_time_spine, unreported_faults
-from dbt_dex.findings import Finding
 from dbt_dex.plans.change import Change
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from yaml.constructor import SafeConstructor
 
-from dbt_dex.yaml_text import Document, Entry
+from dbt_dex.yaml.document import Document, Entry
 
 _ON_A_MODEL = ("name", "semantic_model", "agg_time_dimension", "primary_entity", "derived_semantics")
 _ON_A_COLUMN = ("name", "entity", "dimension", "granularity")

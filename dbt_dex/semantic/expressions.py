@@ -8,8 +8,8 @@ from typing import Literal
 import sqlglot
 from sqlglot import exp
 
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.nodes import Node
 from dbt_dex.sql.parsing import parse_one
 from dbt_dex.sql.queries import not_one_select
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from posixpath import normpath
 
-from dbt_dex.edits import FileChange
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.errors import DexError
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import DexError
-from dbt_dex.inputs import decode
-from dbt_dex.layout import Layout
+from dbt_dex.files.inputs import decode
+from dbt_dex.files.layout import Layout
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.model import Layer
-from dbt_dex.yaml_text import Entry
+from dbt_dex.yaml.document import Entry
 
 FOLDERS = {
     "ossie": ("ossie", "osi", "OSI"),

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from dbt_dex.edits import FileChange
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding, did_you_mean
 from dbt_dex.plans.states import already_broken
 from dbt_dex.semantic.checks import against_schema, label
 from dbt_dex.semantic.files import FileLayer, folders_of, read_back
 from dbt_dex.semantic.model import Dataset, Definition, Layer
-from dbt_dex.yaml_text import Document
+from dbt_dex.yaml.document import Document
 
 Mode = Literal["define", "update", "plan"]
 

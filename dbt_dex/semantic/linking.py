@@ -7,7 +7,7 @@ from typing import Any
 from dbt_dex.semantic.expressions import Expression, Name
 from dbt_dex.semantic.files import FileLayer
 from dbt_dex.semantic.model import Dataset, Definition, Field, Metric, SemanticJoin
-from dbt_dex.yaml_text import Entry
+from dbt_dex.yaml.document import Entry
 
 _MEMBERS = ("field", "metric")
 

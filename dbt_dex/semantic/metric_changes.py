@@ -7,12 +7,12 @@ from functools import cached_property
 from math import isclose
 from typing import Any
 
-from dbt_dex.data.profiles import plain
-from dbt_dex.data.scanning import Scanning
+from dbt_dex.base.errors import QueryError, Unreachable
+from dbt_dex.base.findings import Finding, some
 from dbt_dex.engine.metricflow import INSTALL, Unanswerable, why_no_metricflow
-from dbt_dex.errors import QueryError, Unreachable
-from dbt_dex.findings import Finding, some
 from dbt_dex.plans.change import Change
+from dbt_dex.rows.profiles import plain
+from dbt_dex.rows.scanning import Scanning
 from dbt_dex.semantic.metric_queries import MetricQueries
 from dbt_dex.semantic.model import Definition, Metric
 

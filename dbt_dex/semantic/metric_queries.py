@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache, cached_property
 
-from dbt_dex.data.origins import Origins
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.metricflow import MetricFlow, Unanswerable
 from dbt_dex.engine.project import Project
-from dbt_dex.nodes import Node
+from dbt_dex.rows.column_origins import Origins
 from dbt_dex.semantic.dbt_layer import dbt_layer
 from dbt_dex.semantic.model import Dataset, Definition, Field, Layer
 from dbt_dex.semantic.time_spine import LEGACY_NAME

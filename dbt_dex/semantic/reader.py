@@ -6,14 +6,14 @@ from typing import Any, NoReturn
 
 import yaml
 
+from dbt_dex.base.errors import DexError
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import DexError
-from dbt_dex.inputs import load_yaml_mapping
+from dbt_dex.files.inputs import load_yaml_mapping
 from dbt_dex.semantic.expressions import MEMBER, Expression, Means, Name, Sources, read_expression
 from dbt_dex.semantic.files import FileLayer, layer_files, text_of
 from dbt_dex.semantic.linking import Draft, link
 from dbt_dex.semantic.model import Layer
-from dbt_dex.yaml_text import Document, Entry
+from dbt_dex.yaml.document import Document, Entry
 
 _NOT_MEANING = frozenset(
     "name description label title meta ai_context custom_extensions format version sampled sampled_values"

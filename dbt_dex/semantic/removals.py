@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Sequence
 
-from dbt_dex.edits import FileChange
+from dbt_dex.base.edits import FileChange
+from dbt_dex.base.findings import Finding
 from dbt_dex.engine.project import Project
-from dbt_dex.findings import Finding
-from dbt_dex.plans.paths import why_unsafe
+from dbt_dex.files.paths import why_unsafe
 from dbt_dex.plans.privacy import is_private
 from dbt_dex.semantic.files import FileLayer, kind_of, read_back
 from dbt_dex.semantic.model import Dataset, Layer
 from dbt_dex.sql.splices import splice
-from dbt_dex.yaml_edits import SharedEntry, remove
-from dbt_dex.yaml_text import Document, Entry
+from dbt_dex.yaml.document import Document, Entry
+from dbt_dex.yaml.splices import SharedEntry, remove
 
 _DANGLING = ("declared_column_missing", "declared_relation_missing", "declared_dependency_dropped")
 

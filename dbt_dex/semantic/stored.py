@@ -7,9 +7,9 @@ from typing import Literal
 import sqlglot
 from sqlglot import exp
 
+from dbt_dex.base.errors import QueryError
+from dbt_dex.base.nodes import Column, Relation
 from dbt_dex.engine.project import Project
-from dbt_dex.errors import QueryError
-from dbt_dex.nodes import Column, Relation
 from dbt_dex.semantic.model import Dataset
 from dbt_dex.sql.parsing import parse_one
 

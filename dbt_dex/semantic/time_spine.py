@@ -1,6 +1,6 @@
 """The table of days that dbt requires beside any semantic model."""
 
-from dbt_dex.edits import FileChange
+from dbt_dex.base.edits import FileChange
 
 LEGACY_NAME = "metricflow_time_spine"
 """dbt takes a model of this name for a time spine without being told."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from jinja2 import Environment, TemplateSyntaxError
 
-from dbt_dex.inputs import MAX_DEPTH
+from dbt_dex.base.limits import MAX_DEPTH
 from dbt_dex.sql.splices import Span
 
 _LEXER = Environment(keep_trailing_newline=True)

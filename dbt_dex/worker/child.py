@@ -21,8 +21,8 @@ from typing import Any
 
 import click
 
-from dbt_dex import cancelling
-from dbt_dex.env_file import read_env_file
+from dbt_dex.base import cancelling
+from dbt_dex.settings.env_file import read_env_file
 from dbt_dex.worker.client import ANSWERED, ASKING, FORWARDED, GO
 
 # These serve, or may ask on the terminal itself (git, for a password), which only the client can open.
@@ -63,7 +63,7 @@ def run(connection: socket.socket, request: dict[str, Any], descriptors: list[in
 
 @cancelling.command()
 def _serve(connection: socket.socket, request: dict[str, Any], worker: socket.socket) -> None:
-    from dbt_dex.engine import warm
+    from dbt_dex.engine.patches import warm
 
     connection.sendall(str(os.getpid()).encode())
     if connection.recv(len(GO)) != GO:
@@ -112,10 +112,10 @@ def _reopen(name: str, *, unbuffered: bool) -> None:
 
 
 def _needs_the_terminal(args: list[str]) -> bool:
-    from dbt_dex import dbt_args
-    from dbt_dex.engine import packages
-    from dbt_dex.errors import DexError
-    from dbt_dex.scope import Scope
+    from dbt_dex.base.errors import DexError
+    from dbt_dex.base.scope import Scope
+    from dbt_dex.engine.parsing import packages
+    from dbt_dex.settings import dbt_args
 
     try:
         scope, rest = dbt_args.take_scope(Scope(), args)

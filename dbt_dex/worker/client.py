@@ -12,7 +12,7 @@ import sys
 import time
 from contextlib import suppress
 
-from dbt_dex import cancelling
+from dbt_dex.base import cancelling
 
 PATIENCE_SECONDS = 3
 GO = b"go"

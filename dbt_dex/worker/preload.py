@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 
-from dbt_dex.config import Config
-from dbt_dex.installed import installed_modules, installed_plugins
-from dbt_dex.package import macros
+from dbt_dex.files.dbt_package import macros
+from dbt_dex.plugin_host.installed import installed_modules, installed_plugins
+from dbt_dex.settings.config import Config
 from dbt_dex.worker.address import READ_AT_START
 
 _OURS = ("dbt_dex", "dbt_dex_plugins")

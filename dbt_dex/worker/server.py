@@ -69,7 +69,7 @@ class Server:
         os.killpg(0, signal.SIGKILL)
 
     def _want(self, needs: dict[str, Any]) -> None:
-        from dbt_dex.engine import warm
+        from dbt_dex.engine.patches import warm
 
         self._used_at = time.monotonic()
         self._needs = (self._needs if needs.get("project") == self._needs.get("project") else {}) | needs

@@ -1,0 +1,46 @@
+"""What the authoring commands share: write on a workbench, then hand the files to the plan pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from dbt_dex.author.questions import Stop
+from dbt_dex.base.findings import has_errors
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope
+from dbt_dex.plans.planning import store
+
+if TYPE_CHECKING:
+    from dbt_dex.author.workbench import Workbench
+
+
+def authored(
+    scope: Scope,
+    command: str,
+    intent: str,
+    write: Callable[[Workbench], dict[str, Any]],
+) -> Report:
+    """`write` returns what the report should say about its files. The view has the command's name."""
+    from dbt_dex.author.workbench import Workbench
+    from dbt_dex.engine.session import open_session
+    from dbt_dex.plans.pipeline import judge
+    from dbt_dex.plans.remembering_parser import RememberingParser
+
+    with open_session(scope) as session:
+        parser = RememberingParser(session, command)
+        try:
+            bench = Workbench(parser)
+            data = write(bench)
+            files = bench.changes()
+        except Stop as stop:
+            report = Report({"plan_id": None, **stop.data}, stop.findings)
+            report.needs_confirmation = not has_errors(stop.findings)
+        else:
+            report = judge(parser, files) if files else Report({"plan_id": None})
+            report.data |= data
+            report.findings += bench.findings
+            report.warnings += bench.notes
+            report = store(parser, intent, files, report, confirm=scope.spend.confirm) if files else report
+        report.cost, report.view = parser.gate.settle(), command
+    return report

@@ -1,0 +1,1 @@
+"""The small types and services that everything else uses."""

@@ -1,0 +1,3 @@
+"""Limits that files and SQL share."""
+
+MAX_DEPTH = 100

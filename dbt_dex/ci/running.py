@@ -1,0 +1,66 @@
+"""`ci`: review a branch against its base, by building what it affects in schemas that are then dropped."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dbt_dex.base import cancelling
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope, StrPath
+from dbt_dex.ci.verdict import LEVELS, conclude
+
+
+def ci(
+    scope: Scope,
+    base: str,
+    state: StrPath | None,
+    fail_on: str,
+    *,
+    confirm: bool,
+    progress: Callable[[str], None],
+) -> Report:
+    from dbt_dex.ci.branch import Branch
+    from dbt_dex.plans.reserved import other_rules
+
+    if fail_on not in LEVELS:
+        raise DexError(f"--fail-on takes one of: {', '.join(LEVELS)}.", did_you_mean(fail_on, LEVELS) or "")
+    branch, notes = Branch.at(scope.root(), base), list[Finding]()
+    if refusals := other_rules(branch.root, scope.profiles(), lambda path: branch.text(branch.tip, path)):
+        return Report(findings=refusals)
+
+    from dbt_dex.ci.production import State
+    from dbt_dex.ci.review import Review
+    from dbt_dex.ci.rules import config_changes, session_under_base
+    from dbt_dex.runs.recording import recording
+
+    production = State(Path(state).expanduser().absolute()) if state else None
+    # Nobody is there to ask: a committed ceiling is the confirmation, also for comparing and verifying rows.
+    scope = replace(
+        scope, spend=replace(scope.spend, passed_through=True, ask=None), measure=scope.measure is not False
+    )
+    with (
+        session_under_base(scope, branch, notes) as session,
+        recording(session.root, ["ci", "--base", base], session.config.keep_runs, trigger="ci") as record,
+    ):
+        review = Review(session, branch, production, progress, record.follow)
+        try:
+            with cancelling.current().catching():
+                if branch.files or branch.changed_packages:
+                    review.run()
+        except DexError as error:
+            review.report.errors.append(str(error))
+        report = review.report
+        report.findings += [*config_changes(branch, session), *notes, *branch.unseen()]
+        nothing: dict[str, Any] = {"models": [], "nodes": [], "schemas": [], "deferred": [], "production": None}
+        report.view, codes = "ci", {finding.code for finding in report.findings}
+        report.data = {"base": branch.fork, "base_ref": base, "fail_on": fail_on} | nothing | report.data
+        report.data["unchecked"] = sorted({f.data["check"] for f in report.findings if "check" in f.data})
+        agreed = confirm or fail_on == "never"
+        report.needs_confirmation = "cost_unconfirmed" in codes or ("guard_loosened" in codes and not agreed)
+        conclude(report, fail_on)
+        return record.conclude(report)

@@ -1,0 +1,50 @@
+"""The text layouts of `ci`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from dbt_dex.base.findings import counted, some
+from dbt_dex.base.report import Report
+from dbt_dex.base.style import styled, table
+
+_COLOURS = {"breaking": "red", "data": "yellow", "unknown": "yellow", "safe": "green"}
+_MOST_MODELS = 40
+
+
+def _ci(report: Report) -> Iterator[str]:
+    data, models = report.data, report.data["models"]
+    rows = [
+        [styled(model["class"] * first, fg=_COLOURS[model["class"]]), styled(model["name"] * first), styled(reason)]
+        for model in models[:_MOST_MODELS]
+        for first, reason in ((at == 0, reason) for at, reason in enumerate(model["reasons"]))
+    ]
+    yield from table(rows)
+    if len(models) > _MOST_MODELS:
+        yield f"... and {len(models) - _MOST_MODELS:,} more models; --json lists them all."
+    if data["nodes"]:
+        tally = ", ".join(f"{n:,} {status}" for status, n in Counter(node["status"] for node in data["nodes"]).items())
+        yield styled(f"Ran {counted(len(data['nodes']), 'node')} ({tally}) in {some(data['schemas'], 1)}.")
+        if data["deferred"]:
+            yield styled(f"Read {counted(len(data['deferred']), 'relation')} from production, by {data['production']}.")
+    elif report.diffs:
+        yield "Nothing was built."
+    yield styled(_verdict(report), fg={"ok": "green", "error": "red"}.get(report.status, "yellow"), bold=True)
+
+
+def _verdict(report: Report) -> str:
+    codes = {finding.code for finding in report.findings}
+    errors = sum("error" in (finding.severity, finding.data.get("severity")) for finding in report.findings)
+    if report.exit_code == 1:
+        return f"Failed, with {counted(errors, 'error')}."
+    if "cost_unconfirmed" in codes:
+        return f"Not reviewed in full: `{report.data['base_ref']}` commits no `budget.ceiling`."
+    if report.needs_confirmation:
+        return "This branch loosens a guard. If you mean that, pass --confirm."
+    if errors:
+        return f"{counted(errors, 'error')}, which --fail-on never lets pass."
+    if not (report.diffs or report.findings or "changed" in report.data):
+        return "Passed: no dbt file has changed."
+    return "Passed, but not all of it could be checked." if report.data["unchecked"] else "Passed."
+
+
+VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {"ci": _ci}

@@ -1,0 +1,141 @@
+"""`diff MODEL`: its rows and values against a git revision or another target."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope
+from dbt_dex.files.git import changes_since
+from dbt_dex.rows.reading import named, objected, on_project
+
+if TYPE_CHECKING:
+    from dbt_dex.base.nodes import Node
+    from dbt_dex.engine.project import Project
+    from dbt_dex.rows.column_origins import Origins
+    from dbt_dex.rows.comparison import Comparison
+
+MOST_SAMPLES = 100
+
+
+def diff(scope: Scope, model: str, base: str | None = None, against: str | None = None, sample: int = 0) -> Report:
+    if base and against:
+        raise DexError("--base and --against do not go together.", "Compare with a git revision or with a target.")
+    if not 0 <= sample <= MOST_SAMPLES:
+        raise DexError(f"--sample takes a number from 0 to {MOST_SAMPLES}.")
+    if against:
+        return on_project(
+            scope, "diff", "diff", lambda project: _against(project, named(project, model), against, sample)
+        )
+
+    from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
+    from dbt_dex.engine.parsing.parser import Parser
+    from dbt_dex.engine.session import open_session
+    from dbt_dex.plans.states import parse_states
+    from dbt_dex.rows.attribution import RowEffects
+
+    files, commit = changes_since(scope.root(), base)
+    with open_session(scope) as session:
+        parser = Parser(session, "diff")
+        states = parse_states(parser, {file.path: file.before for file in files}, {}, {file.path for file in files})
+        before, after = states.before, states.after
+        if not after:
+            return Report(findings=states.findings)
+        node = named(after, model)
+        if not before or node.id not in before.nodes:
+            raise DexError(
+                f"`{node.name}` is new since {base or 'HEAD'}, or dbt cannot load that revision.",
+                "Choose another with --base.",
+            )
+        changed = {node.id, *edited_nodes(before, after), *nodes_using_changed_names(before, after)}
+        effects = RowEffects(before, after, [after.nodes[key] for key in changed])
+        for state, when in ((after, "now"), (before, f"at {base or 'HEAD'}")):
+            _require_sql(state, state.nodes[node.id], when)
+        comparison = effects.compare(node)
+        assert comparison
+        report = _measured(after, node, comparison, [effects.old.origins, effects.new.origins], sample)
+        report.cost = parser.gate.settle()
+    report.data, report.view = ({"base": commit, **report.data}, "diff") if report.data else ({}, "")
+    return report
+
+
+def _require_sql(project: Project, node: Node, when: str) -> None:
+    binding = project.bind(node)
+    if node.kind not in ("model", "seed") or not binding.sql:
+        reason = (
+            binding.problem.message if binding.problem else binding.unchecked or "its rows do not follow from its code"
+        )
+        raise DexError(
+            f"The rows of `{node.name}` {when} cannot be worked out: {reason}.", "--against compares stored tables."
+        )
+
+
+def _against(project: Project, node: Node, name: str, sample: int) -> Report:
+    from dbt_dex.rows.comparison import Side
+    from dbt_dex.rows.versions import Version, comparison
+
+    database, targets = project.database, {target.name: target for target in project.other_targets()}
+    if name not in targets:
+        fix = did_you_mean(name, targets) or f"The others are: {', '.join(targets) or 'none'}."
+        raise DexError(f"The profile has no other {database.type} target `{name}`.", fix)
+    if project.bind(node).named_by:
+        raise DexError(f"`{node.name}` cannot be compared: {project.bind(node).unchecked}.")
+    theirs = project.relation_under(targets[name], node)
+    columns = database.columns_of(theirs)
+    if columns is None:
+        raise DexError(
+            f"{theirs} cannot be read from the target `{project.target}`.",
+            database.why_unreachable() or f"Check that `{name}` has built it.",
+        )
+    version, stored = Version(project, ()), database.stored_columns(node)
+    if not stored:
+        _require_sql(project, node, "here")
+    ours = Side(f"select * from {node.dbt.relation_name}", stored) if stored else version.side(node)
+    assert ours
+    report = _measured(
+        project,
+        node,
+        comparison(version, node, Side(f"select * from {theirs}", columns), ours),
+        [version.origins],
+        sample,
+    )
+    report.data = {"against": name, **report.data} if report.data else {}
+    return report
+
+
+def _measured(project: Project, node: Node, comparison: Comparison, origins: list[Origins], sample: int) -> Report:
+    from dbt_dex.rows.attribution import findings_for
+    from dbt_dex.rows.screening import Screen
+
+    if not comparison.has_shared:
+        before, after = (", ".join(column.name for column in side.columns[:5]) for side in comparison.sides)
+        raise DexError(
+            f"The two versions of `{node.name}` have no column in common, so no row can be compared.",
+            f"One has {before}; the other {after}.",
+        )
+    personal = {
+        name for name in comparison.names for side in origins if side.is_personal(side.project.nodes[node.id], name)
+    }
+    shown = {name.lower() for name in comparison.names if sample and name not in personal}
+    # Either side may be read from a table that other code built, and from other sources.
+    screen = Screen(origins[-1], same_sources=False)
+    sides = [
+        (f"({side.sql}\n) as dex_side", [column for column in side.columns if column.name.lower() in shown])
+        for side in comparison.sides
+    ]
+    judging = [sql for side in sides for sql in screen.queries(*side, node)]
+    if objection := project.authorize([*comparison.queries(), *judging]):
+        return objected(objection)
+    found = comparison.run()
+    report = Report(
+        {"model": node.id, **asdict(found), **comparison.unshared}, list(findings_for(project, node, found, {}))
+    )
+    if sample:
+        shown -= {name.lower() for side in sides if found.moved for name in screen.suspects(*side, node)}
+        withheld = [name for name in comparison.names if name.lower() not in shown]
+        rows = comparison.sample(set(comparison.names) - set(withheld), sample) if found.moved else []
+        report.data |= {"sample": rows, "withheld": withheld}
+    return report

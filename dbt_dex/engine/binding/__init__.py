@@ -1,0 +1,1 @@
+"""Has the warehouse check nodes without building them."""

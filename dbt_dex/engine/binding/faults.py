@@ -1,0 +1,125 @@
+"""Turns the warehouse's refusal of a node into its cause and a fix, or into why the node is not to blame."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from dbt_dex.base.errors import Unreachable
+from dbt_dex.base.findings import did_you_mean, some
+from dbt_dex.base.nodes import Node
+from dbt_dex.engine.binding.diagnosis import diagnose
+from dbt_dex.engine.binding.results import Binding, Problem
+from dbt_dex.sql.effects import Name
+from dbt_dex.sql.positions import source_line
+from dbt_dex.sql.queries import subqueries_on
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.binding.binder import Binder
+
+_BINDING_CODES = {"unknown_column": "unknown_column", "ambiguous_column": "ambiguous_column"}
+_UNEVEN_BRANCHES = re.compile(
+    r"(?i)(?:set operations?|union|intersect|except)\b.*\b(?:number of (?:\w+ )?(?:columns|fields)|column count)"
+)
+_SET_OPERATOR = re.compile(r"(?i)\s*(?:union|intersect|except)\b")
+
+
+class Faults:
+    def __init__(self, binder: Binder) -> None:
+        self._binder, self._project, self._database = binder, binder.project, binder.project.database
+
+    def explain(self, node: Node, sql: str, inputs: Mapping[Name, Node], error: str, lines_before: int) -> Binding:
+        found = diagnose(error)
+        if "syntax error" not in error.lower() and (
+            reason := self.blind_spot(node) or self._set_up_by(node, found.name, found.kind)
+        ):
+            return Binding(unchecked=reason)
+        if found.kind == "unknown_relation" and found.name and self._sees_by_bare_name(node, sql, found.name):
+            return Binding(
+                unchecked=f"it reads `{found.name}` without `ref` or a schema, which only its own view can do"
+            )
+        if self._binder.compiler.asked_warehouse and (reason := self.blind_spot(node)):
+            return Binding(unchecked=reason)
+        compiled_line = found.line - lines_before if found.line and found.line > lines_before else None
+        text = self.own_text(node)
+        line = source_line(text, sql, compiled_line, found.name) if text else None
+        message, fix = found.headline, did_you_mean(found.name, found.suggested) if found.name else None
+        if found.kind == "unknown_column" and found.name:
+            readable = [
+                *inputs.values(),
+                *(parent for parent in self._project.parents(node) if parent.kind == "source"),
+            ]
+            names = [column.name for parent in readable for column in self._binder.columns(parent) or ()]
+            names += re.findall(r"(?i)\bas\s+(\w+)\s*(?:,|\n|from\b)", sql)
+            others = [name for name in names if name.lower() != found.name.lower()]
+            message, fix = f"there is no column `{found.name}`", did_you_mean(found.name, others) or fix
+        elif found.kind == "ambiguous_column":
+            message = f"more than one table has a column `{found.name}`"
+            fix = "Put its table's name in front of it."
+        elif _UNEVEN_BRANCHES.search(message):
+            line = line or next((at for at, row in enumerate(text.splitlines(), 1) if _SET_OPERATOR.match(row)), None)
+            counts = [f"`{each.name}` has {len(self._binder.columns(each) or ())}" for each in inputs.values()]
+            fix = "Give each branch the same columns, in the same order." + f" Of its inputs, {some(counts)}." * bool(
+                counts
+            )
+        return Binding(problem=Problem(_BINDING_CODES.get(found.kind, "bind_failed"), message, fix, found.name, line))
+
+    def blind_spot(self, node: Node) -> str | None:
+        """Why a failure here may be no fault of the node: something that it reads is unknown."""
+        if reason := self._database.why_unreachable():
+            return reason
+        for parent in self._project.parents(node):
+            if parent.has_columns and self._binder.columns(parent) is None:
+                binding = self._binder.bind(parent)
+                cause = f" ({binding.problem.message.rstrip('.!')})" if binding.problem else ""
+                return binding.unchecked or f"it reads the {parent.label}, which does not build{cause}"
+            if node.kind == "unit_test" and (reason := self.blind_spot(parent)):
+                return reason
+        return None
+
+    def _sees_by_bare_name(self, node: Node, sql: str, name: str) -> bool:
+        """DuckDB looks for a view's tables in the view's schema too. A query of ours has no such schema."""
+        bare = re.search(rf'(?i)(?<![\w."])"?{re.escape(name)}"?(?![\w."])', sql)
+        if self._database.type != "duckdb" or node.materialized != "view" or not (bare and node.relation):
+            return False
+        parts = (node.dbt.database, node.dbt.schema, name)
+        return name.lower() != node.relation.name and bool(
+            self._database.columns_of(".".join(map(self._database.quote, parts)))
+        )
+
+    def _set_up_by(self, node: Node, name: str | None, kind: str) -> str | None:
+        """A run may create a function or a table before the node needs it; a plan cannot."""
+        if not name or kind not in ("unknown_relation", "unknown_function"):
+            return None
+        startup = [other.code for other in self._project.nodes.values() if other.kind in ("operation", "function")]
+        startup += [other.name for other in self._project.parents(node) if other.kind == "function"]
+        text = " ".join([*startup, *node.hooks, node.config.get("sql_header") or ""])
+        macros = {macro.name: macro.macro_sql for macro in self._project.manifest.macros.values()}
+        for _ in range(3):
+            text += " ".join(macros.pop(word) for word in set(re.findall(r"\w+", text)) if word in macros)
+        mentioned = re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)
+        return f"`{name}` does not exist yet, and a hook, header or function may create it" if mentioned else None
+
+    def own_text(self, node: Node) -> str:
+        own_sql_file = node.package == self._project.name and node.path.endswith(".sql")
+        return self._project.read(node.path) if own_sql_file else ""
+
+    def missing_from_this(self, node: Node, sql: str, problem: Problem) -> Problem | None:
+        """A subquery takes a column that its table lacks from the outer query, and the error is then about that."""
+        if problem.code != "unknown_column" and "aggregate" not in problem.message.lower():
+            return None
+        for subquery in subqueries_on(sql, self._binder.stand_ins.name_of(node), self._database.warehouse.dialect):
+            with suppress(Unreachable):
+                found = self._binder.probe_select(node, subquery)
+                if not (found and found.code == "unknown_column" and found.name):
+                    continue
+                if problem.code == "unknown_column" and problem.name != found.name:
+                    continue
+                names = [column.name for column in self._binder.columns(node) or ()]
+                alias = re.search(rf"(?i)\b{re.escape(found.name)}\s+as\s+(\w+)", sql)
+                fix = f"The model selects it as `{alias[1]}`." if alias else did_you_mean(found.name, names)
+                message = f"`{{{{ this }}}}` has no column `{found.name}`"
+                return Problem(found.code, message, fix or "Add it to the select list.", found.name, problem.line)
+        return None

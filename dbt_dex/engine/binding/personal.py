@@ -1,0 +1,131 @@
+"""Which columns are marked as personal, and whether SQL would turn their values into column names or into code."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from dbt_common.exceptions import DbtRuntimeError
+
+from dbt_dex.base.nodes import Column, Node
+from dbt_dex.privacy import is_personal
+from dbt_dex.sql.effects import Name
+from dbt_dex.sql.lineage import trace
+from dbt_dex.sql.traces import Field, Table, Trace, Untraceable
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.project import Project
+
+
+class NamedByPersonalData(DbtRuntimeError):  # type: ignore[misc]
+    """Raised through dbt. Its `msg` is the column, as `table.column`."""
+
+
+def is_flagged(project: Project, table: str, column: Column, stored_as: str = "") -> bool:
+    """By its own name and type alone. A table may be `stored_as` another name than the project's for it."""
+    members = re.findall(r"\w+", column.type) if re.search(r"(?i)struct|row\(|tuple\(", column.type) else []
+    named = (
+        is_personal(column.name, table)
+        or is_personal(column.name, stored_as)
+        or any(is_personal(member, column.name) for member in members)
+        or column.type.lower() in ("inet", "ipv4", "ipv6")
+    )
+    return named and not project.session.config.clears(table, column.name)
+
+
+def said_to_be_personal(node: Node) -> list[str]:
+    """The columns whose `meta` says so, in lower case."""
+    return [
+        name.lower()
+        for name, column in (node.dbt.columns.items() if node.has_columns else ())
+        if any(meta.get(key) for meta in (column.meta, column.config.meta) for key in ("pii", "contains_pii"))
+    ]
+
+
+def personal_columns(project: Project, node: Node, columns: Iterable[Column]) -> list[Column]:
+    """Those that are personal by their own name, type or meta."""
+    said, table = said_to_be_personal(node), node.dbt.name
+    stored_as = node.dbt.identifier if node.has_columns else ""
+    found = (each for each in columns if each.name.lower() in said or is_flagged(project, table, each, stored_as))
+    return [column for column in found if not project.session.config.clears(table, column.name)]
+
+
+def is_marked(project: Project, node: Node, column: Column) -> bool:
+    return bool(personal_columns(project, node, [column]))
+
+
+def named_by_values(project: Project, nodes: Iterable[Node]) -> dict[str, str]:
+    """Those whose columns may be named after personal data, each with that column. Most are cleared by their text."""
+    asking = [node for node in project.nodes.values() if node.has_columns and project.binder.macro_reads.may_ask(node)]
+    suspects = {node.id for node in project.downstream(asking)}
+    return {node.id: origin for node in nodes if node.id in suspects and (origin := project.bind(node).named_by)}
+
+
+class Exposure:
+    """Follows lineage while a node is being bound, so it asks only about nodes that are bound already."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._origins: dict[tuple[str, str], str | None] = {}
+
+    def in_pivots(self, node: Node, sql: str) -> str | None:
+        """The personal column, if any, after whose values a pivot names columns."""
+        traced = self._trace(node, sql)
+        known = traced and not any(field.unknown and not field.origins for field in traced.headings)
+        return self._shown_by(traced.headings) if traced and known else self._mentioned(node, sql)
+
+    def _shown_by(self, fields: Iterable[Field]) -> str | None:
+        for table, name, how in sorted(origin for field in fields for origin in field.origins):
+            if how == "counted":
+                continue
+            if node := self._project.nodes.get(table):
+                if found := self.origin(node, name):
+                    return found
+            elif is_flagged(self._project, table.rpartition(".")[2], Column(name, "")):
+                return f"{table}.{name}"
+        return None
+
+    def origin(self, node: Node, name: str) -> str | None:
+        """The marked column that this one is, or is made from."""
+        if (node.id, name) not in self._origins:
+            self._origins[node.id, name] = None  # An incremental model may read itself.
+            self._origins[node.id, name] = self._find_origin(node, name)
+        return self._origins[node.id, name]
+
+    def _find_origin(self, node: Node, name: str) -> str | None:
+        columns = self._project.columns(node) or ()
+        if is_marked(self._project, node, next((each for each in columns if each.name == name), Column(name, ""))):
+            return f"{node.name}.{name}"
+        if node.kind in ("source", "seed") or self._project.session.config.clears(node.dbt.name, name):
+            return None
+        sql, names = self._project.bind(node).sql, [column.name for column in columns]
+        traced = self._trace(node, sql) if sql and name in names else None
+        made = traced.outputs_named(names)[names.index(name)] if traced else None
+        return self._shown_by([made]) if made and not made.unknown else self._mentioned(node, None)
+
+    def _mentioned(self, node: Node, sql: str | None) -> str | None:
+        """Without a trace: a personal column of a parent that the SQL names, or any at all."""
+        found = (
+            self.origin(parent, column.name)
+            for parent in self._parents(node).values()
+            for column in self._project.columns(parent) or ()
+            if sql is None or column.name.lower() in sql.lower()
+        )
+        return next(filter(None, found), None)
+
+    def _parents(self, node: Node) -> dict[Name, Node]:
+        return {self._project.name_in_sql(each): each for each in self._project.parents(node) if each.has_columns}
+
+    def _trace(self, node: Node, sql: str) -> Trace | None:
+        parents = self._parents(node)
+
+        def tables(name: Name) -> Table | None:
+            parent = next((each for known, each in parents.items() if known[-len(name) :] == name), None)
+            columns = self._project.columns(parent) if parent else None
+            return Table(parent.id, [column.name for column in columns]) if parent and columns else None
+
+        try:
+            return trace(sql, self._project.database.warehouse.dialect, tables)
+        except Untraceable:
+            return None

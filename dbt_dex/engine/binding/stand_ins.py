@@ -1,0 +1,115 @@
+"""Queries that stand in for relations as they will be, so that a child can be bound before its parent is built."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from itertools import count
+from typing import TYPE_CHECKING
+
+from dbt_dex.base.nodes import Column, Node
+from dbt_dex.sql.effects import Name
+from dbt_dex.sql.queries import replace_relations
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.binding.binder import Binder
+
+STAND_IN_PREFIX = re.compile(r"dex_\d+__")
+
+
+@dataclass(frozen=True)
+class _Cte:
+    name: str
+    body: str
+    needs: tuple[_Cte, ...] = ()
+
+
+class StandIns:
+    """Two kinds: typed nulls, which bind fastest, and `with_rows`, for SQL whose shape depends on the data."""
+
+    def __init__(self, binder: Binder, from_code: Collection[str] | None = None) -> None:
+        """For measuring, `from_code` has the nodes whose stored rows must not be used, and no row may be left out."""
+        self._from_code, self._serial = from_code, count()
+        self._binder, self._project, self._database = binder, binder.project, binder.project.database
+        self._ctes: dict[tuple[str, bool], _Cte | None] = {}
+
+    def name_of(self, node: Node) -> Name:
+        """The name by which compiled SQL refers to a node."""
+        if node.materialized == "ephemeral":
+            return (self._database.adapter.Relation.add_ephemeral_prefix(node.dbt.identifier).lower(),)
+        place = node.relation
+        return tuple(part for part in (place.database, place.schema, place.name) if part) if place else ()
+
+    def inputs(self, node: Node) -> dict[Name, Node]:
+        """The nodes that build what a node reads. A source counts only when a seed loads it."""
+        parents = [
+            self._project.seed_loading(parent) if parent.kind == "source" else parent
+            for parent in self._project.parents(node)
+        ]
+        return {self.name_of(parent): parent for parent in parents if parent and parent.has_columns}
+
+    def select_from(self, sql: str, inputs: Mapping[Name, Node], *, with_rows: bool) -> tuple[str, int]:
+        """Wrap a select so that it reads stand-ins; also return how many lines come before its first."""
+        body, needs = self._reading(sql, inputs, with_rows)
+        head = f"{_with_clause(needs)}select * from ("
+        return f"{head}{body}\n) as dex_query", head.count("\n")
+
+    def rows_of(self, node: Node) -> str:
+        name = self.name_of(node)
+        return self.select_from(f"select * from {node.dbt.relation_name or name[0]}", {name: node}, with_rows=True)[0]
+
+    def inline(self, sql: str, inputs: Mapping[Name, Node]) -> str:
+        """Rewrite any read-only statement, such as a macro's `run_query`, to see the planned rows."""
+        dialect = self._database.warehouse.dialect
+        mentioned = replace_relations(sql, dict.fromkeys(inputs, ""), dialect)[1]
+        ctes = {name: self._cte(inputs[name], True) for name in mentioned}
+        subqueries = {name: f"({_with_clause((cte,))}select * from {cte.name})" for name, cte in ctes.items() if cte}
+        return replace_relations(sql, subqueries, dialect)[0]
+
+    def _reading(self, sql: str, inputs: Mapping[Name, Node], with_rows: bool) -> tuple[str, tuple[_Cte, ...]]:
+        ctes = {name: cte for name, node in inputs.items() if (cte := self._cte(node, with_rows))}
+        body, used = replace_relations(sql, {n: cte.name for n, cte in ctes.items()}, self._database.warehouse.dialect)
+        return body, tuple(cte for name, cte in ctes.items() if name in used)
+
+    def _cte(self, node: Node, with_rows: bool) -> _Cte | None:
+        """`None` where the stored relation serves: it is up to date, or there is nothing better."""
+        key = (node.id, with_rows)
+        if key not in self._ctes:
+            name = f"dex_{next(self._serial)}__{re.sub(r'[^a-z0-9_]', '_', node.name.lower())}"[:60]
+            self._ctes[key] = self._make(node, name, with_rows)
+        return self._ctes[key]
+
+    def _make(self, node: Node, name: str, with_rows: bool) -> _Cte | None:
+        binding = self._binder.bind(node)
+        if binding.columns is None:
+            return None
+        if not with_rows and self._database.warehouse.exact_types:
+            return _Cte(name, self._typed_nulls(binding.columns))
+        measuring = self._from_code is not None
+        unbuilt = self._project.unbuilt if self._from_code is None else self._from_code
+        stored = (node.id not in unbuilt and self._database.stored_columns(node)) or ()
+        # A stored table's types can differ a little from its query's, as when a warehouse widens text.
+        if stored == binding.columns or (measuring and [c.name for c in stored] == [c.name for c in binding.columns]):
+            return None
+        sql = self._binder.seeds.rows(node, whole=measuring) if node.kind == "seed" and with_rows else binding.sql
+        return _Cte(name, *self._reading(f"{sql}\n", self.inputs(node), with_rows))
+
+    def _typed_nulls(self, columns: tuple[Column, ...]) -> str:
+        null, quote = self._database.warehouse.typed_null, self._database.quote
+        listed = ", ".join(f"{null(column.type)} as {quote(column.name)}" for column in columns)
+        return f"select {listed} limit 0"
+
+
+def _with_clause(ctes: tuple[_Cte, ...]) -> str:
+    ordered: dict[str, str] = {}
+
+    def add(cte: _Cte) -> None:
+        if cte.name not in ordered:
+            for needed in cte.needs:
+                add(needed)
+            ordered[cte.name] = f"{cte.name} as ({cte.body})"
+
+    for cte in ctes:
+        add(cte)
+    return f"with {', '.join(ordered.values())} " if ordered else ""

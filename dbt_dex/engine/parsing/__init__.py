@@ -1,0 +1,1 @@
+"""Has dbt parse a project, as it is or with edits laid over it."""

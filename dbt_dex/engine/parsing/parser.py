@@ -1,0 +1,196 @@
+"""Has dbt parse a project, as it is or under an overlay, with our own cache and never the user's `target/`."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePath
+from traceback import walk_tb
+from typing import Any
+
+import dbt.parser.manifest as dbt_parser
+from dbt.adapters.factory import FACTORY
+from dbt.cli.exceptions import DbtUsageException
+from dbt.cli.main import dbtRunner
+from dbt.contracts.files import FileHash, SchemaSourceFile
+from dbt.contracts.graph.manifest import Manifest
+from dbt.exceptions import DbtProfileError
+
+from dbt_dex.base.errors import DexError, is_disk_full
+from dbt_dex.base.findings import Finding
+from dbt_dex.engine import swapped
+from dbt_dex.engine.parsing import cache as parse_cache
+from dbt_dex.engine.parsing import packages
+from dbt_dex.engine.parsing.errors import dangling_references, find_cycle, parse_error
+from dbt_dex.engine.parsing.overlay import Overlay, build_shadow
+from dbt_dex.engine.patches import warm
+from dbt_dex.engine.patches.lazy_graph import build_lazily
+from dbt_dex.engine.patches.shortcuts import walking_once
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.session import Session
+from dbt_dex.engine.warehouse.gate import Gate, Invocation
+from dbt_dex.files.state import replace_file, state_dir
+from dbt_dex.privacy import redact
+
+SAVED_PARSE = "partial_parse.msgpack"
+_PATCHED = ("models", "seeds", "snapshots", "analyses")
+
+
+@dataclass
+class Parsed:
+    project: Project | None
+    """`None` when dbt cannot load this state, and `findings` then says why."""
+    findings: list[Finding] = field(default_factory=list)
+
+
+class Parser:
+    """Parses states of one project for a read-only command. All of them use the profile that is on disk."""
+
+    def __init__(self, session: Session, command: str) -> None:
+        self.session = session
+        self.gate = Gate(Invocation(command, [], True, session.config, session.root), session.plugins)
+        self._cache = session.root / ".dex" / "cache" / f"parse-{_cache_key(session)}.2.msgpack"
+
+    def parse(self, overlay: Overlay) -> Parsed:
+        session, notes = self.session, []
+        overlay = {path: text for path, text in overlay.items() if path != "profiles.yml"}
+        root = build_shadow(session.root, overlay, session.new_folder()) if overlay else session.root
+        try:
+            uninstalled = packages.missing(root)
+            if overlay.keys() & packages.PACKAGE_FILES and (reason := packages.install_in_shadow(session, root)):
+                notes.append(Finding.unchecked("packages", "The package list", reason, path="packages.yml"))
+        except DexError:
+            uninstalled = False  # The file is not valid YAML, which dbt's parse reports.
+        if uninstalled and not overlay.keys() & packages.PACKAGE_FILES:
+            raise DexError("The project's dbt packages are not installed.", "Run `dbt-dex transform deps` first.")
+        parsed = self._load(root, save=not overlay, reuse=True)
+        blamed = {finding.path for finding in parsed.findings if finding.code == "parse_failed"}
+        if blamed - overlay.keys():
+            # Partial parsing has faults of its own, so blame on an untouched file needs a second opinion.
+            parsed = self._load(root, save=not overlay, reuse=False)
+        parsed.findings += notes
+        return parsed
+
+    def _load(self, root: Path, *, save: bool, reuse: bool) -> Parsed:
+        session, loaders = self.session, list[Any]()
+        saved = self._saved()
+        flags = [*session.location_flags(root), *session.scope.dbt_flags(), *session.quiet_flags()]
+        flags += ["--target-path", str(session.new_folder()), "--no-write-json"]
+        flags += ["--partial-parse", "--partial-parse-file-path", str(saved)] if saved and reuse else []
+        loader = _loader(self._cache if save else None, session.root, loaders, self._guard)
+        details: list[str] = []
+
+        def listen(event: Any) -> None:
+            # dbt says what is wrong with the semantic layer only in its log.
+            if event.info.name == "SemanticValidationFailure" and event.info.level == "error":
+                details.append(event.info.msg)
+
+        with (
+            walking_once(),
+            swapped(dbt_parser, "ManifestLoader", loader),
+            swapped(Manifest, "build_flat_graph", build_lazily),
+        ):
+            outcome = dbtRunner(callbacks=[listen]).invoke(["parse", *flags])
+        if self.gate.database and (saved := self._saved()):
+            warm.need(session.root, self.gate.database.type, our_parse=saved)
+        error = outcome.exception
+        if isinstance(error, KeyboardInterrupt) or is_disk_full(error):
+            raise error
+        if isinstance(error, DbtProfileError | DbtUsageException) or _about_the_profile(error):
+            raise profile_error(error, session.profiles_dir)
+        manifest = outcome.result or (loaders[-1].manifest if loaders else None)
+        dangling = dangling_references(manifest, root) if manifest and _resolved_references(error) else []
+        if error:
+            return Parsed(None, dangling or [parse_error(error, root, details)])
+        project = Project(session, self.gate, loaders[-1].root_project, manifest)
+        if cycle := find_cycle(project):
+            return Parsed(None, [cycle])
+        self.gate.invocation.project = project
+        return Parsed(project, dangling)
+
+    def _saved(self) -> Path | None:
+        return next(filter(Path.is_file, (self._cache, self.session.root / "target" / SAVED_PARSE)), None)
+
+    def _guard(self, adapter_type: str) -> None:
+        """Gate each parse's adapter before any Jinja runs. The first one serves every query afterwards."""
+        adapter = FACTORY.adapters[adapter_type]
+        (Gate(self.gate.invocation, self.session.plugins) if self.gate.database else self.gate).install(adapter)
+
+
+def cannot_load(fault: Finding) -> DexError:
+    place = ":".join(str(part) for part in (fault.path, fault.line) if part)
+    return DexError(f"{f'{place}: ' if place else ''}{fault.message}", fault.fix or "Correct that first.")
+
+
+def profile_error(error: BaseException | None, profiles_dir: Path) -> DexError:
+    # On a YAML fault dbt quotes the file's lines, which may hold a password.
+    lines = [line.strip() for line in str(error).splitlines() if line.strip() not in ("", "Runtime Error")]
+    quoting = next((at for at, line in enumerate(lines) if line.startswith("---")), len(lines))
+    cause = redact(" ".join(lines[:quoting]))
+    if isinstance(error, DbtUsageException):
+        return DexError(cause)
+    return DexError(f"dbt could not load the profile: {cause}", f"(Profiles are read from {profiles_dir}.)")
+
+
+def _about_the_profile(error: BaseException | None) -> bool:
+    """Whether an error came from loading the profile, which dbt does before it looks at the project."""
+    functions = {frame.f_code.co_name for frame, _ in walk_tb(error.__traceback__ if error else None)}
+    return "load_profile" in functions and "load_raw_project" not in functions
+
+
+def _resolved_references(error: BaseException | None) -> bool:
+    return error is None or type(error).__name__ == "TargetNotFoundError"
+
+
+def _cache_key(session: Session) -> str:
+    chosen = [os.environ.get(f"DBT_{name}", "") for name in ("TARGET", "PROFILE", "ENGINE_TARGET", "ENGINE_PROFILE")]
+    return hashlib.sha256(repr([session.scope.profile, session.scope.target, chosen]).encode()).hexdigest()[:12]
+
+
+def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any) -> type:
+    class Loader(dbt_parser.ManifestLoader):  # type: ignore[misc]
+        saved_manifest: Any
+
+        def __init__(self, root_project: Any, *args: Any, **kwargs: Any) -> None:
+            guard(root_project.credentials.type)
+            super().__init__(root_project, *args, **kwargs)
+            loaders.append(self)
+            if self.saved_manifest:
+                self._distrust_modification_times()
+
+        def read_manifest_for_partial_parse(self) -> Any:
+            def decode(stored: bytes, **options: Any) -> Any:
+                return warm.manifest_from(parse_cache.opened(stored, self.root_project), **options)
+
+            with swapped(Manifest, "from_msgpack", decode):
+                return super().read_manifest_for_partial_parse()
+
+        def write_manifest_for_partial_parse(self) -> None:
+            if cache:
+                with suppress(OSError):  # A cache that cannot be written only costs time.
+                    state_dir(root, "cache")
+                    content = self.manifest.to_msgpack(dbt_parser.extended_mashumaro_encoder)
+                    replace_file(
+                        cache, parse_cache.sealed(content, self.manifest, self.root_project, self.all_projects)
+                    )
+
+        def safe_update_project_parser_files_partially(self, files: Any) -> Any:
+            # Partial parsing does not give a new model or seed the YAML entry that was already waiting for it.
+            saved = self.saved_manifest.files if self.saved_manifest else {}
+            added = {PurePath(key).stem for key in self.manifest.files.keys() - saved.keys()}
+            documents = [file.dfy for file in saved.values() if added and isinstance(file, SchemaSourceFile)]
+            if any(entry.get("name") in added for dfy in documents for key in _PATCHED for entry in dfy.get(key, ())):
+                self.saved_manifest = None
+            return super().safe_update_project_parser_files_partially(files)
+
+        def _distrust_modification_times(self) -> None:
+            """dbt skips YAML whose time is unchanged, which misses `cp -p` and some checkouts."""
+            for file in self.saved_manifest.files.values():
+                if isinstance(file, SchemaSourceFile) and file.project_name == self.root_project.project_name:
+                    with suppress(OSError, ValueError):
+                        text = Path(self.root_project.project_root, file.path.original_file_path).read_bytes().decode()
+                        if FileHash.from_contents(text.strip()) == file.checksum:
+                            continue
+                    file.path.modification_time = -1.0
+
+    return Loader

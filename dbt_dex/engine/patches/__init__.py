@@ -1,0 +1,1 @@
+"""Every change that dbt-dex makes to dbt."""

@@ -1,0 +1,145 @@
+"""Spares dbt work that it repeats in every process or for every node. The results are the ones that it would get."""
+
+import fnmatch
+import json
+import os
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache, partial
+from hashlib import blake2b
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import dbt.parser.manifest as dbt_parser
+import dbt.parser.search as dbt_search
+import dbt.plugins.manager as dbt_plugins
+from dbt.adapters import factory
+from dbt.contracts.graph.manifest import Manifest
+from dbt_common import dataclass_schema
+from dbt_common.behavior_flags import BehaviorFlagRendered
+from dbt_common.clients import system
+from dbt_common.clients.jinja import MacroFuzzEnvironment
+from jinja2 import Undefined
+
+from dbt_dex.engine import swapped
+from dbt_dex.engine.parsing.cache import discard_unsafe_caches
+from dbt_dex.engine.patches import warm
+from dbt_dex.files import state
+from dbt_dex.plugin_host.installed import installed_modules
+
+# One module of each of dbt-core, dbt-adapters and dbt-common.
+_DBT = (dbt_parser, factory, dataclass_schema)
+_build_schema = dataclass_schema.build_json_schema
+_validate = dataclass_schema.dbtClassMixin.validate.__func__
+_compile = MacroFuzzEnvironment.compile
+_check_uniqueness = dbt_parser._check_resource_uniqueness
+
+
+@contextmanager
+def shortcuts(root: Path) -> Iterator[None]:
+    discard_unsafe_caches(root)
+    with ExitStack() as stack:
+        for owner, name, quicker in [
+            (Manifest, "from_msgpack", warm.manifest_from),
+            (dbt_parser, "_check_resource_uniqueness", _check_namesakes),
+            (dbt_plugins, "pkgutil", SimpleNamespace(iter_modules=installed_modules)),
+            (dataclass_schema, "build_json_schema", stack.enter_context(_kept_schemas(root))),
+            (dataclass_schema.dbtClassMixin, "validate", classmethod(partial(_validate_once, set()))),
+            (MacroFuzzEnvironment, "compile", _compiling_once()),
+            # `json.dump` is written in Python, and `json.dumps` in C.
+            (system, "json", SimpleNamespace(**vars(json) | {"dump": _dump})),
+            # dbt walks the whole call stack for each adapter flag, only to name the flag's module in a warning.
+            (BehaviorFlagRendered, "_default_source", staticmethod(lambda: "dbt")),
+        ]:
+            stack.enter_context(swapped(owner, name, quicker))
+        yield
+
+
+def walking_once() -> AbstractContextManager[None]:
+    """For one invocation, in which dbt would walk each folder again for every kind of file."""
+    return swapped(dbt_search, "find_matching", partial(_find_matching, cache(_files_under)))
+
+
+def _dump(value: Any, file: Any, **options: Any) -> None:
+    file.write(json.dumps(value, **options))
+
+
+def _validate_once(valid: set[tuple[type, bytes]], kind: type, data: Any) -> None:
+    """Most nodes have the same config as many others."""
+    if (key := (kind, blake2b(repr(data).encode(errors="backslashreplace")).digest())) not in valid:
+        _validate(kind, data)
+        valid.add(key)
+
+
+def _compiling_once() -> Callable[..., Any]:
+    """Generic tests share their text, and so do a model's states before and after a change to its parent."""
+    compiled: dict[Any, Any] = {}
+
+    def compile_once(environment: Any, source: Any, *args: Any, **options: Any) -> Any:
+        if args or options or not isinstance(source, str):
+            return _compile(environment, source, *args, **options)
+        if (key := (type(environment), environment.undefined is Undefined, source)) not in compiled:
+            compiled[key] = _compile(environment, source)
+        return compiled[key]
+
+    return compile_once
+
+
+def _check_namesakes(manifest: Any, config: Any) -> None:
+    """dbt renders every node's relation to find two that are the same. Only nodes that share a name can be."""
+    nodes = {key: node for key, node in manifest.nodes.items() if node.is_relational}
+    names = Counter(name for node in nodes.values() for name in _names(node))
+    namesakes = {key: node for key, node in nodes.items() if any(names[name] > 1 for name in _names(node))}
+    _check_uniqueness(SimpleNamespace(nodes=namesakes), config)
+
+
+def _names(node: Any) -> set[str]:
+    return {node.name, re.sub(r"\W", "", node.alias.lower().rpartition(".")[2])}
+
+
+def _find_matching(
+    files_under: Callable[[str], list[str]], root: str, folders: list[str], pattern: str, ignored: Any = None
+) -> list[dict[str, Any]]:
+    matches, found = re.compile(fnmatch.translate(pattern), re.IGNORECASE).match, []
+    for folder in folders:
+        top = os.path.join(os.path.normpath(root), folder, "")
+        for path in files_under(top):
+            if matches(path.rpartition(os.sep)[2]) and not (ignored and ignored.match_file(os.path.join(folder, path))):
+                located = {"searched_path": folder, "absolute_path": top + path, "relative_path": path}
+                found.append(located | {"modification_time": os.path.getmtime(top + path)})
+    return found
+
+
+def _files_under(top: str) -> list[str]:
+    walked = ((os.path.join(directory, "")[len(top) :], names) for directory, _, names in os.walk(top))
+    return [folder + name for folder, names in walked for name in names]
+
+
+@contextmanager
+def _kept_schemas(root: Path) -> Iterator[Callable[[type], Any]]:
+    """dbt works out the JSON schemas of its own classes in each process, which takes half a second."""
+    file, added = "dbt-schemas.json", dict[str, Any]()
+
+    @cache
+    def kept() -> dict[str, Any]:
+        record = state.load_cache(root, file)
+        return dict(record["schemas"]) if record and record["code"] == _installed(*_DBT) else {}
+
+    def build(kind: type) -> Any:
+        key = f"{kind.__module__}.{kind.__qualname__} {_installed(sys.modules[kind.__module__])}"
+        if not (schema := kept().get(key)):
+            schema = added[key] = _build_schema(kind).to_dict()
+        return SimpleNamespace(to_dict=lambda: schema)
+
+    yield build
+    if added:
+        with suppress(TypeError):
+            state.save_cache(root, file, {"code": _installed(*_DBT), "schemas": kept() | added})
+
+
+def _installed(*modules: Any) -> list[int]:
+    return [os.stat(module.__file__).st_ctime_ns for module in modules]

@@ -1,0 +1,1 @@
+"""The profile's other targets, and what they build."""

@@ -1,0 +1,1 @@
+"""The connection to the warehouse, and the gate in front of it."""

@@ -1,0 +1,292 @@
+"""Stands between dbt and the warehouse: every statement is read and judged before it is sent."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dbt_common.events.contextvars import get_node_info
+from dbt_common.exceptions import DbtRuntimeError
+
+from dbt_dex.base.errors import DexError, QueryError, Unreachable
+from dbt_dex.base.findings import Finding, has_errors
+from dbt_dex.base.nodes import Column, Node, NodeResult
+from dbt_dex.engine.cost.meter import Exhausted, Running
+from dbt_dex.engine.cost.spending import Spending
+from dbt_dex.engine.warehouse.consequences import Consequences, Reach
+from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.logins import Logins
+from dbt_dex.engine.warehouse.names import NameResolver
+from dbt_dex.plugin_host.manager import Plugins
+from dbt_dex.settings.config import Config
+from dbt_dex.sql.effects import Effects, Level, Write, read_effects
+from dbt_dex.warehouses.writes import Target
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.project import Project
+
+# Adapter methods that may write through a vendor's API rather than SQL, with the arguments that they write to.
+_API_WRITES = {
+    "drop_relation": ("drop", "relation"),
+    "truncate_relation": ("truncate", "relation"),
+    "rename_relation": ("alter", "from_relation", "to_relation"),
+    "create_schema": ("create", "relation"),
+    "drop_schema": ("drop", "relation"),
+    "copy_table": ("copy", "", "destination"),
+    "update_columns": ("alter", "relation"),
+    "alter_table_add_columns": ("alter", "relation"),
+    "alter_table_add_remove_columns": ("alter", "relation"),
+    "sync_struct_columns": ("alter", "", "", "target_relation"),
+    "persist_starburst_docs": ("comment", "relation"),
+    "upload_file": ("load", "", "database", "table_schema", "table_name"),
+    "update_table_description": ("comment", "database", "schema", "identifier"),
+    "load_dataframe": ("load", "database", "schema", "table_name"),
+    "grant_access_to": ("grant", "", "", "", "grant_target_dict"),
+}
+_OPAQUE_METHODS = {
+    "submit_python_job": "Python code",
+    "store_relation": "a DuckDB plugin's write",
+}
+
+
+@dataclass
+class Invocation:
+    """One dbt command, or the read-only work of one of ours."""
+
+    command: str
+    args: list[str]
+    read_only: bool
+    config: Config
+    root: Path
+    project: Project | None = None
+    """`None` until dbt has parsed the project, and for commands that never do."""
+    selected: list[Node] = field(default_factory=list)
+    results: list[NodeResult] = field(default_factory=list)
+    columns_before: dict[str, list[Column]] = field(default_factory=dict)
+    """Of the selected relations that existed when the command started, by node id."""
+    stopped: bool = False
+    """Whether it was refused, canceled or ran out of budget."""
+    warnings: list[str] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
+    """The report's."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """For a plugin to keep things between hooks, under its own name."""
+
+
+@dataclass(frozen=True)
+class Statement:
+    sql: str
+    node: Node | None
+    writes: list[Target]
+    """Every place that it may change, named or reached. A bare name gives one for each schema that it could mean."""
+    opaque: list[str]
+    """The parts whose effect cannot be read, such as `call`."""
+    files: list[str] = field(default_factory=list)
+    """The files and storage paths that it writes, as it spells them."""
+
+
+class Refused(DbtRuntimeError):  # type: ignore[misc]
+    """Raised through dbt, which shows it as the node's error."""
+
+    def __init__(self, findings: list[Finding], message: str | None = None) -> None:
+        self.findings = [finding for finding in findings if finding.severity == "error"]
+        super().__init__(f"dbt-dex refused: {message or self.findings[0].message}")
+
+
+class Gate:
+    def __init__(self, invocation: Invocation, plugins: Plugins, ready: Callable[[], None] = lambda: None) -> None:
+        self.invocation, self.plugins = invocation, plugins
+        self.findings: list[Finding] = []
+        self.database: Database | None = None
+        self.closed: Finding | None = None
+        """Once set, nothing more is sent."""
+        self._ready = ready
+        self._lock = threading.RLock()
+        self._spending: Spending | None = None
+        self._logins: Logins | None = None
+        self._will_log_out = False
+
+    def install(self, adapter: Any) -> Database:
+        if self.database and self.database.adapter is adapter:
+            return self.database
+        database = self.database = Database(adapter, self.plugins)
+        self.names = NameResolver(database.warehouse, database.profile)
+        self._consequences = Consequences(database, self.names)
+        connections = adapter.connections
+        # Some adapters' `execute` never reaches `add_query`; BigQuery has `raw_execute` in its place.
+        for name in ("execute", "add_query", "raw_execute"):
+            if hasattr(connections, name):
+                setattr(connections, name, self._judging_sql(getattr(connections, name), database))
+        if hasattr(adapter, "run_sql_for_tests"):  # Macros may call it, and it goes straight to the driver.
+            adapter.run_sql_for_tests = self._judging_sql(adapter.run_sql_for_tests, database)
+        for name, (verb, *arguments) in _API_WRITES.items():
+            if hasattr(adapter, name):
+                setattr(adapter, name, self._judging_call(database, name, verb, arguments))
+        for name in _OPAQUE_METHODS.keys() & dir(adapter):
+            setattr(adapter, name, self._judging_call(database, name, "", []))
+        connections.cancel_open = database.unmetered(judged=False)(connections.cancel_open)
+        connections.release = self._ending_work(connections.release)
+        overrides = database.warehouse.read_only_profile(database.profile) if self.invocation.read_only else {}
+        self._logins, self._will_log_out = Logins(database, overrides, self._log_out_at_exit), False
+        return database
+
+    def _log_out_at_exit(self) -> bool:
+        if self._logins and self.invocation.project and not self._will_log_out:
+            self._will_log_out = True
+            self.invocation.project.session.at_exit.callback(self._logins.close)
+        return self._will_log_out
+
+    def _ending_work(self, release: Callable[[], None]) -> Callable[[], None]:
+        def released() -> None:
+            if self.database:
+                self.database.thread.begun = self.database.thread.written = None
+            release()
+
+        return released
+
+    @property
+    def spending(self) -> Spending:
+        """Made when first needed: a command that only binds SQL has no use for a budget."""
+        with self._lock:
+            if self._spending is None:
+                assert self.invocation.project
+                self._log_out_at_exit()  # First, since settling may ask the warehouse.
+                self._spending = Spending(self.invocation.project, self._report)
+                self.invocation.project.session.at_exit.callback(self._spending.settle)
+            return self._spending
+
+    def settle(self) -> dict[str, Any] | None:
+        """Close the books, and return what there is to say about cost."""
+        if self._spending:
+            self._spending.settle()
+        return self._spending.cost if self._spending else None
+
+    def _judging_sql(self, send: Callable[..., Any], database: Database) -> Callable[..., Any]:
+        def judged(sql: str, *args: Any, **kwargs: Any) -> Any:
+            if getattr(database.thread, "unjudged", False):
+                return send(sql, *args, **kwargs)
+            effects = read_effects(str(sql), database.warehouse.dialect)
+            self._judge(sql, effects, follow=True)
+            with self._reading(database, effects), self._metered(database, sql, effects) as running:
+                result = send(sql, *args, **kwargs)
+                if running:
+                    running.bytes = database.warehouse.bytes_billed(result)
+                return result
+
+        return judged
+
+    def _reading(self, database: Database, effects: Effects) -> AbstractContextManager[None]:
+        connection = database.adapter.connections.get_thread_connection
+        if self.invocation.read_only:
+            database.warehouse.before_read_only_statement(connection().handle)
+        elif effects.read_only and getattr(database.thread, "own", False) and not connection().transaction_open:
+            return database.warehouse.lone_read(connection().handle)
+        return nullcontext()
+
+    def _judging_call(self, database: Database, name: str, verb: str, names: Sequence[str]) -> Callable[..., Any]:
+        method = getattr(database.adapter, name)
+
+        def judged(*args: Any, **kwargs: Any) -> Any:
+            given = dict(zip(names, args, strict=False)) | kwargs
+            effects = Effects(writes=_api_writes(name, verb, [given.get(key) for key in names if key]))
+            effects.opaque += [] if verb else [_OPAQUE_METHODS[name]]
+            self._judge(f"-- adapter.{name}", effects)
+            with nullcontext() if verb else self._metered(database, None, effects):
+                return method(*args, **kwargs)
+
+        return judged
+
+    @contextmanager
+    def _metered(self, database: Database, sql: str | None, effects: Effects) -> Iterator[Running | None]:
+        free = getattr(database.thread, "free", False) or not self.invocation.project
+        # What the adapter and the meter send from here on is part of this statement.
+        with database.unmetered(judged=sql is None):
+            if free:
+                yield None
+                return
+            try:
+                with self._lock:
+                    meter = self.spending.meter
+                with meter.statement(sql, effects, get_node_info().get("unique_id")) as running:
+                    yield running
+            except Exhausted as stop:
+                self._report(stop.finding)
+                raise Refused([stop.finding]) from None
+            except DexError as error:
+                raise DbtRuntimeError(str(error)) from error
+
+    def _report(self, finding: Finding) -> None:
+        project = self.invocation.project
+        if project and (node := project.nodes.get(finding.node or "")) and not finding.path:
+            finding = replace(finding, **project.locate(node))
+        if finding not in self.findings:
+            self.findings.append(finding)
+
+    def opinions(self, sql: str, node: Node | None, effects: Effects) -> list[Finding]:
+        """What the plugins say about a statement that is not sent now, and so is judged by its text alone."""
+        return self._opinions(sql, node, self._consequences.named(effects, node.id if node else None))
+
+    def _opinions(self, sql: str, node: Node | None, reach: Reach) -> list[Finding]:
+        statement = Statement(sql, node, reach.writes, reach.opaque, reach.files)
+        return self.plugins.findings("dex_before_statement", statement=statement, invocation=self.invocation)
+
+    def _judge(self, sql: str, effects: Effects, *, follow: bool = False) -> None:
+        self._ready()
+        if self.closed and effects.verbs != ["rollback"]:
+            raise Refused([self.closed])
+        invocation, findings = self.invocation, []
+        node_id = get_node_info().get("unique_id")
+        node = invocation.project.nodes.get(node_id) if invocation.project and node_id else None
+        assert self.database
+        # Our own reads, those of the catalog among them, reach nothing; and a read-only command sends no write.
+        harmless = invocation.read_only or (effects.read_only and getattr(self.database.thread, "own", False))
+        if invocation.project and follow and not harmless:
+            try:
+                findings = self._opinions(sql, node, self._consequences.follow(str(sql), effects, node_id))
+            except Unreachable as error:
+                raise DbtRuntimeError(str(error)) from None
+            except QueryError as error:
+                findings = [_unfollowed(error, node)]
+        elif invocation.project:
+            findings = self.opinions(sql, node, effects)
+        inline = bool(node and node.kind == "sql_operation")
+        if invocation.read_only and not effects.read_only and (inline or not has_errors(findings)):
+            findings = [_read_only(invocation.command, effects, node)]
+        for finding in findings:
+            self._report(finding)
+        if has_errors(findings):
+            raise Refused(findings)
+
+
+def _api_writes(method: str, verb: str, arguments: list[Any]) -> list[Write]:
+    """The arguments are relations, or the parts of one relation's name."""
+    if method == "grant_access_to":
+        dataset = (str(arguments[0].get(part)).lower() for part in ("project", "dataset"))
+        return [Write(verb, tuple(dataset), "schema")]
+    whole = [(item.database, item.schema, item.identifier) for item in arguments if hasattr(item, "identifier")]
+    level: Level = "schema" if method.endswith("_schema") else "relation"
+    names = [name[:2] if level == "schema" else name for name in whole or [tuple(arguments)]]
+    names = (
+        [(*name[:-1], str(name[-1]).partition("$")[0]) for name in names] if verb == "copy" else names
+    )  # A partition.
+    return [Write(verb, tuple(str(part).lower() for part in name if part), level) for name in names if verb]
+
+
+def _unfollowed(error: QueryError, node: Node | None) -> Finding:
+    cause = " ".join(str(error).split()).rstrip(".")
+    message = f"A statement was not sent, since the catalog did not say what it would reach: {cause}."
+    fix = "Let the target's role read the system catalog, and run the command again."
+    return Finding("plugin_failed", "error", message, fix, node=node.id if node else None)
+
+
+def _read_only(command: str, effects: Effects, node: Node | None) -> Finding:
+    what = next(iter([write.verb for write in effects.writes] + effects.opaque), "commit")
+    message = f"`{command}` is read-only, so a statement that may write (`{what}`) was not sent."
+    if node and node.kind == "sql_operation":
+        return Finding("read_only", "error", message, "Give --inline one select. To write, use a model or a hook.")
+    fix = "Move the write into a hook, or run it only when `flags.WHICH` is `run` or `build`."
+    return Finding("read_only", "error", message, fix, node.path if node else None, node=node.id if node else None)

@@ -1,0 +1,72 @@
+"""Which schemas and tables the warehouse has, by their exact names. Only metadata is read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from dbt_dex.base.nodes import Column, Relation
+from dbt_dex.engine.warehouse.database import Database
+
+_SYSTEM = ("information_schema", "pg_catalog", "system", "sys")
+
+
+@dataclass(frozen=True)
+class Table:
+    database: str | None
+    schema: str
+    name: str
+
+    @property
+    def relation(self) -> Relation:
+        return Relation.of(self.database, self.schema, self.name)
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}"
+
+
+class Listing:
+    """One database of the warehouse: the target's own, unless another is named."""
+
+    def __init__(self, database: Database, name: str | None = None) -> None:
+        self._database, self._adapter = database, database.adapter
+        self.name: str | None = name or database.profile.get("database") or None
+        self._tables: dict[str, list[Table]] = {}
+
+    @cached_property
+    def schemas(self) -> list[str]:
+        named = self._adapter.Relation.create(database=self.name, quote_policy=self._adapter.config.quoting)
+        with self._database.querying():
+            found = self._adapter.list_schemas(str(named) if self.name and self._takes_sql else self.name)
+        return sorted({name for name in found if name.lower() not in _SYSTEM and not name.startswith("pg_")})
+
+    def tables(self, schema: str | None = None) -> list[Table]:
+        return [
+            table
+            for name in self.schemas
+            if schema is None or name.lower() == schema.lower()
+            for table in self._tables_in(name)
+        ]
+
+    def columns(self, table: Table) -> tuple[Column, ...]:
+        return self._database.describe(f"select * from {self.sql_name(table)}")
+
+    def sql_name(self, table: Table) -> str:
+        parts = filter(None, (table.database, table.schema, table.name))
+        return ".".join(part if part == self.name and self._folds_up else self._database.quote(part) for part in parts)
+
+    @property
+    def _takes_sql(self) -> bool:
+        return self._database.type in ("snowflake", "trino")
+
+    @property
+    def _folds_up(self) -> bool:
+        return self._database.type == "snowflake"
+
+    def _tables_in(self, schema: str) -> list[Table]:
+        if schema not in self._tables:
+            policy = {**self._adapter.config.quoting, "schema": True}
+            place = self._adapter.Relation.create(database=self.name, schema=schema, quote_policy=policy)
+            with self._database.querying():
+                found = self._adapter.list_relations_without_caching(place)
+            names = sorted({relation.identifier for relation in found})
+            self._tables[schema] = [Table(self.name, schema, name) for name in names]
+        return self._tables[schema]

@@ -1,0 +1,1 @@
+"""Reads and writes the project's files, `.dex/` and git."""

@@ -1,1 +1,0 @@
-"""What the guard needs to know beyond the project's graph."""

@@ -1,0 +1,1 @@
+"""Plans models from what another tool describes."""

@@ -1,0 +1,1 @@
+"""A star schema from a dlt canonical data model."""

@@ -1,0 +1,1 @@
+"""Writes a model's unit test, and measures its tests."""

@@ -1,0 +1,134 @@
+"""`transform rename`, `remove` and `place`: generated edits that prove themselves before they become a plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from dbt_dex.base.edits import Edit
+from dbt_dex.base.findings import Finding, require_choice
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope
+from dbt_dex.plans.payload import resolve
+from dbt_dex.plans.planning import store
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.parsing.parser import Parser
+    from dbt_dex.plans.change import Change
+    from dbt_dex.refactor.draft import Draft
+    from dbt_dex.refactor.proof import Intent
+
+KINDS = ("column", "model", "seed", "snapshot", "source", "macro", "var")
+# What a plan would say of a rename, which it takes for one column lost and another gained.
+_SAID_BETTER = ("column_added", "column_removed", "incremental_schema_change", "columns_affected", "metrics_affected")
+
+
+def rename(scope: Scope, kind: str, old: str, new: str, *, confirm: bool = False) -> Report:
+    require_choice(kind, KINDS, "a kind that can be renamed")
+    from dbt_dex.refactor import column, names
+
+    with _drafting(scope, "transform rename") as (parser, draft):
+        by_kind = {
+            "column": column.rename_column,
+            "source": names.rename_source,
+            "macro": names.rename_macro,
+            "var": names.rename_var,
+        }
+        intent = by_kind[kind](draft, old, new) if kind in by_kind else names.rename_node(draft, kind, old, new)
+        return _offer(parser, draft, f"rename {kind} {old} to {intent.new}", intent, confirm, about=(kind, old))
+
+
+def remove(scope: Scope, kind: str, name: str, edits: Sequence[Edit] = (), *, confirm: bool = False) -> Report:
+    require_choice(kind, KINDS, "a kind that can be removed")
+    files, refusals = resolve(scope.root(), edits)
+    if refusals:
+        return Report({"plan_id": None}, refusals, view="plan")
+    from dbt_dex.refactor.removal import remove_definition
+
+    with _drafting(scope, "transform remove", {file.path: file.after for file in files}) as (parser, draft):
+        report = _offer(
+            parser, draft, f"remove {kind} {name}", remove_definition(draft, kind, name), confirm, about=(kind, name)
+        )
+    report.data["proven"] = report.data["proven"] and not files
+    return report
+
+
+def place(
+    scope: Scope, column: str, targets: Sequence[str], expr: str, *, explain: bool = False, confirm: bool = False
+) -> Report:
+    from dbt_dex.refactor.placement import Placement
+
+    with _drafting(scope, "transform place") as (parser, draft):
+        placement = Placement(draft, column, targets, expr)
+        data = placement.decide()
+        if explain:
+            return Report({"plan_id": None, "explain": True, **data}, draft.refusals, view="refactor")
+        return _offer(parser, draft, f"place column {column}", placement.intent, confirm, data, placement.faults)
+
+
+@contextmanager
+def _drafting(scope: Scope, command: str, given: dict[str, str | None] | None = None) -> Iterator[tuple[Parser, Draft]]:
+    from dbt_dex.engine.session import open_session
+    from dbt_dex.plans.remembering_parser import RememberingParser
+    from dbt_dex.refactor.draft import Draft
+
+    with open_session(scope) as session:
+        parser = RememberingParser(session, command)
+        yield parser, Draft(parser.loadable(given or {}), given)
+
+
+def _unread_mentions(draft: Draft, kind: str, name: str, findings: Sequence[Finding]) -> Iterator[Finding]:
+    """A file that dbt cannot parse was set aside, and would keep the old name."""
+    from dbt_dex.sql.templates import whole_word
+
+    word = name.rpartition(".")[2]
+    for path in (f.path for f in findings if f.code == "already_broken" and f.data.get("code") == "parse_failed"):
+        text = draft.read(path).replace("\0", "") if path else ""  # Without its NULs, UTF-16 shows its names.
+        if not whole_word(word).search(text):
+            continue
+        holders = [owner := draft.column(name)[0], *draft.project.downstream([owner])] if kind == "column" else []
+        if not holders or any(whole_word(node.dbt.name).search(text) for node in holders):
+            message = f"This file holds `{word}`, and dbt cannot parse it, so its uses could not be followed."
+            yield Finding("unproven", "error", message, "Correct the file first.", path)
+
+
+def _offer(
+    parser: Parser,
+    draft: Draft,
+    title: str,
+    intent: Intent,
+    confirm: bool,
+    data: dict[str, object] | None = None,
+    also: Callable[[Change], Iterator[Finding]] | None = None,
+    about: tuple[str, str] | None = None,
+) -> Report:
+    from dbt_dex.plans.pipeline import judge
+    from dbt_dex.refactor.proof import Proof
+
+    proven = False
+
+    def proof(change: Change) -> list[Finding]:
+        nonlocal proven
+        findings = [*Proof(draft.tracer, intent, change).findings(), *(also(change) if also else ())]
+        proven = not findings
+        return findings
+
+    files = draft.changes()
+    report = Report(findings=draft.refusals) if draft.refusals else judge(parser, files, proof=proof)
+    if report.ok and not proven:
+        message = "The project does not load after these edits, so nothing could be proven."
+        report.findings.insert(0, Finding("unproven", "error", message, "Make `dbt parse` pass first."))
+    report.findings[:0] = list(_unread_mentions(draft, *about, report.findings)) if about else []
+    explained = {f.node for f in report.findings if f.severity == "error" and f.code != "unproven" and f.node}
+    report.findings = [f for f in report.findings if not (f.code == "unproven" and f.node in explained)]
+    if intent.renames:
+        report.findings = [finding for finding in report.findings if finding.code not in _SAID_BETTER]
+        report.data.pop("impact", None)
+    if report.ok:
+        report.findings += draft.advice
+        report.data |= {"sites": draft.sites, "notes": list(dict.fromkeys(draft.notes))}
+    report.data |= {"proven": report.ok, **(data or {})}
+    report = store(parser, title, files, report, confirm=confirm)
+    report.view = "refactor"
+    return report

@@ -1,0 +1,97 @@
+"""What a project says about a node: its `dex` meta, and the keys that its tests, configs and constraints imply."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dbt_dex.base.nodes import Node
+from dbt_dex.engine.project import Project
+
+
+@dataclass(frozen=True)
+class Key:
+    columns: tuple[str, ...]
+    """In lower case."""
+    test: Node | None = None
+
+    @property
+    def where(self) -> str | None:
+        return self.test.config.get("where") if self.test else None
+
+    def condition(self, quoted: Sequence[str]) -> str:
+        """The rows among which it must be unique. As for dbt's `unique`, nulls do not repeat each other."""
+        conditions = [*filter(None, [self.where]), *([f"{quoted[0]} is not null"] if len(quoted) == 1 else [])]
+        return " and ".join(f"({condition})" for condition in conditions)
+
+    @property
+    def binds(self) -> bool:
+        """Whether a single duplicate is a defect. A test may be set to warn, or to allow some."""
+        config = self.test.config if self.test else {}
+        return str(config.get("severity", "error")).lower() == "error" and config.get("error_if", "!= 0") == "!= 0"
+
+
+def meta_of(holder: Any) -> dict[str, Any]:
+    """The `dex` meta of dbt's object for a node or a column."""
+    found = (getattr(holder.config, "meta", None) or {}).get("dex") or (holder.meta or {}).get("dex")
+    return found if isinstance(found, dict) else {}
+
+
+def column_meta(node: Node) -> dict[str, dict[str, Any]]:
+    return {name.lower(): meta for name, column in node.dbt.columns.items() if (meta := meta_of(column))}
+
+
+def tests_of(project: Project, node: Node) -> list[tuple[str, dict[str, Any], Node]]:
+    """The generic tests that are declared on a node, each with its name and arguments."""
+    found = []
+    for test in project.children(node):
+        about = getattr(test.dbt, "test_metadata", None)
+        on_source = (
+            node.kind == "source" and about and node.dbt.name in re.findall(r"\w+", str(about.kwargs.get("model")))
+        )
+        if about and (test.dbt.attached_node == node.id or on_source):
+            found.append((about.name.removeprefix("dex_"), about.kwargs, test))
+    return found
+
+
+def keys_of(project: Project, node: Node) -> list[Key]:
+    """Every set of plain columns that is said to identify a row, the stated grain first."""
+    said: list[tuple[Any, Node | None]] = [(meta_of(node.dbt).get("grain"), None)]
+    argument = {"unique": "column_name", "grain": "columns", "unique_combination_of_columns": "combination_of_columns"}
+    said += [
+        (arguments.get(argument[name]), test) for name, arguments, test in tests_of(project, node) if name in argument
+    ]
+    said += [
+        (each.columns, None)
+        for each in getattr(node.dbt, "constraints", ())
+        if each.type.value in ("primary_key", "unique")
+    ]
+    said += [
+        (name, None)
+        for name, column in node.dbt.columns.items()
+        if any(c.type.value in ("primary_key", "unique") for c in column.constraints)
+    ]
+    if node.kind == "snapshot":
+        said.append(((node.config.get("snapshot_meta_column_names") or {}).get("dbt_scd_id") or "dbt_scd_id", None))
+    keys: dict[frozenset[str], Key] = {}
+    for given, test in said:
+        columns = tuple(
+            str(name).strip(' "`').lower() for name in (given.split(",") if isinstance(given, str) else given or ())
+        )
+        if columns and all(re.fullmatch(r"[\w ]+", name) for name in columns):
+            keys.setdefault(frozenset(columns), Key(columns, test))
+    return list(keys.values())
+
+
+def entity_of(name: str) -> str:
+    """What one row of a table is, going by its name: `stg_shop__order_items` holds an `order_item`."""
+    words = re.sub(r"^(stg|int|fct|fact|dim|raw|base|src|mart)_+", "", name.lower()).rpartition("__")[2]
+    return re.sub(r"(?<=ss|us)es$|(?<![su])s$", "", re.sub(r"ies$", "y", words))
+
+
+def likely_key(table: str, columns: Collection[str]) -> str | None:
+    """The column that is named after a table's rows. Names are in lower case."""
+    entity = entity_of(table)
+    return next((name for name in ("id", f"{entity}_id", f"{entity}_key") if name in columns), None)

@@ -1,0 +1,67 @@
+"""What the commands that read rows have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope
+
+if TYPE_CHECKING:
+    from dbt_dex.base.nodes import Node
+    from dbt_dex.engine.project import Project
+
+
+def on_project(scope: Scope, command: str, view: str, work: Callable[[Project], Report]) -> Report:
+    """Parse the project, do read-only work on it, and settle what that cost."""
+    from dbt_dex.engine.parsing.parser import Parser
+    from dbt_dex.engine.session import open_session
+
+    with open_session(scope) as session:
+        parser = Parser(session, command)
+        parsed = parser.parse({})
+        if not parsed.project:
+            return Report({"suppressed": [{"check": "all", "reason": "dbt cannot load the project"}]}, parsed.findings)
+        try:
+            report = work(parsed.project)
+        except DexError:
+            parsed.project.database.require_unbroken()
+            raise
+        parsed.project.database.require_unbroken()
+        if scope.for_reports:
+            from dbt_dex.lineage.picture import picture_of_findings
+
+            report.graph = picture_of_findings(parsed.project, report.findings, report.data.get("verified", ()))
+        report.cost = parser.gate.settle()
+    report.view = view if report.data else ""
+    return report
+
+
+def objected(objection: Finding) -> Report:
+    return Report(findings=[objection], needs_confirmation=objection.code == "cost_unconfirmed")
+
+
+def offer(project: Project, queries: Sequence[str], flags: str) -> dict[str, Any]:
+    """The price of the part of an answer that was left out because it scans."""
+    from dbt_dex.engine.cost.estimates import estimate_queries, quality_of
+
+    parts = estimate_queries(project.database, queries)
+    amount = round(sum(part.amount for part in parts), 3)
+    return {
+        "estimate": amount,
+        "unit": project.database.warehouse.unit,
+        "estimate_quality": quality_of(parts)[0],
+        "flags": flags,
+    }
+
+
+def named(project: Project, name: str) -> Node:
+    nodes = [node for node in project.nodes.values() if node.has_columns]
+    matches = [node for node in nodes if name in (node.id, node.name)]
+    if not matches:
+        hint = did_you_mean(name, (node.name for node in nodes)) or "Name a model, a seed, a snapshot or source.table."
+        raise DexError(f"`{name}` is not in this project.", hint)
+    return next((node for node in matches if node.package == project.name), matches[0])

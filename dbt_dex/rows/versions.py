@@ -1,0 +1,56 @@
+"""A model's rows before and after a change, as queries, although neither version may ever have been built."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from dbt_dex.base.nodes import Node
+from dbt_dex.engine.project import Project
+from dbt_dex.rows.column_origins import Origins
+from dbt_dex.rows.comparison import Comparison, Side
+from dbt_dex.rows.declared import keys_of
+
+
+class Version:
+    """One state of the project. What the change reaches is computed from code; the rest is read where it is stored."""
+
+    def __init__(self, project: Project, reached: Iterable[str], *, one_moment: bool = False) -> None:
+        """It is compared at `one_moment` if the other side is computed in the same statement."""
+        self.project, self._one_moment = project, one_moment
+        # A snapshot's rows are its history, which its code cannot give.
+        self._stand_ins = project.stand_ins({key for key in reached if not key.startswith("snapshot.")})
+
+    def reading(self, sql: str, node: Node) -> str:
+        """Make a select that is written against a node's parents runnable."""
+        return self._stand_ins.select_from(sql, self._stand_ins.inputs(node), with_rows=True)[0]
+
+    def borrowing(self, sql: str, node: Node, other: Version) -> str:
+        """For SQL of the other state: write in those of this node's parents that the other one does not read."""
+        theirs = other.project.nodes[node.id].parents
+        inputs = {name: parent for name, parent in self._stand_ins.inputs(node).items() if parent.id not in theirs}
+        return self._stand_ins.inline(sql, inputs)
+
+    def rows_of(self, node: Node) -> str:
+        return self._stand_ins.rows_of(node)
+
+    def side(self, node: Node) -> Side | None:
+        binding = self.project.bind(node)
+        if not (binding.sql and binding.columns):
+            return None
+        return Side(self.rows_of(node), binding.columns)
+
+    @cached_property
+    def origins(self) -> Origins:
+        return Origins(self.project, one_moment=self._one_moment)
+
+
+def comparison(version: Version, node: Node, old: Side, new: Side, also_ignore: Iterable[str] = ()) -> Comparison:
+    """Compare by the model's own key, and leave out what reads the clock."""
+    clock = {*version.origins.reading_the_clock(node), *also_ignore}
+    shared = {column.name.lower() for column in old.columns} & {column.name.lower() for column in new.columns}
+    keys = [key.columns for key in keys_of(version.project, node) if not key.where]
+    configured = node.config.get("unique_key")
+    keys += [tuple(map(str.lower, [configured] if isinstance(configured, str) else configured))] if configured else []
+    key = next((columns for columns in keys if set(columns) <= shared - clock), ())
+    return Comparison(version.project.database, old, new, key, clock)

@@ -1,0 +1,47 @@
+"""Any dbt command, guarded. `transform build` and `transform deps` are this too."""
+
+from collections.abc import Sequence
+
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope
+from dbt_dex.command import settling
+from dbt_dex.settings.dbt_args import WRITING, command_of, needs_project, split_values, take_scope
+
+
+def dbt(scope: Scope, args: Sequence[str]) -> Report:
+    if not needs_project(args):
+        from dbt_dex.engine.runner import run_without_project
+
+        exit_code, error = run_without_project(list(args))
+        return Report({"command": command_of(args)}, errors=[error] if error else [], dbt_exit_code=exit_code)
+    scope, rest = take_scope(scope, args)
+    if "--detach" in split_values(rest)[0]:
+        return _detached(scope, rest)
+    return settling(scope, lambda: _in_project(scope, rest))
+
+
+def _in_project(scope: Scope, args: list[str]) -> Report:
+    from dbt_dex.runs.recording import install_packages, recording
+    from dbt_dex.settings.config import Config
+
+    root = scope.root()
+    # The record closes after the session, so that a run which has ended holds no database file.
+    with recording(root, args, Config.load(root).keep_runs) as run:
+        from dbt_dex.engine.session import open_session
+
+        with open_session(scope) as session:
+            failure = command_of(args) not in ("deps", "clean", "debug", "docs serve") and install_packages(session)
+            return run.conclude(failure) if failure else run.dbt(session, args)
+
+
+def _detached(scope: Scope, args: list[str]) -> Report:
+    from dbt_dex.runs.detaching import detach
+
+    if command_of(args) not in WRITING:
+        raise DexError(f"--detach is for commands that build: {', '.join(sorted(WRITING))}.")
+    flags, values = split_values(args)
+    words = [word for word in flags if word != "--detach"] + values
+    if command_of(args) == "build" and not scope.spend.passed_through:
+        words.insert(words.index("build"), "transform")
+    return detach(scope, words)

@@ -1,0 +1,107 @@
+"""The little that dbt-dex must know about dbt's command line, without importing dbt."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.scope import Scope
+
+_GROUPS = ("docs", "source")
+READ_ONLY = frozenset(
+    {"clean", "compile", "debug", "deps", "docs generate", "docs serve", "init", "list", "ls", "parse", "show"}
+    | {"source freshness", "source snapshot-freshness"}
+)
+WRITING = frozenset({"build", "clone", "retry", "run", "run-operation", "seed", "snapshot", "test"})
+SCANNING = WRITING | {"show", "source freshness", "source snapshot-freshness"}
+COMMANDS = frozenset(command.split()[0] for command in READ_ONLY | WRITING)
+
+SCOPE_FLAGS = {
+    "--project-dir": "project_dir",
+    "--profiles-dir": "profiles_dir",
+    "--profile": "profile",
+    "--target": "target",
+    "-t": "target",
+    "--vars": "vars",
+}
+SPEND_FLAGS = {"--budget": "budget", "--session-ceiling": "session_ceiling"}
+SPEND_SWITCHES = {"--confirm": "confirm", "--no-session-ceiling": "no_session_ceiling"}
+MEASURE_SWITCHES = ("--verify", "--no-verify", "--attribute-rows", "--no-attribute-rows")
+_FROM_WORKING_DIRECTORY = ("--log-path", "--record-timing-info", "-r", "--partial-parse-file-path")
+_FREE_TEXT = ("--vars", "--args", "--inline", "--sql")
+_GLOBAL_WITH_VALUE = {*SCOPE_FLAGS, *_FROM_WORKING_DIRECTORY, "--state", "--defer-state", *SPEND_FLAGS}
+
+
+def position_of(args: Sequence[str], commands: Collection[str]) -> int | None:
+    """Where the command's name is. Global flags may come first, and their values may look like commands."""
+    for at, word in enumerate(args):
+        after_flag = at > 0 and args[at - 1].startswith("-") and "=" not in args[at - 1]
+        if word in commands and not (after_flag and args[at - 1] in _GLOBAL_WITH_VALUE):
+            return at
+        if not word.startswith("-") and not after_flag:
+            return None
+    return None
+
+
+def command_of(args: Sequence[str]) -> str | None:
+    at = position_of(args, COMMANDS)
+    if at is None or args[at] not in _GROUPS:
+        return None if at is None else args[at]
+    return next((f"{args[at]} {word}" for word in args[at + 1 :] if f"{args[at]} {word}" in READ_ONLY), args[at])
+
+
+def split_values(args: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The words before `--`, and the rest, which are values whatever they look like."""
+    end = args.index("--") if "--" in args else len(args)
+    return list(args[:end]), list(args[end:])
+
+
+def needs_project(args: Sequence[str]) -> bool:
+    return not ({"--help", "-h"} & set(args[-1:]) or command_of(args) in ("init", *_GROUPS))
+
+
+def take_scope(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
+    """Move the shared flags into a scope, and anchor paths that would shift when the working directory does."""
+    rest, words = [], iter(args)
+    for word in words:
+        if word == "--":
+            rest += [word, *words]
+            break
+        flag, equals, value = word.partition("=")
+        if word in MEASURE_SWITCHES:
+            scope = replace(scope, measure=not word.startswith("--no-"))
+            continue
+        if word in SPEND_SWITCHES:
+            scope = _spending(scope, SPEND_SWITCHES[word], True)
+            continue
+        if flag not in (*SCOPE_FLAGS, *SPEND_FLAGS, *_FROM_WORKING_DIRECTORY):
+            rest.append(word)
+            continue
+        given = value if equals else next(words, None)
+        if given is None:
+            raise DexError(f"{flag} needs a value.")
+        if flag in SCOPE_FLAGS:
+            scope = replace(scope, **_named(SCOPE_FLAGS[flag], given))
+        elif flag in SPEND_FLAGS:
+            scope = _spending(scope, SPEND_FLAGS[flag], given)
+        else:
+            rest += [flag, str(Path(given).absolute())]
+    return scope, rest
+
+
+def _spending(scope: Scope, name: str, value: object) -> Scope:
+    return replace(scope, spend=replace(scope.spend, **_named(name, value)))
+
+
+def _named(name: str, value: object) -> dict[str, Any]:
+    return {name: value}
+
+
+def without_values(args: Sequence[str]) -> list[str]:
+    """The arguments as they may be stored: free text can hold secrets."""
+    hidden = ["..." if at and args[at - 1] in _FREE_TEXT else word for at, word in enumerate(args)]
+    return [
+        f"{word.partition('=')[0]}=..." if word.startswith(tuple(f"{f}=" for f in _FREE_TEXT)) else word
+        for word in hidden
+    ]

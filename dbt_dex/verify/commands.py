@@ -1,0 +1,33 @@
+"""The command that checks what is built."""
+
+from __future__ import annotations
+
+import click
+
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope
+from dbt_dex.command import GROUPS, Offer, command
+
+GROUPS["maintain"] = "Check that what is built is right, and stays so."
+
+
+@command(
+    "maintain verify",
+    tool=Offer(
+        "reads",
+        "objects verify",
+        {"objects": "Models, seeds or source.table; all by default."},
+        "Check what is built: keys, joins that multiply or lose rows, empty columns and declarations.",
+    ),
+)
+@click.argument("objects", metavar="[TABLE]...", nargs=-1)
+def verify(scope: Scope, *objects: str) -> Report:
+    """Look for broken keys, joins that multiply or lose rows, empty columns and broken declarations.
+
+    On a metered warehouse, the checks that scan need --verify and a budget.
+
+    Example: dbt-dex maintain verify orders customers
+    """
+    from dbt_dex.verify import verifying
+
+    return verifying.verify(scope, objects)

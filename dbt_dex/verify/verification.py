@@ -1,0 +1,263 @@
+"""What the checks of `dex_verify` work with: a node's rows, and a record of every verdict, found or not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeVar
+
+from dbt_dex.base.errors import QueryError
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Column, Node
+from dbt_dex.engine.project import Project
+from dbt_dex.files.dbt_package import generic_test_sql
+from dbt_dex.rows.column_origins import Origins
+from dbt_dex.rows.column_trails import Step, trail
+from dbt_dex.rows.declared import Key, column_meta, entity_of, keys_of, likely_key, meta_of
+from dbt_dex.rows.join_counts import JoinCounts, measure_join
+from dbt_dex.rows.scanning import Scanning
+from dbt_dex.rows.screening import Screen
+from dbt_dex.rows.unmatched_filters import miss_finding, misses
+from dbt_dex.rows.versions import Version
+from dbt_dex.sql.blocks import Block, Join, Outline
+from dbt_dex.sql.comma_joins import with_explicit_joins
+from dbt_dex.sql.splices import Span
+from dbt_dex.sql.tokens import Unreadable
+
+Status = Literal["satisfied", "contradicted", "not_applicable", "unchecked"]
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Counts:
+    rows: int
+    filled: dict[str, int]
+    """The values that are not null, by column in lower case."""
+
+
+class Verification:
+    """Judges stored relations or, given the ids that are `planned`, the rows that their code would give."""
+
+    def __init__(
+        self,
+        project: Project,
+        scanning: Scanning,
+        *,
+        compiled: Mapping[str, str] | None = None,
+        planned: Iterable[str] = (),
+    ) -> None:
+        self.project, self.database, self.scanning = project, project.database, scanning
+        self.after_build = compiled is not None
+        self.passed: set[str] = set()
+        """The ids of the tests that dbt has just passed, which need no second look."""
+        self.records: dict[str, list[dict[str, Any]]] = {}
+        self.suppressed: list[dict[str, Any]] = []
+        self._compiled, self._planned = compiled or {}, set(planned)
+        self._version = Version(project, self._planned)
+        self.origins = Origins(project, self.sql, self.columns)
+        self.screen = Screen(self.origins)
+        self._memo: dict[tuple[Any, ...], Any] = {}
+
+    def run(self, nodes: Sequence[Node]) -> list[Finding]:
+        findings = []
+        with self.scanning.limited():
+            for node in nodes:
+                accepted = meta_of(node.dbt).get("accept") or ()
+                for finding in self.project.session.plugins.findings("dex_verify", verification=self, node=node):
+                    if finding.code in accepted and finding.severity != "error":
+                        self.suppress(finding.code, node, "the model's meta accepts it")
+                    elif finding not in findings:
+                        findings.append(finding)
+        return sorted(findings, key=lambda finding: finding.severity != "error")
+
+    def summary(self) -> dict[str, Any]:
+        return {**self.records, "suppressed": self.suppressed}
+
+    def queries(self, nodes: Sequence[Node]) -> list[str]:
+        """About what verifying would scan, for pricing: the relation twice, and the model's inputs for each join."""
+        stored = [f"select * from {self.rows_of(node)}" for node in nodes if self.columns(node)]
+        joins = [(node, len(outline.joins)) for node in nodes if (outline := self.outline(node))]
+        return stored * 2 + [self.runnable(self.sql(node) or "", node) for node, count in joins for _ in range(count)]
+
+    def check(self, name: str, node: Node, subject: str, judge: Callable[[], Finding | str | None]) -> list[Finding]:
+        """Run a scanning check and record it. `judge` gives a finding, why there is nothing to judge, or nothing."""
+        try:
+            if self.scanning.why_not:
+                raise QueryError(self.scanning.why_not)
+            verdict = judge()
+        except QueryError as error:
+            self.record(name, node, subject, "unchecked", str(error).splitlines()[0])
+            return []
+        if isinstance(verdict, Finding):
+            self.record(name, node, subject, "contradicted", verdict.message)
+            return [verdict]
+        self.record(
+            name, node, subject, "not_applicable" if verdict else "satisfied", verdict or "it holds for every row"
+        )
+        return []
+
+    def record(self, name: str, node: Node, subject: str, status: Status, reason: str) -> None:
+        self.records.setdefault(name, []).append(
+            {"node": node.id, "subject": subject, "status": status, "reason": reason}
+        )
+
+    def suppress(self, check: str, node: Node, reason: str) -> None:
+        self.suppressed.append({"check": check, "node": node.id, "reason": reason})
+
+    def sql(self, node: Node) -> str | None:
+        return self._compiled.get(node.id) or (self.project.bind(node).sql if node.kind == "model" else None)
+
+    def columns(self, node: Node) -> tuple[Column, ...] | None:
+        from_code = node.id in self._planned or node.materialized == "ephemeral"
+        return self.project.bind(node).columns if from_code else self.database.stored_columns(node)
+
+    def rows_of(self, node: Node) -> str:
+        """Something to put after `from`."""
+        if node.id in self._planned or node.materialized == "ephemeral":
+            return f"({self._version.rows_of(node)}) as dex_model"
+        return str(node.dbt.relation_name)
+
+    def runnable(self, sql: str, node: Node) -> str:
+        """Make a select that is written against a node's parents runnable."""
+        return sql if node.id in self._compiled else self._version.reading(sql, node)
+
+    def quoted(self, node: Node, name: str) -> str:
+        """Raises `QueryError` if the node has no such column, which makes the check `unchecked`."""
+        found = next((column for column in self.columns(node) or () if column.name.lower() == name.lower()), None)
+        if not found:
+            raise QueryError(f"`{node.name}` has no column `{name}`")
+        return self.database.quote(found.name)
+
+    def number(self, sql: str) -> int:
+        return self._remember(("number", sql), lambda: int(self.database.scan(sql)[0][0] or 0))
+
+    def failures(self, test: str, node: Node, where: str | None = None, **arguments: Any) -> int:
+        """How many rows one of the package's generic tests returns. It is the SQL that plain dbt runs."""
+        rows = f"(select * from {self.rows_of(node)} where {where}) as dex_filtered" if where else self.rows_of(node)
+        return self.number(
+            f"select count(*) from ({generic_test_sql(test, self.database.type, model=rows, **arguments)})"
+            " as dex_failures"
+        )
+
+    def counts(self, node: Node) -> Counts:
+        def count() -> Counts:
+            columns = self.columns(node) or ()
+            listed = "".join(f", count({self.database.quote(column.name)})" for column in columns)
+            rows, *filled = self.database.scan(f"select count(*){listed} from {self.rows_of(node)}")[0]
+            return Counts(int(rows), {column.name.lower(): int(n) for column, n in zip(columns, filled, strict=True)})
+
+        return self._remember(("counts", node.id), count)
+
+    def repeats(self, node: Node, key: Key) -> int:
+        """How many values of a key stand on more than one row."""
+        if key.test and key.test.id in self.passed:
+            return 0
+        columns = [self.quoted(node, name) for name in key.columns]
+        return self.failures("grain", node, key.condition(columns), columns=columns)
+
+    def keys(self, node: Node) -> tuple[list[Key], bool]:
+        """The node's keys, and whether they are declared.
+
+        If none is, a column named after its rows is taken for one.
+        """
+        if declared := keys_of(self.project, node):
+            return declared, True
+        entity = entity_of(node.dbt.name)
+        names = {column.name.lower() for column in self.columns(node) or ()}
+        guess = likely_key(node.dbt.name, names)
+        # A namesake that is known to have a finer key, which this node carries on, shows the name to mislead.
+        namesakes = (
+            parent
+            for parent in self.project.parents(node)
+            if parent.has_columns and entity_of(parent.dbt.name) == entity
+        )
+        finer = any(
+            guess not in key.columns and names >= set(key.columns)
+            for parent in namesakes
+            for key in keys_of(self.project, parent)
+        )
+        return [Key((guess,))] if guess and not finer else [], False
+
+    def declared(self, node: Node) -> dict[str, Any]:
+        return {**meta_of(node.dbt), "columns": column_meta(node)}
+
+    def outline(self, node: Node) -> Outline | None:
+        def read() -> Outline | None:
+            sql = self.sql(node) if node.kind == "model" and not node.is_python else None
+            dialect = self.database.warehouse.dialect
+            try:
+                written = Outline(sql, dialect) if sql else None
+            except Unreadable:
+                return None
+            joined = with_explicit_joins(written, lambda: self.origins.uses(written.sql, node)) if written else None
+            return Outline(joined, dialect) if joined and joined != sql else written
+
+        return self._remember(("outline", node.id), read)
+
+    def parent_named(self, node: Node, name: tuple[str, ...]) -> Node | None:
+        parents = (parent for parent in self.project.parents(node) if parent.has_columns)
+        return next((parent for parent in parents if self.project.name_in_sql(parent) == name), None)
+
+    def trail(self, node: Node, block: Block, column: str) -> list[Step]:
+        """The selects, in this model and those above, that hand a block one of its columns row for row."""
+        outline = self.outline(node)
+        assert outline
+        start = Step(node, outline, block, column)
+        return self._remember(("trail", node.id, block.clauses["select"], column), lambda: list(trail(self, start)))
+
+    def join_counts(self, node: Node, block: Block, join: Join) -> JoinCounts | None:
+        """`None` for a join that has no condition to judge, or whose rows depend on the left side's."""
+        outline = self.outline(node)
+        assert outline
+
+        def count() -> JoinCounts | None:
+            return measure_join(outline, block, join, lambda sql: self.database.scan(self.runnable(sql, node))[0])
+
+        return self._remember(("join", node.id, join.span), count)
+
+    def multiplying_join(self, node: Node) -> tuple[Join, JoinCounts] | None:
+        """The last join of a node that matches a row more than once."""
+        outline = self.outline(node)
+        joins = outline.joins if outline else []
+        counted = ((join, self.join_counts(node, block, join)) for block, join in reversed(joins))
+        return next(((join, counts) for join, counts in counted if counts and counts.extra), None)
+
+    def rows_in(self, node: Node, block: Block, terms: Sequence[Span]) -> int:
+        """How many of a block's joined rows pass these terms of its `where`."""
+        outline = self.outline(node)
+        assert outline
+        where = f" where {' and '.join(f'({outline.text(term)})' for term in terms)}" if terms else ""
+        return self.number(
+            self.runnable(block.within(f"select count(*) as n {outline.text(block.clauses['from'])}{where}"), node)
+        )
+
+    def unmatched_literals(self, node: Node, block: Block, term: Span) -> list[Finding]:
+        outline = self.outline(node)
+        assert outline
+        found = misses(self.origins, node, outline, block, term, lambda sql: self.runnable(sql, node))
+        return [
+            self.at(miss_finding(self.project, node, outline.sql, miss), node, miss.offset, miss.literal)
+            for miss in found
+        ]
+
+    def at(self, finding: Finding, node: Node, offset: int, name: str | None = None) -> Finding:
+        """Place a finding at an offset of a node's SQL. That may lie in an ephemeral model that dbt wrote in."""
+        outline = self.outline(node)
+        assert outline
+        cte = next((name for name, span in outline.ctes.items() if span[0] <= offset < span[1]), "")
+        if cte.startswith("__dbt__cte__"):
+            node = next(
+                (
+                    other
+                    for other in self.project.nodes.values()
+                    if other.materialized == "ephemeral" and self.project.name_in_sql(other) == (cte,)
+                ),
+                node,
+            )
+        return replace(finding, **self.project.locate_in_sql(node, outline.sql, offset, name))
+
+    def _remember(self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
+        if key not in self._memo:
+            self._memo[key] = compute()
+        result: T = self._memo[key]
+        return result

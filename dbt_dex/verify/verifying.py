@@ -1,0 +1,81 @@
+"""`maintain verify`: is what is built right? It needs no baseline and no declarations."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.report import Report
+from dbt_dex.base.scope import Scope
+from dbt_dex.rows.reading import named, offer, on_project
+
+if TYPE_CHECKING:
+    from dbt_dex.base.nodes import Node
+    from dbt_dex.engine.project import Project
+
+
+def verify(scope: Scope, objects: Sequence[str] = ()) -> Report:
+    return on_project(scope, "maintain verify", "verify", lambda project: _verify(project, objects))
+
+
+def _verify(project: Project, objects: Sequence[str]) -> Report:
+    from dbt_dex.rows.scanning import Scanning
+    from dbt_dex.verify.verification import Verification
+
+    scope = project.session.scope
+    chosen = {named(project, name).id for name in objects}
+    nodes = [
+        node
+        for node in project.downstream(project.nodes.values())
+        if (node.has_columns or node.kind == "test")
+        and (not chosen or node.id in chosen or (node.kind == "test" and chosen & set(node.parents)))
+    ]
+    scanning = Scanning(project, "--verify", asked=not project.database.warehouse.metered or scope.spend.confirm)
+    verification, report = Verification(project, scanning), Report()
+    if reason := project.database.why_unreachable():
+        scanning.why_not = reason
+        report.findings.append(Finding.unchecked("verify", "What is built", f"{reason}."))
+    elif scanning.why_not and scope.measure is None:
+        report.data["offer"] = offer(project, verification.queries(nodes), "--verify --confirm --budget AMOUNT")
+    scanning.authorize(lambda: verification.queries(nodes))
+    found = [*filter(None, [scanning.objection]), *verification.run(nodes)]
+    report.findings += [
+        *_failed_last_time(project, nodes, {finding.node for finding in found if finding.severity == "error"}),
+        *found,
+    ]
+    report.needs_confirmation = any(finding.code == "cost_unconfirmed" for finding in found)
+    report.data |= {"verified": [node.id for node in nodes if node.has_columns], **verification.summary()}
+    return report
+
+
+def _failed_last_time(project: Project, nodes: Sequence[Node], explained: set[str | None]) -> Iterator[Finding]:
+    """A model that binds can still have failed on its rows, and then an older table is what stands there."""
+    file = project.root / "target" / "run_results.json"
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        results = json.loads(file.read_bytes())
+        if results["args"].get("target", project.target) != project.target:
+            return
+        failed = {
+            result["unique_id"]: result["status"]
+            for result in results["results"]
+            if result["status"] in ("error", "fail")
+        }
+        for node in nodes:
+            source = project.root / node.path
+            if (
+                node.id in failed
+                and node.id not in explained
+                and source.is_file()
+                and source.stat().st_mtime < file.stat().st_mtime
+            ):
+                message = f"The {node.label} failed in the last dbt run, and has not been edited since."
+                yield Finding(
+                    "test_failed" if failed[node.id] == "fail" else "node_failed",
+                    "error",
+                    message,
+                    f"To see why: dbt-dex build --select {node.dbt.name}",
+                    **project.locate(node),
+                )

@@ -1,0 +1,36 @@
+"""The text output of `maintain verify`."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from dbt_dex.base.findings import counted
+from dbt_dex.base.report import Report
+from dbt_dex.base.style import offered, styled
+
+
+def _verify(report: Report) -> Iterator[str]:
+    records = [
+        record
+        for entries in report.data.values()
+        if isinstance(entries, list)
+        for record in entries
+        if isinstance(record, dict) and "status" in record
+    ]
+    tally = ", ".join(
+        f"{count:,} {status.replace('_', ' ')}" for status, count in Counter(r["status"] for r in records).most_common()
+    )
+    yield from offered(report, "The checks that scan")
+    reasons = Counter(record["reason"] for record in records if record["status"] == "unchecked")
+    yield from (styled(f"{count:,} unchecked: {reason}") for reason, count in reasons.most_common(3))
+    suppressed = (
+        f"; {len(report.data['suppressed']):,} suppressed, which --json lists" if report.data["suppressed"] else ""
+    )
+    colour = "red" if not report.ok else "yellow" if report.findings or reasons else "green"
+    yield styled(
+        f"Checks of {counted(len(report.data['verified']), 'relation')}: {tally or 'none'}{suppressed}.",
+        fg=colour,
+        bold=True,
+    )
+
+
+VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {"verify": _verify}

@@ -1,0 +1,1 @@
+"""What differs by warehouse, described without loading dbt."""

@@ -1,0 +1,268 @@
+"""What dbt-dex needs to know about a warehouse. The defaults serve any dbt adapter; a plugin states what differs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from dbt_dex.base.amounts import Estimate, Unit
+from dbt_dex.base.errors import QueryError, Unreachable
+from dbt_dex.base.nodes import Column, Relation
+from dbt_dex.files.dbt_package import macros
+from dbt_dex.warehouses.endpoints import endpoint, same_endpoint
+
+if TYPE_CHECKING:
+    from dbt_dex.engine.warehouse.database import Database
+    from dbt_dex.warehouses.writes import Target
+
+Profile = Mapping[str, Any]
+"""One target of profiles.yml, rendered, with the adapter's aliases resolved (`dbname` is `database`)."""
+
+
+_CUT = re.compile(
+    r"server closed the connection|terminating connection|SSL SYSCALL|could not (?:receive|send) data"
+    r"|connection (?:already|has been|is|was) (?:closed|lost)|connection (?:reset|aborted|refused|broken)"
+    r"|connection to server .* failed|no connection to the server|remote end closed|broken pipe|max retries exceeded",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where a target builds by default."""
+
+    server: str
+    namespace: Relation
+
+
+class Warehouse:
+    dialect: str | None = None
+    """sqlglot's name for the dialect."""
+    exact_types = False
+    """Whether `describe` gives type names that `cast` accepts. If not, a parent's SQL stands in for its columns."""
+
+    default_port: int | None = None
+
+    unit: Unit = "seconds"
+    metered = True
+    """Whether work costs anything, so that a command asks before it scans."""
+    has_cursors = False
+    """Whether the adapter's `add_query` returns a DB-API cursor."""
+    can_cancel = True
+    rolls_back = False
+    """Whether a node that is cancelled half way leaves its relation as it was."""
+
+    text_type = "varchar"
+    float_type = "double precision"
+    epoch_seconds: str | None = None
+    """A timestamp `{0}` as seconds with a fraction."""
+    row_hash: str | None = None
+    """A cheap 64-bit hash of the columns `{0}`, for a warehouse that also has DuckDB's semi joins."""
+    estimated_distinct = "count(distinct {0})"
+
+    def as_text(self, expression: str, type_name: str) -> str:
+        return f"cast({expression} as {self.text_type})"
+
+    def as_float(self, expression: str) -> str:
+        return f"cast({expression} as {self.float_type})"
+
+    def files(self, profile: Profile) -> list[Path]:
+        """The local files that hold all the data, if it is in files."""
+        return []
+
+    def reach(self, database: Database, other: Destination) -> str | None:
+        """Make a database on another server readable from here, and return its name; `None` if that cannot be."""
+        return None
+
+    def describe(self, database: Database, sql: str) -> list[Column]:
+        """The columns of a select, without scanning. `sql` must stay on its own lines, starting with the first."""
+        return database.adapter_columns(f"select * from ({sql}\n) as dex_empty where 1 = 0 limit 0")
+
+    def typed_null(self, type_name: str) -> str:
+        """An expression of a type, whose value does not matter."""
+        return f"cast(null as {type_name})"
+
+    def catalog(self, database: Database, relations: Collection[Relation]) -> dict[Relation, list[Column]] | None:
+        """The columns of those relations that exist, in few queries; `None` to have dbt ask for each."""
+        schemas: dict[str, set[str]] = {}
+        for relation in relations:
+            schemas.setdefault(relation.database or "", set()).add(relation.schema or "")
+        found: dict[Relation, list[Column]] = {}
+        for name, within in schemas.items():
+            try:
+                rows = self.column_rows(database, name, sorted(within))
+            except Unreachable:
+                raise
+            except QueryError:
+                return None  # Some roles may read a table and not the catalog.
+            if rows is None:
+                return None
+            for schema, table, column, kind in rows:
+                found.setdefault(Relation.of(name, schema, table), []).append(Column(str(column), kind))
+        return found
+
+    def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
+        """Schema, relation, column and type, in column order, for some schemas of a database, named in lower case."""
+        return None
+
+    def row_counts(self, database: Database) -> dict[Relation, int]:
+        """The rows of those tables for which free metadata knows them, at least roughly."""
+        return {}
+
+    def destination(self, profile: Profile) -> Destination | None:
+        """Read only the keys that locate the target: its secrets may not be set on this machine."""
+        host = next((profile[key] for key in ("host", "account", "server") if key in profile), "")
+        server = endpoint(str(host), profile.get("port") or self.default_port)
+        return Destination(server, Relation.of(profile.get("database"), profile.get("schema")))
+
+    def same_server(self, database: Database, ours: str, theirs: str, place: Relation) -> bool:
+        """Whether a place on two destinations' servers may be one and the same. `ours` is connected to."""
+        return ours == theirs or same_endpoint(ours, theirs)
+
+    def consequences(self, database: Database, write: Target) -> list[Target | str]:
+        """What else a write changes, by the catalog, and the code that it sets off. Changed rows are followed on."""
+        return []
+
+    def routines(self, database: Database) -> list[tuple[tuple[str, ...], str]] | None:
+        """The full name and the body of each stored function that may write; `None` where they cannot be read."""
+        return None
+
+    def storage_path(self, settings: Mapping[str, Any], name: Sequence[str | None], profile: Profile) -> str | None:
+        """The file or folder that holds a node's data, if its config says. `name` is database, schema and alias."""
+        root, parts = settings.get("location_root"), name if settings.get("include_full_name_in_path") else name[-1:]
+        return "/".join([str(root), *filter(None, parts)]) if root else None
+
+    def stored_views(self, database: Database, server: str) -> dict[Relation, str]:
+        """The SQL of a server's views, where they can read files and can be seen without its credentials."""
+        return {}
+
+    def database_aliases(self, profile: Profile) -> dict[str, Destination]:
+        """Databases that this target reaches on another server or under another name."""
+        return {}
+
+    def search_path(self, profile: Profile) -> list[str | None]:
+        """The schemas in which an unqualified name may be found; `None` stands for any."""
+        return [profile.get("schema"), None]
+
+    def read_only_profile(self, profile: Profile) -> dict[str, Any]:
+        """Profile keys to override when a read-only command connects."""
+        return {}
+
+    def is_cut(self, error: str) -> bool:
+        """Whether an error is about the connection, and so says nothing of the statement."""
+        without_names_values_or_sql = re.sub(r'(?s)"[^"\n]*"|\bLINE \d+:.*', "", error)
+        return bool(_CUT.search(without_names_values_or_sql))
+
+    def why_busy(self, error: str) -> str | None:
+        """If a login failed only because another process holds the database: which, as a sentence."""
+        return None
+
+    def after_login(self, database: Database, handle: Any) -> None:
+        """Prepare the driver's new connection."""
+
+    def has_transactions(self, database: Database) -> bool:
+        """Whether this target leaves them on, where the warehouse `rolls_back`."""
+        return True
+
+    def end_transaction(self, connection: Any) -> None:
+        """Roll back whatever a connection has open, so that it holds no lock while it waits."""
+        if connection.transaction_open:
+            connection.handle.rollback()
+
+    def set_for_next_statement(self, database: Database, handle: Any, setting: str) -> None:
+        """Have a `set` statement take effect before the next statement on the driver's connection."""
+        database.adapter.add_query(setting, auto_begin=False)
+
+    def before_read_only_statement(self, handle: Any) -> None:
+        """Have the server itself refuse writes on the driver's connection, where it can."""
+
+    @contextmanager
+    def lone_read(self, handle: Any) -> Iterator[None]:
+        """Around one of our own reads in a build, which needs no transaction."""
+        yield
+
+    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
+        """The reason that dbt could not build in a schema, with the statement that fixes it. It must not scan."""
+        return None
+
+    def estimate(self, database: Database, sql: str) -> Estimate | None:
+        """What a select would cost, in `unit`, without running it."""
+        size = self.dry_run(database, sql)
+        return None if size is None else Estimate(size, "dry run")
+
+    def dry_run(self, database: Database, sql: str) -> float | None:
+        """The bytes that any statement would bill, where the unit is bytes."""
+        return None
+
+    def cap_bytes(self, connection: Any, most: float) -> None:
+        """Have the server refuse this connection's next statement if it would bill more."""
+
+    def bytes_billed(self, result: Any) -> float:
+        """Read what a statement billed from what the adapter returned for it."""
+        return 0
+
+    def by_the_clock(self, database: Database) -> bool:
+        """Whether statements that overlap cost no more than one."""
+        return bool((macros().server_timeout(database.type) or {}).get("shared"))
+
+    def billing(self, database: Database, spent: float) -> dict[str, Any]:
+        """What was spent, in the terms of the warehouse's bill. `text` is shown to people."""
+        return {}
+
+    def cancel(self, database: Database, connection: Any) -> None:
+        """Stop the statement that another thread is running."""
+        with database.adapter.connection_named("dbt-dex-cancel"):
+            database.adapter.connections.cancel(connection)
+
+
+class PostgresFamily(Warehouse):
+    """What Postgres and the warehouses made from it have in common."""
+
+    rolls_back = True
+    has_cursors = True
+    epoch_seconds = "extract(epoch from {0})"
+
+    def has_transactions(self, database: Database) -> bool:
+        flag = f"{database.type}_skip_autocommit_transaction_statements"
+        skips = database.adapter.config.flags.get(flag, database.type == "postgres")
+        return not (database.profile.get("autocommit") and skips)
+
+    def end_transaction(self, connection: Any) -> None:
+        connection.handle.rollback()  # The driver begins transactions of its own, which dbt does not know of.
+
+    def search_path(self, profile: Profile) -> list[str | None]:
+        path = str(profile.get("search_path") or "").replace("$user", str(profile.get("role") or profile.get("user")))
+        configured = [schema.strip() for schema in path.split(",") if schema.strip()]
+        # A role's own search path cannot be seen from the profile.
+        return [*configured] or [profile.get("user"), "public", None]
+
+    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
+        name, home = namespace.schema or "", str(database.profile["database"])
+        if namespace.database != Relation.of(home, None).database:
+            return None  # Redshift can build in another database, whose privileges cannot be seen from here.
+        try:
+            found = database.rows(
+                "select nspname, has_schema_privilege(nspname, 'create') and has_schema_privilege(nspname, 'usage')"
+                f" from pg_namespace where lower(nspname) = {database.literal(name)}"
+            )
+        except Unreachable as error:
+            if not (missing := re.search(r'database "(.+?)" does not exist', str(error))):
+                raise
+            owner = database.quote(database.profile.get("user") or "")
+            return f"the database {home} does not exist", f"create database {database.quote(missing[1])} owner {owner};"
+        if found[0][1] if found else database.rows("select has_database_privilege(current_database(), 'create')")[0][0]:
+            return None
+        user = database.quote(database.rows("select current_user")[0][0])
+        if found:
+            return (
+                f"{user} may not create in it",
+                f"grant usage, create on schema {database.quote(found[0][0])} to {user};",
+            )
+        return (
+            f"it does not exist, and {user} may not create it",
+            f"create schema {database.quote(name)} authorization {user};",
+        )
