@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import dbt_dex
-from dbt_dex import Finding, hookimpl
+from dbt_dex.base.findings import Finding
+from dbt_dex.plugin_host.manager import hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Change
+    from dbt_dex.plans.change import Change
 
 
 # Last, so that it knows from the comparison of rows which metrics need no query.
 @hookimpl(trylast=True)
 def dex_diff(change: Change | None, data: dict[str, Any]) -> list[Finding]:
-    return dbt_dex.MetricChanges(change).values(data) if change and change.after.manifest.metrics else []
+    from dbt_dex.semantic.metric_changes import MetricChanges
+
+    return MetricChanges(change).values(data) if change and change.after.manifest.metrics else []

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import dbt_dex
-from dbt_dex import Finding, hookimpl
+from dbt_dex.base.findings import Finding
+from dbt_dex.plugin_host.manager import hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Change
+    from dbt_dex.plans.change import Change
 
 
 @hookimpl
 def dex_diff(change: Change | None, data: dict[str, Any]) -> list[Finding]:
     if not change or not change.before or change.refused:
         return []
-    return dbt_dex.RowEffects(change.before, change.after, change.changed).measure(data)
+    from dbt_dex.rows.attribution import RowEffects
+
+    return RowEffects(change.before, change.after, change.changed).measure(data)

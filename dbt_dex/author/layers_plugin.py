@@ -7,10 +7,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dbt_dex import DexError, Finding, Layers, Node, Timestamps, hookimpl, tables_named
+from dbt_dex.author.layers import Layers, Timestamps
+from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Node
+from dbt_dex.plugin_host.manager import hookimpl
+from dbt_dex.sql.tables import tables_named
 
 if TYPE_CHECKING:
-    from dbt_dex import Change, Project
+    from dbt_dex.engine.project import Project
+    from dbt_dex.plans.change import Change
 
 _CATALOGS = ("information_schema", "pg_catalog")
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import dbt_dex
-from dbt_dex import Finding, hookimpl
+from dbt_dex.base.findings import Finding
+from dbt_dex.plugin_host.manager import hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Change, Project
+    from dbt_dex.engine.project import Project
+    from dbt_dex.plans.change import Change
 
 
 @hookimpl(trylast=True)
@@ -16,4 +17,6 @@ def dex_diff(project: Project, change: Change | None, data: dict[str, Any]) -> l
     if not change or not change.before or change.refused:
         return []
     edited = [node for node in change.changed if node.id in change.edited]
-    return dbt_dex.draft_declarations(project, edited, project.downstream(change.changed), data)
+    from dbt_dex.declarations.drafts import draft_declarations
+
+    return draft_declarations(project, edited, project.downstream(change.changed), data)

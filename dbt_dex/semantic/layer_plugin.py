@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-import dbt_dex
-from dbt_dex import hookimpl
+from dbt_dex.plugin_host.manager import hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Layer, Project
+    from dbt_dex.engine.project import Project
+    from dbt_dex.semantic.model import Layer
 
 
 @hookimpl
 def dex_semantic_layer(project: Project) -> Layer | None:
-    return dbt_dex.dbt_layer(project)
+    from dbt_dex.semantic.dbt_layer import dbt_layer
+
+    return dbt_layer(project)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-import dbt_dex
-from dbt_dex import Finding, Node, hookimpl
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Node
+from dbt_dex.plugin_host.manager import hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Change, Project
+    from dbt_dex.engine.project import Project
+    from dbt_dex.plans.change import Change
 
 _NUMERIC = {"sum": "sum", "average": "avg"}
 Expression = tuple[str, str, str]
@@ -22,10 +24,14 @@ def dex_validate(project: Project, change: Change | None) -> list[Finding]:
         return []
     findings = list(_expressions(project, change))
     if project.manifest.semantic_models:
-        findings += dbt_dex.broken_semantic_rules(change)
+        from dbt_dex.semantic.dbt_rules import broken_semantic_rules
+
+        findings += broken_semantic_rules(change)
     # A metric's query would only stumble over the same expressions again.
     if project.manifest.metrics and all(finding.severity != "error" for finding in findings):
-        findings += dbt_dex.MetricChanges(change).unbound()
+        from dbt_dex.semantic.metric_changes import MetricChanges
+
+        findings += MetricChanges(change).unbound()
     return findings
 
 
