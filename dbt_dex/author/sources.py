@@ -10,7 +10,7 @@ from dbt_dex.author.workbench import Entry, Workbench, call, call_for
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
 from dbt_dex.base.nodes import Column, Node, Relation
-from dbt_dex.engine.warehouse.listing import Listing, Table
+from dbt_dex.engine.warehouse.listing import ListedTable, Listing
 from dbt_dex.sql.tables import JINJA, TableName, as_plain_text, tables_named, with_tables_replaced
 
 _SOURCE_CALL = re.compile(r"""\bsource\(\s*(['"])(.+?)\1\s*,\s*(['"])(.+?)\3\s*\)""")
@@ -24,7 +24,7 @@ class Readable:
     name: str
     """What its table is called in the warehouse."""
     node: Node | None = None
-    table: Table | None = None
+    table: ListedTable | None = None
     source: str = ""
 
     @classmethod
@@ -61,7 +61,7 @@ class Sources:
         nodes += [node for node in built if all(node.relation != source.relation for source in nodes)]
         tables = self._undeclared(parts) if not nodes or len(parts) == 1 else []
         tables = [table for table in tables if not (built and table.relation.namespace in self._production)]
-        places: dict[str, Node | Table] = {str(table): table for table in tables}
+        places: dict[str, Node | ListedTable] = {str(table): table for table in tables}
         places |= {f"{node.dbt.schema}.{node.dbt.identifier}": node for node in nodes}
         at_home = [key for key in places if key.lower().startswith(f"{home}.")]
         if len(places) > 1 and not at_home:
@@ -73,7 +73,7 @@ class Sources:
             hint = did_you_mean(name, known) or "Load it first; in another database, write database.schema.table."
             raise DexError(f"There is no table `{name}` in the warehouse.", hint)
         found = places[next(iter(at_home or places))]
-        return self.declare(found) if isinstance(found, Table) else Readable.of(found)
+        return self.declare(found) if isinstance(found, ListedTable) else Readable.of(found)
 
     @cached_property
     def _production(self) -> set[Relation]:
@@ -95,7 +95,7 @@ class Sources:
         reason = binding.problem.message if binding.problem else binding.unchecked
         raise DexError(f"The columns of the {readable.node.label} are unknown: {reason}.")
 
-    def declare(self, table: Table, source: str | None = None, name: str | None = None) -> Readable:
+    def declare(self, table: ListedTable, source: str | None = None, name: str | None = None) -> Readable:
         known = (node for node in self._project.sources if node.relation == table.relation and not source)
         if node := next(known, None):
             return Readable.of(node)
@@ -161,18 +161,18 @@ class Sources:
         by_name = self._bench.existing(parts[0]) if len(parts) == 1 else None
         return [by_name] if by_name else [node for place, node in self._built.items() if _is_at(place, parts)]
 
-    def _tables(self, parts: tuple[str, ...]) -> list[Table]:
+    def _tables(self, parts: tuple[str, ...]) -> list[ListedTable]:
         other = len(parts) > 2 and parts[0] != (self.listing.name or "").lower()
         listing = Listing(self._bench.database, parts[0]) if other else self.listing
         return [t for t in listing.tables(parts[-2] if len(parts) > 1 else None) if t.name.lower() == parts[-1]]
 
-    def _undeclared(self, parts: tuple[str, ...]) -> list[Table]:
+    def _undeclared(self, parts: tuple[str, ...]) -> list[ListedTable]:
         taken = {*self._built, *(source.relation for source in self._project.sources)}
         found = [table for table in self._tables(parts) if table.relation not in taken]
         # dlt keeps copies of tables in a schema beside theirs.
         return [table for table in found if all(table.schema != f"{other.schema}_staging" for other in found)]
 
-    def _name_for(self, table: Table, taken: set[str]) -> str:
+    def _name_for(self, table: ListedTable, taken: set[str]) -> str:
         layers, schema = self._bench.conventions.layers, file_name(table.schema)
         layer = layers.declaring_sources if layers else None
         names = [layer, f"{layer}_{schema}"] if layer else [schema]

@@ -14,7 +14,7 @@ from dbt_dex.drift.definitions import definitions_of, key_of
 from dbt_dex.drift.reach import Reach, Reached, metrics_on
 from dbt_dex.drift.tables import UNDECLARED, comparable
 from dbt_dex.engine.project import Project
-from dbt_dex.explore.catalog import Table
+from dbt_dex.explore.catalog import ExploredTable
 from dbt_dex.rows.declared import Key, keys_of
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.model import Dataset, Layer
@@ -43,7 +43,7 @@ class Drift:
         self.nodes = {key_of(project, node): node for node in project.nodes.values() if node.has_columns}
         self.pairs: list[Pair] = []
 
-    def observe(self, tables: dict[str, Table], states: dict[str, TableState]) -> None:
+    def observe(self, tables: dict[str, ExploredTable], states: dict[str, TableState]) -> None:
         recorded = self.baseline.warehouse.tables if self.baseline.warehouse else {}
         before, after = comparable(self.project, recorded, tables, states)
         names = {key: key.removeprefix(UNDECLARED) for key in before if key.startswith(UNDECLARED)}

@@ -11,7 +11,7 @@ from dbt_dex.base.nodes import Column
 from dbt_dex.drift.baseline import Joined, TableState
 from dbt_dex.engine.project import Project
 from dbt_dex.explore import relationships
-from dbt_dex.explore.catalog import Catalog, Table
+from dbt_dex.explore.catalog import Catalog, ExploredTable
 from dbt_dex.explore.relationships import Link
 from dbt_dex.files.dbt_package import generic_test_sql
 from dbt_dex.rows.column_origins import Origins
@@ -31,7 +31,7 @@ class Measurer:
     def __init__(
         self,
         project: Project,
-        tables: Mapping[str, Table],
+        tables: Mapping[str, ExploredTable],
         states: dict[str, TableState],
         baseline: Mapping[str, TableState] | None = None,
         axes: Collection[str] = ("volume", "grain", "semantic"),
@@ -83,10 +83,10 @@ class Measurer:
             asked["repeats", ",".join(each.columns)] = self._repeats(table, now, each)
         return asked
 
-    def _has_scale(self, table: Table, name: str, kind: str) -> bool:
+    def _has_scale(self, table: ExploredTable, name: str, kind: str) -> bool:
         return self._baseline is None and not self._origins.is_flagged(table.short_name, Column(name, kind))
 
-    def _keys(self, table: Table, now: TableState, was: TableState | None) -> list[Key]:
+    def _keys(self, table: ExploredTable, now: TableState, was: TableState | None) -> list[Key]:
         names = {name.lower() for name in now.columns}
         keys = keys_of(self._project, table.node) if table.node else []
         guess = likely_key(table.short_name, names) if self._baseline is None and not keys else None
@@ -94,7 +94,7 @@ class Measurer:
         keys += [Key(tuple(name.split(","))) for name in others if all(",".join(k.columns) != name for k in keys)]
         return [key for key in keys if names >= set(key.columns)]
 
-    def _repeats(self, table: Table, now: TableState, key: Key) -> str:
+    def _repeats(self, table: ExploredTable, now: TableState, key: Key) -> str:
         spelled = {name.lower(): self._database.quote(name) for name in now.columns}
         columns = [spelled[name] for name in key.columns]
         if len(columns) == 1 and not key.where:

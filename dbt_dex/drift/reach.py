@@ -9,7 +9,7 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer, column_names
 from dbt_dex.semantic.model import Dataset, Field, Layer, Metric
-from dbt_dex.sql.traces import Table, Untraceable
+from dbt_dex.sql.traces import InputTable, Untraceable
 
 
 @dataclass
@@ -72,7 +72,7 @@ class Reach:
         if made or any(use.field.table_column and moves(*use.field.table_column) for use in trace.uses):
             reached.readers.append(node)
 
-    def _table(self, node: Node) -> Table:
+    def _table(self, node: Node) -> InputTable:
         if node.id not in self._known:
             # Parents first, so that a long chain needs no deep recursion.
             pending = [node]
@@ -82,7 +82,7 @@ class Reach:
                     pending += unknown
                 elif (current := pending.pop()).id not in self._known:
                     self._known[current.id] = self._outputs(current)
-        return Table(node.id, self._known[node.id] or None)
+        return InputTable(node.id, self._known[node.id] or None)
 
     def _outputs(self, node: Node) -> Sequence[str]:
         try:

@@ -13,7 +13,7 @@ from dbt_dex.refactor.sql_edits import appending, identifier, renaming_in_star
 from dbt_dex.sql.queries import line_at
 from dbt_dex.sql.splices import Splice
 from dbt_dex.sql.templates import Template
-from dbt_dex.sql.traces import Field, Result, Table
+from dbt_dex.sql.traces import Field, InputTable, Result
 
 
 class ByHand(Exception):
@@ -24,7 +24,7 @@ class EditedTracer(Tracer):
     """Traces models as earlier proposals left them, over sources with the columns that those texts expect."""
 
     def __init__(self, project: Project, texts: Mapping[str, str], columns: Mapping[str, Sequence[str]]) -> None:
-        super().__init__(project, lambda node: Table(node.id, columns.get(node.id) or column_names(project, node)))
+        super().__init__(project, lambda node: InputTable(node.id, columns.get(node.id) or column_names(project, node)))
         self._edited = {path: Template(text) for path, text in texts.items() if path.endswith(".sql")}
 
     def template(self, node: Node) -> Template:

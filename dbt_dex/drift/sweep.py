@@ -15,7 +15,7 @@ from dbt_dex.drift.definitions import definitions_of
 from dbt_dex.drift.measuring import Measurer
 from dbt_dex.drift.tables import has_models, shapes, watched
 from dbt_dex.engine.project import Project
-from dbt_dex.explore.catalog import Table
+from dbt_dex.explore.catalog import ExploredTable
 from dbt_dex.rows.scanning import Scanning
 from dbt_dex.semantic import checks
 from dbt_dex.semantic.layers import layers_of
@@ -108,7 +108,7 @@ def _observe(drift: Drift, evidence: Evidence, scanning: Scanning, swept: Swept)
     return _unreadable(project, tables, measurer.failures)
 
 
-def _buried(project: Project, tables: dict[str, Table], states: dict[str, TableState]) -> list[Finding]:
+def _buried(project: Project, tables: dict[str, ExploredTable], states: dict[str, TableState]) -> list[Finding]:
     """The drift that still breaks a model, and that no check will see once the baseline is replaced."""
     earlier = None
     with suppress(DexError):  # A new snapshot is the cure for a damaged one.
@@ -127,7 +127,9 @@ def _buried(project: Project, tables: dict[str, Table], states: dict[str, TableS
     ]
 
 
-def _gaps(project: Project, evidence: Evidence, tables: dict[str, Table], states: dict[str, TableState]) -> list[str]:
+def _gaps(
+    project: Project, evidence: Evidence, tables: dict[str, ExploredTable], states: dict[str, TableState]
+) -> list[str]:
     notes = []
     if evidence.target != project.target:
         notes.append(f"The baseline was taken on the target `{evidence.target}`, and this is `{project.target}`.")
@@ -144,13 +146,13 @@ def _gaps(project: Project, evidence: Evidence, tables: dict[str, Table], states
     return notes
 
 
-def _count_from_metadata(project: Project, tables: dict[str, Table], states: dict[str, TableState]) -> None:
+def _count_from_metadata(project: Project, tables: dict[str, ExploredTable], states: dict[str, TableState]) -> None:
     counts = project.database.warehouse.row_counts(project.database)
     for key, state in states.items():
         table = tables[key]
         state.rows = counts.get(table.relation) if table.relation and table.node else None
 
 
-def _unreadable(project: Project, tables: dict[str, Table], failures: dict[str, str]) -> list[Finding]:
+def _unreadable(project: Project, tables: dict[str, ExploredTable], failures: dict[str, str]) -> list[Finding]:
     nodes = ((tables[key].node, why) for key, why in sorted(failures.items()))
     return [Finding.unchecked("drift", f"The {n.label}", why, **project.locate(n)) for n, why in nodes if n]

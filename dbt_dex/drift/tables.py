@@ -14,23 +14,25 @@ from dbt_dex.engine import swapped
 from dbt_dex.engine.binding.personal import named_by_values
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.warehouse.listing import Listing
-from dbt_dex.explore.catalog import Table
+from dbt_dex.explore.catalog import ExploredTable
 
 UNDECLARED = "table:"
 _BUILT = ("model:", "seed:", "snapshot:")
 
 
-def watched(project: Project) -> dict[str, Table]:
+def watched(project: Project) -> dict[str, ExploredTable]:
     """The project's relations, and the other tables in its sources' schemas."""
     nodes = [node for node in project.nodes.values() if node.has_columns and node.dbt.relation_name]
-    tables = {key_of(project, node): Table(node.name, node.dbt.relation_name, node.relation, node) for node in nodes}
+    tables = {
+        key_of(project, node): ExploredTable(node.name, node.dbt.relation_name, node.relation, node) for node in nodes
+    }
     known = {table.relation for table in tables.values()}
     return tables | {
         f"{UNDECLARED}{each.name}": each for each in _beside_sources(project) if each.relation not in known
     }
 
 
-def shapes(project: Project, tables: dict[str, Table]) -> dict[str, TableState]:
+def shapes(project: Project, tables: dict[str, ExploredTable]) -> dict[str, TableState]:
     """Those that exist."""
     database = project.database
     placed = {table.relation for table in tables.values() if table.relation}
@@ -50,7 +52,7 @@ def shapes(project: Project, tables: dict[str, Table]) -> dict[str, TableState]:
     return found
 
 
-def _named_by_values(project: Project, tables: Mapping[str, Table]) -> list[str]:
+def _named_by_values(project: Project, tables: Mapping[str, ExploredTable]) -> list[str]:
     """A baseline is committed, so it may not hold column names that are somebody's personal data."""
     nodes = {key: table.node for key, table in tables.items() if table.node and table.node.kind != "source"}
     metered = project.database.warehouse.metered
@@ -62,7 +64,10 @@ def _named_by_values(project: Project, tables: Mapping[str, Table]) -> list[str]
 
 
 def comparable(
-    project: Project, earlier: Mapping[str, TableState], tables: Mapping[str, Table], states: Mapping[str, TableState]
+    project: Project,
+    earlier: Mapping[str, TableState],
+    tables: Mapping[str, ExploredTable],
+    states: Mapping[str, TableState],
 ) -> tuple[dict[str, TableState], dict[str, TableState]]:
     """Both sides, less what differs only because the project now watches other tables, or is not built here."""
     before, after = dict(earlier), dict(states)
@@ -91,7 +96,7 @@ def has_models(states: Mapping[str, TableState]) -> bool:
 
 
 def _formerly(
-    key: str, now: TableState, earlier: Mapping[str, TableState], tables: Mapping[str, Table]
+    key: str, now: TableState, earlier: Mapping[str, TableState], tables: Mapping[str, ExploredTable]
 ) -> TableState | None:
     """The state of a table that the project named then, and no longer does. A baseline keeps no source's schema."""
     name = _last_name(key)
@@ -119,11 +124,11 @@ def _source_schemas(project: Project) -> dict[Relation, Any]:
     return {place: source for place, source in schemas.items() if place not in built}
 
 
-def _beside_sources(project: Project) -> Iterator[Table]:
+def _beside_sources(project: Project) -> Iterator[ExploredTable]:
     schemas = _source_schemas(project)
     listings = {source.database: Listing(project.database, source.database) for source in schemas.values()}
     for source in schemas.values():
         with suppress(QueryError):
             for table in listings[source.database].tables(source.schema):
                 sql = listings[source.database].sql_name(table)
-                yield Table(str(table), sql, Relation.of(source.database, table.schema, table.name))
+                yield ExploredTable(str(table), sql, Relation.of(source.database, table.schema, table.name))

@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Column
-from dbt_dex.explore.catalog import CLEAR, Catalog, Table
+from dbt_dex.explore.catalog import CLEAR, Catalog, ExploredTable
 from dbt_dex.files.inputs import require_size
 from dbt_dex.sql import traces
 from dbt_dex.sql.blocks import Outline, with_limit
@@ -46,15 +46,15 @@ def vet(catalog: Catalog, given: str, rows: int) -> Vetted:
         sql = _with_project_names(catalog, sql)
     except Unreadable as error:
         return Vetted(sql, refusal=_untraceable(str(error)))
-    read: dict[str, Table] = {}
+    read: dict[str, ExploredTable] = {}
 
-    def tables(name: tuple[str, ...]) -> traces.Table | None:
+    def tables(name: tuple[str, ...]) -> traces.InputTable | None:
         if not (table := _by_place(catalog, name)):
             return None
         table = read.setdefault(table.sql, table)
-        return traces.Table(table.sql, [column.name for column in catalog.columns(table)])
+        return traces.InputTable(table.sql, [column.name for column in catalog.columns(table)])
 
-    def shown(fields: Iterable[traces.Field]) -> list[tuple[Table, str]]:
+    def shown(fields: Iterable[traces.Field]) -> list[tuple[ExploredTable, str]]:
         origins = sorted({origin for made in fields for origin in made.origins})
         return [(read[table], name) for table, name, how in origins if how != "counted" and table in read]
 
@@ -92,7 +92,7 @@ def vet(catalog: Catalog, given: str, rows: int) -> Vetted:
     return Vetted(sql, columns, _screened(catalog, shown(outputs), sql), touched)
 
 
-def _screened(catalog: Catalog, shown: list[tuple[Table, str]], sql: str) -> Finding | None:
+def _screened(catalog: Catalog, shown: list[tuple[ExploredTable, str]], sql: str) -> Finding | None:
     """Agree on the cost of the query and of judging the values that it would show, and judge them."""
     columns = {table: catalog.to_screen(table, [name for each, name in shown if each is table]) for table, _ in shown}
     judging = (catalog.screen.queries(table.sql, columns[table], table.node) for table in columns)
@@ -111,7 +111,7 @@ def _untraceable(reason: str) -> Finding:
     return Finding("personal_data", "error", message, "Select named columns from the warehouse's tables.")
 
 
-def _by_place(catalog: Catalog, name: tuple[str, ...]) -> Table | None:
+def _by_place(catalog: Catalog, name: tuple[str, ...]) -> ExploredTable | None:
     """The table that the warehouse would take a name for. One that could be several is none."""
     for tables in catalog.searches():
         matches = [table for table in tables if f".{table.relation}".endswith(f".{'.'.join(name)}")]

@@ -29,7 +29,7 @@ CLEAR = "If it is neither personal nor secret, a person can list it under `pii_o
 
 
 @dataclass(frozen=True)
-class Table:
+class ExploredTable:
     name: str
     """The project's name for it, or else `schema.table`."""
     sql: str
@@ -53,12 +53,12 @@ class Catalog:
             raise DexError(f"{reason[0].upper()}{reason[1:]}.", "`dbt-dex doctor` checks the connection.")
 
     @cached_property
-    def declared(self) -> list[Table]:
+    def declared(self) -> list[ExploredTable]:
         nodes = [node for node in self.project.nodes.values() if node.has_columns and node.dbt.relation_name]
-        return [Table(node.name, node.dbt.relation_name, node.relation, node) for node in nodes]
+        return [ExploredTable(node.name, node.dbt.relation_name, node.relation, node) for node in nodes]
 
     @cached_property
-    def stored(self) -> list[Table]:
+    def stored(self) -> list[ExploredTable]:
         """All that the warehouse holds in the target's database and the sources' schemas.
 
         What is read most comes first, then the rest of the project.
@@ -68,7 +68,7 @@ class Catalog:
             table.relation: table
             for table in sorted(self.declared, key=lambda table: bool(table.node and table.node.kind != "source"))
         }
-        tables = [ours.get(place) or Table(self._as_stored(sql), sql, place) for place, sql in found.items()]
+        tables = [ours.get(place) or ExploredTable(self._as_stored(sql), sql, place) for place, sql in found.items()]
         tables += [table for table in self.declared if not table.relation]
         return sorted(tables, key=lambda table: (-self.readers(table), not table.node, table.name))
 
@@ -77,15 +77,15 @@ class Catalog:
         tokens = tokenize(sql, self.database.warehouse.dialect)
         return ".".join([token.text for token in tokens if token.key != "."][-2:])
 
-    def readers(self, table: Table) -> int:
+    def readers(self, table: ExploredTable) -> int:
         return sum(child.kind == "model" for child in self.project.children(table.node)) if table.node else 0
 
-    def searches(self) -> Iterator[list[Table]]:
+    def searches(self) -> Iterator[list[ExploredTable]]:
         """The project's tables first, since listing the warehouse's takes queries."""
         yield self.declared
         yield self.stored
 
-    def find(self, name: str) -> Table:
+    def find(self, name: str) -> ExploredTable:
         for tables in self.searches():
             exact = [table for table in tables if table.name.lower() == name.lower()]
             matches = exact or [
@@ -102,7 +102,7 @@ class Catalog:
         known = [known for table in (*self.declared, *self.stored) for known in (table.name, table.short_name)]
         raise DexError(f"There is no table `{name}`.", did_you_mean(name, known) or "`dbt-dex explore map` lists them.")
 
-    def columns(self, table: Table) -> tuple[Column, ...]:
+    def columns(self, table: ExploredTable) -> tuple[Column, ...]:
         if table.node and (origin := self.project.bind(table.node).named_by):
             message = (
                 f"The columns of `{table.name}` may be named after the values of `{origin}`, which is personal data."
@@ -115,7 +115,7 @@ class Catalog:
             )
         return columns
 
-    def is_personal(self, table: Table, column: Column) -> bool:
+    def is_personal(self, table: ExploredTable, column: Column) -> bool:
         if table.node:
             return self.origins.is_personal(table.node, column.name)
         if self.project.session.config.clears(table.short_name, column.name):
@@ -137,10 +137,10 @@ class Catalog:
         tests = (node for node in self.project.nodes.values() if node.kind == "test")
         return {Relation.of(test.dbt.database, test.dbt.schema, test.dbt.alias): test for test in tests}
 
-    def personal(self, table: Table) -> list[str]:
+    def personal(self, table: ExploredTable) -> list[str]:
         return [column.name for column in self.columns(table) if self.is_personal(table, column)]
 
-    def queries(self, tables: Sequence[Table]) -> list[str]:
+    def queries(self, tables: Sequence[ExploredTable]) -> list[str]:
         """What profiling these would scan, for pricing. Nothing, for those in the cache."""
         found = []
         for table in tables:
@@ -152,11 +152,11 @@ class Catalog:
                     found += self.screen.queries(table.sql, shown, table.node)
         return found
 
-    def to_screen(self, table: Table, names: Collection[str]) -> list[Column]:
+    def to_screen(self, table: ExploredTable, names: Collection[str]) -> list[Column]:
         clears = self.project.session.config.clears
         return [each for each in self.columns(table) if each.name in names and not clears(table.short_name, each.name)]
 
-    def profile(self, table: Table) -> dict[str, Any]:
+    def profile(self, table: ExploredTable) -> dict[str, Any]:
         if found := self.cached(table):
             return found
         keys = keys_of(self.project, table.node) if table.node else []
@@ -173,7 +173,7 @@ class Catalog:
         state.save_cache(self.project.root, self._file(table), record, default=str)
         return profile
 
-    def cached(self, table: Table) -> dict[str, Any] | None:
+    def cached(self, table: ExploredTable) -> dict[str, Any] | None:
         if saved := state.load_cache(self.project.root, self._file(table)):
             recent = (
                 saved["at"] > self._started
@@ -184,11 +184,11 @@ class Catalog:
                 return dict(saved["profile"])
         return None
 
-    def _file(self, table: Table) -> str:
+    def _file(self, table: ExploredTable) -> str:
         name = sha256(f"{self.project.target} {self.database.type} {table.sql}".encode()).hexdigest()[:20]
         return f"profiles/{name}.2.json"
 
-    def _stamp(self, table: Table) -> str:
+    def _stamp(self, table: ExploredTable) -> str:
         """Changes with the table's columns, with what is personal, and with anything that may have changed its rows."""
         runs = self.project.root / ".dex" / "runs"
         watched = [(file.stat().st_mtime_ns, file.stat().st_size) for file in self._files or [runs] if file.exists()]

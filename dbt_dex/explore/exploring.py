@@ -14,7 +14,7 @@ from dbt_dex.rows.reading import objected, offer, on_project
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
-    from dbt_dex.explore.catalog import Catalog, Table
+    from dbt_dex.explore.catalog import Catalog, ExploredTable
 
 MOST_PROFILED = 50
 MOST_ROWS, QUERY_SECONDS, MOST_CHARACTERS = 1000, 30, 500
@@ -101,7 +101,7 @@ def _map(project: Project, full: bool, refresh: bool) -> Report:
     return report
 
 
-def _described(catalog: Catalog, table: Table, may_scan: bool, findings: list[Finding]) -> dict[str, Any]:
+def _described(catalog: Catalog, table: ExploredTable, may_scan: bool, findings: list[Finding]) -> dict[str, Any]:
     entry: dict[str, Any] = {"name": table.name, "relation": str(table.relation or table.name)}
     entry |= {"kind": table.node.kind if table.node else "table", "readers": catalog.readers(table)}
     try:

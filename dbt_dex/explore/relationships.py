@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dbt_dex.engine.warehouse.database import Database
-from dbt_dex.explore.catalog import Catalog, Table
+from dbt_dex.explore.catalog import Catalog, ExploredTable
 from dbt_dex.files.dbt_package import rows_by_key_sql
 from dbt_dex.rows.declared import entity_of, keys_of, tests_of
 from dbt_dex.sql.type_families import family
@@ -16,9 +16,9 @@ from dbt_dex.sql.type_families import family
 
 @dataclass(frozen=True)
 class Link:
-    child: Table
+    child: ExploredTable
     column: str
-    parent: Table
+    parent: ExploredTable
     key: str
     evidence: str
 
@@ -32,7 +32,9 @@ class Link:
         }
 
 
-def links(catalog: Catalog, tables: Sequence[Table], inferring: Sequence[Table] | None = None) -> list[Link]:
+def links(
+    catalog: Catalog, tables: Sequence[ExploredTable], inferring: Sequence[ExploredTable] | None = None
+) -> list[Link]:
     """Names are compared among the tables given as `inferring`, or else among all."""
     compared = tables if inferring is None else inferring
     catalog.database.on_threads(catalog.database.columns_of, [table.sql for table in compared])
@@ -84,7 +86,7 @@ def mermaid(tables: Sequence[dict[str, Any]], relationships: Sequence[dict[str, 
     return "\n".join(lines)
 
 
-def _declared(catalog: Catalog, tables: Sequence[Table]) -> Iterator[Link]:
+def _declared(catalog: Catalog, tables: Sequence[ExploredTable]) -> Iterator[Link]:
     by_node = {table.node.id: table for table in tables if table.node}
     for table in tables:
         for name, arguments, test in tests_of(catalog.project, table.node) if table.node else ():
@@ -98,14 +100,14 @@ def _declared(catalog: Catalog, tables: Sequence[Table]) -> Iterator[Link]:
                 yield from [Link(table, column, parent, key, "declared")] if column and key else ()
 
 
-def _spelled(catalog: Catalog, table: Table, name: str) -> str | None:
+def _spelled(catalog: Catalog, table: ExploredTable, name: str) -> str | None:
     columns = catalog.database.columns_of(table.sql) or ()
     return next((column.name for column in columns if column.name.lower() == name.strip('"`').lower()), None)
 
 
-def _inferred(catalog: Catalog, tables: Sequence[Table]) -> Iterator[Link]:
+def _inferred(catalog: Catalog, tables: Sequence[ExploredTable]) -> Iterator[Link]:
     """`customer_id` points at the nearest table of customers: one in the same folder or schema, then the same layer."""
-    owners: dict[str, list[tuple[Table, str]]] = {}
+    owners: dict[str, list[tuple[ExploredTable, str]]] = {}
     for table in tables:
         entity = entity_of(table.short_name)
         declared = (
@@ -135,8 +137,8 @@ def _inferred(catalog: Catalog, tables: Sequence[Table]) -> Iterator[Link]:
                 yield Link(table, column, parent, key, "inferred")
 
 
-def _closeness(child: Table, parent: Table) -> tuple[int, ...]:
-    def place(table: Table) -> object:
+def _closeness(child: ExploredTable, parent: ExploredTable) -> tuple[int, ...]:
+    def place(table: ExploredTable) -> object:
         return (
             table.node.path.rpartition("/")[0]
             if table.node and table.node.kind == "model"

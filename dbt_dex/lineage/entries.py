@@ -17,7 +17,7 @@ from dbt_dex.lineage.mentions import sql_names
 from dbt_dex.lineage.metrics import metric_inputs
 from dbt_dex.lineage.tracing import Traced, Tracer, column_names, owner_names
 from dbt_dex.sql.templates import Template
-from dbt_dex.sql.traces import Field, Table, Untraceable
+from dbt_dex.sql.traces import Field, InputTable, Untraceable
 
 _WORD = re.compile(r"\w+")
 Site = tuple[str, str, str, tuple[int, str]]
@@ -42,9 +42,9 @@ class Entries:
                 self._made[current.id] = self._entry(current)
         return self._made[node.id]
 
-    def _table(self, node: Node) -> Table:
+    def _table(self, node: Node) -> InputTable:
         entry = self._made.get(node.id)
-        return Table(node.id, (list(entry["columns"]) or None) if entry else column_names(self._project, node))
+        return InputTable(node.id, (list(entry["columns"]) or None) if entry else column_names(self._project, node))
 
     def _parents(self, node: Node) -> list[Node]:
         seed = self._project.seed_loading(node) if node.kind == "source" else None

@@ -13,7 +13,7 @@ from dbt_dex.sql.alignment import Alignment, align
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.templates import Template
-from dbt_dex.sql.traces import Field, Table, Trace, Untraceable
+from dbt_dex.sql.traces import Field, InputTable, Trace, Untraceable
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class Traced:
 
 
 class Tracer:
-    def __init__(self, project: Project, table_of: Callable[[Node], Table] | None = None) -> None:
+    def __init__(self, project: Project, table_of: Callable[[Node], InputTable] | None = None) -> None:
         """`table_of` gives a node's columns, for those who know them already or call them something else."""
         self.project, self.dialect = project, project.database.warehouse.dialect
-        self._table_of = table_of or (lambda node: Table(node.id, column_names(project, node)))
+        self._table_of = table_of or (lambda node: InputTable(node.id, column_names(project, node)))
         self._templates: dict[str, Template] = {}
         self._traced: dict[tuple[str, Variant], Traced | Untraceable] = {}
 
@@ -88,7 +88,7 @@ class Tracer:
             if len(written) > len(name := f"dex{at}"):
                 sql, own[name,] = sql.replace(written, name.ljust(len(written))), source
 
-        def tables(name: Name) -> Table | None:
+        def tables(name: Name) -> InputTable | None:
             node = own.get(name) or self._relations.get(name)
             return self._table_of(node) if node else None
 

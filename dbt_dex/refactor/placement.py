@@ -18,7 +18,7 @@ from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.select_lists import select_list
 from dbt_dex.sql.splices import Span, Splice, splice
 from dbt_dex.sql.tokens import Unreadable, tokenize
-from dbt_dex.sql.traces import Field, Result, Table, Untraceable
+from dbt_dex.sql.traces import Field, InputTable, Result, Untraceable
 
 Route = tuple[Node, list[Splice]]
 """The parent that a model gets the column from, and the edits that pass it on."""
@@ -234,7 +234,7 @@ def _read_expression(expression: str, dialect: str | None) -> list[tuple[str, Sp
         raise DexError("The expression holds Jinja, so its inputs cannot be read.", fix)
     head = "select "
     try:
-        found = trace(f"{head}{expression}\nfrom dex_input", dialect, lambda name: Table(name[-1], None))
+        found = trace(f"{head}{expression}\nfrom dex_input", dialect, lambda name: InputTable(name[-1], None))
         tokens = tokenize(expression, dialect)
     except (Untraceable, Unreadable):
         raise DexError(f"`{expression}` is not a SQL expression.", fix) from None

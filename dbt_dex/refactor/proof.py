@@ -16,7 +16,7 @@ from dbt_dex.lineage.mentions import COLUMN_CONFIGS
 from dbt_dex.lineage.tracing import Traced, Tracer, Variant, column_names
 from dbt_dex.plans.change import Change
 from dbt_dex.sql.templates import whole_word
-from dbt_dex.sql.traces import Table, Untraceable
+from dbt_dex.sql.traces import InputTable, Untraceable
 
 
 @dataclass
@@ -58,11 +58,11 @@ class Proof:
     def _old_id(self, key: str) -> str:
         return self._old_ids.get(key, key)
 
-    def _table(self, node: Node) -> Table:
+    def _table(self, node: Node) -> InputTable:
         intent, names = self._intent, column_names(self._change.after, node)
         if names and intent.renames and node.id in intent.holders:
-            return Table(node.id, names, [intent.old if n.lower() == intent.new.lower() else n for n in names])
-        return Table(self._old_id(node.id), names)
+            return InputTable(node.id, names, [intent.old if n.lower() == intent.new.lower() else n for n in names])
+        return InputTable(self._old_id(node.id), names)
 
     def _expected(self, node: Node, name: str) -> str:
         """What a column is called afterwards, in lower case; empty when it is gone."""

@@ -19,7 +19,7 @@ from dbt_dex.sql.blocks import Block, Outline
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.splices import Splice, splice
 from dbt_dex.sql.tokens import Unreadable, peek, tokenize
-from dbt_dex.sql.traces import Field, Table, Untraceable, Use
+from dbt_dex.sql.traces import Field, InputTable, Untraceable, Use
 from dbt_dex.sql.type_families import family, may_hold_words
 
 NotAdditive = tuple[str, Node, set[str]]
@@ -64,9 +64,9 @@ class Origins:
         self._suspects: dict[str, bool] = {}
         self._clock_columns: dict[str, set[str]] = {}
 
-    def table(self, node: Node) -> Table:
+    def table(self, node: Node) -> InputTable:
         columns = self.columns_of(node)
-        return Table(node.id, None if columns is None else [column.name for column in columns])
+        return InputTable(node.id, None if columns is None else [column.name for column in columns])
 
     def field(self, node: Node, column: str) -> Field | None:
         """`None` for a column of a source or a seed, and for one that cannot be traced."""
@@ -242,12 +242,12 @@ class Origins:
         names = [column.name for column in self.columns_of(node) or ()] or [output.name for output in traced.outputs]
         return {name.lower(): found for name, found in zip(names, traced.outputs_named(names), strict=True)}
 
-    def _tables(self, node: Node) -> Callable[[tuple[str, ...]], Table | None]:
+    def _tables(self, node: Node) -> Callable[[tuple[str, ...]], InputTable | None]:
         parents = {
             self.project.name_in_sql(parent): parent for parent in self.project.parents(node) if parent.has_columns
         }
         return lambda name: (
-            Table(CLOCK, ["tick"]) if name == (CLOCK,) else self.table(parents[name]) if name in parents else None
+            InputTable(CLOCK, ["tick"]) if name == (CLOCK,) else self.table(parents[name]) if name in parents else None
         )
 
 

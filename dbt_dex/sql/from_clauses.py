@@ -10,9 +10,9 @@ from sqlglot import exp
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.pivots import pivoted
 from dbt_dex.sql.scopes import Expressions, Reading, Scope, Source, combined, span_of
-from dbt_dex.sql.traces import Field, Origin, Result, Table, TableUse, Using
+from dbt_dex.sql.traces import Field, InputTable, Origin, Result, TableUse, Using
 
-Tables = Callable[[Name], Table | None]
+Tables = Callable[[Name], InputTable | None]
 """Finds a table by the lower-case parts of its name."""
 
 _SELF_CONTAINED = (
@@ -161,7 +161,7 @@ class FromClauses(ABC):
             return self._elements([array], scope, None), None
         name = tuple(part.name.lower() for part in parts)
         found = self._tables(name)
-        table = found or Table(".".join(name), None)
+        table = found or InputTable(".".join(name), None)
 
         def column(name: str, known_as: str | None = None) -> Field:
             shape = hash((table.key, (known_as or name).lower()))

@@ -18,7 +18,7 @@ class Untraceable(ValueError):
 
 
 @dataclass(frozen=True)
-class Table:
+class InputTable:
     """Something that a query may read."""
 
     key: str

@@ -1,13 +1,13 @@
 import pytest
 
 from dbt_dex.sql.lineage import trace
-from dbt_dex.sql.traces import Table, Untraceable
+from dbt_dex.sql.traces import InputTable, Untraceable
 
 TABLES = {"a": ["id", "x", "s", "arr"], "b": ["id", "y", "z"], "mixed": ["Name", "name", "NAME"], "open": None}
 
 
 def traced(sql, dialect="duckdb"):
-    return trace(sql, dialect, lambda name: Table(name[-1], TABLES[name[-1]]) if name[-1] in TABLES else None)
+    return trace(sql, dialect, lambda name: InputTable(name[-1], TABLES[name[-1]]) if name[-1] in TABLES else None)
 
 
 def origins(field):

@@ -14,7 +14,7 @@ from dbt_dex.engine.binding.personal import is_flagged, is_marked
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.tokens import Token, Unreadable, dotted_name, peek, split_statements, tokenize
-from dbt_dex.sql.traces import Table, Untraceable
+from dbt_dex.sql.traces import InputTable, Untraceable
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
@@ -123,15 +123,15 @@ class _Query:
         unlisted = traced.result.other and not no_rows
         return self._anything_read() if unlisted or any(field.unknown for field in fields) else None
 
-    def _table(self, name: Name) -> Table | None:
+    def _table(self, name: Name) -> InputTable | None:
         key, node = ".".join(name), self._reads.node_at(name)
         if not node and _CATALOG.fullmatch(key):
-            return Table(key, None)
+            return InputTable(key, None)
         if key not in self._read:
             known = self._project.columns(node) if node and node.id in self._followed else None
             self._read[key] = node, known or self._stored(name)
         columns = self._read[key][1]
-        return Table(key, [column.name for column in columns]) if columns else None
+        return InputTable(key, [column.name for column in columns]) if columns else None
 
     def _stored(self, name: Name) -> Sequence[Column] | None:
         try:

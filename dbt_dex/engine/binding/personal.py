@@ -12,7 +12,7 @@ from dbt_dex.base.nodes import Column, Node
 from dbt_dex.privacy import is_personal
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.lineage import trace
-from dbt_dex.sql.traces import Field, Table, Trace, Untraceable
+from dbt_dex.sql.traces import Field, InputTable, Trace, Untraceable
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
@@ -120,10 +120,10 @@ class Exposure:
     def _trace(self, node: Node, sql: str) -> Trace | None:
         parents = self._parents(node)
 
-        def tables(name: Name) -> Table | None:
+        def tables(name: Name) -> InputTable | None:
             parent = next((each for known, each in parents.items() if known[-len(name) :] == name), None)
             columns = self._project.columns(parent) if parent else None
-            return Table(parent.id, [column.name for column in columns]) if parent and columns else None
+            return InputTable(parent.id, [column.name for column in columns]) if parent and columns else None
 
         try:
             return trace(sql, self._project.database.warehouse.dialect, tables)

@@ -10,7 +10,7 @@ _SYSTEM = ("information_schema", "pg_catalog", "system", "sys")
 
 
 @dataclass(frozen=True)
-class Table:
+class ListedTable:
     database: str | None
     schema: str
     name: str
@@ -29,7 +29,7 @@ class Listing:
     def __init__(self, database: Database, name: str | None = None) -> None:
         self._database, self._adapter = database, database.adapter
         self.name: str | None = name or database.profile.get("database") or None
-        self._tables: dict[str, list[Table]] = {}
+        self._tables: dict[str, list[ListedTable]] = {}
 
     @cached_property
     def schemas(self) -> list[str]:
@@ -38,7 +38,7 @@ class Listing:
             found = self._adapter.list_schemas(str(named) if self.name and self._takes_sql else self.name)
         return sorted({name for name in found if name.lower() not in _SYSTEM and not name.startswith("pg_")})
 
-    def tables(self, schema: str | None = None) -> list[Table]:
+    def tables(self, schema: str | None = None) -> list[ListedTable]:
         return [
             table
             for name in self.schemas
@@ -46,10 +46,10 @@ class Listing:
             for table in self._tables_in(name)
         ]
 
-    def columns(self, table: Table) -> tuple[Column, ...]:
+    def columns(self, table: ListedTable) -> tuple[Column, ...]:
         return self._database.describe(f"select * from {self.sql_name(table)}")
 
-    def sql_name(self, table: Table) -> str:
+    def sql_name(self, table: ListedTable) -> str:
         parts = filter(None, (table.database, table.schema, table.name))
         return ".".join(part if part == self.name and self._folds_up else self._database.quote(part) for part in parts)
 
@@ -61,12 +61,12 @@ class Listing:
     def _folds_up(self) -> bool:
         return self._database.type == "snowflake"
 
-    def _tables_in(self, schema: str) -> list[Table]:
+    def _tables_in(self, schema: str) -> list[ListedTable]:
         if schema not in self._tables:
             policy = {**self._adapter.config.quoting, "schema": True}
             place = self._adapter.Relation.create(database=self.name, schema=schema, quote_policy=policy)
             with self._database.querying():
                 found = self._adapter.list_relations_without_caching(place)
             names = sorted({relation.identifier for relation in found})
-            self._tables[schema] = [Table(self.name, schema, name) for name in names]
+            self._tables[schema] = [ListedTable(self.name, schema, name) for name in names]
         return self._tables[schema]

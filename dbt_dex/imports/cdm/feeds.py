@@ -12,7 +12,7 @@ from dbt_dex.author.workbench import Workbench
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.base.nodes import Column
-from dbt_dex.engine.warehouse.listing import Table
+from dbt_dex.engine.warehouse.listing import ListedTable
 from dbt_dex.imports.cdm.files import CanonicalModel, DbmlTable
 
 PARENT = "parent__"
@@ -23,7 +23,7 @@ class Feed:
     """One loaded table. A nested one also offers its parent's columns, as `parent__<column>`."""
 
     pipeline: str
-    table: Table
+    table: ListedTable
     described: DbmlTable
     columns: dict[str, Column]
     primary_key: list[str]
