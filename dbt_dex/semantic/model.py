@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +65,12 @@ class Layer:
     definitions: list[Definition] = field(default_factory=list)
     unread: dict[str, str] = field(default_factory=dict)
     """The files that could not be read, each with the reason. They are compared by content."""
+
+    def add(self, kind: str, **fields: Any) -> Self:
+        """Add a `dataset`, `field`, `join` or `metric`."""
+        kinds = {"dataset": Dataset, "field": Field, "join": SemanticJoin, "metric": Metric}
+        self.definitions.append(kinds[kind](**fields))
+        return self
 
     def dependents(self, ids: set[str]) -> Iterator[Definition]:
         """These definitions, and all that need them, directly or not."""

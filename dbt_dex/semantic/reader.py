@@ -30,6 +30,8 @@ class _Unreadable(Exception):
 class LayerReader:
     member = MEMBER
 
+    UNREADABLE = Expression(is_read=False)
+
     def __init__(self, project: Project, vendor: str, format: str) -> None:
         self._project, self._layer, self._sources = project, FileLayer(vendor, format), Sources(project)
         self._drafts: list[Draft] = []
@@ -55,8 +57,13 @@ class LayerReader:
         """Give up on the file, which is then reported as unread."""
         raise _Unreadable(f"{reason} (line {_line(at)})" if at else reason)
 
+    @staticmethod
+    def root_of(text: str) -> Entry:
+        """The top of a YAML or JSON text. It is empty if the text is neither."""
+        return Document(text).root
+
     def parse(self, text: str) -> Entry:
-        root = Document(text).root
+        root = self.root_of(text)
         if not isinstance(root.node, yaml.MappingNode):
             try:
                 load_yaml_mapping(text, "it")

@@ -54,7 +54,8 @@ class Policy:
         tables = tuple(pattern if "." in pattern else f"{pattern}.*" for pattern in self.writable_sources)
         return _matches((name, source.dbt.name), tables)
 
-    def loosened_since(self, earlier: "Policy") -> list[str]:
+    def loosened_since(self, earlier: "Policy | None") -> list[str]:
+        earlier = earlier or Policy()
         changes = [
             f"dex_protected_schemas loses `{n}`" for n in earlier.protected_schemas if n not in self.protected_schemas
         ]

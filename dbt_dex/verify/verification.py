@@ -41,12 +41,13 @@ class Verification:
     def __init__(
         self,
         project: Project,
-        scanning: Scanning,
+        scanning: Scanning | None = None,
         *,
         compiled: Mapping[str, str] | None = None,
         planned: Iterable[str] = (),
     ) -> None:
-        self.project, self.database, self.scanning = project, project.database, scanning
+        self.project, self.database = project, project.database
+        self.scanning = scanning or Scanning(project, "--verify")
         self.after_build = compiled is not None
         self.passed: set[str] = set()
         """The ids of the tests that dbt has just passed, which need no second look."""
@@ -148,8 +149,9 @@ class Verification:
 
         return self._remember(("counts", node.id), count)
 
-    def repeats(self, node: Node, key: Key) -> int:
-        """How many values of a key stand on more than one row."""
+    def repeats(self, node: Node, key: Key | str) -> int:
+        """How many values of a key, or of one column, stand on more than one row."""
+        key = Key((key,)) if isinstance(key, str) else key
         if key.test and key.test.id in self.passed:
             return 0
         columns = [self.quoted(node, name) for name in key.columns]

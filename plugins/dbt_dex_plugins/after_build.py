@@ -19,7 +19,7 @@ _COUNTS_PER_QUERY = 50
 @hookimpl
 def dex_start(invocation: Invocation) -> None:
     project = invocation.project
-    scanning = dbt_dex.Scanning(project, "--verify") if project else None
+    scanning = dbt_dex.Verification(project).scanning if project else None
     if project and scanning and not scanning.why_not:
         with scanning.limited():
             existing = [node for node in invocation.selected if node.id in invocation.columns_before]
@@ -32,13 +32,13 @@ def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
     built = [result.node for result in invocation.results if result.status == "success" and result.node.kind in _BUILT]
     if not project or not built or invocation.read_only or invocation.stopped:
         return
-    scanning = dbt_dex.Scanning(project, "--verify")
     compiled = {
         node.id: sql for node in built if not node.is_python and (sql := getattr(node.dbt, "compiled_code", None))
     }
-    verification = dbt_dex.Verification(project, scanning, compiled=compiled)
+    verification = dbt_dex.Verification(project, compiled=compiled)
     verification.passed = {result.node.id for result in invocation.results if result.status == "pass"}
     before = invocation.state.get("after_build", {})
+    scanning = verification.scanning
     with scanning.limited():
         after = _row_counts(project, [node for node in built if node.id in before])
     for key, rows in after.items():

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from dbt_dex import Finding, Node, did_you_mean, helper_macros, hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Change, Problem, Project
+    from dbt_dex import Change, Project
+    from dbt_dex.engine.binding.results import Problem
 
 _BOUND = ("model", "seed", "snapshot", "test", "analysis")
 

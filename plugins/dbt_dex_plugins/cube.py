@@ -9,7 +9,9 @@ import dbt_dex
 from dbt_dex import hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Entry, Expression, Layer, LayerReader, Project
+    from dbt_dex import Layer, LayerReader, Project
+    from dbt_dex.semantic.expressions import Expression
+    from dbt_dex.yaml.document import Entry
 
 _IS_A_MODEL = re.compile(r"""(?m)^\W*(cubes|views)["']?\s*:|\b(cube|view|asyncModule)\s*\(\s*[`'"(a]""")
 _REFERENCE = re.compile(r"\{\s*([\w.]+)\s*\}(\.)?")
@@ -117,5 +119,5 @@ def _sql(reader: LayerReader, sql: str, cube: str) -> Expression:
         return f"{quoted}." if found[2] else f"{reader.member}.{quoted}"
 
     if re.search(r"\{\s*(FILTER_|SECURITY_CONTEXT|COMPILE_CONTEXT|SQL_UTILS|[\w.]+\()", sql):
-        return dbt_dex.Expression(is_read=False)
+        return reader.UNREADABLE
     return reader.sql(_REFERENCE.sub(plain, sql), "column")

@@ -9,7 +9,9 @@ import dbt_dex
 from dbt_dex import hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Entry, Expression, Layer, LayerReader, Project
+    from dbt_dex import Layer, LayerReader, Project
+    from dbt_dex.semantic.expressions import Expression
+    from dbt_dex.yaml.document import Entry
 
 _VERSIONS = ("0.1.0", "0.1.1", "0.2.0.dev0")
 _SQL_DIALECTS = {"ANSI_SQL": None, "SNOWFLAKE": "snowflake", "DATABRICKS": "databricks", "BIGQUERY": "bigquery"}
@@ -59,4 +61,4 @@ def _expression(reader: LayerReader, entry: Entry) -> Expression:
     for dialect in ((reader.dialect or "").upper(), *_SQL_DIALECTS):
         if dialect in given:
             return reader.sql(given[dialect], dialect=_SQL_DIALECTS.get(dialect))
-    return dbt_dex.Expression(is_read=False)
+    return reader.UNREADABLE

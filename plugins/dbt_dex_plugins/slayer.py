@@ -10,7 +10,8 @@ import dbt_dex
 from dbt_dex import FileChange, Finding, hookimpl, is_personal, is_secret_name
 
 if TYPE_CHECKING:
-    from dbt_dex import Config, Expression, Layer, LayerReader, Project
+    from dbt_dex import Config, Layer, LayerReader, Project
+    from dbt_dex.semantic.expressions import Expression
 
 _KIND = "slayer_model"
 _VERSIONS = range(7, 16)
@@ -46,7 +47,7 @@ def dex_validate_files(files: Sequence[FileChange], config: Config) -> Iterator[
 
 
 def _private(text: str, config: Config) -> str | None:
-    root = dbt_dex.Document(text).root
+    root = dbt_dex.LayerReader.root_of(text)
     if any(is_secret_name(key) for key in re.findall(r"""(?m)^\W?["']?([\w-]+)["']?\s*:""", text)) or any(
         is_secret_name(pair.name) for pair in root.pairs()
     ):

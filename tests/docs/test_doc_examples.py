@@ -10,7 +10,8 @@ import pytest
 import yaml
 from dbt.cli.main import cli as dbt_cli
 
-from dbt_dex import Config, Layers
+from dbt_dex import Config
+from dbt_dex.author.layers import Layers
 from dbt_dex.base.scope import Scope
 from dbt_dex.cli.tree import cli as our_cli
 from dbt_dex.imports.cdm.files import Mapping

@@ -8,13 +8,14 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dbt_dex import Document, Edit, Report
+from dbt_dex import Edit, Report
 from dbt_dex.rows.reading import on_project
 from dbt_dex.semantic.checks import against_rows, against_schema, join_queries
 from dbt_dex.semantic.files import read_back
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.removals import removals, text_without
 from dbt_dex.testing import PROFILES_FILE, PROJECT_FILE, Sandbox
+from dbt_dex.yaml.document import Document
 from tests.support.common import RAW, SHOP, assert_clean, codes, only
 
 

@@ -100,7 +100,7 @@ def test_the_layer_knows_which_metrics_need_what(shop, cli):
 def test_list_shows_every_vendor_and_what_could_not_be_read(shop, cli):
     project = shop()
     assert "no semantic layer" in cli(project, "explore", "semantic", "list")[1]
-    plugin = "from dbt_dex import Layer, Metric, hookimpl\n@hookimpl\ndef dex_semantic_layer():\n    return Layer('acme', '1', [Metric(name='m', path='a')], {'b.js': 'it is JavaScript'})\n"
+    plugin = "from dbt_dex import Layer, hookimpl\n@hookimpl\ndef dex_semantic_layer():\n    return Layer('acme', '1', unread={'b.js': 'it is JavaScript'}).add('metric', name='m', path='a')\n"
     project.write({".dex/config.yml": "plugins: [acme.py]", "acme.py": plugin})
     report = project.dex.semantic_list()
     assert report.data["layers"][0]["metrics"][0]["name"] == "m" and only(report, "unchecked").path == "b.js"

@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Finding, Severity, hookimpl
+from dbt_dex import Finding, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Drift, Layer
+    from dbt_dex.base.findings import Severity
 
 _ACCEPT = "If that is meant, accept it: dbt-dex maintain snapshot --project-only"
 Said = Mapping[str, Mapping[str, Any]]

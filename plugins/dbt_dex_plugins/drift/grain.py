@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Finding, Severity, counted, hookimpl
+from dbt_dex import Finding, counted, hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Drift, Pair, TableState
+    from dbt_dex import Drift
+    from dbt_dex.base.findings import Severity
+    from dbt_dex.drift.baseline import TableState
+    from dbt_dex.drift.comparison import Pair
 
 LEAST_ORPHAN_RISE = 0.01
 

@@ -6,10 +6,13 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import TYPE_CHECKING
 
-from dbt_dex import Finding, Severity, hookimpl
+from dbt_dex import Finding, hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Drift, Pair, TableState
+    from dbt_dex import Drift
+    from dbt_dex.base.findings import Severity
+    from dbt_dex.drift.baseline import TableState
+    from dbt_dex.drift.comparison import Pair
 
 _RECONCILE = "`dbt-dex maintain reconcile` proposes the edit."
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from dbt_dex import Finding, Severity, hookimpl
+from dbt_dex import Finding, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Drift
+    from dbt_dex.base.findings import Severity
 
 LEAST_JUMP = 0.7
 """In powers of ten: five times."""

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING
 
 import yaml
 
-from dbt_dex import Finding, Node, Policy, QueryError, hookimpl
+from dbt_dex import Finding, Node, QueryError, hookimpl
 from dbt_dex_plugins.guard.boundaries import Boundaries
 
 if TYPE_CHECKING:
     from dbt_dex import Change, Invocation, Project, Statement
+    from dbt_dex.settings.policy import Policy
 
 
 def _boundaries(invocation: Invocation) -> Boundaries:
@@ -93,7 +94,7 @@ def _invalid_limits(policy: Policy) -> Iterator[Finding]:
 
 
 def _loosenings(project: Project, change: Change) -> Iterator[tuple[str, str]]:
-    earlier = change.before.own_policy if change.before else Policy()
+    earlier = change.before.own_policy if change.before else None
     yield from ((loosening, "dbt_project.yml") for loosening in project.own_policy.loosened_since(earlier))
     if change.before and "dbt_dex" in change.before.dbt_config.dependencies:
         if "dbt_dex" not in project.dbt_config.dependencies:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from dbt_dex import Finding, Node, counted, hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Key, Verification
+    from dbt_dex import Verification
+    from dbt_dex.rows.declared import Key
 
 
 @hookimpl

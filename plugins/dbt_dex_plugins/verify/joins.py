@@ -7,11 +7,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-import dbt_dex
 from dbt_dex import Finding, Node, QueryError, hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Block, Input, Join, JoinCounts, Outline, Verification
+    from dbt_dex import Verification
+    from dbt_dex.rows.join_counts import JoinCounts
+    from dbt_dex.sql.blocks import Block, Input, Join, Outline
 
 _ACCEPT = "If that is meant, list `{}` under `accept` in the model's `dex` meta."
 
@@ -124,7 +125,7 @@ def _harm(
         for column in verification.columns(node) or ()
         if re.search(r"(?i)(^|_)(id|key)$", column.name)
     ]
-    if identifiers and all(verification.repeats(node, dbt_dex.Key((name,))) for name in identifiers):
+    if identifiers and all(verification.repeats(node, name) for name in identifiers):
         return "and no id column identifies the result", False
     return None
 
