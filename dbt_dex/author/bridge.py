@@ -3,11 +3,12 @@
 import re
 
 from dbt_dex.author.layers import Timestamps
-from dbt_dex.author.naming import entity, matching, own_id_names, require_plain, singular, snake
+from dbt_dex.author.naming import entity, matching, own_id_names, require_plain, snake
 from dbt_dex.author.sources import Sources
 from dbt_dex.author.workbench import Workbench
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.inflection import singular
 
 # How to join to an array's elements; then an element as text; then one field of it as text.
 _WAYS = {

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from dbt_dex.author.naming import matching, own_id_names, singular, stem
+from dbt_dex.author.naming import matching, own_id_names, stem
 from dbt_dex.author.workbench import Entry, Workbench
+from dbt_dex.base.inflection import singular
 from dbt_dex.engine.warehouse.database import Database
 from dbt_dex.sql.keys import Key
 

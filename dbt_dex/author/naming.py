@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from dbt_dex.base.errors import DexError
+from dbt_dex.base.inflection import singular
 
 _PREFIX = re.compile(r"^(raw|src|base|stg|int|dim|fct|fact|bronze|silver|gold|mart|bridge)_+")
-_IRREGULAR = {"people": "person", "children": "child", "men": "man", "women": "woman", "movies": "movie"}
 
 
 def snake(text: str) -> str:
@@ -18,16 +18,6 @@ def file_name(text: str) -> str:
     """A name for a model or a source, which must do as a file's name and as a bare identifier."""
     name = re.sub(r"[^a-z0-9_]+", "_", snake(text)).strip("_")
     return name if name[:1].isalpha() else f"t_{name}"
-
-
-def singular(name: str) -> str:
-    head, mark, word = name.rpartition("_")
-    if word in _IRREGULAR or word.endswith(("ss", "us", "is", "series", "news")):
-        return head + mark + _IRREGULAR.get(word, word)
-    return re.sub(r"(?<=\w\w)ies$", "y", name) if word.endswith("ies") else re.sub(_PLURAL_ENDING, "", name)
-
-
-_PLURAL_ENDING = r"((?<=ss)|(?<=sh)|(?<=[^a]ch)|(?<=[eo]ach)|(?<=x)|(?<=tus))es$|(?<=\w\w)s$"
 
 
 def stem(name: str) -> str:

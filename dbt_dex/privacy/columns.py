@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from dbt_dex.privacy.words import PEOPLE, STAGES, THINGS, singular, words
+from dbt_dex.base.inflection import singular
+from dbt_dex.privacy.words import PEOPLE, STAGES, THINGS, words
 
 # The patterns read a name as its words in the singular, each between spaces.
 _SOMEONE = "|".join(sorted(PEOPLE))
@@ -95,7 +96,8 @@ def _ends_in_people(table: tuple[str, ...]) -> bool:
     for word in reversed(table):
         if singular(word) in _OF_PEOPLE:
             return not (singular(word) == "agent" and "user" in table)
-        if singular(word) in THINGS or (singular(word) != word and word not in STAGES and len(word) > 4):
+        is_plural = word.endswith("s") and singular(word) != word
+        if singular(word) in THINGS or (is_plural and word not in STAGES and len(word) > 4):
             return False
     return False
 

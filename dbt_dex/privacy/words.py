@@ -3,6 +3,8 @@
 import re
 from functools import lru_cache
 
+from dbt_dex.base.inflection import singular
+
 
 def _set(text: str) -> frozenset[str]:
     return frozenset(text.split())
@@ -22,7 +24,7 @@ THINGS = _set(
     "attribute property field metafield team company organization org department campaign channel source country "
     "region city state metric file device app program project list subscription payment invoice transaction session "
     "activity action task ticket class level stage score feature store brand cohort report goal skill title job "
-    "policy rule template question answer survey badge course tax discount method"
+    "policy rule template question answer survey badge course tax discount method series"
 )
 """What a row is, in a table such as `customer_segment`."""
 STAGES = _set(
@@ -67,12 +69,6 @@ def words(name: str) -> tuple[str, ...]:
     """In lower case, with abbreviations written out and without digits."""
     parts = (part for word in _WORD.findall(name) for part in _parts(word.lower()))
     return tuple(" ".join(_SHORT.get(part, part) for part in parts).split())
-
-
-def singular(word: str) -> str:
-    if word.endswith(("ss", "us", "is")) or word == "has":
-        return word
-    return re.sub(r"(?<=ss)es$|s$", "", re.sub(r"(?<!cook)ies$", "y", word))
 
 
 def _parts(word: str) -> tuple[str, ...]:

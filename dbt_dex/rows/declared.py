@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dbt_dex.base.inflection import singular
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 
@@ -88,7 +89,7 @@ def keys_of(project: Project, node: Node) -> list[Key]:
 def entity_of(name: str) -> str:
     """What one row of a table is, going by its name: `stg_shop__order_items` holds an `order_item`."""
     words = re.sub(r"^(stg|int|fct|fact|dim|raw|base|src|mart)_+", "", name.lower()).rpartition("__")[2]
-    return re.sub(r"(?<=ss|us)es$|(?<![su])s$", "", re.sub(r"ies$", "y", words))
+    return singular(words)
 
 
 def likely_key(table: str, columns: Collection[str]) -> str | None:

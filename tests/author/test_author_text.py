@@ -10,8 +10,8 @@ from jinja2 import Environment
 from sqlglot import exp
 from sqlglot.optimizer.scope import traverse_scope
 
-from dbt_dex.author.naming import singular
 from dbt_dex.base.errors import DexError
+from dbt_dex.base.inflection import singular
 from dbt_dex.sql.mutants import mutants
 from dbt_dex.sql.tables import as_plain_text, tables_named, with_tables_replaced
 from dbt_dex.yaml.dump import dump

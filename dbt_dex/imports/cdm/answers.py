@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from dbt_dex.author.naming import singular
 from dbt_dex.author.questions import Stop, question
 from dbt_dex.author.workbench import Workbench
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.inflection import singular
 from dbt_dex.imports.cdm.feeds import Feed, Feeds
 from dbt_dex.imports.cdm.files import UNANSWERED, CanonicalModel, DbmlTable, TableMapping
 from dbt_dex.imports.cdm.star import Member, Star

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 
 from dbt_dex.author.fixtures import kind_of
-from dbt_dex.author.naming import entity, singular, snake, stem
+from dbt_dex.author.naming import entity, snake, stem
 from dbt_dex.author.workbench import Workbench
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.inflection import singular
 from dbt_dex.imports.cdm.answers import Answers
 from dbt_dex.imports.cdm.feeds import Feeds
 from dbt_dex.imports.cdm.files import UNANSWERED, CanonicalModel, Concept, DbmlTable

@@ -1,0 +1,20 @@
+"""The singular of an English noun in a table or column name."""
+
+import re
+
+_IRREGULAR = dict(
+    pair.split("=")
+    for pair in (
+        "people=person children=child men=man women=woman movies=movie cookies=cookie buses=bus kpis=kpi apis=api "
+        "taxis=taxi has=has"
+    ).split()
+)
+_PLURAL_ENDING = re.compile(r"((?<=ss|sh)|(?<=[^a]ch)|(?<=[eo]ach)|(?<=x)|(?<=[lnprt]us))es$|(?<=\w\w)s$")
+
+
+def singular(name: str) -> str:
+    """Of a lower-case name's last word: `order_boxes` gives `order_box`."""
+    head, mark, word = name.rpartition("_")
+    if word in _IRREGULAR or word.endswith(("ss", "us", "is", "series", "news")):
+        return head + mark + _IRREGULAR.get(word, word)
+    return f"{name[:-3]}y" if word.endswith("ies") and len(word) > 4 else _PLURAL_ENDING.sub("", name)
