@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from dbt_dex.files.inputs import explain_invalid, load_yaml_mapping, read_file
 from dbt_dex.files.layout import CONFIG_PATH
+from dbt_dex.privacy import is_personal
 
 BUILT_IN_JOBS = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 0", "monthly": "0 0 1 * *"}
 
@@ -165,6 +166,22 @@ class Config(Section):
         except ValidationError as error:
             known = [key for section in Section.__subclasses__() for key in section.model_fields]
             raise explain_invalid(CONFIG_PATH, error.errors(), known) from error
+
+    def is_personal(
+        self, column: str, *tables: str, data_type: str = "", stored_as: str = "", declared: bool = False
+    ) -> bool:
+        """Whether a column is personal by its name, its type or its `meta` (`declared`), and no override clears it.
+
+        An override may name any of `tables`. `stored_as`, the table's name in the warehouse, can only flag it.
+        """
+        members = re.findall(r"\w+", data_type) if re.search(r"(?i)struct|row\(|tuple\(", data_type) else []
+        flagged = (
+            declared
+            or any(is_personal(column, table) for table in (*tables, stored_as))
+            or any(is_personal(member, column) for member in members)
+            or data_type.lower() in ("inet", "ipv4", "ipv6")
+        )
+        return flagged and not any(self.clears(table, column) for table in tables)
 
     def clears(self, table: str, column: str) -> bool:
         """Whether `pii_overrides` says that this column holds no personal data."""
