@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,23 @@ class Relation:
         return ".".join(part for part in (self.database, self.schema, self.name) if part)
 
 
+class Place(NamedTuple):
+    """Where a node is stored, in the project's own letter case."""
+
+    database: str | None
+    schema: str
+    name: str
+
+
+class Macro(NamedTuple):
+    name: str
+    package: str
+    path: str
+    code: str
+    macros: list[str]
+    """The ids of those that dbt saw it call while parsing."""
+
+
 class Node:
     """A model, seed, snapshot, test, source or other resource. `dbt` is dbt's own object for it."""
 
@@ -44,6 +61,27 @@ class Node:
         self.dbt = resource
         self.id: str = resource.unique_id
         self.kind = str(resource.resource_type)
+        self.package: str = resource.package_name
+        self.bare_name: str = resource.name
+        """Without a source's name or a version."""
+        self.source_name: str = getattr(resource, "source_name", "")
+        self.version: str | float | None = getattr(resource, "version", None)
+        self.is_latest: bool = self.version is None or getattr(resource, "is_latest_version", False)
+        self.fqn: list[str] = resource.fqn
+        self.tags: list[str] = getattr(resource, "tags", [])
+        self.description: str = getattr(resource, "description", None) or ""
+        self.checksum: str | None = getattr(getattr(resource, "checksum", None), "checksum", None)
+        self.written_config: dict[str, Any] = getattr(resource, "unrendered_config", {})
+        """With its Jinja not rendered."""
+        self.inline_config: dict[str, Any] = getattr(resource, "config_call_dict", {})
+        """What its own `config()` calls set."""
+        self.is_time_spine = bool(getattr(resource, "time_spine", None)) or self.name == "metricflow_time_spine"
+        generic = getattr(resource, "test_metadata", None)
+        self.test_name: str | None = generic and generic.name
+        """Of a generic test, such as `unique`."""
+        self.test_arguments: dict[str, Any] = generic.kwargs if generic else {}
+        self.tested_node: str | None = getattr(resource, "attached_node", None)
+        self.tested_column: str | None = getattr(resource, "column_name", None)
 
     def __repr__(self) -> str:
         return f"Node({self.id})"
@@ -52,9 +90,8 @@ class Node:
     def name(self) -> str:
         """The name that people use: `shop.orders` for a source, `orders.v2` for a versioned model."""
         if self.kind == "source":
-            return f"{self.dbt.source_name}.{self.dbt.name}"
-        version = getattr(self.dbt, "version", None)
-        return str(self.dbt.name) if version is None else f"{self.dbt.name}.v{version}"
+            return f"{self.source_name}.{self.bare_name}"
+        return self.bare_name if self.version is None else f"{self.bare_name}.v{self.version}"
 
     @property
     def label(self) -> str:
@@ -64,12 +101,8 @@ class Node:
     def call(self) -> str:
         """How YAML refers to it."""
         if self.kind == "source":
-            return f"source({self.dbt.source_name!r}, {self.dbt.name!r})"
-        return f"ref({self.dbt.name!r})"
-
-    @property
-    def package(self) -> str:
-        return str(self.dbt.package_name)
+            return f"source({self.source_name!r}, {self.bare_name!r})"
+        return f"ref({self.bare_name!r})"
 
     @property
     def path(self) -> str:
@@ -103,6 +136,32 @@ class Node:
         return {name: column.data_type for name, column in getattr(self.dbt, "columns", {}).items()}
 
     @property
+    def dex_meta(self) -> dict[str, Any]:
+        return _dex_meta(self.dbt)
+
+    @property
+    def column_meta(self) -> dict[str, dict[str, Any]]:
+        """The `dex` meta of the columns that have one, by lower-case name."""
+        return {name.lower(): meta for name, column in self.dbt.columns.items() if (meta := _dex_meta(column))}
+
+    @property
+    def constraints(self) -> list[dict[str, Any]]:
+        """As YAML has them: its own, then its columns', which also have a `column`."""
+        columns = self.dbt.columns.items()
+        of_columns = [each.to_dict() | {"column": name} for name, column in columns for each in column.constraints]
+        return [each.to_dict() for each in getattr(self.dbt, "constraints", ())] + of_columns
+
+    @cached_property
+    def manifest_entry(self) -> dict[str, Any]:
+        """As in manifest.json, for what only one kind has, such as a metric's `type_params`. Do not change it."""
+        return dict(self.dbt.to_dict())
+
+    @property
+    def macros(self) -> list[str]:
+        """The ids of those that dbt saw it call while parsing."""
+        return list(self.dbt.depends_on.macros)
+
+    @property
     def parents(self) -> list[str]:
         return list(getattr(getattr(self.dbt, "depends_on", None), "nodes", ()))
 
@@ -116,17 +175,34 @@ class Node:
         """Whether other nodes can select from it."""
         return self.kind in ("model", "seed", "snapshot", "source")
 
+    @property
+    def place(self) -> Place:
+        return Place(
+            self.dbt.database, self.dbt.schema, self.dbt.identifier if self.kind == "source" else self.dbt.alias
+        )
+
+    @property
+    def relation_name(self) -> str:
+        """How SQL names it; empty when it has no relation."""
+        return getattr(self.dbt, "relation_name", None) or ""
+
+    @property
+    def source_settings(self) -> dict[str, Any]:
+        """A source's meta and config together, as adapters read `external_location` from them."""
+        return {**self.dbt.source_meta, **self.dbt.meta, **self.config}
+
     @cached_property
     def relation(self) -> Relation | None:
         """Where it lives in the warehouse; `None` for ephemeral models, plain tests and files read in place."""
-        resource = self.dbt
         if self.kind == "source":
-            in_a_file = "external_location" in {**resource.source_meta, **resource.meta, **self.config}
-            return None if in_a_file else Relation.of(resource.database, resource.schema, resource.identifier)
-        stored = self.kind == "function" or getattr(resource, "is_relational", False)
-        if stored and self.materialized != "ephemeral":
-            return Relation.of(resource.database, resource.schema, resource.alias)
-        return None
+            return None if "external_location" in self.source_settings else Relation.of(*self.place)
+        stored = self.kind == "function" or getattr(self.dbt, "is_relational", False)
+        return Relation.of(*self.place) if stored and self.materialized != "ephemeral" else None
+
+
+def _dex_meta(holder: Any) -> dict[str, Any]:
+    found = (getattr(holder.config, "meta", None) or {}).get("dex") or (holder.meta or {}).get("dex")
+    return found if isinstance(found, dict) else {}
 
 
 @dataclass(frozen=True)
