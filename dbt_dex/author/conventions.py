@@ -33,7 +33,7 @@ class Conventions:
 
     def staging_path(self, source: str, table: str) -> str:
         """Where the staging model of a source's table goes, and what it is called."""
-        own = [model for model, parent in self._staged if parent.kind == "source" and parent.dbt.source_name == source]
+        own = [model for model, parent in self._staged if parent.kind == "source" and parent.source_name == source]
         folder = commonest(folder_of(model.path) for model in own) or self.staging_folder(source)
         patterns = [(model, _pattern(model, parent)) for model, parent in self._staged]
         pattern = commonest(p for model, p in patterns if p and model in own) or commonest(p for _, p in patterns if p)
@@ -74,9 +74,9 @@ class Conventions:
 
         def form(model: Node) -> str:
             path, folder = PurePosixPath(model.yaml_path), PurePosixPath(model.path).parent
-            if sharing[model.yaml_path] == 1 and model.dbt.name in path.stem and model.dbt.name != folder.name:
+            if sharing[model.yaml_path] == 1 and model.bare_name in path.stem and model.bare_name != folder.name:
                 return ("{here}" if path.parent == folder else str(path.parent)) + (
-                    "/" + path.name.replace(model.dbt.name, "{model}", 1)
+                    "/" + path.name.replace(model.bare_name, "{model}", 1)
                 )
             if near or path.parent != folder:
                 return str(path)
@@ -120,11 +120,11 @@ class Conventions:
 
 
 def _pattern(model: Node, parent: Node) -> str | None:
-    table = file_name(parent.dbt.name)
+    table = file_name(parent.bare_name)
     field, used = (
-        ("{table}", table) if _RAW.match(table) and table in model.dbt.name else ("{short}", _RAW.sub("", table))
+        ("{table}", table) if _RAW.match(table) and table in model.bare_name else ("{short}", _RAW.sub("", table))
     )
-    before, found, after = str(model.dbt.name).rpartition(used)
+    before, found, after = model.bare_name.rpartition(used)
     if not found or not re.fullmatch(r"\w*", before + after):
         return None
     return _per_source(before, parent) + field + after
@@ -135,4 +135,4 @@ def _per_source(text: str, parent: Node) -> str:
     if parent.kind != "source":
         return text
     text = re.sub(r"(?<=/staging/)[^/.]+(?=/|$)", "{source}", text)
-    return re.sub(rf"(?<![a-z0-9]){re.escape(parent.dbt.source_name)}(?![a-z0-9])", "{source}", text)
+    return re.sub(rf"(?<![a-z0-9]){re.escape(parent.source_name)}(?![a-z0-9])", "{source}", text)

@@ -67,7 +67,7 @@ def _breaches(project: Project, layers: Layers, node: Node, *, bound: bool) -> I
     if (wanted := layers.yaml_path(name)) and node.yaml_path not in (node.path, wanted):
         message = f"The {node.label} is described in {node.yaml_path}, but {name} has one shared file."
         yield Finding("layer_yaml", "error", message, f"Move it to {wanted}.", **project.locate(node, in_yaml=True))
-    if layers.inherit_materialization and "materialized" in node.dbt.config_call_dict:
+    if layers.inherit_materialization and "materialized" in node.inline_config:
         message = f"The {node.label} sets its own materialization, where models inherit their layer's."
         fix = "Remove it; for an exception that is meant, name the model in dbt_project.yml."
         yield Finding("layer_materialization", "error", message, fix, **project.locate(node, "materialized"))
@@ -89,11 +89,11 @@ def _reads(project: Project, layers: Layers, name: str, node: Node) -> Iterator[
         if parent.kind == "source" and not layer.source:
             message = f"The {node.label} reads the {parent.label}, but {name} may not call source()."
             fix = f"Read it through a model in {layers.reading_sources}."
-            yield Finding("layer_source", "error", message, fix, **project.locate(node, parent.dbt.name))
+            yield Finding("layer_source", "error", message, fix, **project.locate(node, parent.bare_name))
         elif other and layer.ref is not None and other not in layer.ref:
             message = f"The {node.label} reads `{parent.name}`, but {name} may not read {other}."
             fix = f"{name} may read {' and '.join(layer.ref) or 'no models'}. Move one of the two."
-            yield Finding("layer_ref", "error", message, fix, **project.locate(node, parent.dbt.name))
+            yield Finding("layer_ref", "error", message, fix, **project.locate(node, parent.bare_name))
     for table in [] if node.is_python else tables_named(node.code, project.database.warehouse.dialect):
         # A bare name may be a CTE that a macro wrote.
         by_macro = len(table.parts) == 1 and re.search(r"\{\{(?!-?\s*(ref|source|config|var|this)\b)", node.code)

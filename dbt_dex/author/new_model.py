@@ -70,7 +70,7 @@ def create(bench: Workbench, request: Request) -> dict[str, Any]:
     entry = model_entry(bench, name, columns, key, filled, personal)
     if request.description:
         entry = {"name": name, "description": as_plain_text(request.description)} | entry
-    overridden = "materialized" in node.dbt.config_call_dict
+    overridden = "materialized" in node.inline_config
     return summary | {
         "yaml_path": bench.describe(path, entry),
         "materialized": node.materialized,
@@ -80,7 +80,7 @@ def create(bench: Workbench, request: Request) -> dict[str, Any]:
         "foreign_keys": foreign,
         "tests": [f"unique on {', '.join(key)}"] * bool(key) + [f"not_null on {column}" for column in filled],
         "nullable": [column for column in (*key, *foreign) if column in keys.with_nulls],
-        "relation": node.dbt.relation_name,
+        "relation": node.relation_name or None,
         "select": _never_built(project, node),
     }
 
@@ -93,7 +93,7 @@ def _never_built(project: Project, node: Node) -> list[str]:
             parent = project.seed_loading(parent) or parent if parent.kind == "source" else parent
             if parent.kind != "source" and parent not in queue and not project.database.stored_columns(parent):
                 queue.append(parent)
-    return [re.sub(r"[\s,]", "?", ".".join(parent.dbt.fqn)) for parent in queue]
+    return [re.sub(r"[\s,]", "?", ".".join(parent.fqn)) for parent in queue]
 
 
 def _split(key: str | None) -> Key:
@@ -145,7 +145,7 @@ def _place(bench: Workbench, request: Request, folder: str) -> tuple[str, str]:
         path, earlier = f"{folder}/{name}.sql", bench.existing(name)
         if not earlier and not bench.read(path):
             return name, path
-        if earlier and (earlier.kind != "model" or earlier.package != bench.project.name or earlier.dbt.version):
+        if earlier and (earlier.kind != "model" or earlier.package != bench.project.name or earlier.version):
             raise DexError(f"The {earlier.label} of {earlier.package} has that name.", "Choose another.")
         old_path = earlier.path if earlier else path
         choices = {
@@ -162,7 +162,7 @@ def _place(bench: Workbench, request: Request, folder: str) -> tuple[str, str]:
                 None,
             )
             continue
-        name = earlier.dbt.name if earlier else name
+        name = earlier.bare_name if earlier else name
         if answer == "overwrite" and earlier and earlier.yaml_path != earlier.path:
             bench.remove(earlier.yaml_path, "models", name)
         if answer == "overwrite" and bench.read(bench.grain_test_path(name)):

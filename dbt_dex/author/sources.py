@@ -29,7 +29,7 @@ class Readable:
 
     @classmethod
     def of(cls, node: Node) -> "Readable":
-        return cls(call_for(node), node.dbt.identifier, node, source=getattr(node.dbt, "source_name", "seeds"))
+        return cls(call_for(node), node.place.name, node, source=node.source_name or "seeds")
 
     @property
     def jinja(self) -> str:
@@ -43,7 +43,7 @@ class Sources:
         self.declared: list[str] = []
         self._new: dict[Relation, Readable] = {}
         self._groups = {
-            source.relation.namespace: (source.dbt.source_name, source.path)
+            source.relation.namespace: (source.source_name, source.path)
             for source in bench.conventions.sources
             if source.relation
         }
@@ -57,12 +57,12 @@ class Sources:
         name, parts = ".".join(parts), tuple(part.lower() for part in parts)
         nodes = [source for source in self._project.sources if _is_at(source.relation, parts)]
         nodes = nodes or [source for source in self._project.sources if source.name.lower() == name.lower()]
-        built = [n for n in self._built_nodes(parts) if n.dbt.name != but and (models or n.kind == "seed")]
+        built = [n for n in self._built_nodes(parts) if n.bare_name != but and (models or n.kind == "seed")]
         nodes += [node for node in built if all(node.relation != source.relation for source in nodes)]
         tables = self._undeclared(parts) if not nodes or len(parts) == 1 else []
         tables = [table for table in tables if not (built and table.relation.namespace in self._production)]
         places: dict[str, Node | ListedTable] = {str(table): table for table in tables}
-        places |= {f"{node.dbt.schema}.{node.dbt.identifier}": node for node in nodes}
+        places |= {f"{node.place.schema}.{node.place.name}": node for node in nodes}
         at_home = [key for key in places if key.lower().startswith(f"{home}.")]
         if len(places) > 1 and not at_home:
             raise DexError(f"`{name}` could be {' or '.join(sorted(places))}.", "Write its schema before it.")

@@ -59,7 +59,7 @@ def scaffold(bench: Workbench, tables: Sequence[str], given: Sequence[FileChange
 
 
 def _write_model(bench: Workbench, sources: Sources, raw: Readable) -> _Staged:
-    table = raw.node.dbt.name if raw.node else raw.name
+    table = raw.node.bare_name if raw.node else raw.name
     path = bench.conventions.staging_path(raw.source, table)
     model = PurePosixPath(path).stem
     taken = bench.existing(model)

@@ -49,7 +49,7 @@ def parsed(parser: Parser, overlay: Mapping[str, str | None]) -> Project:
 def model_named(project: Project, name: str) -> Node:
     models = [node for node in project.nodes.values() if node.kind == "model"]
     found = [node for node in models if name in (node.name, node.id, node.path)] or [
-        node for node in models if node.dbt.name == name and node.dbt.is_latest_version
+        node for node in models if node.bare_name == name and node.is_latest
     ]
     if not found:
         raise DexError(f"There is no model `{name}`.", did_you_mean(name, (node.name for node in models)) or "")
@@ -72,9 +72,8 @@ def call(function: str, *names: str) -> str:
 
 def call_for(node: Node) -> str:
     if node.kind == "source":
-        return call("source", node.dbt.source_name, node.dbt.name)
-    version = getattr(node.dbt, "version", None)
-    return call("ref", node.dbt.name) if version is None else f"ref({node.dbt.name!r}, v={version!r})"
+        return call("source", node.source_name, node.bare_name)
+    return call("ref", node.bare_name) if node.version is None else f"ref({node.bare_name!r}, v={node.version!r})"
 
 
 class Workbench:
@@ -111,7 +110,7 @@ class Workbench:
     def existing(self, name: str) -> Node | None:
         """The node that `ref(name)` already means."""
         nodes = (node for node in self.project.nodes.values() if node.has_columns and node.kind != "source")
-        return next((node for node in nodes if node.dbt.name.lower() == name.lower()), None)
+        return next((node for node in nodes if node.bare_name.lower() == name.lower()), None)
 
     def entries(self, path: str, section: str) -> list[Entry]:
         return list(load_yaml_mapping(self.read(path), path).get(section) or ())

@@ -119,6 +119,10 @@ class Node:
         return getattr(self.dbt, "raw_code", None) or ""
 
     @property
+    def compiled_code(self) -> str | None:
+        return getattr(self.dbt, "compiled_code", None)
+
+    @property
     def is_python(self) -> bool:
         return str(getattr(self.dbt, "language", "")) == "python"
 

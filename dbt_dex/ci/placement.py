@@ -116,10 +116,9 @@ class Placement:
         project = self.project
         written = {key for node in project.nodes.values() if node.kind == "operation" for key in node.parents}
         for node in (node for node in nodes if node.kind in _STORED):
-            owners = [node.dbt, *node.dbt.columns.values()]
-            keys = [getattr(each, "to", None) or "" for owner in owners for each in getattr(owner, "constraints", ())]
+            keys = [each.get("to") or "" for each in node.constraints]
             words = set(re.findall(r"\w+", " ".join([*node.hooks, *keys])))
-            written |= {parent.id for parent in project.parents(node) if parent.dbt.name in words}
+            written |= {parent.id for parent in project.parents(node) if parent.bare_name in words}
         return written
 
     def _was(self, node: Node) -> Place:
@@ -146,7 +145,7 @@ def involved(states: Iterable[Project], reached: Collection[str]) -> set[str]:
 
 
 def _is_time_spine(node: Node) -> bool:
-    return bool(getattr(node.dbt, "time_spine", None)) or node.name == "metricflow_time_spine"
+    return node.is_time_spine
 
 
 def onto_sources(project: Project, nodes: Iterable[Node]) -> Iterator[Finding]:

@@ -76,7 +76,7 @@ class Production:
         elif self._state:
             place = self._state.places.get(node.id)
             # What was built from other code than the base's is no use. A snapshot's history still is.
-            if node.kind != "snapshot" and self._state.checksums.get(node.id) != node.dbt.checksum.checksum:
+            if node.kind != "snapshot" and self._state.checksums.get(node.id) != node.checksum:
                 return None
         elif self._target and (found := self._placer(node)):
             place = found

@@ -123,9 +123,8 @@ class Selection:
         if self.settings_changed(node):
             return False
         if node.kind == "seed":
-            return node.path not in self._paths and was.dbt.checksum == node.dbt.checksum
-        arguments = [getattr(getattr(each.dbt, "test_metadata", None), "kwargs", None) for each in (was, node)]
-        if arguments[0] != arguments[1]:
+            return node.path not in self._paths and was.checksum == node.checksum
+        if was.test_arguments != node.test_arguments:
             return False
         if self.same_code(node):
             # Spacing in a macro or a `set` block may end up inside a string.
@@ -165,7 +164,7 @@ class Selection:
             return any(not each.isdisjoint(self._edited_macros) for each in reached)
 
         built = (node for node in self.after.nodes.values() if node.kind in BUILT) if self._edited_macros else ()
-        return {n.id for n in built if edited(n.materialized, getattr(n.dbt.config, "incremental_strategy", None))}
+        return {n.id for n in built if edited(n.materialized, n.config.get("incremental_strategy"))}
 
 
 def upstream(project: Project, nodes: Iterable[Node], within: Collection[str] | None = None) -> list[Node]:
@@ -197,9 +196,10 @@ def _increments(project: Project, node: Node) -> list[str] | None:
 def _address(node: Node) -> Any:
     if node.kind != "source":
         return node.relation if node.has_columns else None
-    return node.relation or {**node.dbt.source_meta, **node.dbt.meta, **node.config}.get("external_location")
+    return node.relation or node.source_settings.get("external_location")
 
 
 def _contract(node: Node) -> Any:
-    columns = node.dbt.columns.values() if node.dbt.contract.enforced else ()
-    return [(column.name, column.data_type, column.constraints) for column in columns], node.dbt.constraints
+    if node.config["contract"]["enforced"]:
+        return list(node.declared_columns.items()), node.constraints
+    return [], [each for each in node.constraints if "column" not in each]

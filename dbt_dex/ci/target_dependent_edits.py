@@ -37,16 +37,16 @@ def settings_differ(before: Project, after: Project, files: Sequence[FileChange]
     edited = {names for names, _ in old ^ new}
 
     def differs(was: Node, node: Node) -> bool:
-        entry = (f"{node.kind}s", node.dbt.source_name) if node.kind == "source" else (f"{node.kind}s",)
+        entry = (f"{node.kind}s", node.source_name) if node.kind == "source" else (f"{node.kind}s",)
         inherited = node.kind == "source" and entry in edited
-        return inherited or (*entry, node.dbt.name) in edited or _unrendered(was) != _unrendered(node)
+        return inherited or (*entry, node.bare_name) in edited or _unrendered(was) != _unrendered(node)
 
     both = ((before.nodes[key], node) for key, node in after.nodes.items() if node.has_columns and key in before.nodes)
     return {node.id for was, node in both if differs(was, node)} if edited else set()
 
 
 def _unrendered(node: Node) -> set[Any]:
-    return set(_varying(node.dbt.unrendered_config, ()))
+    return set(_varying(node.written_config, ()))
 
 
 def _varying_in(text: str | None) -> set[tuple[tuple[str, ...], str]]:

@@ -19,7 +19,7 @@ def weakened_tests(selection: Selection) -> Iterator[Finding]:
         kept.setdefault(_subject(test), []).append(test)
     lost: dict[str, list[str]] = {}
     for was in (node for node in before.nodes.values() if node.kind in TESTS) if before else ():
-        tested = getattr(was.dbt, "attached_node", None) or next(iter(was.parents), "")
+        tested = was.tested_node or next(iter(was.parents), "")
         # A test goes with what it tests.
         if tested not in after.nodes or not after.nodes.keys() >= set(was.parents):
             continue
@@ -34,13 +34,10 @@ def weakened_tests(selection: Selection) -> Iterator[Finding]:
 
 def _subject(test: Node) -> Any:
     """A generic test gets another id with other arguments."""
-    generic = getattr(test.dbt, "test_metadata", None)
-    return (generic.name, test.dbt.column_name, test.dbt.attached_node or (*test.parents,)) if generic else test.id
+    return (test.test_name, test.tested_column, test.tested_node or (*test.parents,)) if test.test_name else test.id
 
 
 def _how_weaker(was: Node, test: Node) -> str:
-    if was.dbt.config == test.dbt.config:
-        return ""
     old, new = was.config, test.config
     if str(new.get("severity")).lower() == "warn" != str(old.get("severity")).lower():
         return "only warns"

@@ -12,7 +12,7 @@ from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.rows.declared import column_meta, keys_of, meta_of
+from dbt_dex.rows.declared import keys_of
 from dbt_dex.rows.profiles import Profiler, withhold
 from dbt_dex.rows.scanning import Scanning
 from dbt_dex.sql.type_families import family
@@ -32,9 +32,9 @@ def draft_declarations(
     verification = Verification(project, scanning, planned=[node.id for node in reached])
     findings = []
     for node in models:
-        declared = meta_of(node.dbt)
+        declared = node.dex_meta
         # A plan is never refused for its rows, so what verify calls an error is a warning here.
-        judged = verification.run([node]) if declared or column_meta(node) else []
+        judged = verification.run([node]) if declared or node.column_meta else []
         contradictions = [replace(found, severity="warning") for found in judged if found.severity == "error"]
         findings += contradictions
         data.setdefault("declarations", {})[node.name] = {
@@ -111,15 +111,15 @@ def _precedent(verification: Verification, node: Node) -> dict[str, Any]:
         column.name: meaning
         for column in verification.columns(node) or ()
         for parent, name, how in verification.origins.made_from(node, column.name)
-        if how == "copied" and (meaning := column_meta(parent).get(name.lower()))
+        if how == "copied" and (meaning := parent.column_meta.get(name.lower()))
     }
     return {"filters": [{"filter": text, "models": models} for text, models in filters.items()], "columns": inherited}
 
 
 def _missing(project: Project, node: Node) -> list[str]:
-    declared, meanings = meta_of(node.dbt), column_meta(node)
+    declared, meanings = node.dex_meta, node.column_meta
     owed = {
-        "description": node.dbt.description,
+        "description": node.description,
         "grain": keys_of(project, node),
         "population": declared.get("population"),
     }

@@ -83,7 +83,7 @@ def _faults(project: Project, node: Node, declared: Declaration) -> list[tuple[s
             faults.append((f"there is no `{name}` in the project", did_you_mean(name, known)))
         return found
 
-    if node.dbt.version is not None:
+    if node.version is not None:
         return [("it is versioned", "Write its meta and tests under the version by hand.")]
     parent, history = declared.population and declared.population.parent, declared.history
     require(

@@ -93,7 +93,7 @@ def _against(project: Project, node: Node, name: str, sample: int) -> Report:
     version, stored = Version(project, ()), database.stored_columns(node)
     if not stored:
         _require_sql(project, node, "here")
-    ours = Side(f"select * from {node.dbt.relation_name}", stored) if stored else version.side(node)
+    ours = Side(f"select * from {node.relation_name}", stored) if stored else version.side(node)
     assert ours
     report = _measured(
         project,

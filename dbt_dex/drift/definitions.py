@@ -10,7 +10,6 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.drift.baseline import Definitions, LayerState
 from dbt_dex.engine.project import Project
 from dbt_dex.privacy import is_secret_variable, without_secrets
-from dbt_dex.rows.declared import column_meta, meta_of
 from dbt_dex.semantic.model import Layer
 
 _DECIDING_ROWS = (
@@ -34,8 +33,8 @@ def definitions_of(project: Project, layers: list[Layer]) -> Definitions:
 
 
 def _model(project: Project, node: Node) -> dict[str, Any]:
-    written = node.dbt.unrendered_config
-    macros, every = list(node.dbt.depends_on.macros), project.manifest.macros
+    written = node.written_config
+    macros, every = list(node.macros), project.manifest.macros
     for key in macros:
         macros += [inner for inner in every[key].depends_on.macros if inner not in macros] if key in every else []
     # dbt's own macros change with its version, which is not the project's doing.
@@ -48,8 +47,8 @@ def _model(project: Project, node: Node) -> dict[str, Any]:
 
 
 def _declaration(project: Project, node: Node) -> dict[str, Any]:
-    columns = {f"columns.{name}.{key}": said for name, meta in column_meta(node).items() for key, said in meta.items()}
-    return dict(_plain(project, {**meta_of(node.dbt), **columns}))
+    columns = {f"columns.{name}.{key}": said for name, meta in node.column_meta.items() for key, said in meta.items()}
+    return dict(_plain(project, {**node.dex_meta, **columns}))
 
 
 def _layer(project: Project, layer: Layer) -> LayerState:

@@ -171,7 +171,7 @@ class Reconciliation:
             columns.remove(column)
             return "The plan removes it from the models that only pass it on, and from their YAML."
         columns.append(column)
-        if Origins(self._project).is_flagged(source.dbt.name, Column(column, data["type"]), source.dbt.identifier):
+        if Origins(self._project).is_flagged(source.bare_name, Column(column, data["type"]), source.place.name):
             raise ByHand("it looks like personal data, so it is not passed on unasked")
         models = staging.staging_models(self._project, source)
         for model in models:
@@ -195,7 +195,7 @@ class Reconciliation:
         return result
 
     def _write(self, node: Node, make: Callable[[YamlWriter, Keys], object]) -> object:
-        if node.package != self._project.name or getattr(node.dbt, "version", None) is not None:
+        if node.package != self._project.name or node.version is not None:
             raise ByHand(f"the {node.label} is versioned, or belongs to a package")
         path = node.yaml_path if node.yaml_path.endswith((".yml", ".yaml")) else f"{node.path.rpartition('.')[0]}.yml"
         writer = YamlWriter(self._texts.get(path) or self._project.read(path), path)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from typing import Any
 
 from dbt_dex.base.errors import QueryError
-from dbt_dex.base.nodes import Relation
+from dbt_dex.base.nodes import Place, Relation
 from dbt_dex.drift.baseline import TableState
 from dbt_dex.drift.definitions import key_of
 from dbt_dex.engine import swapped
@@ -22,9 +21,9 @@ _BUILT = ("model:", "seed:", "snapshot:")
 
 def watched(project: Project) -> dict[str, ExploredTable]:
     """The project's relations, and the other tables in its sources' schemas."""
-    nodes = [node for node in project.nodes.values() if node.has_columns and node.dbt.relation_name]
+    nodes = [node for node in project.nodes.values() if node.has_columns and node.relation_name]
     tables = {
-        key_of(project, node): ExploredTable(node.name, node.dbt.relation_name, node.relation, node) for node in nodes
+        key_of(project, node): ExploredTable(node.name, node.relation_name, node.relation, node) for node in nodes
     }
     known = {table.relation for table in tables.values()}
     return tables | {
@@ -117,10 +116,10 @@ def _schema(key: str) -> str | None:
     return key.removeprefix(UNDECLARED).partition(".")[0].lower()
 
 
-def _source_schemas(project: Project) -> dict[Relation, Any]:
-    """Those in which no model is built, each with one of its sources."""
+def _source_schemas(project: Project) -> dict[Relation, Place]:
+    """Those in which no model is built, each with the place of one of its sources."""
     built = {node.relation.namespace for node in project.nodes.values() if node.kind == "model" and node.relation}
-    schemas = {source.relation.namespace: source.dbt for source in project.sources if source.relation}
+    schemas = {source.relation.namespace: source.place for source in project.sources if source.relation}
     return {place: source for place, source in schemas.items() if place not in built}
 
 

@@ -38,7 +38,7 @@ class ExploredTable:
 
     @property
     def short_name(self) -> str:
-        return self.node.dbt.name if self.node else self.name.rpartition(".")[2]
+        return self.node.bare_name if self.node else self.name.rpartition(".")[2]
 
 
 class Catalog:
@@ -54,8 +54,8 @@ class Catalog:
 
     @cached_property
     def declared(self) -> list[ExploredTable]:
-        nodes = [node for node in self.project.nodes.values() if node.has_columns and node.dbt.relation_name]
-        return [ExploredTable(node.name, node.dbt.relation_name, node.relation, node) for node in nodes]
+        nodes = [node for node in self.project.nodes.values() if node.has_columns and node.relation_name]
+        return [ExploredTable(node.name, node.relation_name, node.relation, node) for node in nodes]
 
     @cached_property
     def stored(self) -> list[ExploredTable]:
@@ -123,7 +123,7 @@ class Catalog:
         if self.origins.is_flagged(table.short_name, column):
             return True
         if test := self._stored_failures.get(table.relation):
-            about = getattr(test.dbt, "column_name", None)
+            about = test.tested_column
             return column.name.lower() != "n_records" and any(
                 self.origins.is_personal(parent, each.name)
                 for parent in self.project.parents(test)
@@ -135,7 +135,7 @@ class Catalog:
     @cached_property
     def _stored_failures(self) -> dict[Relation | None, Node]:
         tests = (node for node in self.project.nodes.values() if node.kind == "test")
-        return {Relation.of(test.dbt.database, test.dbt.schema, test.dbt.alias): test for test in tests}
+        return {Relation.of(*test.place): test for test in tests}
 
     def personal(self, table: ExploredTable) -> list[str]:
         return [column.name for column in self.columns(table) if self.is_personal(table, column)]

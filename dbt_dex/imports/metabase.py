@@ -95,7 +95,7 @@ def _target(transform: Transform) -> tuple[str, ...]:
 
 
 def _origin(node: Node) -> dict[str, Any]:
-    origin = node.dbt.config.meta.get("metabase")
+    origin = node.config["meta"].get("metabase")
     return origin if isinstance(origin, dict) and isinstance(origin.get("target"), str) else {}
 
 
@@ -134,7 +134,7 @@ def _placed(bench: Workbench, transform: Transform, sql: str, others: list[_Impo
 
 def _own_tags(bench: Workbench, earlier: Node | None) -> list[str]:
     """The tags that were added here since the last import."""
-    at = bench.position(earlier.yaml_path, "models", earlier.dbt.name) if earlier else None
+    at = bench.position(earlier.yaml_path, "models", earlier.bare_name) if earlier else None
     if not earlier or at is None:
         return []
     config = bench.entries(earlier.yaml_path, "models")[at].get("config") or {}
@@ -149,7 +149,7 @@ def _entry(each: _Import, tags: list[str], own_tags: list[str]) -> Entry:
     origin["target"] = as_plain_text(".".join(filter(None, (target.schema_name, target.name))))
     config: Entry = {"materialized": "table"}
     config |= {"schema": as_plain_text(target.schema_name)} if target.schema_name else {}
-    if target.name != (each.earlier.dbt.alias if each.earlier else each.model):
+    if target.name != (each.earlier.place.name if each.earlier else each.model):
         config["alias"] = as_plain_text(target.name)
     config |= {"tags": list(dict.fromkeys([*tags, *own_tags]))} if tags or earlier.get("tags") else {}
     config["meta"] = {"metabase": {key: value for key, value in origin.items() if value}}

@@ -82,11 +82,11 @@ class Entries:
 
     def _key(self, node: Node) -> str:
         parents = [
-            (p.id, p.dbt.relation_name, list(self._made[p.id]["columns"])) for p in self._parents(node) if p.has_columns
+            (p.id, p.relation_name, list(self._made[p.id]["columns"])) for p in self._parents(node) if p.has_columns
         ]
         text = self._project.read(self.tracer.path(node)) if node.path.endswith((".sql", ".py")) else node.code
         macros = [self._macro_digest(word) for word in sorted(set(_WORD.findall(node.code)) & self._macros.keys())]
-        return digest(self._settings, node.path, text, node.dbt.config, node.dbt.relation_name, parents, macros)
+        return digest(self._settings, node.path, text, node.config, node.relation_name, parents, macros)
 
     @cached_property
     def _settings(self) -> str:

@@ -48,7 +48,7 @@ def impact_of(before: Project, after: Project, changed: Iterable[Node]) -> Impac
                 impact.unknown.append(now.id)
             moved |= {now.id: columns} if columns else {}
             rows |= {now.id} if other_rows else set()
-        elif was and now.kind == "seed" and was.dbt.checksum != now.dbt.checksum:
+        elif was and now.kind == "seed" and was.checksum != now.checksum:
             rows.add(now.id)
     if moved or rows:
         _spread(before, moved, rows, impact)

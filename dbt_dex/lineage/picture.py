@@ -97,7 +97,7 @@ class _Picture:
             "kind": node.kind,
             "materialized": node.materialized if node.kind == "model" else None,
             "path": self._entries.tracer.path(node),
-            "description": getattr(node.dbt, "description", None) or "",
+            "description": node.description,
             "state": state,
             "parents": [key for key in dict.fromkeys([seed.id] if seed else node.parents) if key in drawn],
             "tests": [child.id for child in self._project.children(node) if child.kind in _NOT_DRAWN],

@@ -84,7 +84,7 @@ class Tracer:
         own = {self.project.name_in_sql(parent): parent for parent in parents}
         for at, source in enumerate(parent for parent in parents if parent.kind == "source" and not parent.relation):
             # A file read in place gets a table's name, of the same length so that no offset moves.
-            written = source.dbt.relation_name or ""
+            written = source.relation_name
             if len(written) > len(name := f"dex{at}"):
                 sql, own[name,] = sql.replace(written, name.ljust(len(written))), source
 
@@ -139,5 +139,4 @@ def owner_names(node: Node) -> list[str]:
     """What YAML may call a node: `orders.*` is its entry, which all its versions share."""
     if node.kind == "source":
         return [node.name]
-    latest = getattr(node.dbt, "version", None) is None or node.dbt.is_latest_version
-    return list(dict.fromkeys([node.name, f"{node.dbt.name}.*", *[node.dbt.name] * latest]))
+    return list(dict.fromkeys([node.name, f"{node.bare_name}.*", *[node.bare_name] * node.is_latest]))

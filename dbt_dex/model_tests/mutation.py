@@ -185,7 +185,7 @@ class _Run:
         return f"select sum(dex_rows) from ({groups}) as dex_groups"
 
     def _add_unit_test(self, test: Node, sql: str, columns: tuple[Column, ...]) -> None:
-        rows = test.dbt.expect.rows
+        rows = test.manifest_entry["expect"]["rows"]
         if isinstance(rows, list) and rows:
             columns = tuple(column for column in columns if column.name.lower() in map(str.lower, rows[0]))
         listed = ", ".join(self._database.quote(column.name) for column in columns)

@@ -60,13 +60,13 @@ def write(bench: Workbench, name: str) -> dict[str, Any]:
         message = f"No made-up rows got through the conditions of `{model.name}`, so the test expects none."
         fix = "Edit the inputs until a row gets through, and list it under `expect`."
         bench.findings.append(Finding("expects_nothing", "warning", message, fix, model.path, node=model.id))
-    taken = {node.dbt.name for node in bench.project.nodes.values() if node.kind == "unit_test"}
+    taken = {node.bare_name for node in bench.project.nodes.values() if node.kind == "unit_test"}
     first = f"test_{model.name.replace('.', '_')}"
     entry: Entry = {
         "name": next(n for n in (first, *(f"{first}_{i}" for i in range(2, len(taken) + 2))) if n not in taken)
     }
-    entry |= {"description": _REVIEW, "model": model.dbt.name, "config": {"meta": {"needs_review": True}}}
-    entry |= {"versions": {"include": [model.dbt.version]}} if model.dbt.version is not None else {}
+    entry |= {"description": _REVIEW, "model": model.bare_name, "config": {"meta": {"needs_review": True}}}
+    entry |= {"versions": {"include": [model.version]}} if model.version is not None else {}
     entry |= subject.fixtures(trial)
     path = model.yaml_path if model.yaml_path != model.path else bench.conventions.yaml_path(model.path)
     path = next((n.path for n in bench.project.children(model) if n.kind == "unit_test"), path)
@@ -183,9 +183,8 @@ class _Subject:
         self._demands.unique = {(name, column) for node, name in nodes.items() for column in self._unique_in(node)}
 
     def _unique_in(self, parent: Node) -> set[str]:
-        tests = [test.dbt for test in self._project.children(parent) if test.kind == "test"]
-        unique = [test for test in tests if getattr(getattr(test, "test_metadata", None), "name", "") == "unique"]
-        return {str(test.column_name).lower() for test in unique} or {"id", own_id_names(parent.dbt.name)[0]}
+        unique = [test for test in self._project.children(parent) if test.test_name == "unique"]
+        return {str(test.tested_column).lower() for test in unique} or {"id", own_id_names(parent.bare_name)[0]}
 
     def _columns_of(self, parent: Node) -> tuple[Column, ...]:
         stored = None if self._database.warehouse.exact_types else self._database.catalog([parent]).get(parent.id)
@@ -225,7 +224,7 @@ class _Subject:
 
     def _macro_text(self) -> str:
         macros = self._project.manifest.macros
-        return self._model.code + "".join(macros[key].macro_sql for key in self._model.dbt.depends_on.macros)
+        return self._model.code + "".join(macros[key].macro_sql for key in self._model.macros)
 
 
 def _written(row: Row) -> OneLine:

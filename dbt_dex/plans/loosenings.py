@@ -57,7 +57,7 @@ def of_flags(before: Project, after: Project, changed: Sequence[Node]) -> Iterat
     for node in after.downstream(changed) if after.session.config.pii_overrides else ():
         earlier = before.nodes.get(node.id)
         for column in _columns(after, node) if node.kind in ("model", "snapshot") else ():
-            if after.session.config.clears(node.dbt.name, column):
+            if after.session.config.clears(node.bare_name, column):
                 known = _personal_inputs(old, earlier, column) if earlier else set()
                 cleared |= {(node, column)} if _personal_inputs(new, node, column) - known else set()
     for node, column in sorted(cleared, key=str):
@@ -87,7 +87,7 @@ def _loosened(how: str) -> Finding:
 
 
 def _place(node: Node) -> Place:
-    return node.relation or node.dbt.relation_name or node.id
+    return node.relation or node.relation_name or node.id
 
 
 def _by_place(project: Project) -> dict[Place, list[Node]]:

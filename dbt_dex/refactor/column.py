@@ -178,7 +178,7 @@ class _ColumnRename:
 
     def _refuse_hooks(self, node: Node) -> None:
         for hook in [node.code] if node.kind == "operation" else node.hooks:
-            others = [parent.dbt.name for parent in self.project.parents(node) if parent.id in self.holders]
+            others = [parent.bare_name for parent in self.project.parents(node) if parent.id in self.holders]
             own = "this" in hook and (node is self.origin or self.draft.column_of(node, self.old))
             if self.word.search(hook) and (own or any(name in hook for name in others)):
                 places = [self.tracer.path(node), node.yaml_path, "dbt_project.yml"]
@@ -198,7 +198,7 @@ class _ColumnRename:
             reason = binding.problem.message if binding.problem else binding.unchecked
             message = f"The {node.label} has `{self.old}`, and the warehouse cannot check it: {reason}."
             draft.refuse("untraceable", message, "Make it build first.", path, 0, node)
-        alter = f"alter table {node.dbt.relation_name} rename column {identifier(self.tracer, self.old)} to {self.new}"
+        alter = f"alter table {node.relation_name} rename column {identifier(self.tracer, self.old)} to {self.new}"
         if node.kind == "snapshot":
             message = f"The {node.label} keeps its history under `{self.old}`."
             draft.advise(node, message, f"Before its next run, in each environment: {alter}")

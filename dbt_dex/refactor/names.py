@@ -29,18 +29,20 @@ _REFABLE = ("model", "seed", "snapshot")
 
 def node_versions(draft: Draft, kind: str, name: str) -> list[Node]:
     node = draft.node(name, (kind,))
-    if name not in (node.dbt.name, node.id):
-        raise DexError(f"`{name}` is one version of a model.", f"Name the model itself: {node.dbt.name}.")
-    same = (kind, node.package, node.dbt.name)
-    return [other for other in draft.project.nodes.values() if (other.kind, other.package, other.dbt.name) == same]
+    if name not in (node.bare_name, node.id):
+        raise DexError(f"`{name}` is one version of a model.", f"Name the model itself: {node.bare_name}.")
+    same = (kind, node.package, node.bare_name)
+    return [other for other in draft.project.nodes.values() if (other.kind, other.package, other.bare_name) == same]
 
 
 def node_mentions(draft: Draft, nodes: list[Node]) -> Found:
     """Not those of a package's node of the same name, or of a folder of that name."""
-    name, package = nodes[0].dbt.name, nodes[0].package
+    name, package = nodes[0].bare_name, nodes[0].package
     # In dbt_project.yml a node's key is its fully qualified name, down to its file or further.
-    keys = {".".join(n.dbt.fqn[:at]) for n in nodes for at in range(len(PurePosixPath(n.dbt.path).parts) + 1, 99)}
-    theirs = {node.package for node in draft.project.nodes.values() if node.has_columns and node.dbt.name == name}
+    keys = {
+        ".".join(n.fqn[:at]) for n in nodes for at in range(len(PurePosixPath(n.manifest_entry["path"]).parts) + 1, 99)
+    }
+    theirs = {node.package for node in draft.project.nodes.values() if node.has_columns and node.bare_name == name}
 
     def means_it(path: str, found: Mention) -> bool:
         if found.form == "project_config":
@@ -52,11 +54,11 @@ def node_mentions(draft: Draft, nodes: list[Node]) -> Found:
 
 def rename_node(draft: Draft, kind: str, old: str, new: str) -> Intent:
     nodes, project = node_versions(draft, kind, old), draft.project
-    old = nodes[0].dbt.name
+    old = nodes[0].bare_name
     _require_new(old, new)
     disabled = [Node(item) for items in project.manifest.disabled.values() for item in items]
     for other in (*project.nodes.values(), *disabled):
-        if other.kind in _REFABLE and other.dbt.name.lower() == new.lower():
+        if other.kind in _REFABLE and other.bare_name.lower() == new.lower():
             draft.refuse("name_taken", f"There is a {other.label} already.", "Choose another name.", other.path)
     found = node_mentions(draft, nodes)
     draft.replace(found, lambda _: new)
@@ -66,14 +68,13 @@ def rename_node(draft: Draft, kind: str, old: str, new: str) -> Intent:
         intent.ids[node.id] = ".".join([*parts[:2], new, *parts[3:]])
         _left_behind(draft, node, new)
     for node in nodes + [
-        other for other in disabled if (other.kind, other.package, other.dbt.name) == (kind, nodes[0].package, old)
+        other for other in disabled if (other.kind, other.package, other.bare_name) == (kind, nodes[0].package, old)
     ]:
         file = PurePosixPath(draft.tracer.path(node))
-        version = getattr(node.dbt, "version", None)
-        pinned = version is not None and re.search(
+        pinned = node.version is not None and re.search(
             rf"defined_in:\s*['\"]?{re.escape(file.stem)}\b", draft.read(node.yaml_path)
         )
-        if file.stem in (old, f"{old}_v{version}") and not pinned and file.suffix not in (".yml", ".yaml"):
+        if file.stem in (old, f"{old}_v{node.version}") and not pinned and file.suffix not in (".yml", ".yaml"):
             draft.move(str(file), str(file.with_stem(new + file.stem[len(old) :])))
     named_in = {path for path, mention in found if mention.form == "ref"}
     for reader in {child.id: child for node in nodes for child in project.children(node)}.values():
@@ -91,7 +92,7 @@ def rename_node(draft: Draft, kind: str, old: str, new: str) -> Intent:
 def _left_behind(draft: Draft, node: Node, new: str) -> None:
     if not node.relation or node.config.get("alias"):
         return
-    relation, alias = node.dbt.relation_name, node.dbt.alias.replace(node.dbt.name, new)
+    relation, alias = node.relation_name, node.place.name.replace(node.bare_name, new)
     if node.kind == "snapshot" or node.materialized == "incremental":
         message = f"The {node.label} keeps its rows in {relation}, and under the new name it would start empty."
         draft.advise(
@@ -102,7 +103,7 @@ def _left_behind(draft: Draft, node: Node, new: str) -> None:
 
 
 def advise_dropping(draft: Draft, node: Node) -> None:
-    relation, what = node.dbt.relation_name, "view" if node.materialized == "view" else "table"
+    relation, what = node.relation_name, "view" if node.materialized == "view" else "table"
     message = f"dbt leaves {relation} behind wherever it was built, and no longer refreshes it."
     draft.advise(node, message, f"Once nothing outside dbt reads it: drop {what} {relation}")
 
@@ -110,7 +111,7 @@ def advise_dropping(draft: Draft, node: Node) -> None:
 def _keep_qualifier(draft: Draft, reader: Node, nodes: list[Node], intent: Intent) -> None:
     """`orders.id` works only while the relation is called `orders`, so it gets that as an alias."""
     path, moving = draft.tracer.path(reader), {node.id: node for node in nodes if not node.config.get("alias")}
-    names = "|".join(re.escape(node.dbt.alias) for node in nodes)
+    names = "|".join(re.escape(node.place.name) for node in nodes)
     try:
         runs = list(all_runs(draft.tracer, reader, re.compile(rf"""(?i)(?<![\w.])(?:{names})["`]?\.""")))
     except Untraceable:
@@ -141,9 +142,9 @@ def _strings_equal_to(text: str, name: str) -> Iterator[tuple[int, int]]:
 def source_tables(draft: Draft, name: str) -> list[Node]:
     """The tables that `source` or `source.table` means."""
     sources = draft.project.sources
-    if found := [node for node in sources if name in (node.name, node.dbt.source_name)]:
+    if found := [node for node in sources if name in (node.name, node.source_name)]:
         return found
-    known = {name for node in sources for name in (node.name, node.dbt.source_name)}
+    known = {name for node in sources for name in (node.name, node.source_name)}
     raise DexError(f"There is no source `{name}`.", did_you_mean(name, known) or "Write source or source.table.")
 
 
@@ -153,7 +154,7 @@ def rename_source(draft: Draft, old: str, new: str) -> Intent:
     new = new.removeprefix(f"{source}.") if source else new
     _require_new(last, new)
     full = f"{source}.{new}" if source else new
-    for other in [node for node in draft.project.sources if full in (node.name, node.dbt.source_name)][:1]:
+    for other in [node for node in draft.project.sources if full in (node.name, node.source_name)][:1]:
         draft.refuse("name_taken", f"There is a source `{full}` already.", "Choose another name.", other.path)
     found = [(path, m) for path, m in draft.mentions(last) if (m.kind, m.name) == ("source", old)]
     draft.replace(found, lambda _: new)

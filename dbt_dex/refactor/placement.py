@@ -257,7 +257,7 @@ def _lists_columns(run: Traced, result: Result, parent: Node) -> bool:
     """Whether `dbt_utils.star` writes this select's list, which then picks up a new column like `*`."""
     makers = run.alignment.makers((result.anchor, result.anchor + 1)) if result.anchor is not None else []
     written = result.anchor is not None and run.alignment.literal((result.anchor, result.anchor + 1))
-    return not written and any({"star", parent.dbt.name} <= {w.text.strip("'\"") for w in tag.words} for tag in makers)
+    return not written and any({"star", parent.bare_name} <= {w.text.strip("'\"") for w in tag.words} for tag in makers)
 
 
 def _qualified(result: Result, qualifier: str, name: str) -> str:

@@ -88,7 +88,7 @@ def _unread_mentions(draft: Draft, kind: str, name: str, findings: Sequence[Find
         if not whole_word(word).search(text):
             continue
         holders = [owner := draft.column(name)[0], *draft.project.downstream([owner])] if kind == "column" else []
-        if not holders or any(whole_word(node.dbt.name).search(text) for node in holders):
+        if not holders or any(whole_word(node.bare_name).search(text) for node in holders):
             message = f"This file holds `{word}`, and dbt cannot parse it, so its uses could not be followed."
             yield Finding("unproven", "error", message, "Correct the file first.", path)
 

@@ -78,11 +78,11 @@ class Proof:
                 return "it would no longer compile or bind"
         if was.kind in ("test", "unit_test") and not is_written_in_sql(was):
             # A generic test with the same id has the same arguments, so only its `where` can differ.
-            edited = was.kind == "test" and was.dbt.config.where != now.dbt.config.where
+            edited = was.kind == "test" and was.config["where"] != now.config["where"]
             return self._query_fault(was, now, Variant()) if edited else None
         if {self._old_id(key) for key in _inputs(after, now)} != _inputs(before, was):
             return "it would depend on other nodes than now"
-        if was.kind == "source" and was.dbt.relation_name != now.dbt.relation_name:
+        if was.kind == "source" and was.relation_name != now.relation_name:
             return "it would point at another table"
         if self._intent.renames and (fault := self._config_fault(was, now)):
             return fault

@@ -52,13 +52,13 @@ def _replaces(draft: Draft, path: str, read: Mention, renamed: set[str]) -> bool
 
 def called(node: Node) -> str:
     """A node's name in `ref` or `source`."""
-    return node.name if node.kind == "source" else str(node.dbt.name)
+    return node.name if node.kind == "source" else node.bare_name
 
 
 def refuse_hard_coded_readers(draft: Draft, nodes: Sequence[Node], column: str | None = None) -> None:
     """Refuse for each node that names one of these relations outright, and so would not follow a change to it."""
     stored = {node.id: node for node in nodes if node.relation and node.kind != "source"}
-    names = "|".join(re.escape(node.dbt.alias) for node in stored.values())
+    names = "|".join(re.escape(node.place.name) for node in stored.values())
     qualified = re.compile(rf"""\.["`]?(?:{names})\b""", re.IGNORECASE)
     for reader in draft.project.nodes.values() if stored else ():
         if not is_written_in_sql(reader) or not qualified.search(reader.code):
@@ -73,7 +73,7 @@ def refuse_hard_coded_readers(draft: Draft, nodes: Sequence[Node], column: str |
             undeclared = table.table in stored and table.table not in (reader.id, *reader.parents)
             if undeclared and (column is None or (table.table, column.lower()) in read):
                 target = stored[table.table]
-                offset = run.alignment.place(table.span, target.dbt.alias)[0]
+                offset = run.alignment.place(table.span, target.place.name)[0]
                 message = f"The {reader.label} reads the table of `{target.name}` without ref()."
                 path = draft.tracer.path(reader)
                 draft.refuse("undeclared_dependency", message, "Read it with ref() first.", path, offset, reader)

@@ -122,7 +122,7 @@ def _remove_column(draft: Draft, node: Node, column: str) -> Intent:
     refuse_hard_coded_readers(draft, holders, column)
     for holder in holders:
         if holder.kind == "snapshot" or holder.materialized == "incremental":
-            alter = f"alter table {holder.dbt.relation_name} drop column {identifier(draft.tracer, column)}"
+            alter = f"alter table {holder.relation_name} drop column {identifier(draft.tracer, column)}"
             message = f"The stored table of the {holder.label} still has `{column}`."
             draft.advise(holder, message, f"If its values are no longer needed, in each environment: {alter}")
     draft.notes += [f"`{holder.name}` loses `{column}` too, through `*` or a macro." for holder in holders[1:]]

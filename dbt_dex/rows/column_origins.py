@@ -13,7 +13,6 @@ from dbt_dex.engine.binding.personal import is_flagged, is_marked
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.privacy import is_secret_variable
-from dbt_dex.rows.declared import column_meta
 from dbt_dex.rows.stale_tables import is_behind, named_personal_data
 from dbt_dex.sql.blocks import Block, Outline
 from dbt_dex.sql.lineage import trace
@@ -115,7 +114,7 @@ class Origins:
 
     def additivity(self, node: Node, column: str) -> NotAdditive | None:
         """Whether a column, here or where it is copied from, is declared or built so that its sum means nothing."""
-        meanings = column_meta(node)
+        meanings = node.column_meta
         declared = meanings.get(column.lower(), {}).get("additivity")
         if declared:
             times = {name for name, meaning in meanings.items() if meaning.get("role") == "time"}
@@ -154,7 +153,7 @@ class Origins:
     def _may_not_add_up(self, node: Node) -> bool:
         """A quick look at the text of a node and its ancestors, which spares most models a trace."""
         if node.id not in self._suspects:
-            own = node.has_columns and (column_meta(node) or re.search(r"(?i)\bover\b", node.code))
+            own = node.has_columns and (node.column_meta or re.search(r"(?i)\bover\b", node.code))
             self._suspects[node.id] = bool(own) or any(map(self._may_not_add_up, self.project.parents(node)))
         return self._suspects[node.id]
 
@@ -186,7 +185,7 @@ class Origins:
 
     def _is_personal(self, node: Node, name: str) -> bool:
         config = self.project.session.config
-        if config.clears(node.dbt.name, name):
+        if config.clears(node.bare_name, name):
             return False
         column = next(
             (each for each in self.columns_of(node) or () if each.name.lower() == name.lower()), Column(name, "")
@@ -198,12 +197,12 @@ class Origins:
         if name.lower() in self._made_from_secrets(node):
             return True
         if self._stored and may_hold_words(column.type) and is_behind(self.project, node):
-            return self._reads_personal(node) or named_personal_data(self.project, node.dbt.name)
+            return self._reads_personal(node) or named_personal_data(self.project, node.bare_name)
         if (found := self.field(node, name)) and not found.unknown:
             return self.shows_personal(found)
         # It may read a table or a file that the project does not declare.
         words = set(re.findall(r"\w+", self._sql_of(node) or node.code))
-        return self._reads_personal(node) or any(self.is_flagged(node.dbt.name, Column(word, "")) for word in words)
+        return self._reads_personal(node) or any(self.is_flagged(node.bare_name, Column(word, "")) for word in words)
 
     def _find_made_from_secrets(self, node: Node) -> set[str]:
         """The columns that take in a literal which changes with a secret variable, however Jinja has disguised it."""

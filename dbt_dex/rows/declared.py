@@ -34,46 +34,27 @@ class Key:
         return str(config.get("severity", "error")).lower() == "error" and config.get("error_if", "!= 0") == "!= 0"
 
 
-def meta_of(holder: Any) -> dict[str, Any]:
-    """The `dex` meta of dbt's object for a node or a column."""
-    found = (getattr(holder.config, "meta", None) or {}).get("dex") or (holder.meta or {}).get("dex")
-    return found if isinstance(found, dict) else {}
-
-
-def column_meta(node: Node) -> dict[str, dict[str, Any]]:
-    return {name.lower(): meta for name, column in node.dbt.columns.items() if (meta := meta_of(column))}
-
-
 def tests_of(project: Project, node: Node) -> list[tuple[str, dict[str, Any], Node]]:
     """The generic tests that are declared on a node, each with its name and arguments."""
     found = []
     for test in project.children(node):
-        about = getattr(test.dbt, "test_metadata", None)
-        on_source = (
-            node.kind == "source" and about and node.dbt.name in re.findall(r"\w+", str(about.kwargs.get("model")))
+        on_source = node.kind == "source" and node.bare_name in re.findall(
+            r"\w+", str(test.test_arguments.get("model"))
         )
-        if about and (test.dbt.attached_node == node.id or on_source):
-            found.append((about.name.removeprefix("dex_"), about.kwargs, test))
+        if test.test_name and (test.tested_node == node.id or on_source):
+            found.append((test.test_name.removeprefix("dex_"), test.test_arguments, test))
     return found
 
 
 def keys_of(project: Project, node: Node) -> list[Key]:
     """Every set of plain columns that is said to identify a row, the stated grain first."""
-    said: list[tuple[Any, Node | None]] = [(meta_of(node.dbt).get("grain"), None)]
+    said: list[tuple[Any, Node | None]] = [(node.dex_meta.get("grain"), None)]
     argument = {"unique": "column_name", "grain": "columns", "unique_combination_of_columns": "combination_of_columns"}
     said += [
         (arguments.get(argument[name]), test) for name, arguments, test in tests_of(project, node) if name in argument
     ]
-    said += [
-        (each.columns, None)
-        for each in getattr(node.dbt, "constraints", ())
-        if each.type.value in ("primary_key", "unique")
-    ]
-    said += [
-        (name, None)
-        for name, column in node.dbt.columns.items()
-        if any(c.type.value in ("primary_key", "unique") for c in column.constraints)
-    ]
+    unique = (each for each in node.constraints if each["type"] in ("primary_key", "unique"))
+    said += [(each.get("column") or each["columns"], None) for each in unique]
     if node.kind == "snapshot":
         said.append(((node.config.get("snapshot_meta_column_names") or {}).get("dbt_scd_id") or "dbt_scd_id", None))
     keys: dict[frozenset[str], Key] = {}

@@ -74,7 +74,7 @@ class Screen:
 
     def _question(self, column: Column, node: Node | None) -> _Question | None:
         kind = _kind(column)
-        if kind == "boolean" or (node and self._project.session.config.clears(node.dbt.name, column.name)):
+        if kind == "boolean" or (node and self._project.session.config.clears(node.bare_name, column.name)):
             return None
         marked = [*self._marked_inputs, *(self._marked_on_the_way(node) if node else ())]
         personal = [found for found in marked if _kind(found[1]) == kind]
@@ -137,9 +137,9 @@ class Screen:
     def _explain(self, node: Node, name: str) -> _Explanation:
         told, steps, config = _Explanation(), [(node, name.lower())], self._project.session.config
         for current, column in steps:
-            if current.kind in ("source", "seed") or config.clears(current.dbt.name, column):
+            if current.kind in ("source", "seed") or config.clears(current.bare_name, column):
                 found = [each for each in self._database.stored_columns(current) or () if each.name.lower() == column]
-                told.columns += [(current.dbt.relation_name, each) for each in found]
+                told.columns += [(current.relation_name, each) for each in found]
                 told.copied &= bool(found)
                 continue
             made, links = self._origins.field(current, column), self._origins.made_from(current, column)
@@ -154,9 +154,9 @@ class Screen:
     def _marked_inputs(self) -> list[Stored]:
         """Of every source and seed: earlier code may have read one that today's does not."""
         inputs = [node for node in self._project.nodes.values() if node.kind in ("source", "seed")]
-        inputs = [node for node in inputs if node.dbt.relation_name]
-        columns = self._database.columns_of_all({node.dbt.relation_name: node.relation for node in inputs})
-        return [found for node in inputs for found in self._marked(node, columns[node.dbt.relation_name])]
+        inputs = [node for node in inputs if node.relation_name]
+        columns = self._database.columns_of_all({node.relation_name: node.relation for node in inputs})
+        return [found for node in inputs for found in self._marked(node, columns[node.relation_name])]
 
     def _find_marked_on_the_way(self, node: Node) -> list[Stored]:
         """Personal data that a model above first names as such, as when it takes it out of JSON."""
@@ -168,7 +168,7 @@ class Screen:
         return [each for name, each in found.items() if name not in known]
 
     def _marked(self, node: Node, stored: Sequence[Column]) -> Sequence[Stored]:
-        return [(node.dbt.relation_name, column) for column in personal_columns(self._project, node, stored)]
+        return [(node.relation_name, column) for column in personal_columns(self._project, node, stored)]
 
 
 def _kind(column: Column) -> str:

@@ -64,7 +64,7 @@ class SeedTables:
     def _versions(self, seed: Node) -> Iterator[list[list[str]]]:
         def rows(content: bytes) -> list[list[str]]:
             text = io.StringIO(content.decode("utf-8-sig", errors="replace"), newline="")
-            return list(filter(None, csv.reader(text, delimiter=seed.dbt.config.delimiter)))
+            return list(filter(None, csv.reader(text, delimiter=seed.config["delimiter"])))
 
         yield rows(self._project.seed_file(seed).read_bytes())
         if seed.package == self._project.name:
@@ -73,7 +73,7 @@ class SeedTables:
             yield from map(rows, earlier_versions(self._project.root, seed.path))
 
     def _count(self, seed: Node) -> int:
-        some = f"select 1 as one from {seed.dbt.relation_name} limit {_MOST_ROWS}"
+        some = f"select 1 as one from {seed.relation_name} limit {_MOST_ROWS}"
         return int(self._database.rows(f"select count(*) from ({some}) as dex_rows")[0][0])
 
     def _summary(self, seed: Node, columns: Sequence[Column]) -> Summary:
@@ -88,7 +88,7 @@ class SeedTables:
                 text = f"case when lower({plain}) not in {_BLANK} then {plain} end"
                 measures += [f"count({text})", f"sum(length({text}))", f"min({text})", f"max({text})"]
         listed = ", ".join(f"{measure} as m{at}" for at, measure in enumerate(measures))
-        (row,) = self._database.rows(f"select {listed} from {seed.dbt.relation_name}")
+        (row,) = self._database.rows(f"select {listed} from {seed.relation_name}")
         return [row[at : at + 4] for at in range(0, len(row), 4)]
 
     @cached_property
@@ -99,7 +99,7 @@ class SeedTables:
         return {
             seed.id: seed
             for seed in seeds
-            if seed and seed.dbt.schema.lower() not in (home.lower(), f"{home}_{seed.dbt.config.schema}".lower())
+            if seed and seed.place.schema.lower() not in (home.lower(), f"{home}_{seed.config['schema']}".lower())
         }
 
     @cached_property

@@ -37,8 +37,7 @@ class Fingerprints:
         parents = [
             self._of_parent(parent, stored) for parent in sorted(self._project.parents(node), key=lambda p: p.id)
         ]
-        own = node.dbt
-        return _digest([self._shared, own.checksum.checksum, own.unrendered_config, str(node.relation), parents])
+        return _digest([self._shared, node.checksum, node.written_config, str(node.relation), parents])
 
     def _of_parent(self, parent: Node, stored: Callable[[str], str | None]) -> str | None:
         if parent.materialized == "ephemeral":

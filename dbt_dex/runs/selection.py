@@ -54,9 +54,9 @@ def steps(project: Project, job: Job, now: datetime, *, force_refresh: bool) -> 
 
 def build_args(project: Project, job: Job, planned: Iterable[Step]) -> list[str]:
     roots = tagged(project, job)
-    tags = [f"tag:{tag}" for tag in job.tags if any(tag in node.dbt.tags for node in roots)]
+    tags = [f"tag:{tag}" for tag in job.tags if any(tag in node.tags for node in roots)]
     # dbt takes a name for a folder's too, and a test or a package's node can share it.
-    paths = [tuple(".".join(node.dbt.fqn).split(".")) for node in project.nodes.values() if node.kind != "source"]
+    paths = [tuple(".".join(node.fqn).split(".")) for node in project.nodes.values() if node.kind != "source"]
     folders = {path[:end] for path in paths for end in range(1, len(path))}
     dependencies = [_selector(step.node, folders) for step in planned if step.build and not step.tagged]
     # A test that also reads a model outside the job could find it unbuilt.
@@ -64,7 +64,7 @@ def build_args(project: Project, job: Job, planned: Iterable[Step]) -> list[str]
 
 
 def _selector(node: Node, folders: set[tuple[str, ...]]) -> str:
-    name = ".".join(node.dbt.fqn)
+    name = ".".join(node.fqn)
     parts = [f"fqn:{name}"]
     if tuple(name.split(".")) in folders:
         parts.append(f"file:{node.path.rpartition('/')[2]}")
@@ -73,7 +73,7 @@ def _selector(node: Node, folders: set[tuple[str, ...]]) -> str:
 
 
 def _tags(node: Node, job: Job) -> list[str]:
-    return [tag for tag in job.tags if tag in node.dbt.tags]
+    return [tag for tag in job.tags if tag in node.tags]
 
 
 def _ancestry(project: Project, roots: list[Node], go_past: Callable[[Node], bool]) -> dict[str, list[str]]:
@@ -113,7 +113,7 @@ def _why_stale(project: Project, job: Job, nodes: list[Node], known: dict[str, s
         if follows_parents and any(key in why or built_at(key) > built_at(node.id) for key in inputs[node.id]):
             return "a parent is newer"
         # dbt has no checksum of the content of a large seed.
-        holds_only_code = node.kind in ("seed", "function") and node.dbt.checksum.name != "path"
+        holds_only_code = node.kind in ("seed", "function") and node.manifest_entry["checksum"]["name"] != "path"
         if not holds_only_code and built_at(node.id) < max(times, default=own_time):
             return "not built since it was last due"
         return None

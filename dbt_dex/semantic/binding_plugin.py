@@ -38,9 +38,9 @@ def dex_validate(project: Project, change: Change | None) -> list[Finding]:
 def _expressions(project: Project, change: Change) -> Iterator[Finding]:
     for node in change.affected:
         if node.kind == "semantic_model":
-            yield from _bind(project, node, node, list(_elements(node.dbt)), "semantic_broken")
-        elif node.kind == "metric" and (how := getattr(node.dbt.type_params, "metric_aggregation_params", None)):
-            measured = _aggregated(node.dbt.type_params.expr or node.name, how.agg)
+            yield from _bind(project, node, node, list(_elements(node.manifest_entry)), "semantic_broken")
+        elif node.kind == "metric" and (how := node.manifest_entry["type_params"].get("metric_aggregation_params")):
+            measured = _aggregated(node.manifest_entry["type_params"]["expr"] or node.name, how["agg"])
             for parent in (parent for parent in project.parents(node) if parent.kind == "semantic_model"):
                 yield from _bind(project, node, parent, [("expression", node.name, measured)], "semantic_broken")
         elif node.kind == "model" and (columns := _spine_columns(project, node)):
@@ -49,22 +49,22 @@ def _expressions(project: Project, change: Change) -> Iterator[Finding]:
             )
 
 
-def _aggregated(expression: str, aggregation: Any) -> str:
-    function = _NUMERIC.get(str(getattr(aggregation, "value", aggregation)))
+def _aggregated(expression: str, aggregation: str) -> str:
+    function = _NUMERIC.get(aggregation)
     return f"{function}({expression}) over ()" if function else expression
 
 
-def _elements(model: Any) -> Iterator[Expression]:
-    yield from (("entity", entity.name, entity.expr or entity.name) for entity in model.entities)
-    yield from (("dimension", dimension.name, dimension.expr or dimension.name) for dimension in model.dimensions)
-    for measure in model.measures:
-        yield "measure", measure.name, _aggregated(str(measure.expr or measure.name), measure.agg)
+def _elements(model: dict[str, Any]) -> Iterator[Expression]:
+    yield from (("entity", entity["name"], entity["expr"] or entity["name"]) for entity in model["entities"])
+    yield from (("dimension", each["name"], each["expr"] or each["name"]) for each in model["dimensions"])
+    for measure in model["measures"]:
+        yield "measure", measure["name"], _aggregated(str(measure["expr"] or measure["name"]), measure["agg"])
 
 
 def _spine_columns(project: Project, model: Node) -> list[str]:
-    if spine := model.dbt.time_spine:
-        custom = (grain.column_name or grain.name for grain in spine.custom_granularities)
-        return [spine.standard_granularity_column, *custom]
+    if spine := model.manifest_entry.get("time_spine"):
+        custom = (grain["column_name"] or grain["name"] for grain in spine["custom_granularities"])
+        return [spine["standard_granularity_column"], *custom]
     return ["date_day"] if model.name == "metricflow_time_spine" and project.manifest.semantic_models else []
 
 

@@ -73,36 +73,37 @@ class _Reader:
 
     def _dataset(self, model: Node) -> Dataset:
         table = next((parent for parent in self._project.parents(model) if parent.has_columns), None)
-        keys = [entity.expr or entity.name for entity in model.dbt.entities if entity.type.value == "primary"]
+        keys = [each["expr"] or each["name"] for each in model.manifest_entry["entities"] if each["type"] == "primary"]
         return Dataset(
             name=model.name,
             **self._place(model, "semantic model", model.name),
-            says=_meaning({"model": table and table.name, "primary_entity": model.dbt.primary_entity}),
+            says=_meaning({"model": table and table.name, "primary_entity": model.manifest_entry["primary_entity"]}),
             node=table.id if table else None,
-            rows=table.dbt.relation_name if table else None,
+            rows=(table.relation_name or None) if table else None,
             key=tuple(key for key in keys if key.isidentifier()),
         )
 
     def _fields_of(self, model: Node) -> Iterator[Field]:
-        kinds = {"entity": model.dbt.entities, "dimension": model.dbt.dimensions, "measure": model.dbt.measures}
-        for kind, elements in kinds.items():
-            for element in elements:
-                place = self._place(model, kind, f"{model.name}.{element.name}")
-                yield self._field(model, kind, element.to_dict(), place)
+        for kind, key in {"entity": "entities", "dimension": "dimensions", "measure": "measures"}.items():
+            for element in model.manifest_entry[key]:
+                place = self._place(model, kind, f"{model.name}.{element['name']}")
+                yield self._field(model, kind, dict(element), place)
         # dbt 1.12's form has no measures: a simple metric says itself what it aggregates.
         for metric in self._project.children(model):
             if metric.kind == "metric" and (name := self._own_measure(metric)):
-                params = metric.dbt.type_params
-                written = params.metric_aggregation_params.to_dict() | {"name": name, "semantic_model": None}
-                written["expr"] = params.expr or written.get("expr") or metric.name
+                params = metric.manifest_entry["type_params"]
+                written = params["metric_aggregation_params"] | {"name": name, "semantic_model": None}
+                written["expr"] = params["expr"] or written.get("expr") or metric.name
                 yield self._field(model, "measure", written, self._place(metric, "metric", metric.name))
 
     def _own_measure(self, metric: Node) -> str | None:
-        params = metric.dbt.type_params
-        if params.measure or not params.metric_aggregation_params:
+        params = metric.manifest_entry["type_params"]
+        if params["measure"] or not params.get("metric_aggregation_params"):
             return None
-        models = [parent.dbt for parent in self._project.parents(metric) if parent.kind == "semantic_model"]
-        taken = any(element.name == metric.name for model in models for element in (*model.entities, *model.dimensions))
+        models = [parent.manifest_entry for parent in self._project.parents(metric) if parent.kind == "semantic_model"]
+        taken = any(
+            each["name"] == metric.name for model in models for each in (*model["entities"], *model["dimensions"])
+        )
         return f"{metric.name}__measure" if taken else metric.name
 
     def _field(self, model: Node, kind: str, written: dict[str, Any], place: dict[str, Any]) -> Field:
@@ -110,7 +111,7 @@ class _Reader:
         says = written | params | {"expr": str(written.get("expr") or name)}
         needs = []
         if kind == "measure":
-            default = model.dbt.defaults.agg_time_dimension if model.dbt.defaults else None
+            default = (model.manifest_entry["defaults"] or {}).get("agg_time_dimension")
             says["agg_time_dimension"] = says.get("agg_time_dimension") or default
             across = says.get("non_additive_dimension") or {}
             needs = [says["agg_time_dimension"], across.get("name"), *(across.get("window_groupings") or ())]
@@ -145,8 +146,8 @@ class _Reader:
                 )
 
     def _metric(self, metric: Node) -> Metric:
-        written = metric.dbt.to_dict()
-        params = written["type_params"]
+        written = metric.manifest_entry
+        params = dict(written["type_params"])
         for nested in ("cumulative_type_params", "conversion_type_params"):
             params |= _meaning(params.pop(nested, None) or {})
         if own := self._own_measure(metric):

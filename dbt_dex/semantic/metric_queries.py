@@ -10,7 +10,6 @@ from dbt_dex.engine.project import Project
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.semantic.dbt_layer import dbt_layer
 from dbt_dex.semantic.model import Dataset, Definition, Field, Layer
-from dbt_dex.semantic.time_spine import LEGACY_NAME
 from dbt_dex.sql.blocks import with_limit
 
 MOST_PERIODS = 10_000
@@ -64,9 +63,7 @@ class MetricQueries:
         project = self.project
         datasets = (each for each in self.layer.definitions if isinstance(each, Dataset))
         tables = [project.nodes[dataset.node] for dataset in datasets if dataset.node]
-        tables += [
-            node for node in project.nodes.values() if getattr(node.dbt, "time_spine", None) or node.name == LEGACY_NAME
-        ]
+        tables += [node for node in project.nodes.values() if node.is_time_spine]
         return project.stand_ins(self._from_code).inline(sql, {project.name_in_sql(node): node for node in tables})
 
     @cached_property

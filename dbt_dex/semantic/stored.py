@@ -44,7 +44,7 @@ class Stored:
 
     def _look_up(self, dataset: Dataset) -> DatasetTable:
         node = self._project.nodes.get(dataset.node or "")
-        names = [name for name in (dataset.rows, getattr(node and node.dbt, "relation_name", None)) if name]
+        names = [name for name in (dataset.rows, node and node.relation_name) if name]
         for rows in names:
             if (columns := self._database.columns_of(rows)) is not None:
                 return DatasetTable("present", rows=rows, columns=_by_name(columns))

@@ -50,9 +50,9 @@ class Policy:
 
     def may_write(self, source: Node) -> bool:
         """`dex_writable_sources` names a whole source, or one table as `source.table`."""
-        name = source.dbt.source_name
+        name = source.source_name
         tables = tuple(pattern if "." in pattern else f"{pattern}.*" for pattern in self.writable_sources)
-        return _matches((name, source.dbt.name), tables)
+        return _matches((name, source.bare_name), tables)
 
     def loosened_since(self, earlier: "Policy | None") -> list[str]:
         earlier = earlier or Policy()

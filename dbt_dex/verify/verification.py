@@ -13,7 +13,7 @@ from dbt_dex.engine.project import Project
 from dbt_dex.files.dbt_package import generic_test_sql
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.column_trails import Step, trail
-from dbt_dex.rows.declared import Key, column_meta, entity_of, keys_of, likely_key, meta_of
+from dbt_dex.rows.declared import Key, entity_of, keys_of, likely_key
 from dbt_dex.rows.join_counts import JoinCounts, measure_join
 from dbt_dex.rows.scanning import Scanning
 from dbt_dex.rows.screening import Screen
@@ -63,7 +63,7 @@ class Verification:
         findings = []
         with self.scanning.limited():
             for node in nodes:
-                accepted = meta_of(node.dbt).get("accept") or ()
+                accepted = node.dex_meta.get("accept") or ()
                 for finding in self.project.session.plugins.findings("dex_verify", verification=self, node=node):
                     if finding.code in accepted and finding.severity != "error":
                         self.suppress(finding.code, node, "the model's meta accepts it")
@@ -116,7 +116,7 @@ class Verification:
         """Something to put after `from`."""
         if node.id in self._planned or node.materialized == "ephemeral":
             return f"({self._version.rows_of(node)}) as dex_model"
-        return str(node.dbt.relation_name)
+        return node.relation_name
 
     def runnable(self, sql: str, node: Node) -> str:
         """Make a select that is written against a node's parents runnable."""
@@ -164,14 +164,14 @@ class Verification:
         """
         if declared := keys_of(self.project, node):
             return declared, True
-        entity = entity_of(node.dbt.name)
+        entity = entity_of(node.bare_name)
         names = {column.name.lower() for column in self.columns(node) or ()}
-        guess = likely_key(node.dbt.name, names)
+        guess = likely_key(node.bare_name, names)
         # A namesake that is known to have a finer key, which this node carries on, shows the name to mislead.
         namesakes = (
             parent
             for parent in self.project.parents(node)
-            if parent.has_columns and entity_of(parent.dbt.name) == entity
+            if parent.has_columns and entity_of(parent.bare_name) == entity
         )
         finer = any(
             guess not in key.columns and names >= set(key.columns)
@@ -181,7 +181,7 @@ class Verification:
         return [Key((guess,))] if guess and not finer else [], False
 
     def declared(self, node: Node) -> dict[str, Any]:
-        return {**meta_of(node.dbt), "columns": column_meta(node)}
+        return {**node.dex_meta, "columns": node.column_meta}
 
     def outline(self, node: Node) -> Outline | None:
         def read() -> Outline | None:

@@ -76,6 +76,6 @@ def _failed_last_time(project: Project, nodes: Sequence[Node], explained: set[st
                     "test_failed" if failed[node.id] == "fail" else "node_failed",
                     "error",
                     message,
-                    f"To see why: dbt-dex build --select {node.dbt.name}",
+                    f"To see why: dbt-dex build --select {node.bare_name}",
                     **project.locate(node),
                 )

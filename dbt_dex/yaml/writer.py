@@ -21,8 +21,8 @@ class YamlWriter:
 
     def entry_of(self, node: Node) -> Keys:
         if node.kind == "source":
-            return self.item(self.item([], "sources", node.dbt.source_name), "tables", node.dbt.name)
-        return self.item([], f"{node.kind}s", node.dbt.name)
+            return self.item(self.item([], "sources", node.source_name), "tables", node.bare_name)
+        return self.item([], f"{node.kind}s", node.bare_name)
 
     def item(self, holder: Keys, key: str, name: str) -> Keys:
         """The entry of that name in a list, made if it is not there."""

@@ -32,9 +32,7 @@ def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
     built = [result.node for result in invocation.results if result.status == "success" and result.node.kind in _BUILT]
     if not project or not built or invocation.read_only or invocation.stopped:
         return
-    compiled = {
-        node.id: sql for node in built if not node.is_python and (sql := getattr(node.dbt, "compiled_code", None))
-    }
+    compiled = {node.id: sql for node in built if not node.is_python and (sql := node.compiled_code)}
     verification = dbt_dex.Verification(project, compiled=compiled)
     verification.passed = {result.node.id for result in invocation.results if result.status == "pass"}
     before = invocation.state.get("after_build", {})
@@ -62,9 +60,7 @@ def _row_counts(project: Project, nodes: Sequence[Node]) -> dict[str, int]:
     counts: dict[str, int] = {}
     batches = [nodes[at : at + _COUNTS_PER_QUERY] for at in range(0, len(nodes), _COUNTS_PER_QUERY)]
     for batch in batches:
-        selects = (
-            f"select {at} as position, count(*) as n from {node.dbt.relation_name}" for at, node in enumerate(batch)
-        )
+        selects = (f"select {at} as position, count(*) as n from {node.relation_name}" for at, node in enumerate(batch))
         with suppress(QueryError):
             counts |= {batch[int(at)].id: int(rows) for at, rows in project.database.scan(" union all ".join(selects))}
             continue

@@ -89,5 +89,5 @@ def _newly_missing_source(project: Project, change: Change, node: Node) -> Findi
         if source.kind == "source" and source.relation and newly_read and project.columns(source) is None:
             message = f"The {node.label} reads the {source.label}, but {source.relation} is not in the warehouse."
             fix = "Correct the source's schema and identifier, or load the table first."
-            return Finding("source_missing", "error", message, fix, **project.locate(node, source.dbt.name))
+            return Finding("source_missing", "error", message, fix, **project.locate(node, source.bare_name))
     return None

@@ -110,7 +110,7 @@ def _test_thresholds(project: Project, node: Node) -> Iterator[Finding]:
 
 
 def _predicates(project: Project, node: Node) -> Iterator[Finding]:
-    config, table = node.config, node.dbt.relation_name
+    config, table = node.config, node.relation_name
     key = "predicates" if config.get("predicates") else "incremental_predicates"
     strategy = config.get("incremental_strategy") or "default"
     used = strategy == "merge" or (strategy in ("default", "delete+insert") and config.get("unique_key"))
@@ -166,11 +166,13 @@ def _unusable_names(project: Project, edited: Sequence[Node]) -> Iterator[Findin
             message = f"The {node.label} and the {other.label} build names that differ only in letter case."
             yield Finding("name_taken", "error", message, "Give one of them another alias.", **project.locate(node))
         elif node.relation and databases and node.relation.database not in databases:
-            message = f"The {node.label} builds in the database `{node.dbt.database}`, which this target cannot reach."
+            message = (
+                f"The {node.label} builds in the database `{node.place.database}`, which this target cannot reach."
+            )
             yield Finding(
                 "bind_failed", "error", message, "Correct its `database`.", **project.locate(node, "database")
             )
-        elif longest and len(node.dbt.alias) > longest:
+        elif longest and len(node.place.name) > longest:
             message = f"The name of the {node.label} is longer than the {longest} characters that the warehouse allows."
             yield Finding("bind_failed", "error", message, "Shorten it, or give it an alias.", **project.locate(node))
 
@@ -182,7 +184,7 @@ def _orphan_entries(project: Project, change: Change) -> Iterator[Finding]:
     if not paths:
         return
     disabled = (resource for resources in project.manifest.disabled.values() for resource in resources)
-    names = {node.dbt.name for node in project.nodes.values() if node.has_columns} | {item.name for item in disabled}
+    names = {node.bare_name for node in project.nodes.values() if node.has_columns} | {item.name for item in disabled}
     for path in sorted(paths):
         document = yaml.compose(project.read(path), yaml.SafeLoader)
         for section, entries in document.value if isinstance(document, yaml.MappingNode) else ():

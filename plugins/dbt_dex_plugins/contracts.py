@@ -37,9 +37,9 @@ def _compare(project: Project, node: Node) -> Iterator[Finding]:
     aliased = node.config["contract"]["alias_types"]
     # Both sides go through the adapter, so that two spellings of one type compare equal.
     casts = [
-        database.warehouse.typed_null(translate(column.data_type) if aliased else column.data_type)
-        + f" as {database.quote(name) if column.quote else name}"
-        for name, column in node.dbt.columns.items()
+        database.warehouse.typed_null(translate(column["data_type"]) if aliased else column["data_type"])
+        + f" as {database.quote(name) if column.get('quote') else name}"
+        for name, column in node.manifest_entry["columns"].items()
     ]
     try:
         promised = (
@@ -61,15 +61,13 @@ def _compare(project: Project, node: Node) -> Iterator[Finding]:
             )
     for name in (name for name in planned if name not in promised):
         yield broken(name, f"does not list the column `{name}`", f"Add it, with `data_type: {planned[name].lower()}`.")
-    for name in (name for constraint in node.dbt.constraints for name in constraint.columns):
+    for name in (name for constraint in node.constraints for name in constraint.get("columns", ())):
         if project.probe(node, name):
             yield broken(
                 name, f"has a constraint on `{name}`, which the model does not select", did_you_mean(name, planned)
             )
-    constraints = [
-        *node.dbt.constraints,
-        *(each for column in node.dbt.columns.values() for each in column.constraints),
-    ]
-    for check in (each.expression for each in constraints if each.type.value == "check" and each.expression):
+    for check in (
+        each["expression"] for each in node.constraints if each["type"] == "check" and each.get("expression")
+    ):
         if problem := project.probe(node, f"({check})"):
             yield broken(problem.name, f"has a check that does not fit its columns: {problem.message}", problem.fix)

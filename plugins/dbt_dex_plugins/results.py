@@ -26,7 +26,7 @@ def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
         where = project.locate(node) if node.path else {"node": node.id}
         if node.kind == "test" and result.status in ("fail", "warn"):
             message = f"The {node.label} found {counted(count or 0, 'failing row')}."
-            column = getattr(node.dbt, "column_name", None)
+            column = node.tested_column
             failed = result.status == "fail"
             yield Finding(
                 "test_failed",

@@ -23,8 +23,8 @@ def _check(project: Project, test: Node, model: Node) -> list[Finding]:
     if reason := project.bind(model).unchecked:
         return [Finding.unchecked("unit_tests", f"The {test.label}", f"{reason}.", **project.locate(test))]
     findings = []
-    for given in test.dbt.given:
-        if node := _input_of(project, model, given.input):
+    for given in test.manifest_entry["given"]:
+        if node := _input_of(project, model, given["input"]):
             findings += _unknown_columns(project, test, f"`{node.name}`", _columns_in(given), project.columns(node))
     if findings:
         return findings
@@ -36,9 +36,11 @@ def _check(project: Project, test: Node, model: Node) -> list[Finding]:
         return [Finding("fixture_mismatch", "error", message, fix, column=problem.name, **project.locate(test))]
     if binding.unchecked:
         return [Finding.unchecked("unit_tests", f"The {test.label}", f"{binding.unchecked}.", **project.locate(test))]
-    if isinstance(test.dbt.expect.rows, str):
+    if isinstance(test.manifest_entry["expect"]["rows"], str):
         return _check_expected_sql(project, test, binding.columns or ())
-    return _unknown_columns(project, test, f"`{model.name}`", _columns_in(test.dbt.expect), binding.columns)
+    return _unknown_columns(
+        project, test, f"`{model.name}`", _columns_in(test.manifest_entry["expect"]), binding.columns
+    )
 
 
 def _input_of(project: Project, model: Node, call: str) -> Node | None:
@@ -48,13 +50,13 @@ def _input_of(project: Project, model: Node, call: str) -> Node | None:
     matching = [
         parent
         for parent in project.parents(model)
-        if (parent.name == ".".join(names) if is_source else parent.kind != "source" and parent.dbt.name in names)
+        if (parent.name == ".".join(names) if is_source else parent.kind != "source" and parent.bare_name in names)
     ]
     return matching[0] if len(matching) == 1 else None
 
 
-def _columns_in(fixture: Any) -> list[str]:
-    rows = fixture.rows if isinstance(fixture.rows, list) else []
+def _columns_in(fixture: dict[str, Any]) -> list[str]:
+    rows = fixture["rows"] if isinstance(fixture["rows"], list) else []
     return list(dict.fromkeys(str(name) for row in rows for name in row))
 
 
@@ -79,7 +81,7 @@ def _unknown_columns(
 def _check_expected_sql(project: Project, test: Node, columns: tuple[Column, ...]) -> list[Finding]:
     """dbt selects every column of the model from an expectation that is written in SQL."""
     try:
-        expected = {column.name.lower() for column in project.database.describe(test.dbt.expect.rows)}
+        expected = {column.name.lower() for column in project.database.describe(test.manifest_entry["expect"]["rows"])}
         missing = [column.name for column in columns if column.name.lower() not in expected]
         fault = f"lacks the column `{missing[0]}`" if missing else None
     except QueryError as error:

@@ -154,7 +154,7 @@ class _Files:
 def _try_keys(bench: Workbench, stars: list[Star], files: _Files) -> dict[str, int]:
     """Counts each table's rows. A grain that repeats would fail the build, and a link that never matches is wrong."""
     project, work = bench.planned(), []
-    nodes = {node.dbt.name: node for node in project.nodes.values() if node.kind == "model"}
+    nodes = {node.bare_name: node for node in project.nodes.values() if node.kind == "model"}
     for star in stars:
         node = nodes.get(f"{star.name}_current" if star.keeps_history else star.name)
         if not node or not project.bind(node).columns:

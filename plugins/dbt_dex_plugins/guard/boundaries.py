@@ -133,10 +133,8 @@ class Boundaries:
 
     def _storage_of(self, node: Node) -> str | None:
         """A path with Jinja in it is rendered as the node runs, and is judged then."""
-        database, resource = self.project.database, node.dbt
-        settings = {key: resource.config.get(key) for key in _STORAGE}
-        name = (resource.database, resource.schema, resource.alias)
-        path = database.warehouse.storage_path(settings, name, database.profile)
+        database, settings = self.project.database, {key: node.config.get(key) for key in _STORAGE}
+        path = database.warehouse.storage_path(settings, node.place, database.profile)
         return path if path and "{" not in path else None
 
     @cached_property

@@ -65,10 +65,10 @@ def _absent(verification: Verification, node: Node) -> Iterator[Finding]:
     if node.kind == "source" and not read:
         verification.suppress("relation_missing", node, "no model needs this source to be there")
         return
-    message = f"The {node.label} cannot be read from the warehouse, as {node.dbt.relation_name}."
+    message = f"The {node.label} cannot be read from the warehouse, as {node.relation_name}."
     verification.record("structure", node, "relation", "contradicted", message)
     verification.suppress("rows", node, "it is not in the warehouse")
     # Packages declare optional sources, and check for themselves whether they exist.
     needed = read and any(not project.bind(child).columns for child in project.children(node) if child.kind == "model")
-    fix = "Load it, or correct its declaration." if read else f"Build it: dbt-dex build --select {node.dbt.name}"
+    fix = "Load it, or correct its declaration." if read else f"Build it: dbt-dex build --select {node.bare_name}"
     yield Finding("relation_missing", "error" if needed else "warning", message, fix, **project.locate(node))
