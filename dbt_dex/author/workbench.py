@@ -24,7 +24,8 @@ from dbt_dex.plans.states import parse_states
 from dbt_dex.privacy import is_personal
 from dbt_dex.sql.tables import as_plain_text
 from dbt_dex.yaml.dump import dump
-from dbt_dex.yaml.key_edits import append_item, remove_item, set_key
+from dbt_dex.yaml.key_edits import append_item, remove_item
+from dbt_dex.yaml.writer import merge_items
 
 Entry = dict[str, Any]
 _GRAIN_NOTE = "-- Written by dbt-dex: each row is a key that repeats."
@@ -124,9 +125,6 @@ class Workbench:
             append_item(text, path, keys, item) if text else self.conventions.yaml_header + dump({keys[0]: [item]})
         )
 
-    def set(self, path: str, keys: Sequence[str | int], value: Any) -> None:
-        self.texts[path] = set_key(self.read(path), path, keys, value)
-
     def remove_at(self, path: str, keys: Sequence[str | int], at: int) -> None:
         self.texts[path] = remove_item(self.read(path), path, keys, at)
 
@@ -146,30 +144,10 @@ class Workbench:
         return path
 
     def merge(self, path: str, section: str, entry: Entry) -> None:
-        self._merge_list(path, [section], self.entries(path, section), [entry])
-
-    def _merge_list(self, path: str, keys: list[str | int], old: list[Any], new: list[Any]) -> None:
-        for item in new:
-            at = next((at for at, other in enumerate(old) if _identity(other) == _identity(item)), None)
-            if at is None:
-                self.add(path, keys, item)
-            elif isinstance(item, dict) and isinstance(old[at], dict):
-                self._merge_mapping(path, [*keys, at], old[at], item)
-            elif isinstance(item, dict):
-                self.remove_at(path, keys, at)
-                self.add(path, keys, item)
-                old = [*old[:at], *old[at + 1 :]]
-
-    def _merge_mapping(self, path: str, keys: list[str | int], old: Entry, new: Entry) -> None:
-        for key, value in new.items():
-            if key in ("tests", "data_tests"):
-                key = next((used for used in ("tests", "data_tests") if used in old), key)
-            if isinstance(value, dict) and isinstance(old.get(key), dict):
-                self._merge_mapping(path, [*keys, key], old[key], value)
-            elif key in ("columns", "tests", "data_tests") and "name" in new and old.get(key):
-                self._merge_list(path, [*keys, key], old[key], value)
-            elif old.get(key) != value:
-                self.set(path, [*keys, key], value)
+        if not (text := self.read(path)):
+            self.add(path, [section], entry)
+        elif (merged := merge_items(text, path, [section], self.entries(path, section), [entry])) != text:
+            self.texts[path] = merged
 
     def identifier(self, name: str) -> str:
         """A column's name in SQL, quoted only where it must be."""
@@ -226,10 +204,3 @@ class Workbench:
         folder = next(iter(self.layout.folders["test"]), "tests")
         paths = (str(PurePosixPath(folder, f"{model}_grain{f'_{n}' * (n > 1)}.sql")) for n in count(1))
         return next(path for path in paths if self.read(path)[: len(_GRAIN_NOTE)] in ("", _GRAIN_NOTE))
-
-
-def _identity(item: Any) -> Any:
-    """What makes two list items the same: a column's name, or a test's."""
-    if not isinstance(item, dict):
-        return item
-    return str(item["name"]).lower() if "name" in item else next(iter(item), None)

@@ -14,9 +14,8 @@ from dbt_dex.files.layout import Layout
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.plans.declaration_schema import Declaration
 from dbt_dex.refactor.sql_edits import identifier
-from dbt_dex.sql.splices import splice
 from dbt_dex.yaml.key_edits import Keys, UnsafeEdit
-from dbt_dex.yaml.splices import SharedEntry, remove
+from dbt_dex.yaml.splices import SharedEntry
 from dbt_dex.yaml.writer import YamlWriter
 
 
@@ -152,18 +151,12 @@ class _Writer(YamlWriter):
     def _drop_earlier_tests(self, model: Keys) -> None:
         """What is declared again replaces the tests that were written for it before."""
         declared = self._declared
-        topics = ["grain(_filled)?"] * bool(declared.grain) + [r"population_\d+|parent"] * bool(declared.population)
-        topics += [f"{re.escape(name)}_unit" for name in declared.columns]
-        outdated = re.compile(f"{NAME_PREFIX}{re.escape(declared.model)}_({'|'.join(topics)})")
-        while True:
-            holders = [self.find(model), *self.find(model)["columns"]]
-            items = (item for holder in holders for key in ("tests", "data_tests") for item in holder[key])
-            stale = next(
-                (item for item in items if any(outdated.fullmatch(body["name"].value) for body in item.pairs())), None
-            )
-            if not stale:
-                return
-            self.text = splice(self.text, [remove(stale)])
+        topics = [f"{re.escape(name)}_unit" for name in declared.columns]
+        if declared.grain:
+            topics.append("grain(_filled)?")
+        if declared.population:
+            topics.append(r"population_\d+|parent")
+        self.remove_tests(model, re.compile(f"{NAME_PREFIX}{re.escape(declared.model)}_({'|'.join(topics)})"))
 
     def _meta_path(self, holder: Keys) -> list[str]:
         """dbt refuses `meta` in both its old and its new place."""

@@ -1,4 +1,4 @@
-"""Edits a YAML file by the way to a key. An edit counts only if the file then means exactly what was intended."""
+"""Sets, appends and removes YAML values by key path. It reparses each result to check that nothing else changed."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -13,7 +13,7 @@ from dbt_dex.yaml.document import Document, Entry
 from dbt_dex.yaml.dump import dump
 
 Keys = Sequence[str | int]
-"""A way into a document: keys, and positions in lists."""
+"""A path into a document: mapping keys and list indexes."""
 
 
 class UnsafeEdit(DexError):
@@ -31,7 +31,7 @@ def entry_at(root: Entry, keys: Keys) -> Entry:
 
 
 def set_key(text: str, name: str, keys: Keys, value: Any, *, after: str | None = None) -> str:
-    """Mappings that are missing on the way are made. A new key goes `after` that one, or last."""
+    """Missing parent mappings are created. A new key goes `after` that one, or last."""
     return _checked(text, name, keys, lambda root: [_set(root, keys, value, after)], lambda _: value)
 
 
@@ -82,7 +82,7 @@ def _checked(
 
 
 def _changed(value: Any, keys: Keys, change: Callable[[Any], Any]) -> Any:
-    """Copies along the way, so that an edit which would also show through an anchor is noticed."""
+    """Copies each container on the path, so that an edit which would also show through an anchor is noticed."""
     if not keys:
         return change(value)
     outer = copy(value) if value else {}

@@ -1,14 +1,19 @@
-"""Makes one edit after another to a properties file, whose entries are found by name."""
+"""Edits a dbt properties file (`schema.yml`), finding its models, columns and tests by name."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from dbt_dex.base.nodes import Node
+from dbt_dex.sql.splices import splice
 from dbt_dex.yaml.document import Document, Entry
 from dbt_dex.yaml.dump import with_short_lists
-from dbt_dex.yaml.key_edits import Keys, append_item, entry_at, set_key
+from dbt_dex.yaml.key_edits import Keys, append_item, entry_at, remove_item, set_key
+from dbt_dex.yaml.splices import remove
+
+_TEST_KEYS = ("tests", "data_tests")
 
 
 class YamlWriter:
@@ -41,6 +46,16 @@ class YamlWriter:
         self.append(holder, key, test)
         return True
 
+    def remove_tests(self, model: Keys, names: re.Pattern[str]) -> None:
+        """Remove the tests of a model and of its columns whose `name` matches. May raise `SharedEntry`."""
+        while True:
+            holders = [self.find(model), *self.find(model)["columns"]]
+            tests = (test for holder in holders for key in _TEST_KEYS for test in holder[key])
+            matching = (test for test in tests if any(names.fullmatch(body["name"].value) for body in test.pairs()))
+            if not (found := next(matching, None)):
+                return
+            self.text = splice(self.text, [remove(found)])
+
     def append(self, holder: Keys, key: str, item: Any) -> None:
         self.text = append_item(self.text, self.path, [*holder, key], with_short_lists(item))
 
@@ -49,3 +64,37 @@ class YamlWriter:
         if not existing or existing.loaded() != value:
             after = "name" if keys[0] == "description" else None
             self.text = set_key(self.text, self.path, [*holder, *keys], with_short_lists(value), after=after)
+
+
+def merge_items(text: str, path: str, keys: Keys, old: list[Any], new: list[Any]) -> str:
+    """Merge `new` into the list `old` at `keys`, matching items by name. Nothing else in the list is lost."""
+    for item in new:
+        at = next((at for at, other in enumerate(old) if _identity(other) == _identity(item)), None)
+        if at is None:
+            text = append_item(text, path, keys, item)
+        elif isinstance(item, dict) and isinstance(old[at], dict):
+            text = _merge_mapping(text, path, [*keys, at], old[at], item)
+        elif isinstance(item, dict):
+            text = append_item(remove_item(text, path, keys, at), path, keys, item)
+            old = [*old[:at], *old[at + 1 :]]
+    return text
+
+
+def _merge_mapping(text: str, path: str, keys: Keys, old: dict[str, Any], new: dict[str, Any]) -> str:
+    for key, value in new.items():
+        if key in _TEST_KEYS:
+            key = next((used for used in _TEST_KEYS if used in old), key)
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            text = _merge_mapping(text, path, [*keys, key], old[key], value)
+        elif key in ("columns", *_TEST_KEYS) and "name" in new and old.get(key):
+            text = merge_items(text, path, [*keys, key], old[key], value)
+        elif old.get(key) != value:
+            text = set_key(text, path, [*keys, key], value)
+    return text
+
+
+def _identity(item: Any) -> Any:
+    """What makes two list items the same: a column's name, or a test's."""
+    if not isinstance(item, dict):
+        return item
+    return str(item["name"]).lower() if "name" in item else next(iter(item), None)
