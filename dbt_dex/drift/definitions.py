@@ -9,6 +9,7 @@ from typing import Any
 from dbt_dex.base.nodes import Node
 from dbt_dex.drift.baseline import Definitions, LayerState
 from dbt_dex.engine.project import Project
+from dbt_dex.files.inputs import read_leniently
 from dbt_dex.privacy import is_secret_variable, without_secrets
 from dbt_dex.semantic.model import Layer
 
@@ -55,7 +56,7 @@ def _layer(project: Project, layer: Layer) -> LayerState:
     return LayerState(
         format=layer.format,
         definitions={each.id: _plain(project, each.says) for each in layer.definitions},
-        unread={path: _digest((project.root / path).read_bytes().decode(errors="replace")) for path in layer.unread},
+        unread={path: _digest(read_leniently(project.root / path)) for path in layer.unread},
     )
 
 

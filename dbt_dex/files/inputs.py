@@ -61,6 +61,11 @@ def read_text(root: Path, path: str) -> str | None:
     return decode((root / path).read_bytes(), path) if (root / path).is_file() else None
 
 
+def read_leniently(file: Path) -> str:
+    """For searching a file: bytes that are not UTF-8 are replaced, and a missing file is empty."""
+    return file.read_bytes().decode(errors="replace") if file.is_file() else ""
+
+
 def load_json(content: bytes, name: str, fix: str) -> Any:
     def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(mapping := dict(pairs)) < len(pairs):

@@ -16,6 +16,7 @@ from dbt_dex.engine.parsing.parser import Parser, cannot_load
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import open_session
 from dbt_dex.files import state
+from dbt_dex.files.inputs import read_leniently
 from dbt_dex.files.layout import Layout
 from dbt_dex.lineage import cache, files
 from dbt_dex.lineage.cache import Record
@@ -82,7 +83,7 @@ def _mentions(project: Project, saved: Record | None) -> tuple[dict[str, list[li
     root = Path(project.dbt_config.project_root)
 
     def read(path: str) -> str:
-        return (root / path).read_bytes().decode(errors="replace")
+        return read_leniently(root / path)
 
     def rows(text: str, found: list[Mention]) -> Iterator[list[Any]]:
         line_at = files.line_finder(text)
@@ -105,7 +106,7 @@ def _variables(project: Project) -> list[str]:
     """The environment variables that can change what the project compiles to. Secrets cannot."""
     config = project.dbt_config
     profile = project.session.profiles_dir / "profiles.yml"
-    in_profile = re.findall(r"env_var\(\s*['\"](\w+)", profile.read_text(errors="replace")) if profile.is_file() else []
+    in_profile = re.findall(r"env_var\(\s*['\"](\w+)", read_leniently(profile))
     return sorted({*project.manifest.env_vars, *config.project_env_vars, *filterfalse(is_secret_name, in_profile)})
 
 

@@ -11,6 +11,7 @@ from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, require_choice
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.files.inputs import read_leniently
 from dbt_dex.lineage import graphs
 from dbt_dex.lineage import references as finder
 from dbt_dex.lineage.cache import load_index
@@ -54,7 +55,7 @@ def _usage(root: Path, found: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
     places: dict[tuple[str, str], dict[str, None]] = {}
     for reference in (reference for reference in found if reference["form"] in _USAGES):
         path, line = reference["path"], reference["line"]
-        lines = (root / path).read_bytes().decode(errors="replace").split("\n")
+        lines = read_leniently(root / path).split("\n")
         text = " ".join("".join(lines[line - 1 : line]).split()).rstrip(",")
         places.setdefault((reference["form"], text), {})[f"{path}:{line}"] = None
     ordered = sorted(places, key=lambda key: (_USAGES.index(key[0]), -len(places[key]), key[1]))

@@ -13,7 +13,7 @@ from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.files.inputs import read_text
+from dbt_dex.files.inputs import read_leniently, read_text
 from dbt_dex.files.layout import Layout
 from dbt_dex.files.paths import why_unsafe
 from dbt_dex.lineage import files
@@ -44,8 +44,7 @@ class Draft:
 
     def read(self, path: str) -> str:
         if path not in self._texts:
-            file = self.project.root / path
-            self._texts[path] = file.read_bytes().decode(errors="replace") if file.is_file() else ""
+            self._texts[path] = read_leniently(self.project.root / path)
         return self._texts[path]
 
     @cached_property

@@ -10,8 +10,10 @@ from hashlib import sha256
 from math import isclose
 from typing import TYPE_CHECKING, Any
 
+from dbt_dex.base.edits import BOM
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.files.git import earlier_versions
+from dbt_dex.files.inputs import read_leniently
 from dbt_dex.files.state import load_cache, save_cache
 from dbt_dex.sql.type_families import family
 
@@ -62,15 +64,15 @@ class SeedTables:
         return False
 
     def _versions(self, seed: Node) -> Iterator[list[list[str]]]:
-        def rows(content: bytes) -> list[list[str]]:
-            text = io.StringIO(content.decode("utf-8-sig", errors="replace"), newline="")
+        def rows(content: str) -> list[list[str]]:
+            text = io.StringIO(content.removeprefix(BOM), newline="")
             return list(filter(None, csv.reader(text, delimiter=seed.config["delimiter"])))
 
-        yield rows(self._project.seed_file(seed).read_bytes())
+        yield rows(read_leniently(self._project.seed_file(seed)))
         if seed.package == self._project.name:
             if (on_disk := self._project.root / seed.path).is_file():  # A plan's text is not there yet.
-                yield rows(on_disk.read_bytes())
-            yield from map(rows, earlier_versions(self._project.root, seed.path))
+                yield rows(read_leniently(on_disk))
+            yield from (rows(old.decode(errors="replace")) for old in earlier_versions(self._project.root, seed.path))
 
     def _count(self, seed: Node) -> int:
         some = f"select 1 as one from {seed.relation_name} limit {_MOST_ROWS}"
