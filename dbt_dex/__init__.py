@@ -1,6 +1,6 @@
 """The public API. Names load on first use, because plain dbt imports every installed `dbt_*` module."""
 
-__version__ = "0.2.0"
+from dbt_dex.base.version import __version__ as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,10 +28,9 @@ if TYPE_CHECKING:
     from dbt_dex.drift.comparison import Pair as Pair
     from dbt_dex.engine.binding.results import Binding as Binding
     from dbt_dex.engine.binding.results import Problem as Problem
+    from dbt_dex.engine.gate import Statement as Statement
+    from dbt_dex.engine.project import Invocation as Invocation
     from dbt_dex.engine.project import Project as Project
-    from dbt_dex.engine.warehouse.database import Database as Database
-    from dbt_dex.engine.warehouse.gate import Invocation as Invocation
-    from dbt_dex.engine.warehouse.gate import Statement as Statement
     from dbt_dex.files.dbt_package import helper_macros as helper_macros
     from dbt_dex.plans.change import Change as Change
     from dbt_dex.plugin_host.manager import hookimpl as hookimpl
@@ -61,6 +60,7 @@ if TYPE_CHECKING:
     from dbt_dex.sql.blocks import Outline as Outline
     from dbt_dex.sql.tables import tables_named as tables_named
     from dbt_dex.verify.verification import Verification as Verification
+    from dbt_dex.warehouses.database import Database as Database
     from dbt_dex.warehouses.description import Destination as Destination
     from dbt_dex.warehouses.description import PostgresFamily as PostgresFamily
     from dbt_dex.warehouses.description import Warehouse as Warehouse
@@ -83,9 +83,9 @@ _HOMES = {
     "drift.comparison": "Drift Pair",
     "base.edits": "Edit FileChange",
     "engine.binding.results": "Binding Problem",
-    "engine.warehouse.database": "Database",
-    "engine.warehouse.gate": "Invocation Statement",
-    "engine.project": "Project",
+    "warehouses.database": "Database",
+    "engine.gate": "Statement",
+    "engine.project": "Invocation Project",
     "base.errors": "DexError QueryError",
     "base.findings": "Finding Severity counted did_you_mean some",
     "rows.seed_tables": "SeedTables",

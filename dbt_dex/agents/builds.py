@@ -5,9 +5,9 @@ import re
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node
-from dbt_dex.engine.binding.personal import named_by_values
+from dbt_dex.engine.gate import Statement
 from dbt_dex.engine.project import Project
-from dbt_dex.engine.warehouse.gate import Statement
+from dbt_dex.engine.rendering import named_by_values
 from dbt_dex.plans.reserved import for_a_person
 
 _COUNTING_FAILURES = re.compile(

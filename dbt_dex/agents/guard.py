@@ -12,8 +12,8 @@ from dbt_dex.plugin_host.manager import hookimpl
 from dbt_dex.settings.allowance import Allowance
 
 if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
-    from dbt_dex.engine.warehouse.gate import Invocation, Statement
+    from dbt_dex.engine.gate import Statement
+    from dbt_dex.engine.project import Invocation, Project
     from dbt_dex.plans.change import Change
 
 # dbt's own materializations send these, and they change no data.

@@ -12,7 +12,6 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 
-from dbt_dex import __version__
 from dbt_dex.agents import schemas
 from dbt_dex.agents.answers import answer
 from dbt_dex.agents.calls import Host
@@ -20,6 +19,7 @@ from dbt_dex.agents.paging import Pages, encode
 from dbt_dex.agents.tools import Tool, checked, tools_of
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.version import __version__
 
 INSTRUCTIONS = """\
 Changes a dbt project safely. Explore (explore_map, explore_profile, explore_query, transform_lineage), plan \

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from uuid import UUID
 
 from dbt_dex.base.nodes import Column
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 
 Row = dict[str, Any]
 Kind = Literal["other", "json", "uuid", "boolean", "timestamp", "date", "time", "integer", "number", "enum", "text"]
@@ -37,7 +37,7 @@ def has_time_zone(type_name: str) -> bool:
     return bool(re.search(r"(?i)with time zone|(?<!n)tz\b", type_name))
 
 
-def select_of(database: Database, columns: Sequence[Column], rows: Sequence[Mapping[str, Any]]) -> str:
+def select_of(database: DbtDatabase, columns: Sequence[Column], rows: Sequence[Mapping[str, Any]]) -> str:
     """A column that a row leaves out is null."""
 
     def cell(column: Column, value: Any) -> str:
@@ -54,7 +54,7 @@ def select_of(database: Database, columns: Sequence[Column], rows: Sequence[Mapp
     return "\nunion all\n".join(selects) + " limit 0" * (not rows)
 
 
-def fetch(database: Database, sql: str) -> list[tuple[Any, ...]]:
+def fetch(database: DbtDatabase, sql: str) -> list[tuple[Any, ...]]:
     """Run a query over written-out rows. It reads no table, so no budget counts it."""
     with database.unmetered():
         return database.scan(sql)

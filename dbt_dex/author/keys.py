@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dbt_dex.author.naming import matching, own_id_names, stem
 from dbt_dex.author.workbench import Entry, Workbench
 from dbt_dex.base.inflection import singular
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.sql.keys import Key
 
 MOST_CANDIDATES = 6
@@ -49,7 +49,7 @@ def foreign_keys(model: str, columns: Sequence[str], key: Key) -> list[str]:
 class Rows:
     """Counts over a select. No value leaves the warehouse."""
 
-    database: Database
+    database: DbtDatabase
     sql: str
 
     def repeats_query(self, key: Key) -> str:

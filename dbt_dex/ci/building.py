@@ -18,11 +18,11 @@ from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import NodeResult, Relation
 from dbt_dex.ci.blame import ExcusingPlugins
 from dbt_dex.ci.production import Production
-from dbt_dex.engine.project import Project
+from dbt_dex.engine.gate import Statement
+from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session, release_files
 from dbt_dex.engine.throwaway import building_only, create_schema, drop_schemas, pass_over
-from dbt_dex.engine.warehouse.gate import Invocation, Statement
 from dbt_dex.plugin_host.manager import hookimpl
 
 _LEAST_BUDGET = 1e-6  # No budget at all would mean no limit.

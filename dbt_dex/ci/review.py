@@ -20,11 +20,10 @@ from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.trial import Trial
 from dbt_dex.ci.weakening import weakened_tests
 from dbt_dex.engine.parsing import packages
-from dbt_dex.engine.project import Project
+from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.throwaway import disconnect
-from dbt_dex.engine.warehouse.gate import Invocation
 from dbt_dex.plans.pipeline import judge
 from dbt_dex.rows.attribution import RowEffects
 

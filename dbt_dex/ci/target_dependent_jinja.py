@@ -21,7 +21,8 @@ class Macros(MacroCalls):
     """The macros and vars of one state."""
 
     def __init__(self, project: Project) -> None:
-        super().__init__(project)
+        super().__init__(project.manifest, project.name, project.database.type)
+        self._config = project.dbt_config
         self._varies: dict[str, bool] = {}
         self.run_dependent = cache(self._run_dependent)
 
@@ -31,7 +32,7 @@ class Macros(MacroCalls):
 
     def vars_in(self, code: str) -> dict[str, Any]:
         """The values, as written, of the vars that this code names."""
-        given, words = self._project.dbt_config.vars.to_dict(), set(re.findall(r"\w+", code))
+        given, words = self._config.vars.to_dict(), set(re.findall(r"\w+", code))
         scopes = {"": given} | {name: given[name] for name in self._packages if isinstance(given.get(name), dict)}
         return {
             f"{scope}.{name}": value
@@ -62,7 +63,7 @@ class Macros(MacroCalls):
 
     @cached_property
     def _packages(self) -> set[str]:
-        return set(self._project.dbt_config.dependencies or ())
+        return set(self._config.dependencies or ())
 
 
 def depends_on_the_run(code: str) -> bool:

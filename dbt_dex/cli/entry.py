@@ -27,8 +27,13 @@ def _run(args: list[str]) -> int:
     if path := _worker_for(args):
         from dbt_dex.worker import client
 
-        if (code := client.run(path, args)) is not None:
-            return code
+        try:
+            if (code := client.run(path, args)) is not None:
+                return code
+        except TimeoutError:
+            from dbt_dex.worker.lifecycle import end
+
+            end(path)
     return _run_here(args, path)
 
 

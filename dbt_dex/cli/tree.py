@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from dbt_dex import __version__
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.base.style import styled
+from dbt_dex.base.version import __version__
 from dbt_dex.command import GROUPS, Command, commands
 
 SHARED_FLAGS = """\b

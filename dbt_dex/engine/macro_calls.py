@@ -1,16 +1,11 @@
 """Which macros a piece of Jinja may run. It goes by names, since dbt records only what ran while parsing."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any
 
 from dbt.adapters.factory import get_adapter_package_names
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
 
 _CALLED = re.compile(r"""\bdispatch\(\s*(?:macro_name\s*=\s*)?['"](\w+)|\b(\w++)\s*+\(""")
 
@@ -20,9 +15,9 @@ def names_called(code: str) -> set[str]:
 
 
 class MacroCalls:
-    def __init__(self, project: Project) -> None:
-        self._project = project
-        self.code: dict[str, str] = {key: macro.macro_sql for key, macro in project.manifest.macros.items()}
+    def __init__(self, manifest: Any, root_name: str, adapter_type: str) -> None:
+        self._root_name, self._adapter_type = root_name, adapter_type
+        self.code: dict[str, str] = {key: macro.macro_sql for key, macro in manifest.macros.items()}
         self._calls: dict[str, set[str]] = {}
 
     def reached(self, code: str) -> set[str]:
@@ -35,7 +30,7 @@ class MacroCalls:
 
     @cached_property
     def built_in(self) -> set[str]:
-        adapters = get_adapter_package_names(self._project.database.type)
+        adapters = get_adapter_package_names(self._adapter_type)
         return {key for key in self.code if key.split(".")[1] in adapters}
 
     def _called(self, code: str) -> set[str]:
@@ -49,7 +44,7 @@ class MacroCalls:
             if key not in self._calls:
                 called = self._called(self.code[key])
                 # dbt's own macros find only each other and the root project's overrides.
-                root = f"macro.{self._project.name}."
+                root = f"macro.{self._root_name}."
                 self._calls[key] = {
                     each for each in called if key not in self.built_in or each in self.built_in or root in each
                 }

@@ -1,110 +1,36 @@
-"""A dbt project as dbt parsed it, in one state: on disk, or with a change laid over it."""
+"""What plugins are given: a parsed project that can bind SQL and place its targets, and the command that runs."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from dbt.adapters.factory import FACTORY
-from dbt.config.renderer import DbtProjectYamlRenderer
+from typing import Any
 
 from dbt_dex.base.findings import Finding
-from dbt_dex.base.nodes import Column, Node, Relation
+from dbt_dex.base.nodes import Column, Node, NodeResult, Relation
+from dbt_dex.engine.binding.binder import Binder
+from dbt_dex.engine.binding.results import Binding, Problem
 from dbt_dex.engine.binding.stand_ins import StandIns
 from dbt_dex.engine.cost.estimates import estimate_queries
-from dbt_dex.engine.macro_calls import MacroCalls
+from dbt_dex.engine.gate import Gate
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.targets import profiles as targets
-from dbt_dex.engine.targets.footprints import Footprint
-from dbt_dex.engine.warehouse.database import Database
-from dbt_dex.engine.warehouse.gate import Gate
-from dbt_dex.files.inputs import read_text
-from dbt_dex.settings.policy import Policy
-from dbt_dex.sql.positions import source_line, yaml_line
-from dbt_dex.warehouses.description import Destination
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.binding.binder import Binder
-    from dbt_dex.engine.binding.results import Binding, Problem
-
-_COLLECTIONS = (
-    "nodes",
-    "sources",
-    "unit_tests",
-    "semantic_models",
-    "metrics",
-    "exposures",
-    "saved_queries",
-    "functions",
-)
+from dbt_dex.engine.targets.footprints import Footprint, relation_under
+from dbt_dex.settings.config import Config
 
 
-class Project:
-    def __init__(self, session: Session, gate: Gate, dbt_config: Any, manifest: Any) -> None:
+class Project(ProjectGraph):
+    def __init__(self, session: Session, gate: Gate[Invocation], dbt_config: Any, manifest: Any) -> None:
         assert gate.database
-        self.session, self.gate, self.dbt_config, self.manifest = session, gate, dbt_config, manifest
-        self.database: Database = gate.database
-        self.root = session.root
-        self.name: str = dbt_config.project_name
-        self.target: str = dbt_config.target_name
-        self.may_scan = True
-        """Whether macros may run their queries while a node is compiled."""
-        self.unbuilt: set[str] = set()
-        """The nodes whose stored relation, if any, is known not to reflect this state."""
-        self._same_server: dict[tuple[str, str, Relation], bool] = {}
+        super().__init__(session, gate.database, dbt_config, manifest)
+        self.gate = gate
 
     @cached_property
-    def nodes(self) -> dict[str, Node]:
-        resources = (item for name in _COLLECTIONS for item in getattr(self.manifest, name).values())
-        return {item.unique_id: Node(item) for item in resources if getattr(item.config, "enabled", True)}
-
-    @cached_property
-    def sources(self) -> list[Node]:
-        return [self.nodes[key] for key in self.manifest.sources if key in self.nodes]
-
-    def parents(self, node: Node) -> list[Node]:
-        return [self.nodes[key] for key in node.parents if key in self.nodes]
-
-    def children(self, node: Node) -> list[Node]:
-        return self._children.get(node.id, [])
-
-    def downstream(self, nodes: Iterable[Node]) -> list[Node]:
-        """The nodes and all that depends on them, parents first."""
-        reached = {node.id: node for node in nodes}
-        queue = list(reached.values())
-        while queue:
-            new = [child for child in self.children(queue.pop()) if child.id not in reached]
-            reached.update({child.id: child for child in new})
-            queue += new
-        graph = {key: [parent for parent in reached[key].parents if parent in reached] for key in sorted(reached)}
-        return [reached[key] for key in TopologicalSorter(graph).static_order()]
-
-    def seed_loading(self, source: Node) -> Node | None:
-        """The seed that writes a source's table, if there is one."""
-        return self._seeds.get(source.relation) if source.relation else None
-
-    def seed_file(self, seed: Node) -> Path:
-        return Path(self.dbt_config.project_root if seed.package == self.name else seed.dbt.root_path, seed.path)
-
-    def read(self, path: str) -> str:
-        """A file of the root project in this state; empty when there is none."""
-        return read_text(Path(self.dbt_config.project_root), path) or ""
-
-    def locate(self, node: Node, *names: str, in_yaml: bool = False) -> dict[str, Any]:
-        """The `path`, `line` and `node` of a finding about a node, or about names written under it."""
-        path = node.yaml_path if in_yaml else node.path
-        if node.package != self.name:
-            return {"path": f"{self.dbt_config.packages_install_path}/{node.package}/{path}", "node": node.id}
-        if path.endswith((".yml", ".yaml")):
-            owner = self.nodes.get(getattr(node.dbt, "attached_node", None) or "", node)
-            column = getattr(node.dbt, "column_name", None)
-            line = yaml_line(self.read(path), owner.dbt.name, *filter(None, [column]), *names)
-        else:
-            line = source_line(self.read(path), None, None, names[-1]) if names else None
-        return {"path": path, "line": line, "node": node.id}
+    def binder(self) -> Binder:
+        return Binder(self, self.gate.opinions)
 
     def bind(self, node: Node) -> Binding:
         """Compile a node and have the warehouse bind it, against its parents as they are in this state."""
@@ -129,16 +55,7 @@ class Project:
 
     def stand_ins(self, from_code: Collection[str]) -> StandIns:
         """For measuring rows: these nodes are computed from their code, and the others read where they are stored."""
-        return StandIns(self.binder, from_code)
-
-    def name_in_sql(self, node: Node) -> tuple[str, ...]:
-        return self.binder.stand_ins.name_of(node)
-
-    def locate_in_sql(self, node: Node, sql: str, offset: int, name: str | None = None) -> dict[str, Any]:
-        """As `locate`, for a place in a node's compiled SQL."""
-        own = node.package == self.name and node.path.endswith(".sql")
-        line = source_line(self.read(node.path), sql, sql.count("\n", 0, offset) + 1, name) if own else None
-        return self.locate(node) | {"line": line}
+        return StandIns(self, self.binder, self.binder.seeds, from_code)
 
     def authorize(self, queries: Sequence[str]) -> Finding | None:
         """The cost handshake for our own scanning queries. A finding says why they may not run."""
@@ -147,41 +64,6 @@ class Project:
     def check_hooks(self, node: Node) -> Problem | None:
         """Render a node's hooks and put their statements to the guards. They are not run or bound."""
         return self.binder.check_hooks(node)
-
-    def has_materialization(self, name: str) -> bool:
-        return bool(self.manifest.find_materialization_macro_by_name(self.name, name, self.database.type))
-
-    @cached_property
-    def macro_calls(self) -> MacroCalls:
-        return MacroCalls(self)
-
-    @cached_property
-    def macro_names(self) -> set[str]:
-        return {macro.name for macro in self.manifest.macros.values()}
-
-    @cached_property
-    def policy_vars(self) -> dict[str, Any]:
-        """The `dex_*` vars as committed. `--vars` is left out, so that no flag can loosen a guard."""
-        imposed = self.session.policy_vars
-        return self._dex_vars(self.dbt_config.vars.to_dict() if imposed is None else imposed)
-
-    def _dex_vars(self, committed: Mapping[str, Any]) -> dict[str, Any]:
-        merged = {**committed, **(committed.get(self.name) or {})}
-        renderer = DbtProjectYamlRenderer(self.dbt_config, {})
-
-        def rendered(value: Any) -> Any:
-            return [rendered(item) for item in value] if isinstance(value, list) else renderer.render_value(value)
-
-        return {key: rendered(value) for key, value in merged.items() if key.startswith("dex_")}
-
-    @cached_property
-    def policy(self) -> Policy:
-        return Policy.from_vars(self.policy_vars)
-
-    @cached_property
-    def own_policy(self) -> Policy:
-        """The policy that this state's files set. In `ci` it is judged, and the base's is in force."""
-        return Policy.from_vars(self._dex_vars(self.dbt_config.vars.to_dict()))
 
     def production_targets(self, profiles: Mapping[str, Any] | None = None) -> list[targets.OtherTarget]:
         """The profile's other targets that count as production, from profiles.yml or from the given content."""
@@ -192,7 +74,7 @@ class Project:
 
     def relation_under(self, target: targets.OtherTarget, node: Node) -> str:
         """The name by which this target's connection reaches the relation that another target builds for a node."""
-        return targets.relation_under(self, target, node)
+        return relation_under(self, target, node)
 
     def why_unusable(self, profiles: Any) -> str | None:
         """What would keep dbt from using this content of profiles.yml."""
@@ -213,42 +95,26 @@ class Project:
             (other for other in others if home and other.destination and self.is_shared(home, other.destination)), None
         )
 
-    def is_shared(self, ours: Destination, theirs: Destination) -> bool:
-        """Whether they are one place, or one lies in the other. The servers come last: those may have to be asked."""
-        database = Relation(ours.namespace.database or theirs.namespace.database, None)
-        return ours.namespace.overlaps(theirs.namespace) and self.same_server(ours.server, theirs.server, database)
 
-    def same_server(self, ours: str, theirs: str, place: Relation) -> bool:
-        key = (ours, theirs, place)
-        if key not in self._same_server:
-            self._same_server[key] = self.database.warehouse.same_server(self.database, *key)
-        return self._same_server[key]
+@dataclass
+class Invocation:
+    """One dbt command, or the read-only work of one of ours."""
 
-    def forget_relations(self) -> None:
-        """After nodes were given other relations."""
-        vars(self).pop("_seeds", None)
-
-    def activate(self) -> None:
-        """Point dbt's globals at this state: the states of one command share an adapter and its connection."""
-        adapter = FACTORY.adapters[self.database.type] = self.database.adapter
-        adapter.config = self.dbt_config
-        adapter.set_macro_resolver(self.manifest)
-
-    @cached_property
-    def binder(self) -> Binder:
-        from dbt_dex.engine.binding.binder import Binder
-
-        return Binder(self)
-
-    @cached_property
-    def _children(self) -> dict[str, list[Node]]:
-        children: dict[str, list[Node]] = {}
-        for node in self.nodes.values():
-            seed = self.seed_loading(node) if node.kind == "source" else None
-            for parent in [seed.id] if seed else node.parents:
-                children.setdefault(parent, []).append(node)
-        return children
-
-    @cached_property
-    def _seeds(self) -> dict[Relation | None, Node]:
-        return {node.relation: node for node in self.nodes.values() if node.kind == "seed"}
+    command: str
+    args: list[str]
+    read_only: bool
+    config: Config
+    root: Path
+    project: Project | None = None
+    """`None` until dbt has parsed the project, and for commands that never do."""
+    selected: list[Node] = field(default_factory=list)
+    results: list[NodeResult] = field(default_factory=list)
+    columns_before: dict[str, list[Column]] = field(default_factory=dict)
+    """Of the selected relations that existed when the command started, by node id."""
+    stopped: bool = False
+    """Whether it was refused, canceled or ran out of budget."""
+    warnings: list[str] = field(default_factory=list)
+    data: dict[str, Any] = field(default_factory=dict)
+    """The report's."""
+    state: dict[str, Any] = field(default_factory=dict)
+    """For a plugin to keep things between hooks, under its own name."""

@@ -18,13 +18,13 @@ from dbt_dex.base.findings import CANCELED, Finding, has_errors
 from dbt_dex.base.nodes import Column, Node, NodeResult
 from dbt_dex.engine import swapped
 from dbt_dex.engine.cost.estimates import estimate_nodes, remember
-from dbt_dex.engine.parsing.errors import dbt_message, parse_error
+from dbt_dex.engine.dbt_errors import dbt_message, parse_error
+from dbt_dex.engine.gate import Gate, Refused
 from dbt_dex.engine.parsing.parser import SAVED_PARSE, cannot_load
 from dbt_dex.engine.patches import warm
 from dbt_dex.engine.patches.shortcuts import walking_once
-from dbt_dex.engine.project import Project
+from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.session import Session
-from dbt_dex.engine.warehouse.gate import Gate, Invocation, Refused
 from dbt_dex.settings.dbt_args import SCANNING
 
 _PRICED = ("model", "snapshot", "test", "unit_test", "source", "sql_operation")
@@ -156,7 +156,7 @@ class Run:
         scans = invocation.command in SCANNING and (priced or not invocation.selected)
         if scans and not has_errors(findings):
             with swapped(project, "may_scan", False):
-                if objection := spending.authorize(lambda: estimate_nodes(project, priced)):
+                if objection := spending.authorize(lambda: estimate_nodes(project, priced, project.runnable_sql)):
                     findings.append(objection)
                     return
         if not invocation.read_only and not has_errors(findings):

@@ -6,7 +6,7 @@ from dbt.contracts.graph import semantic_manifest as dbt_semantics
 from dbt.contracts.graph import unparsed
 from dbt.exceptions import ParsingError
 
-from dbt_dex.engine.parsing.errors import dbt_message
+from dbt_dex.engine.dbt_errors import dbt_message
 from dbt_dex.engine.project import Project
 
 _SHAPES = {"semantic model": "UnparsedSemanticModel", "metric": "UnparsedMetric", "saved query": "UnparsedSavedQuery"}

@@ -16,9 +16,9 @@ from dbt.task.build import BuildTask
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine import swapped
+from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.patches.lazy_graph import build_lazily
 from dbt_dex.engine.project import Project
-from dbt_dex.engine.warehouse.gate import Refused
 from dbt_dex.engine.warehouse.listing import Listing
 
 # With these, a model writes to the same path or dataset whatever its schema is.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.explore.catalog import Catalog, ExploredTable
 from dbt_dex.files.dbt_package import rows_by_key_sql
 from dbt_dex.rows.declared import entity_of, keys_of, tests_of
@@ -45,7 +45,7 @@ def links(
     return sorted(found.values(), key=lambda link: (link.child.name, link.column))
 
 
-def verifying_sql(database: Database, link: Link) -> str:
+def verifying_sql(database: DbtDatabase, link: Link) -> str:
     quote = database.quote
     by_key = rows_by_key_sql(link.child.sql, link.parent.sql, {quote(link.column): quote(link.key)})
     return (
@@ -55,7 +55,7 @@ def verifying_sql(database: Database, link: Link) -> str:
     )
 
 
-def verify(database: Database, link: Link) -> dict[str, Any]:
+def verify(database: DbtDatabase, link: Link) -> dict[str, Any]:
     keyed, orphans, most_children, most_parents = (int(n or 0) for n in database.scan(verifying_sql(database, link))[0])
     cardinality = f"{'many' if most_children > 1 else 'one'}_to_{'many' if most_parents > 1 else 'one'}"
     status = "not_applicable" if not keyed else "contradicted" if orphans or most_parents > 1 else "satisfied"

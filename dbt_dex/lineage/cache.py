@@ -10,8 +10,8 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
-from dbt_dex import __version__
 from dbt_dex.base.scope import Scope
+from dbt_dex.base.version import __version__
 from dbt_dex.files import state
 from dbt_dex.files.layout import CONFIG_PATH
 from dbt_dex.lineage.index import Entry, Index

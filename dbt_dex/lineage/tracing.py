@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dbt_dex.base.nodes import Node
-from dbt_dex.engine.binding.rendering import render
 from dbt_dex.engine.project import Project
+from dbt_dex.engine.rendering import render
 from dbt_dex.sql.alignment import Alignment, align
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.lineage import trace

@@ -11,7 +11,7 @@ from dbt_dex.author.workbench import Workbench, model_named, sql_of
 from dbt_dex.base.errors import DexError, QueryError, Unreachable
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Column, Node
-from dbt_dex.engine.binding.substitution import runnable
+from dbt_dex.engine.rendering import runnable
 from dbt_dex.sql.mutants import Mutant, mutants
 from dbt_dex.sql.positions import source_line
 from dbt_dex.sql.queries import line_at

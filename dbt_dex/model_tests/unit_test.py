@@ -12,8 +12,7 @@ from dbt_dex.author.workbench import Entry, Workbench, call_for, model_named, sq
 from dbt_dex.base.errors import DexError, QueryError, Unreachable
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Column, Node
-from dbt_dex.engine.binding.rendering import render
-from dbt_dex.engine.binding.substitution import asks_warehouse, reading
+from dbt_dex.engine.rendering import asks_warehouse, reading, render
 from dbt_dex.model_tests.synthetic_rows import STYLES, MadeUp, guessed_demands
 from dbt_dex.sql.demands import Demands, demands
 from dbt_dex.sql.tables import as_plain_text, tables_named

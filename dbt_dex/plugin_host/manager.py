@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -10,7 +11,6 @@ from typing import Any
 
 import pluggy
 
-from dbt_dex import hookspecs
 from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, did_you_mean
@@ -49,7 +49,8 @@ class PluginInfo:
 class Plugins:
     def __init__(self, root: Path | None, config: Config) -> None:
         self._manager = pluggy.PluginManager("dbt_dex")
-        self._manager.add_hookspecs(hookspecs)
+        # By name: the specs mention every public type, and the host depends on none of them.
+        self._manager.add_hookspecs(import_module("dbt_dex.hookspecs"))
         self.hook = self._manager.hook
         self._seconds = config.plugin_seconds
         self.listing: list[PluginInfo] = []

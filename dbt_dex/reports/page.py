@@ -10,7 +10,7 @@ from math import isfinite
 from string import Template
 from typing import Any
 
-from dbt_dex import __version__
+from dbt_dex.base.version import __version__
 from dbt_dex.reports.digest import CLASSES, FAILED, Digest, name_of
 from dbt_dex.reports.masking import visible
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dbt_dex.base.nodes import Column
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.rows.nested_floats import with_floats_rounded
 from dbt_dex.sql.type_families import family, fraction_digits, is_single_precision
 
@@ -54,7 +54,7 @@ class _Pair:
 
 class Comparison:
     def __init__(
-        self, database: Database, old: Side, new: Side, key: Sequence[str] = (), ignore: Collection[str] = ()
+        self, database: DbtDatabase, old: Side, new: Side, key: Sequence[str] = (), ignore: Collection[str] = ()
     ) -> None:
         self._database, self._warehouse = database, database.warehouse
         self.sides = (old, new)

@@ -10,7 +10,7 @@ from math import isfinite
 from typing import Any
 
 from dbt_dex.base.nodes import Column
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.rows.declared import Key
 from dbt_dex.sql.type_families import family
 
@@ -21,7 +21,7 @@ NAMED_LIKE_A_KEY = re.compile(r"(?i)(^|_)(id|key|uuid|sku|code|number|no)$")
 
 
 class Profiler:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: DbtDatabase) -> None:
         self._database, self._warehouse = database, database.warehouse
 
     def scan_sql(self, rows: str, columns: Sequence[Column], personal: Collection[str]) -> str:

@@ -13,8 +13,7 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.files import shapes, state
 
 if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
-    from dbt_dex.engine.warehouse.gate import Invocation
+    from dbt_dex.engine.project import Invocation, Project
 
 BUILT = ("model", "seed", "snapshot", "function")
 # With these, what is built is not what a job would build. A retry may repeat any of them.

@@ -97,8 +97,8 @@ class Recording:
             self._run = run
 
     def dbt(self, session: Session, args: Sequence[str]) -> Report:
+        from dbt_dex.engine.project import Invocation
         from dbt_dex.engine.runner import Run
-        from dbt_dex.engine.warehouse.gate import Invocation
 
         command = command_of(args) or ""
         self.record["args"] = _storable(args)

@@ -55,7 +55,7 @@ def doctor(scope: Scope) -> Report:
 
 
 def _check_project(checks: _Checks, project: Project) -> None:
-    from dbt_dex.engine.warehouse.gate import Invocation
+    from dbt_dex.engine.project import Invocation
 
     session, database = project.session, project.database
     checks.add("profile", f"target `{project.target}` ({database.type}), from {session.profiles_dir / 'profiles.yml'}")

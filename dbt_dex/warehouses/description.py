@@ -7,17 +7,15 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt_dex.base.amounts import Estimate, Unit
 from dbt_dex.base.errors import QueryError, Unreachable
 from dbt_dex.base.nodes import Column, Relation
 from dbt_dex.files.dbt_package import macros
+from dbt_dex.warehouses.database import Database
 from dbt_dex.warehouses.endpoints import endpoint, same_endpoint
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.warehouse.database import Database
-    from dbt_dex.warehouses.writes import Target
+from dbt_dex.warehouses.writes import Target
 
 Profile = Mapping[str, Any]
 """One target of profiles.yml, rendered, with the adapter's aliases resolved (`dbname` is `database`)."""

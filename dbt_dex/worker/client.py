@@ -22,7 +22,7 @@ _KILLED = 137
 
 
 def run(path: str, argv: list[str]) -> int | None:
-    """The command's exit code, or `None` if it was not started."""
+    """The command's exit code, or `None` if it was not started. A worker that hangs is a `TimeoutError`."""
     try:
         descriptors = _inherited()
         if descriptors[:3] != [0, 1, 2] or _in_background():
@@ -31,9 +31,7 @@ def run(path: str, argv: list[str]) -> int | None:
             answer = ask(connection, path, _request(argv, descriptors), descriptors)
             return _follow(connection, int(answer)) if answer else None
     except TimeoutError:
-        from dbt_dex.worker.lifecycle import end
-
-        end(path)
+        raise
     except OSError:
         pass
     return None

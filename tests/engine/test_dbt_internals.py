@@ -12,7 +12,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from dbt_dex.engine.warehouse import gate
+from dbt_dex.engine import gate
 
 REPO = Path(__file__).resolve().parents[2]
 LOADER = "dbt.parser.manifest:ManifestLoader"

@@ -1,12 +1,12 @@
 """Has the warehouse check nodes without building them. Each is bound from the sources up, against code, not tables."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 
 from dbt_dex.base.errors import QueryError, Unreachable
-from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine import swapped
 from dbt_dex.engine.binding.compiler import Compiler
@@ -17,11 +17,11 @@ from dbt_dex.engine.binding.personal import Exposure, NamedByPersonalData
 from dbt_dex.engine.binding.results import Binding, Problem
 from dbt_dex.engine.binding.seeds import Seeds
 from dbt_dex.engine.binding.stand_ins import STAND_IN_PREFIX, StandIns
-from dbt_dex.engine.parsing.errors import dbt_message, jinja_line
-from dbt_dex.engine.project import Project
-from dbt_dex.engine.warehouse.gate import Refused
+from dbt_dex.engine.dbt_errors import dbt_message, jinja_line
+from dbt_dex.engine.gate import Refused
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.engine.warehouse.masking import silenced
-from dbt_dex.sql.effects import Name, read_effects
+from dbt_dex.sql.effects import Effects, Name, read_effects
 from dbt_dex.sql.positions import source_line
 from dbt_dex.sql.queries import not_one_select
 
@@ -40,10 +40,12 @@ def _withheld(origin: str) -> _Stop:
 
 
 class Binder:
-    def __init__(self, project: Project) -> None:
-        self.project, self._database = project, project.database
-        self.stand_ins, self.seeds, self.compiler = StandIns(self), Seeds(project), Compiler(self)
-        self.exposure, self.macro_reads, self._faults = Exposure(project), MacroReads(project), Faults(self)
+    def __init__(self, project: ProjectGraph, opinions: Callable[[str, Node, Effects], list[Finding]]) -> None:
+        self.project, self._database, self._opinions = project, project.database, opinions
+        self.seeds, self.exposure = Seeds(project), Exposure(project, self)
+        self.stand_ins, self.macro_reads = StandIns(project, self, self.seeds), MacroReads(project, self, self.exposure)
+        self.compiler = Compiler(project, self, self.stand_ins, self.macro_reads)
+        self._faults = Faults(project, self, self.compiler)
         self._bindings: dict[str, Binding] = {}
         self.blind_sql: dict[str, str] = {}
         """For the bound nodes that read a secret: their SQL with another value for it, in lower case."""
@@ -74,7 +76,7 @@ class Binder:
 
     def probe_select(self, node: Node, sql: str) -> Problem | None:
         """Bind a select that reads a node or its parents."""
-        own = {self.stand_ins.name_of(node): node} if node.has_columns else {}
+        own = {self.project.name_in_sql(node): node} if node.has_columns else {}
         try:
             self._describe(node, sql, {**self.stand_ins.inputs(node), **own})
         except _Stop as stop:
@@ -92,7 +94,7 @@ class Binder:
     def check_hooks(self, node: Node) -> Problem | None:
         if node.is_python or node.kind == "seed":
             return None
-        own = {} if node.kind == "operation" else {self.stand_ins.name_of(node): node}
+        own = {} if node.kind == "operation" else {self.project.name_in_sql(node): node}
         inputs = {**self.stand_ins.inputs(node), **own}
         for hook in node.hooks if own else [node.code]:
             try:
@@ -103,13 +105,13 @@ class Binder:
                 if (problem := stop.binding.problem) and problem.code != "compile_failed":
                     return problem
                 continue
-            for finding in self.project.gate.opinions(sql, node, read_effects(sql, self._database.warehouse.dialect)):
+            for finding in self._opinions(sql, node, read_effects(sql, self._database.warehouse.dialect)):
                 if finding.severity == "error":
                     return Problem(finding.code, finding.message, finding.fix)
         return None
 
     def _reading(self, node: Node, expressions: str) -> tuple[str, dict[Name, Node]]:
-        name = self.stand_ins.name_of(node)
+        name = self.project.name_in_sql(node)
         return f"select {expressions}\nfrom {node.dbt.relation_name or name[0]}", {name: node}
 
     def _without_secrets(self, node: Node) -> Binding:
@@ -148,7 +150,7 @@ class Binder:
             return Binding(unchecked="only SQL can be bound, and this is Python")
         if node.kind == "unit_test":
             model = self.project.parents(node)[0]
-            inputs = {**self.stand_ins.inputs(model), self.stand_ins.name_of(model): model}
+            inputs = {**self.stand_ins.inputs(model), self.project.name_in_sql(model): model}
             sql = self._render(node, inputs)
             return Binding(self._describe(node, sql, {}), sql=sql)
         inputs = self.stand_ins.inputs(node)
@@ -164,7 +166,7 @@ class Binder:
         self._require_distinct_names(node, columns)
         binding = self._bindings[node.id] = Binding(columns, sql=sql)
         if node.materialized == "incremental":
-            self._bind_incremental_branch(node, binding, {**inputs, self.stand_ins.name_of(node): node})
+            self._bind_incremental_branch(node, binding, {**inputs, self.project.name_in_sql(node): node})
         return binding
 
     def _bind_source(self, source: Node) -> Binding:
@@ -290,7 +292,7 @@ class Binder:
             if query == tried:
                 break
             try:
-                with silenced(self._database) if hidden else nullcontext():
+                with silenced(self._database.thread) if hidden else nullcontext():
                     return self._database.describe(tried := query)
             except Unreachable as error:
                 raise _Stop(Binding(unchecked=str(error))) from None

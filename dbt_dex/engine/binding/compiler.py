@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt.compilation import Compiler as DbtCompiler
 from dbt.context import providers
@@ -16,13 +16,14 @@ from dbt.parser.unit_tests import UnitTestManifestLoader
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node, Relation
 from dbt_dex.engine import swapped
+from dbt_dex.engine.binding.macro_reads import MacroReads
 from dbt_dex.engine.binding.personal import NamedByPersonalData
-from dbt_dex.engine.warehouse.gate import Refused
+from dbt_dex.engine.binding.results import Bindings
+from dbt_dex.engine.binding.stand_ins import StandIns
+from dbt_dex.engine.gate import Refused
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.privacy import is_secret_variable
 from dbt_dex.sql.effects import Name
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.binding.binder import Binder
 
 _BYPASSING_EXECUTE = ("add_query", "run_sql_for_tests", "get_column_schema_from_query")
 
@@ -42,10 +43,10 @@ class _Environment(dict[str, str]):
 
 
 class Compiler:
-    def __init__(self, binder: Binder) -> None:
-        self._binder, self._project = binder, binder.project
-        self._adapter = binder.project.database.adapter
-        self._dbt = DbtCompiler(binder.project.dbt_config)
+    def __init__(self, project: ProjectGraph, binder: Bindings, stand_ins: StandIns, macro_reads: MacroReads) -> None:
+        self._project, self._binder, self._stand_ins, self._macro_reads = project, binder, stand_ins, macro_reads
+        self._adapter = project.database.adapter
+        self._dbt = DbtCompiler(project.dbt_config)
         self.asked_warehouse = False
         """Whether the last render looked at relations, so that its result depends on the warehouse."""
         self.last_query = ""
@@ -112,7 +113,7 @@ class Compiler:
             self.asked_warehouse, self.last_query = True, sql
             followed = {node.id for node in (*inputs.values(), *self._project.parents(reader)) if node.has_columns}
             with swapped(adapter, "execute", execute):
-                if origin := binder.macro_reads.personal_in(sql, followed):
+                if origin := self._macro_reads.personal_in(sql, followed):
                     raise NamedByPersonalData(origin)
 
         def vetted(send: Callable[..., Any]) -> Callable[..., Any]:
@@ -128,7 +129,7 @@ class Compiler:
             if not self._project.may_scan:
                 raise Refused([Finding("read_only", "error", "A query would scan before the cost is agreed.")])
             with swapped(adapter, "execute", execute):
-                sql = binder.stand_ins.inline(sql, inputs)
+                sql = self._stand_ins.inline(sql, inputs)
             return execute(sql, *args, **kwargs)
 
         self._project.activate()

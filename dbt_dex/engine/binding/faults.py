@@ -1,23 +1,19 @@
 """Turns the warehouse's refusal of a node into its cause and a fix, or into why the node is not to blame."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from dbt_dex.base.errors import Unreachable
 from dbt_dex.base.findings import did_you_mean, some
 from dbt_dex.base.nodes import Node
+from dbt_dex.engine.binding.compiler import Compiler
 from dbt_dex.engine.binding.diagnosis import diagnose
-from dbt_dex.engine.binding.results import Binding, Problem
+from dbt_dex.engine.binding.results import Binding, Bindings, Problem
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.positions import source_line
 from dbt_dex.sql.queries import subqueries_on
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.binding.binder import Binder
 
 _BINDING_CODES = {"unknown_column": "unknown_column", "ambiguous_column": "ambiguous_column"}
 _UNEVEN_BRANCHES = re.compile(
@@ -27,8 +23,8 @@ _SET_OPERATOR = re.compile(r"(?i)\s*(?:union|intersect|except)\b")
 
 
 class Faults:
-    def __init__(self, binder: Binder) -> None:
-        self._binder, self._project, self._database = binder, binder.project, binder.project.database
+    def __init__(self, project: ProjectGraph, binder: Bindings, compiler: Compiler) -> None:
+        self._project, self._binder, self._compiler, self._database = project, binder, compiler, project.database
 
     def explain(self, node: Node, sql: str, inputs: Mapping[Name, Node], error: str, lines_before: int) -> Binding:
         found = diagnose(error)
@@ -40,7 +36,7 @@ class Faults:
             return Binding(
                 unchecked=f"it reads `{found.name}` without `ref` or a schema, which only its own view can do"
             )
-        if self._binder.compiler.asked_warehouse and (reason := self.blind_spot(node)):
+        if self._compiler.asked_warehouse and (reason := self.blind_spot(node)):
             return Binding(unchecked=reason)
         compiled_line = found.line - lines_before if found.line and found.line > lines_before else None
         text = self.own_text(node)
@@ -110,7 +106,7 @@ class Faults:
         """A subquery takes a column that its table lacks from the outer query, and the error is then about that."""
         if problem.code != "unknown_column" and "aggregate" not in problem.message.lower():
             return None
-        for subquery in subqueries_on(sql, self._binder.stand_ins.name_of(node), self._database.warehouse.dialect):
+        for subquery in subqueries_on(sql, self._project.name_in_sql(node), self._database.warehouse.dialect):
             with suppress(Unreachable):
                 found = self._binder.probe_select(node, subquery)
                 if not (found and found.code == "unknown_column" and found.name):

@@ -1,23 +1,19 @@
 """Whether a macro's query would hand personal data to Jinja, which can put it anywhere: a name, a message, a log."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.nodes import Column, Node
-from dbt_dex.engine.binding.personal import is_flagged, is_marked
+from dbt_dex.engine.binding.personal import Exposure, is_flagged, is_marked
+from dbt_dex.engine.binding.results import Bindings
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.tokens import Token, Unreadable, dotted_name, peek, split_statements, tokenize
 from dbt_dex.sql.traces import InputTable, Untraceable
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
 
 _ASKING = frozenset("run_query statement add_query run_sql_for_tests get_columns_in_relation fail_calc".split())
 _PIVOTS = frozenset(("pivot", "pivot_wider"))
@@ -34,8 +30,8 @@ _WITHOUT_WORDS = re.compile(r"(?i)(u?(tiny|small|big|huge)?int|dec|num|doub|floa
 
 
 class MacroReads:
-    def __init__(self, project: Project) -> None:
-        self._project, self._database = project, project.database
+    def __init__(self, project: ProjectGraph, binder: Bindings, exposure: Exposure) -> None:
+        self._project, self._binder, self._exposure, self._database = project, binder, exposure, project.database
         self._described: dict[str, Sequence[Column]] = {}
 
     def may_ask(self, node: Node) -> bool:
@@ -128,7 +124,7 @@ class _Query:
         if not node and _CATALOG.fullmatch(key):
             return InputTable(key, None)
         if key not in self._read:
-            known = self._project.columns(node) if node and node.id in self._followed else None
+            known = self._reads._binder.columns(node) if node and node.id in self._followed else None
             self._read[key] = node, known or self._stored(name)
         columns = self._read[key][1]
         return InputTable(key, [column.name for column in columns]) if columns else None
@@ -146,7 +142,7 @@ class _Query:
         if not node or node.kind in ("source", "seed"):
             return None
         if node.id in self._followed:
-            return self._project.bind(node).named_by
+            return self._reads._binder.bind(node).named_by
         return f"{node.name}.*" if _PIVOTS & _words(node.code) else None
 
     def _first(self, columns: Iterable[tuple[str, str]]) -> str | None:
@@ -158,8 +154,8 @@ class _Query:
         if _STATISTICS.fullmatch(short := table.rpartition(".")[2]) or not node:
             flagged = _STATISTICS.fullmatch(short) or is_flagged(self._project, short, column)
             return f"{table}.{name}" if flagged else None
-        if node.id in self._followed and column in (self._project.columns(node) or ()):
-            return self._project.binder.exposure.origin(node, name)
+        if node.id in self._followed and column in (self._reads._binder.columns(node) or ()):
+            return self._reads._exposure.origin(node, name)
         # Without lineage, a model's text could be made from anything.
         unknown = node.kind not in ("source", "seed") and not _WITHOUT_WORDS.fullmatch(column.type)
         unknown &= not self._project.session.config.clears(node.dbt.name, name)

@@ -1,28 +1,24 @@
 """Which columns are marked as personal, and whether SQL would turn their values into column names or into code."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from dbt_common.exceptions import DbtRuntimeError
 
 from dbt_dex.base.nodes import Column, Node
+from dbt_dex.engine.binding.results import Bindings
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.privacy import is_personal
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.traces import Field, InputTable, Trace, Untraceable
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
 
 
 class NamedByPersonalData(DbtRuntimeError):  # type: ignore[misc]
     """Raised through dbt. Its `msg` is the column, as `table.column`."""
 
 
-def is_flagged(project: Project, table: str, column: Column, stored_as: str = "") -> bool:
+def is_flagged(project: ProjectGraph, table: str, column: Column, stored_as: str = "") -> bool:
     """By its own name and type alone. A table may be `stored_as` another name than the project's for it."""
     members = re.findall(r"\w+", column.type) if re.search(r"(?i)struct|row\(|tuple\(", column.type) else []
     named = (
@@ -43,7 +39,7 @@ def said_to_be_personal(node: Node) -> list[str]:
     ]
 
 
-def personal_columns(project: Project, node: Node, columns: Iterable[Column]) -> list[Column]:
+def personal_columns(project: ProjectGraph, node: Node, columns: Iterable[Column]) -> list[Column]:
     """Those that are personal by their own name, type or meta."""
     said, table = said_to_be_personal(node), node.dbt.name
     stored_as = node.dbt.identifier if node.has_columns else ""
@@ -51,22 +47,15 @@ def personal_columns(project: Project, node: Node, columns: Iterable[Column]) ->
     return [column for column in found if not project.session.config.clears(table, column.name)]
 
 
-def is_marked(project: Project, node: Node, column: Column) -> bool:
+def is_marked(project: ProjectGraph, node: Node, column: Column) -> bool:
     return bool(personal_columns(project, node, [column]))
-
-
-def named_by_values(project: Project, nodes: Iterable[Node]) -> dict[str, str]:
-    """Those whose columns may be named after personal data, each with that column. Most are cleared by their text."""
-    asking = [node for node in project.nodes.values() if node.has_columns and project.binder.macro_reads.may_ask(node)]
-    suspects = {node.id for node in project.downstream(asking)}
-    return {node.id: origin for node in nodes if node.id in suspects and (origin := project.bind(node).named_by)}
 
 
 class Exposure:
     """Follows lineage while a node is being bound, so it asks only about nodes that are bound already."""
 
-    def __init__(self, project: Project) -> None:
-        self._project = project
+    def __init__(self, project: ProjectGraph, binder: Bindings) -> None:
+        self._project, self._binder = project, binder
         self._origins: dict[tuple[str, str], str | None] = {}
 
     def in_pivots(self, node: Node, sql: str) -> str | None:
@@ -94,12 +83,12 @@ class Exposure:
         return self._origins[node.id, name]
 
     def _find_origin(self, node: Node, name: str) -> str | None:
-        columns = self._project.columns(node) or ()
+        columns = self._binder.columns(node) or ()
         if is_marked(self._project, node, next((each for each in columns if each.name == name), Column(name, ""))):
             return f"{node.name}.{name}"
         if node.kind in ("source", "seed") or self._project.session.config.clears(node.dbt.name, name):
             return None
-        sql, names = self._project.bind(node).sql, [column.name for column in columns]
+        sql, names = self._binder.bind(node).sql, [column.name for column in columns]
         traced = self._trace(node, sql) if sql and name in names else None
         made = traced.outputs_named(names)[names.index(name)] if traced else None
         return self._shown_by([made]) if made and not made.unknown else self._mentioned(node, None)
@@ -109,7 +98,7 @@ class Exposure:
         found = (
             self.origin(parent, column.name)
             for parent in self._parents(node).values()
-            for column in self._project.columns(parent) or ()
+            for column in self._binder.columns(parent) or ()
             if sql is None or column.name.lower() in sql.lower()
         )
         return next(filter(None, found), None)
@@ -122,7 +111,7 @@ class Exposure:
 
         def tables(name: Name) -> InputTable | None:
             parent = next((each for known, each in parents.items() if known[-len(name) :] == name), None)
-            columns = self._project.columns(parent) if parent else None
+            columns = self._binder.columns(parent) if parent else None
             return InputTable(parent.id, [column.name for column in columns]) if parent and columns else None
 
         try:

@@ -1,8 +1,9 @@
 """What comes of binding a node."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
-from dbt_dex.base.nodes import Column
+from dbt_dex.base.nodes import Column, Node
 
 
 @dataclass(frozen=True)
@@ -28,3 +29,11 @@ class Binding:
     """The compiled select; for an incremental model, that of a full refresh."""
     named_by: str | None = None
     """The personal column whose values name its columns. Then not even the stored ones are told."""
+
+
+class Bindings(Protocol):
+    """The binder, for its parts: while it binds one node, they ask about others."""
+
+    def bind(self, node: Node) -> Binding: ...
+    def columns(self, node: Node) -> tuple[Column, ...] | None: ...
+    def probe_select(self, node: Node, sql: str) -> Problem | None: ...

@@ -1,24 +1,20 @@
 """A seed as a select, with the names and types that `dbt seed` would give it."""
 
-from __future__ import annotations
-
 import csv
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt_common.clients import agate_helper
 
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.nodes import Node
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
+from dbt_dex.engine.graph import ProjectGraph
 
 MAX_ROWS = 5_000
 _ROWS_PER_UNION = 100  # Warehouses limit how deep an expression may nest.
 
 
 class Seeds:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectGraph) -> None:
         self._project, self._database = project, project.database
         self._tables: dict[str, Any] = {}
 

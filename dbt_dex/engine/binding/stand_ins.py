@@ -6,14 +6,13 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING
 
 from dbt_dex.base.nodes import Column, Node
+from dbt_dex.engine.binding.results import Bindings
+from dbt_dex.engine.binding.seeds import Seeds
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.queries import replace_relations
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.binding.binder import Binder
 
 STAND_IN_PREFIX = re.compile(r"dex_\d+__")
 
@@ -28,18 +27,13 @@ class _Cte:
 class StandIns:
     """Two kinds: typed nulls, which bind fastest, and `with_rows`, for SQL whose shape depends on the data."""
 
-    def __init__(self, binder: Binder, from_code: Collection[str] | None = None) -> None:
+    def __init__(
+        self, project: ProjectGraph, binder: Bindings, seeds: Seeds, from_code: Collection[str] | None = None
+    ) -> None:
         """For measuring, `from_code` has the nodes whose stored rows must not be used, and no row may be left out."""
         self._from_code, self._serial = from_code, count()
-        self._binder, self._project, self._database = binder, binder.project, binder.project.database
+        self._project, self._binder, self._seeds, self._database = project, binder, seeds, project.database
         self._ctes: dict[tuple[str, bool], _Cte | None] = {}
-
-    def name_of(self, node: Node) -> Name:
-        """The name by which compiled SQL refers to a node."""
-        if node.materialized == "ephemeral":
-            return (self._database.adapter.Relation.add_ephemeral_prefix(node.dbt.identifier).lower(),)
-        place = node.relation
-        return tuple(part for part in (place.database, place.schema, place.name) if part) if place else ()
 
     def inputs(self, node: Node) -> dict[Name, Node]:
         """The nodes that build what a node reads. A source counts only when a seed loads it."""
@@ -47,7 +41,7 @@ class StandIns:
             self._project.seed_loading(parent) if parent.kind == "source" else parent
             for parent in self._project.parents(node)
         ]
-        return {self.name_of(parent): parent for parent in parents if parent and parent.has_columns}
+        return {self._project.name_in_sql(parent): parent for parent in parents if parent and parent.has_columns}
 
     def select_from(self, sql: str, inputs: Mapping[Name, Node], *, with_rows: bool) -> tuple[str, int]:
         """Wrap a select so that it reads stand-ins; also return how many lines come before its first."""
@@ -56,7 +50,7 @@ class StandIns:
         return f"{head}{body}\n) as dex_query", head.count("\n")
 
     def rows_of(self, node: Node) -> str:
-        name = self.name_of(node)
+        name = self._project.name_in_sql(node)
         return self.select_from(f"select * from {node.dbt.relation_name or name[0]}", {name: node}, with_rows=True)[0]
 
     def inline(self, sql: str, inputs: Mapping[Name, Node]) -> str:
@@ -92,7 +86,7 @@ class StandIns:
         # A stored table's types can differ a little from its query's, as when a warehouse widens text.
         if stored == binding.columns or (measuring and [c.name for c in stored] == [c.name for c in binding.columns]):
             return None
-        sql = self._binder.seeds.rows(node, whole=measuring) if node.kind == "seed" and with_rows else binding.sql
+        sql = self._seeds.rows(node, whole=measuring) if node.kind == "seed" and with_rows else binding.sql
         return _Cte(name, *self._reading(f"{sql}\n", self.inputs(node), with_rows))
 
     def _typed_nulls(self, columns: tuple[Column, ...]) -> str:

@@ -1,22 +1,18 @@
 """What a selection of nodes will cost, from the best evidence for each, and how good that evidence is."""
 
-from __future__ import annotations
-
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from hashlib import sha256
 from statistics import fmean
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt_dex.base.amounts import Estimate
 from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.nodes import Node
+from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.files import shapes, state
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
-    from dbt_dex.engine.warehouse.database import Database
 
 # Asking costs a compile and a round trip for each node, so a large selection is estimated from a sample.
 MOST_ASKED = 60
@@ -24,7 +20,9 @@ _LEAST_SECONDS = 0.02
 _SHAPE = {"nodes": {str: {"code": str, "amount": shapes.amount}}}
 
 
-def estimate_nodes(project: Project, nodes: Sequence[Node]) -> list[Estimate]:
+def estimate_nodes(
+    project: ProjectGraph, nodes: Sequence[Node], sql_of: Callable[[Node], str | None]
+) -> list[Estimate]:
     unit, history = project.database.warehouse.unit, _history(project)
     known: dict[str, Estimate] = {}
     asked = 0
@@ -35,7 +33,7 @@ def estimate_nodes(project: Project, nodes: Sequence[Node]) -> list[Estimate]:
         # A dry run is exact, so where there is one it beats history.
         if not found and (unit == "bytes" or not past) and asked < MOST_ASKED:
             asked += 1
-            found = _ask(project, node)
+            found = _ask(project.database, node, sql_of)
         if found := found or past:
             known[node.id] = found
     least = _LEAST_SECONDS if unit == "seconds" else 0
@@ -43,7 +41,7 @@ def estimate_nodes(project: Project, nodes: Sequence[Node]) -> list[Estimate]:
     return [known.get(node.id, Estimate(typical, "guess")) for node in nodes]
 
 
-def estimate_queries(database: Database, queries: Sequence[str]) -> list[Estimate]:
+def estimate_queries(database: DbtDatabase, queries: Sequence[str]) -> list[Estimate]:
     priced = {sql: _price(database, sql) for sql in list(dict.fromkeys(queries))[:MOST_ASKED]}
     known = [found.amount for found in priced.values() if found]
     guess = Estimate(fmean(known) if known else 0, "guess")
@@ -60,7 +58,7 @@ def quality_of(estimates: Sequence[Estimate]) -> tuple[str, str]:
     return "good" if methods.keys() <= {"dry run", "history"} else "rough", basis
 
 
-def remember(project: Project, spent: Mapping[Node, float]) -> None:
+def remember(project: ProjectGraph, spent: Mapping[Node, float]) -> None:
     entries = _history(project) | {
         node.id: {"code": _code_of(node), "amount": amount} for node, amount in spent.items()
     }
@@ -68,16 +66,15 @@ def remember(project: Project, spent: Mapping[Node, float]) -> None:
         state.save(state.state_dir(project.root, "cache") / _history_file(project), {"nodes": entries})
 
 
-def _ask(project: Project, node: Node) -> Estimate | None:
-    database = project.database
+def _ask(database: DbtDatabase, node: Node, sql_of: Callable[[Node], str | None]) -> Estimate | None:
     if node.materialized == "view":
         return Estimate(0, "dry run") if database.warehouse.unit == "bytes" else Estimate(_LEAST_SECONDS, "explain")
-    if node.kind not in ("model", "snapshot", "test") or not (sql := project.runnable_sql(node)):
+    if node.kind not in ("model", "snapshot", "test") or not (sql := sql_of(node)):
         return None
     return _price(database, sql)
 
 
-def _price(database: Database, sql: str) -> Estimate | None:
+def _price(database: DbtDatabase, sql: str) -> Estimate | None:
     try:
         found = database.warehouse.estimate(database, sql)
     except QueryError:
@@ -85,14 +82,14 @@ def _price(database: Database, sql: str) -> Estimate | None:
     return Estimate(found.amount + _LEAST_SECONDS, found.method) if found and found.method == "explain" else found
 
 
-def _history(project: Project) -> dict[str, dict[str, Any]]:
+def _history(project: ProjectGraph) -> dict[str, dict[str, Any]]:
     try:
         return dict(state.load(project.root / ".dex" / "cache" / _history_file(project), _SHAPE)["nodes"])
     except (OSError, DexError):
         return {}  # It is only a cache.
 
 
-def _history_file(project: Project) -> str:
+def _history_file(project: ProjectGraph) -> str:
     return f"history-{sha256(f'{project.database.type} {project.target}'.encode()).hexdigest()[:12]}.json"
 
 

@@ -13,8 +13,7 @@ from weakref import WeakKeyDictionary
 from dbt_dex.base.amounts import Unit, show_amount
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding
-from dbt_dex.engine.warehouse.database import Database
-from dbt_dex.engine.warehouse.stopping import stop, stoppable
+from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.files.dbt_package import macros
 from dbt_dex.sql.effects import Effects
 
@@ -26,7 +25,7 @@ _SERVER_GRACE = 2.0
 _TIDY_SECONDS = 5.0
 _SETTING_LASTS = 30.0  # ClickHouse forgets a session that is idle for a minute.
 # Read once for each command: later, a session would show the cap that an earlier meter set.
-_SERVER_LIMITS = WeakKeyDictionary[Database, list[tuple[Any, ...]]]()
+_SERVER_LIMITS = WeakKeyDictionary[DbtDatabase, list[tuple[Any, ...]]]()
 _TRANSACTIONS = {"begin", "start", "commit", "end", "rollback"}
 _TIDYING = _TRANSACTIONS | {"alter", "drop", "grant", "revoke", "comment", "show", "set", "use"}
 
@@ -58,7 +57,7 @@ class Exhausted(Exception):
 
 
 class Meter:
-    def __init__(self, database: Database, limits: Limits, report: Callable[[Finding], None]) -> None:
+    def __init__(self, database: DbtDatabase, limits: Limits, report: Callable[[Finding], None]) -> None:
         self._database, self._warehouse, self.limits, self._report = database, database.warehouse, limits, report
         self._timeout = macros().server_timeout(database.type)
         self._by_the_clock = self._warehouse.by_the_clock(database)
@@ -93,7 +92,7 @@ class Meter:
     def statement(self, sql: str | None, effects: Effects, node: str | None) -> Iterator[Running | None]:
         """Admit, cap and time one statement. `sql` is `None` for work that is not SQL, such as a Python model."""
         with (
-            nullcontext() if effects.verbs == ["rollback"] else stoppable(self._database),
+            nullcontext() if effects.verbs == ["rollback"] else self._database.stoppable(),
             self._statement(sql, effects, node) as running,
         ):
             yield running
@@ -224,7 +223,7 @@ class Meter:
             for running in due if self._warehouse.can_cancel else ():
                 # Asked again if it still runs: a cancel can arrive before its statement.
                 running.cancelled = now
-                stop(self._database, running.connection)
+                self._database.stop(running.connection)
 
 
 _RAISE_CAP = "Make the query cheaper, or raise `dex_statement_seconds` or `dex_statement_bytes`."

@@ -1,12 +1,10 @@
 """The cost handshake: who may spend how much, agreed before anything scans, and settled afterwards."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import inf
 from os import environ
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.amounts import Estimate, parse_amount, show_amount
@@ -15,14 +13,12 @@ from dbt_dex.base.findings import Finding
 from dbt_dex.engine.cost.estimates import quality_of
 from dbt_dex.engine.cost.ledger import Ledger
 from dbt_dex.engine.cost.meter import Limits, Meter
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.files import state
 from dbt_dex.files.inputs import read_text
 from dbt_dex.files.layout import CONFIG_PATH
 from dbt_dex.settings.allowance import Allowance
 from dbt_dex.yaml.key_edits import set_key
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
 
 HOST_CEILING = "DBT_DEX_SESSION_CEILING"
 # For each statement of a command that never asks, such as a macro's query while a plan compiles.
@@ -32,7 +28,7 @@ _UNASKED = {"seconds": 300.0, "bytes": 10e9}
 class Spending:
     """One command's spending. Until `authorize` agrees to more, it is held to the committed limits."""
 
-    def __init__(self, project: Project, report: Callable[[Finding], None]) -> None:
+    def __init__(self, project: ProjectGraph, report: Callable[[Finding], None]) -> None:
         self._project, self._report = project, report
         self._session, self._warehouse = project.session, project.database.warehouse
         self._request, self.unit = project.session.scope.spend, self._warehouse.unit

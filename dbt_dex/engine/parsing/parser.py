@@ -18,17 +18,16 @@ from dbt.exceptions import DbtProfileError
 
 from dbt_dex.base.errors import DexError, is_disk_full
 from dbt_dex.base.findings import Finding
-from dbt_dex.engine import swapped
-from dbt_dex.engine.parsing import cache as parse_cache
+from dbt_dex.engine import parse_cache, swapped
+from dbt_dex.engine.dbt_errors import dangling_references, find_cycle, parse_error
+from dbt_dex.engine.gate import Gate
 from dbt_dex.engine.parsing import packages
-from dbt_dex.engine.parsing.errors import dangling_references, find_cycle, parse_error
 from dbt_dex.engine.parsing.overlay import Overlay, build_shadow
 from dbt_dex.engine.patches import warm
 from dbt_dex.engine.patches.lazy_graph import build_lazily
 from dbt_dex.engine.patches.shortcuts import walking_once
-from dbt_dex.engine.project import Project
+from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.session import Session
-from dbt_dex.engine.warehouse.gate import Gate, Invocation
 from dbt_dex.files.state import replace_file, state_dir
 from dbt_dex.privacy import redact
 

@@ -26,7 +26,7 @@ from dbt_common.clients.jinja import MacroFuzzEnvironment
 from jinja2 import Undefined
 
 from dbt_dex.engine import swapped
-from dbt_dex.engine.parsing.cache import discard_unsafe_caches
+from dbt_dex.engine.parse_cache import discard_unsafe_caches
 from dbt_dex.engine.patches import warm
 from dbt_dex.files import state
 from dbt_dex.plugin_host.installed import installed_modules

@@ -1,23 +1,19 @@
 """A node's config, and so its place, under another target. dbt keeps only what they are under this one."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt.context.context_config import UnrenderedConfigGenerator
 from dbt.utils import fqn_search
 
 from dbt_dex.base.nodes import Node
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.engine.targets.jinja import Guess, TargetJinja
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
-    from dbt_dex.engine.targets.profiles import OtherTarget
+from dbt_dex.engine.targets.profiles import OtherTarget
 
 _OF_PLACE = ("enabled", "materialized", "database", "schema", "target_database", "target_schema", "store_failures")
 OF_STORAGE = ("location", "format", "options", "location_root", "include_full_name_in_path", "properties")
@@ -40,7 +36,7 @@ class Placed:
 
 
 class TargetConfigs:
-    def __init__(self, project: Project, target: OtherTarget) -> None:
+    def __init__(self, project: ProjectGraph, target: OtherTarget) -> None:
         self._project, self.jinja = project, TargetJinja(project, target)
         self._settings: dict[object, Settings] = {}
         self._entries: dict[str, dict[tuple[str, Any], Any]] = {}

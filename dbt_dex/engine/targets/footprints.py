@@ -8,19 +8,18 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from dbt_common.exceptions import DbtBaseException
 
+from dbt_dex.base.errors import DexError
 from dbt_dex.base.nodes import Node, Relation
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.engine.targets.configs import OF_STORAGE, Settings, TargetConfigs
 from dbt_dex.engine.targets.profiles import UNKNOWN_SCHEMA, OtherTarget, this_target
 from dbt_dex.sql.effects import read_effects
 from dbt_dex.sql.files import files_read
 from dbt_dex.warehouses.description import Destination
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
 
 Item = TypeVar("Item")
 _BUILT = ("model", "seed", "snapshot", "function", "test")
@@ -30,7 +29,7 @@ _PATHS_OF_A_SOURCE = ("location", "delta_table_path", "iceberg_path")
 
 
 class Footprint:
-    def __init__(self, project: Project, target: OtherTarget) -> None:
+    def __init__(self, project: ProjectGraph, target: OtherTarget) -> None:
         self._project, self.target = project, target.but_for_its_schema or target
         self._warehouse = project.database.warehouse
         self._is_own = target.name == project.target
@@ -198,3 +197,24 @@ class Footprint:
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", text.lower()))
+
+
+def relation_under(project: ProjectGraph, target: OtherTarget, node: Node) -> str:
+    database, there = project.database, target.destination
+    own = node.relation and node.kind != "source"
+    configs = TargetConfigs(project, target)
+    place = configs.place(node) if there and own else None
+    if not (there and node.relation and place):
+        reason = target.unknown or ("its naming macros fail here" if own else "it has no relation of its own there")
+        raise DexError(f"Where the target `{target.name}` builds `{node.name}` is not known: {reason}.")
+    name, here = place.database, this_target(project).destination
+    if not (here and project.same_server(here.server, there.server, Relation.of(name, None))):
+        name = database.warehouse.reach(database, there)
+        if not name:
+            raise DexError(
+                f"The target `{target.name}` is on another server.", "Rows are compared inside one warehouse."
+            )
+    moved = copy.copy(node.dbt)
+    moved.database, moved.schema = name if node.relation.database else moved.database, place.schema
+    moved.alias = configs.alias(node).value
+    return str(database.adapter.Relation.create_from(project.dbt_config, moved))

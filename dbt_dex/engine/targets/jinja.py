@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt.clients.jinja import MacroGenerator, get_rendered
 from dbt.context.configured import generate_schema_yml_context
@@ -17,10 +17,8 @@ from dbt.context.providers import generate_generate_name_macro_context, generate
 from dbt_common.exceptions import DbtBaseException, DbtRuntimeError
 
 from dbt_dex.base.nodes import Node
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
-    from dbt_dex.engine.targets.profiles import OtherTarget
+from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.engine.targets.profiles import OtherTarget
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Guess:
 class TargetJinja:
     """For one thread. `--vars` is left out, so that no flag can move production."""
 
-    def __init__(self, project: Project, target: OtherTarget) -> None:
+    def __init__(self, project: ProjectGraph, target: OtherTarget) -> None:
         self._project, self._certain = project, True
         self.config = copy.copy(project.dbt_config)
         self.config.cli_vars, self.config.to_target_dict = {}, _as_jinja_sees(project, target).copy
@@ -155,7 +153,7 @@ def _quiet(*_: Any, **__: Any) -> str:
     return ""
 
 
-def _as_jinja_sees(project: Project, target: OtherTarget) -> dict[str, Any]:
+def _as_jinja_sees(project: ProjectGraph, target: OtherTarget) -> dict[str, Any]:
     """What is not known of the other target stays as it is in this one."""
     seen: dict[str, Any] = project.dbt_config.to_target_dict()
     placed = vars(target.destination.namespace) if target.destination else {}

@@ -2,23 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt.config.profile import read_profile
 from dbt.config.renderer import ProfileRenderer
 from dbt_common.exceptions import DbtBaseException
 
-from dbt_dex.base.errors import DexError
-from dbt_dex.base.nodes import Node, Relation
-from dbt_dex.engine.targets.configs import TargetConfigs
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.warehouses.description import Destination, Profile
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
 
 UNKNOWN_SCHEMA = "dex_unknown_schema"
 
@@ -53,12 +47,12 @@ class _RenderedOnUse(Mapping[str, Any]):
         return len(self._raw)
 
 
-def this_target(project: Project) -> OtherTarget:
+def this_target(project: ProjectGraph) -> OtherTarget:
     database = project.database
     return OtherTarget(project.target, database.warehouse.destination(database.profile), None, database.profile)
 
 
-def other_targets(project: Project, profiles: Mapping[str, Any] | None = None) -> list[OtherTarget]:
+def other_targets(project: ProjectGraph, profiles: Mapping[str, Any] | None = None) -> list[OtherTarget]:
     config = project.dbt_config
     profiles = read_profile(str(project.session.profiles_dir)) if profiles is None else profiles
     targets = []
@@ -79,7 +73,7 @@ def other_targets(project: Project, profiles: Mapping[str, Any] | None = None) -
     return targets
 
 
-def why_unusable(project: Project, profiles: Any) -> str | None:
+def why_unusable(project: ProjectGraph, profiles: Any) -> str | None:
     """Checks shape only. A planned profile is never connected to: it could send today's secrets anywhere."""
     name = project.dbt_config.profile_name
     profile = profiles.get(name) if isinstance(profiles, dict) else None
@@ -98,24 +92,3 @@ def why_unusable(project: Project, profiles: Any) -> str | None:
             if absent - {"database"}:
                 return f"the target `{target}` lacks `{min(absent - {'database'})}`."
     return None
-
-
-def relation_under(project: Project, target: OtherTarget, node: Node) -> str:
-    database, there = project.database, target.destination
-    own = node.relation and node.kind != "source"
-    configs = TargetConfigs(project, target)
-    place = configs.place(node) if there and own else None
-    if not (there and node.relation and place):
-        reason = target.unknown or ("its naming macros fail here" if own else "it has no relation of its own there")
-        raise DexError(f"Where the target `{target.name}` builds `{node.name}` is not known: {reason}.")
-    name, here = place.database, this_target(project).destination
-    if not (here and project.same_server(here.server, there.server, Relation.of(name, None))):
-        name = database.warehouse.reach(database, there)
-        if not name:
-            raise DexError(
-                f"The target `{target.name}` is on another server.", "Rows are compared inside one warehouse."
-            )
-    moved = copy.copy(node.dbt)
-    moved.database, moved.schema = name if node.relation.database else moved.database, place.schema
-    moved.alias = configs.alias(node).value
-    return str(database.adapter.Relation.create_from(project.dbt_config, moved))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from dbt_dex.base.nodes import Relation
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.engine.warehouse.names import NameResolver
 from dbt_dex.sql.effects import Effects, Name, read_effects
 from dbt_dex.sql.routines import routines_in
@@ -26,7 +26,7 @@ class Reach:
 class Consequences:
     """Asks the catalog each time, on the statement's own connection: only that shows its open transaction."""
 
-    def __init__(self, database: Database, names: NameResolver) -> None:
+    def __init__(self, database: DbtDatabase, names: NameResolver) -> None:
         self._database, self._names = database, names
         self._defined: list[tuple[Name, str]] = []
         self._cleared_backups: set[Relation] = set()

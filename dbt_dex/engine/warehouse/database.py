@@ -10,12 +10,14 @@ from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
+from dbt_common.exceptions import DbtRuntimeError
+
 from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError, QueryError, Unreachable
+from dbt_dex.base.findings import CANCELED
 from dbt_dex.base.nodes import Column, Node, Relation
 from dbt_dex.engine import swapped
 from dbt_dex.engine.warehouse.masking import mask_errors
-from dbt_dex.engine.warehouse.stopping import stoppable
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.privacy import is_secret_name, redact
 from dbt_dex.sql.queries import string_literal
@@ -26,7 +28,7 @@ _FEW = 8  # Describing this many tables is as quick as reading a remote catalog.
 _WORTH_A_LOGIN = 3.0  # Seconds of work for each extra thread.
 
 
-class Database:
+class DbtDatabase:
     def __init__(self, adapter: Any, plugins: Plugins) -> None:
         self.adapter = adapter
         self.type: str = adapter.type()
@@ -40,7 +42,7 @@ class Database:
         self._unreachable: str | None = None
         self._answered = False
         self._described: dict[str, tuple[Column, ...] | None] = {}
-        mask_errors(self)
+        mask_errors(adapter, self.thread, self.redact)
         adapter.connections.exception_handler = self._noting_cuts(adapter.connections.exception_handler)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
@@ -197,7 +199,7 @@ class Database:
         if self._unreachable is None:
             try:
                 self.connect()
-                with stoppable(self), self.unmetered():
+                with self.stoppable(), self.unmetered():
                     self.adapter.execute("select 1", fetch=True)
                 self._answered = True
             except Exception as error:
@@ -256,7 +258,7 @@ class Database:
             raise Unreachable(self._unreachable)
         try:
             self.connect()
-            with stoppable(self), self._own(), nullcontext() if metered else self.unmetered():
+            with self.stoppable(), self._own(), nullcontext() if metered else self.unmetered():
                 yield
             self._answered = True
         except Exception as error:
@@ -269,6 +271,33 @@ class Database:
                     connection.handle.rollback()
             reason = self.why_unreachable()
             raise (Unreachable(reason) if reason else QueryError(self._text_of(error, values=metered))) from error
+
+    @contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """Around whatever this thread sends. A cancel keeps it from starting, or stops it in the warehouse."""
+        thread, cancellation = self.thread, self.cancellation
+        if cancelling.shielded() or getattr(thread, "stoppable", False):
+            yield
+            return
+        cancelling.check()
+        if cancellation.requested:
+            raise DbtRuntimeError(CANCELED.message)  # This thread is one of dbt's.
+        connection, context = self.adapter.connections.get_if_exists(), contextvars.copy_context()
+        try:
+            thread.stoppable = True
+            with cancellation.stopped_by(lambda: context.run(self.stop, connection)):
+                yield
+        except Exception:
+            cancelling.check()
+            raise
+        finally:
+            thread.stoppable = False
+
+    def stop(self, connection: Any) -> None:
+        """For a thread other than the statement's, with a copy of its context."""
+        if self.warehouse.can_cancel and connection and connection.state == "open":
+            with suppress(Exception, KeyboardInterrupt), self.unmetered(judged=False):
+                self.warehouse.cancel(self, connection)
 
     @contextmanager
     def _own(self) -> Iterator[None]:

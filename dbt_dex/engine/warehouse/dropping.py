@@ -3,16 +3,16 @@
 from typing import Any
 
 from dbt_dex.base.nodes import Node
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 
 
-def stored_relation(database: Database, node: Node) -> Any:
+def stored_relation(database: DbtDatabase, node: Node) -> Any:
     """dbt's object for what the warehouse holds under the node's name, or `None`."""
     with database.querying():
         return database.adapter.get_relation(node.dbt.database, node.dbt.schema, node.dbt.alias)
 
 
-def drop(database: Database, relation: Any) -> None:
+def drop(database: DbtDatabase, relation: Any) -> None:
     with database.querying():
         connections = database.adapter.connections
         connection = connections.get_thread_connection()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dbt_dex.base.nodes import Column, Relation
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 
 _SYSTEM = ("information_schema", "pg_catalog", "system", "sys")
 
@@ -26,7 +26,7 @@ class ListedTable:
 class Listing:
     """One database of the warehouse: the target's own, unless another is named."""
 
-    def __init__(self, database: Database, name: str | None = None) -> None:
+    def __init__(self, database: DbtDatabase, name: str | None = None) -> None:
         self._database, self._adapter = database, database.adapter
         self.name: str | None = name or database.profile.get("database") or None
         self._tables: dict[str, list[ListedTable]] = {}

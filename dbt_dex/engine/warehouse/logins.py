@@ -10,7 +10,7 @@ from typing import Any
 
 from dbt.adapters.exceptions import FailedToConnectError
 
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 
 # Gateways drop an idle connection without a word, some after four minutes.
 _MOST_IDLE_SECONDS = 180.0
@@ -19,7 +19,7 @@ BUSY_SECONDS = 15.0
 
 
 class Logins:
-    def __init__(self, database: Database, overrides: dict[str, Any], may_keep: Callable[[], bool]) -> None:
+    def __init__(self, database: DbtDatabase, overrides: dict[str, Any], may_keep: Callable[[], bool]) -> None:
         """`overrides` are laid over the profile. `may_keep` says whether someone will call `close` in the end."""
         self._database, self._overrides, self._may_keep = database, overrides, may_keep
         self._connections = connections = database.adapter.connections

@@ -1,19 +1,15 @@
 """Masks secrets and row values in a warehouse's error as it is raised, before dbt logs, prints or stores it."""
 
-from __future__ import annotations
-
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt_dex.privacy import MASK, without_unsaid_names
 
-if TYPE_CHECKING:
-    from dbt_dex.engine.warehouse.database import Database
 
-
-def mask_errors(database: Database) -> None:
-    adapter, connections = database.adapter, database.adapter.connections
+def mask_errors(adapter: Any, thread: threading.local, redact: Callable[[str, str | None], str]) -> None:
+    connections = adapter.connections
     handler = connections.exception_handler
 
     @contextmanager
@@ -21,15 +17,15 @@ def mask_errors(database: Database) -> None:
         try:
             yield
         except Exception as error:
-            if getattr(database.thread, "silent", False):
+            if getattr(thread, "silent", False):
                 _rewrite(error, lambda _: MASK)
                 raise
             if sql is not None:  # Only here is the whole statement known.
                 said = f"{sql} {_names_in_project(adapter)}"
                 _rewrite(error, lambda text: without_unsaid_names(text, said))
             # Our own queries are masked further by their callers, which know whether rows were read.
-            if not getattr(database.thread, "own", False):
-                _rewrite(error, lambda text: database.redact(text, sql))
+            if not getattr(thread, "own", False):
+                _rewrite(error, lambda text: redact(text, sql))
             raise
 
     @contextmanager
@@ -53,13 +49,13 @@ def mask_errors(database: Database) -> None:
 
 
 @contextmanager
-def silenced(database: Database) -> Iterator[None]:
+def silenced(thread: threading.local) -> Iterator[None]:
     """For a query whose error could give personal data as a name, which no wording tells apart."""
-    database.thread.silent = True
+    thread.silent = True
     try:
         yield
     finally:
-        database.thread.silent = False
+        thread.silent = False
 
 
 def _names_in_project(adapter: Any) -> str:

@@ -9,8 +9,7 @@ from dbt_dex.author.sources import Sources
 from dbt_dex.author.workbench import Entry, Workbench, call
 from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import Finding
-from dbt_dex.engine.binding.rendering import render
-from dbt_dex.engine.binding.substitution import runnable
+from dbt_dex.engine.rendering import render, runnable
 from dbt_dex.imports.cdm.feeds import Feeds
 from dbt_dex.imports.cdm.files import CanonicalModel
 from dbt_dex.imports.cdm.resolver import Resolver

@@ -104,7 +104,7 @@ class Postgres(PostgresFamily):
         )
 
     def consequences(self, database: Database, write: Target) -> list[Target | str]:
-        return reach.consequences(database, write)
+        return reach.consequences(self, database, write)
 
     def routines(self, database: Database) -> list[tuple[tuple[str, ...], str]]:
         return reach.routines(database)

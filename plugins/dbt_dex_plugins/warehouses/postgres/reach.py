@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Relation, Target
+from dbt_dex import Relation, Target, Warehouse
 
 if TYPE_CHECKING:
     from dbt_dex import Database
@@ -84,7 +84,7 @@ where ftrelid = objid and s.oid = ftserver and c.oid = ftrelid and n.oid = relna
 _READABLE = ("sql", "plpgsql")
 
 
-def consequences(database: Database, write: Target) -> list[Target | str]:
+def consequences(warehouse: Warehouse, database: Database, write: Target) -> list[Target | str]:
     home = Relation.of(database.profile.get("database"), None).database
     if write.level == "database" or write.relation.database not in (home, None):
         return []
@@ -97,7 +97,7 @@ def consequences(database: Database, write: Target) -> list[Target | str]:
         f"with named(classid, objid) as ({_named(database, write)}), reached(how, id) as ({' union '.join(parts)})"
         + " union all ".join([_NAMES, *[_TRIGGERS, _REMOTE] * write.changes_rows])
     )
-    return [_step(database, write, home, *row) for row in database.cursor(query).fetchall()]
+    return [_step(warehouse, write, home, *row) for row in database.cursor(query).fetchall()]
 
 
 def _named(database: Database, write: Target) -> str:
@@ -115,13 +115,13 @@ def _named(database: Database, write: Target) -> str:
 
 
 def _step(
-    database: Database, write: Target, home: str | None, how: str, schema: str, name: str, options: Any
+    warehouse: Warehouse, write: Target, home: str | None, how: str, schema: str, name: str, options: Any
 ) -> Target | str:
     if how == "code":
         return f"do $dex${name}$dex$" if schema in _READABLE else "call a_trigger()"
     if how == "remote":
         given = dict(option.split("=", 1) for option in options or ())
-        there = database.warehouse.destination(given)
+        there = warehouse.destination(given)
         place = Relation.of(given.get("dbname", home), given.get("schema_name", schema), given.get("table_name", name))
         return Target(write.verb, "relation", place, server=there.server if there else None)
     place = Relation.of(home, "pg_temp" if schema.startswith("pg_temp_") else schema, name)

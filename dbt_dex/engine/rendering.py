@@ -1,14 +1,22 @@
-"""Runs other SQL in a node's place, without building or touching any relation."""
+"""Compiles a node, or other SQL in its place, without building or touching any relation."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine import swapped
-from dbt_dex.engine.binding.rendering import render
 from dbt_dex.engine.project import Project
 from dbt_dex.sql.queries import replace_relations
 from dbt_dex.sql.tables import tables_named
+
+
+def render(project: Project, node: Node, code: str | None = None, *, incremental: bool = False) -> str | None:
+    """A node's SQL, or that of other code in its place; `None` when it does not compile."""
+    binder = project.binder
+    if code is None and not incremental and node.kind != "snapshot" and (sql := project.bind(node).sql):
+        return sql
+    inputs = binder.stand_ins.inputs(node) | ({project.name_in_sql(node): node} if incremental else {})
+    return binder.compiled(node, inputs, code)
 
 
 def reading(project: Project, sql: str, instead: Mapping[Node, str]) -> str:
@@ -45,3 +53,10 @@ def asks_warehouse(project: Project, node: Node, code: str) -> Literal["columns"
         render(project, node, code)
     looked_up = binder.compiler.asked_warehouse and not binder.compiler.last_query
     return "rows" if "rows" in asked else "columns" if asked or looked_up else None
+
+
+def named_by_values(project: Project, nodes: Iterable[Node]) -> dict[str, str]:
+    """Those whose columns may be named after personal data, each with that column. Most are cleared by their text."""
+    asking = [node for node in project.nodes.values() if node.has_columns and project.binder.macro_reads.may_ask(node)]
+    suspects = {node.id for node in project.downstream(asking)}
+    return {node.id: origin for node in nodes if node.id in suspects and (origin := project.bind(node).named_by)}

@@ -13,7 +13,7 @@ from dbt.contracts.graph.manifest import Disabled
 
 from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.base.nodes import Node
-from dbt_dex.engine.project import Project
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.files.inputs import SAVE_AS_UTF8, yaml_fix
 from dbt_dex.files.layout import Layout
 from dbt_dex.privacy import redact
@@ -90,7 +90,7 @@ def dangling_references(manifest: Any, root: Path) -> list[Finding]:
     return findings
 
 
-def find_cycle(project: Project) -> Finding | None:
+def find_cycle(project: ProjectGraph) -> Finding | None:
     try:
         TopologicalSorter({key: node.parents for key, node in project.nodes.items()}).prepare()
     except CycleError as error:

@@ -1,33 +1,27 @@
 """Stands between dbt and the warehouse: every statement is read and judged before it is sent."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from dbt_common.events.contextvars import get_node_info
 from dbt_common.exceptions import DbtRuntimeError
 
 from dbt_dex.base.errors import DexError, QueryError, Unreachable
 from dbt_dex.base.findings import Finding, has_errors
-from dbt_dex.base.nodes import Column, Node, NodeResult
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.cost.meter import Exhausted, Running
 from dbt_dex.engine.cost.spending import Spending
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.engine.warehouse.consequences import Consequences, Reach
-from dbt_dex.engine.warehouse.database import Database
+from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.engine.warehouse.logins import Logins
 from dbt_dex.engine.warehouse.names import NameResolver
 from dbt_dex.plugin_host.manager import Plugins
-from dbt_dex.settings.config import Config
 from dbt_dex.sql.effects import Effects, Level, Write, read_effects
 from dbt_dex.warehouses.writes import Target
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
 
 # Adapter methods that may write through a vendor's API rather than SQL, with the arguments that they write to.
 _API_WRITES = {
@@ -53,30 +47,6 @@ _OPAQUE_METHODS = {
 }
 
 
-@dataclass
-class Invocation:
-    """One dbt command, or the read-only work of one of ours."""
-
-    command: str
-    args: list[str]
-    read_only: bool
-    config: Config
-    root: Path
-    project: Project | None = None
-    """`None` until dbt has parsed the project, and for commands that never do."""
-    selected: list[Node] = field(default_factory=list)
-    results: list[NodeResult] = field(default_factory=list)
-    columns_before: dict[str, list[Column]] = field(default_factory=dict)
-    """Of the selected relations that existed when the command started, by node id."""
-    stopped: bool = False
-    """Whether it was refused, canceled or ran out of budget."""
-    warnings: list[str] = field(default_factory=list)
-    data: dict[str, Any] = field(default_factory=dict)
-    """The report's."""
-    state: dict[str, Any] = field(default_factory=dict)
-    """For a plugin to keep things between hooks, under its own name."""
-
-
 @dataclass(frozen=True)
 class Statement:
     sql: str
@@ -97,11 +67,24 @@ class Refused(DbtRuntimeError):  # type: ignore[misc]
         super().__init__(f"dbt-dex refused: {message or self.findings[0].message}")
 
 
-class Gate:
-    def __init__(self, invocation: Invocation, plugins: Plugins, ready: Callable[[], None] = lambda: None) -> None:
+class Guarded(Protocol):
+    """What the gate reads of an `Invocation`. It hands the whole of it to the plugins."""
+
+    command: str
+    read_only: bool
+
+    @property
+    def project(self) -> ProjectGraph | None: ...
+
+
+Command = TypeVar("Command", bound=Guarded)
+
+
+class Gate(Generic[Command]):
+    def __init__(self, invocation: Command, plugins: Plugins, ready: Callable[[], None] = lambda: None) -> None:
         self.invocation, self.plugins = invocation, plugins
         self.findings: list[Finding] = []
-        self.database: Database | None = None
+        self.database: DbtDatabase | None = None
         self.closed: Finding | None = None
         """Once set, nothing more is sent."""
         self._ready = ready
@@ -110,10 +93,10 @@ class Gate:
         self._logins: Logins | None = None
         self._will_log_out = False
 
-    def install(self, adapter: Any) -> Database:
+    def install(self, adapter: Any) -> DbtDatabase:
         if self.database and self.database.adapter is adapter:
             return self.database
-        database = self.database = Database(adapter, self.plugins)
+        database = self.database = DbtDatabase(adapter, self.plugins)
         self.names = NameResolver(database.warehouse, database.profile)
         self._consequences = Consequences(database, self.names)
         connections = adapter.connections
@@ -165,7 +148,7 @@ class Gate:
             self._spending.settle()
         return self._spending.cost if self._spending else None
 
-    def _judging_sql(self, send: Callable[..., Any], database: Database) -> Callable[..., Any]:
+    def _judging_sql(self, send: Callable[..., Any], database: DbtDatabase) -> Callable[..., Any]:
         def judged(sql: str, *args: Any, **kwargs: Any) -> Any:
             if getattr(database.thread, "unjudged", False):
                 return send(sql, *args, **kwargs)
@@ -179,7 +162,7 @@ class Gate:
 
         return judged
 
-    def _reading(self, database: Database, effects: Effects) -> AbstractContextManager[None]:
+    def _reading(self, database: DbtDatabase, effects: Effects) -> AbstractContextManager[None]:
         connection = database.adapter.connections.get_thread_connection
         if self.invocation.read_only:
             database.warehouse.before_read_only_statement(connection().handle)
@@ -187,7 +170,7 @@ class Gate:
             return database.warehouse.lone_read(connection().handle)
         return nullcontext()
 
-    def _judging_call(self, database: Database, name: str, verb: str, names: Sequence[str]) -> Callable[..., Any]:
+    def _judging_call(self, database: DbtDatabase, name: str, verb: str, names: Sequence[str]) -> Callable[..., Any]:
         method = getattr(database.adapter, name)
 
         def judged(*args: Any, **kwargs: Any) -> Any:
@@ -201,7 +184,7 @@ class Gate:
         return judged
 
     @contextmanager
-    def _metered(self, database: Database, sql: str | None, effects: Effects) -> Iterator[Running | None]:
+    def _metered(self, database: DbtDatabase, sql: str | None, effects: Effects) -> Iterator[Running | None]:
         free = getattr(database.thread, "free", False) or not self.invocation.project
         # What the adapter and the meter send from here on is part of this statement.
         with database.unmetered(judged=sql is None):

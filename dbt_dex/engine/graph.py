@@ -1,0 +1,177 @@
+"""A dbt project as dbt parsed it, in one state: on disk, or with a change laid over it."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from dbt.adapters.factory import FACTORY
+from dbt.config.renderer import DbtProjectYamlRenderer
+
+from dbt_dex.base.nodes import Node, Relation
+from dbt_dex.engine.macro_calls import MacroCalls
+from dbt_dex.engine.session import Session
+from dbt_dex.engine.warehouse.database import DbtDatabase
+from dbt_dex.files.inputs import read_text
+from dbt_dex.settings.policy import Policy
+from dbt_dex.sql.positions import source_line, yaml_line
+from dbt_dex.warehouses.description import Destination
+
+_COLLECTIONS = (
+    "nodes",
+    "sources",
+    "unit_tests",
+    "semantic_models",
+    "metrics",
+    "exposures",
+    "saved_queries",
+    "functions",
+)
+
+
+class ProjectGraph:
+    """The part of `Project` that the binder, the gate and the other targets are built on."""
+
+    def __init__(self, session: Session, database: DbtDatabase, dbt_config: Any, manifest: Any) -> None:
+        self.session, self.database, self.dbt_config, self.manifest = session, database, dbt_config, manifest
+        self.root = session.root
+        self.name: str = dbt_config.project_name
+        self.target: str = dbt_config.target_name
+        self.may_scan = True
+        """Whether macros may run their queries while a node is compiled."""
+        self.unbuilt: set[str] = set()
+        """The nodes whose stored relation, if any, is known not to reflect this state."""
+        self._same_server: dict[tuple[str, str, Relation], bool] = {}
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        resources = (item for name in _COLLECTIONS for item in getattr(self.manifest, name).values())
+        return {item.unique_id: Node(item) for item in resources if getattr(item.config, "enabled", True)}
+
+    @cached_property
+    def sources(self) -> list[Node]:
+        return [self.nodes[key] for key in self.manifest.sources if key in self.nodes]
+
+    def parents(self, node: Node) -> list[Node]:
+        return [self.nodes[key] for key in node.parents if key in self.nodes]
+
+    def children(self, node: Node) -> list[Node]:
+        return self._children.get(node.id, [])
+
+    def downstream(self, nodes: Iterable[Node]) -> list[Node]:
+        """The nodes and all that depends on them, parents first."""
+        reached = {node.id: node for node in nodes}
+        queue = list(reached.values())
+        while queue:
+            new = [child for child in self.children(queue.pop()) if child.id not in reached]
+            reached.update({child.id: child for child in new})
+            queue += new
+        graph = {key: [parent for parent in reached[key].parents if parent in reached] for key in sorted(reached)}
+        return [reached[key] for key in TopologicalSorter(graph).static_order()]
+
+    def seed_loading(self, source: Node) -> Node | None:
+        """The seed that writes a source's table, if there is one."""
+        return self._seeds.get(source.relation) if source.relation else None
+
+    def seed_file(self, seed: Node) -> Path:
+        return Path(self.dbt_config.project_root if seed.package == self.name else seed.dbt.root_path, seed.path)
+
+    def read(self, path: str) -> str:
+        """A file of the root project in this state; empty when there is none."""
+        return read_text(Path(self.dbt_config.project_root), path) or ""
+
+    def locate(self, node: Node, *names: str, in_yaml: bool = False) -> dict[str, Any]:
+        """The `path`, `line` and `node` of a finding about a node, or about names written under it."""
+        path = node.yaml_path if in_yaml else node.path
+        if node.package != self.name:
+            return {"path": f"{self.dbt_config.packages_install_path}/{node.package}/{path}", "node": node.id}
+        if path.endswith((".yml", ".yaml")):
+            owner = self.nodes.get(getattr(node.dbt, "attached_node", None) or "", node)
+            column = getattr(node.dbt, "column_name", None)
+            line = yaml_line(self.read(path), owner.dbt.name, *filter(None, [column]), *names)
+        else:
+            line = source_line(self.read(path), None, None, names[-1]) if names else None
+        return {"path": path, "line": line, "node": node.id}
+
+    def locate_in_sql(self, node: Node, sql: str, offset: int, name: str | None = None) -> dict[str, Any]:
+        """As `locate`, for a place in a node's compiled SQL."""
+        own = node.package == self.name and node.path.endswith(".sql")
+        line = source_line(self.read(node.path), sql, sql.count("\n", 0, offset) + 1, name) if own else None
+        return self.locate(node) | {"line": line}
+
+    def name_in_sql(self, node: Node) -> tuple[str, ...]:
+        """The name by which compiled SQL refers to a node."""
+        if node.materialized == "ephemeral":
+            return (self.database.adapter.Relation.add_ephemeral_prefix(node.dbt.identifier).lower(),)
+        place = node.relation
+        return tuple(part for part in (place.database, place.schema, place.name) if part) if place else ()
+
+    def has_materialization(self, name: str) -> bool:
+        return bool(self.manifest.find_materialization_macro_by_name(self.name, name, self.database.type))
+
+    @cached_property
+    def macro_calls(self) -> MacroCalls:
+        return MacroCalls(self.manifest, self.name, self.database.type)
+
+    @cached_property
+    def macro_names(self) -> set[str]:
+        return {macro.name for macro in self.manifest.macros.values()}
+
+    @cached_property
+    def policy_vars(self) -> dict[str, Any]:
+        """The `dex_*` vars as committed. `--vars` is left out, so that no flag can loosen a guard."""
+        imposed = self.session.policy_vars
+        return self._dex_vars(self.dbt_config.vars.to_dict() if imposed is None else imposed)
+
+    def _dex_vars(self, committed: Mapping[str, Any]) -> dict[str, Any]:
+        merged = {**committed, **(committed.get(self.name) or {})}
+        renderer = DbtProjectYamlRenderer(self.dbt_config, {})
+
+        def rendered(value: Any) -> Any:
+            return [rendered(item) for item in value] if isinstance(value, list) else renderer.render_value(value)
+
+        return {key: rendered(value) for key, value in merged.items() if key.startswith("dex_")}
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy.from_vars(self.policy_vars)
+
+    @cached_property
+    def own_policy(self) -> Policy:
+        """The policy that this state's files set. In `ci` it is judged, and the base's is in force."""
+        return Policy.from_vars(self._dex_vars(self.dbt_config.vars.to_dict()))
+
+    def is_shared(self, ours: Destination, theirs: Destination) -> bool:
+        """Whether they are one place, or one lies in the other. The servers come last: those may have to be asked."""
+        database = Relation(ours.namespace.database or theirs.namespace.database, None)
+        return ours.namespace.overlaps(theirs.namespace) and self.same_server(ours.server, theirs.server, database)
+
+    def same_server(self, ours: str, theirs: str, place: Relation) -> bool:
+        key = (ours, theirs, place)
+        if key not in self._same_server:
+            self._same_server[key] = self.database.warehouse.same_server(self.database, *key)
+        return self._same_server[key]
+
+    def forget_relations(self) -> None:
+        """After nodes were given other relations."""
+        vars(self).pop("_seeds", None)
+
+    def activate(self) -> None:
+        """Point dbt's globals at this state: the states of one command share an adapter and its connection."""
+        adapter = FACTORY.adapters[self.database.type] = self.database.adapter
+        adapter.config = self.dbt_config
+        adapter.set_macro_resolver(self.manifest)
+
+    @cached_property
+    def _children(self) -> dict[str, list[Node]]:
+        children: dict[str, list[Node]] = {}
+        for node in self.nodes.values():
+            seed = self.seed_loading(node) if node.kind == "source" else None
+            for parent in [seed.id] if seed else node.parents:
+                children.setdefault(parent, []).append(node)
+        return children
+
+    @cached_property
+    def _seeds(self) -> dict[Relation | None, Node]:
+        return {node.relation: node for node in self.nodes.values() if node.kind == "seed"}
