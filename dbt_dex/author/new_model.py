@@ -66,7 +66,7 @@ def create(bench: Workbench, request: Request) -> dict[str, Any]:
     key, rule = keys.decide(given)
     foreign = foreign_keys(name, columns, key)
     filled = [column for column in (*key, *foreign) if column not in keys.with_nulls]
-    personal = [column for column in columns if bench.is_personal([name], column)]
+    personal = [column for column in columns if bench.config.is_personal(column, name)]
     entry = model_entry(bench, name, columns, key, filled, personal)
     if request.description:
         entry = {"name": name, "description": as_plain_text(request.description)} | entry

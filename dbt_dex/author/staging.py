@@ -131,8 +131,8 @@ def _describe(
     personal = [
         name
         for name in columns
-        if bench.is_personal(tables, raw_names.get(name.lower(), name))
-        and not bench.parser.session.config.clears(staged.model, name)
+        if bench.config.is_personal(raw_names.get(name.lower(), name), *tables)
+        and not bench.config.clears(staged.model, name)
     ]
     entry = model_entry(bench, staged.model, columns, key, [name for name in key if name not in with_nulls], personal)
     return {

@@ -21,7 +21,6 @@ from dbt_dex.files.inputs import load_yaml_mapping, read_text
 from dbt_dex.files.layout import Layout
 from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.states import parse_states
-from dbt_dex.privacy import is_personal
 from dbt_dex.sql.tables import as_plain_text
 from dbt_dex.yaml.dump import dump
 from dbt_dex.yaml.key_edits import append_item, remove_item
@@ -79,7 +78,7 @@ def call_for(node: Node) -> str:
 
 class Workbench:
     def __init__(self, parser: Parser) -> None:
-        self.parser, self.scope = parser, parser.session.scope
+        self.parser, self.scope, self.config = parser, parser.session.scope, parser.session.config
         self.texts: dict[str, str | None] = {}
         self.project = parsed(parser, self.texts)
         self.database, self.dialect = self.project.database, self.project.database.warehouse.dialect
@@ -163,11 +162,6 @@ class Workbench:
     def is_reserved(self, word: str) -> bool:
         own = Dialect.get_or_raise(self.dialect).generator_class.RESERVED_KEYWORDS
         return any(word.lower() in words for words in (_RESERVED, own, DuckDB.generator_class.RESERVED_KEYWORDS))
-
-    def is_personal(self, tables: Sequence[str], column: str) -> bool:
-        """A bare `name` is judged with what its table holds. An override may name any of the tables."""
-        named = any(is_personal(column, table) for table in tables)
-        return named and not any(self.parser.session.config.clears(table, column) for table in tables)
 
     def column(self, name: str, tests: Sequence[Any] = (), *, personal: bool = False, **more: Any) -> Entry:
         quoted = self.identifier(name) != name.lower()

@@ -7,7 +7,6 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from dbt_dex.base.errors import QueryError
-from dbt_dex.base.nodes import Column
 from dbt_dex.drift.baseline import Joined, TableState
 from dbt_dex.engine.project import Project
 from dbt_dex.explore import relationships
@@ -84,7 +83,9 @@ class Measurer:
         return asked
 
     def _has_scale(self, table: ExploredTable, name: str, kind: str) -> bool:
-        return self._baseline is None and not self._origins.is_flagged(table.short_name, Column(name, kind))
+        return self._baseline is None and not self._origins.project.session.config.is_personal(
+            name, table.short_name, data_type=kind
+        )
 
     def _keys(self, table: ExploredTable, now: TableState, was: TableState | None) -> list[Key]:
         names = {name.lower() for name in now.columns}

@@ -8,7 +8,7 @@ from typing import Any
 
 from dbt_dex.base.edits import FileChange
 from dbt_dex.base.findings import Finding
-from dbt_dex.base.nodes import Column, Node
+from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
 from dbt_dex.drift import staging
 from dbt_dex.drift.baseline import Baseline
@@ -19,7 +19,6 @@ from dbt_dex.engine.project import Project
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.pipeline import judge
 from dbt_dex.refactor.draft import Draft
-from dbt_dex.rows.column_origins import Origins
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.removals import removals
 from dbt_dex.sql.traces import Untraceable
@@ -171,7 +170,8 @@ class Reconciliation:
             columns.remove(column)
             return "The plan removes it from the models that only pass it on, and from their YAML."
         columns.append(column)
-        if Origins(self._project).is_flagged(source.bare_name, Column(column, data["type"]), source.place.name):
+        config = self._project.session.config
+        if config.is_personal(column, source.bare_name, data_type=data["type"], stored_as=source.place.name):
             raise ByHand("it looks like personal data, so it is not passed on unasked")
         models = staging.staging_models(self._project, source)
         for model in models:

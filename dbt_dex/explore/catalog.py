@@ -120,7 +120,7 @@ class Catalog:
             return self.origins.is_personal(table.node, column.name)
         if self.project.session.config.clears(table.short_name, column.name):
             return False
-        if self.origins.is_flagged(table.short_name, column):
+        if self.project.session.config.is_personal(column.name, table.short_name, data_type=column.type):
             return True
         if test := self._stored_failures.get(table.relation):
             about = test.tested_column

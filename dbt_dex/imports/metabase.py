@@ -69,7 +69,7 @@ def write(bench: Workbench, export: Export, skip_unsupported: bool) -> dict[str,
         if not (each.earlier or bench.scope.spend.confirm):
             _refuse_taking_over(bench, each, nodes[each.path])
         columns = [column.name for column in project.bind(nodes[each.path]).columns or ()]
-        if personal := [name for name in columns if bench.is_personal([each.model], name)]:
+        if personal := [name for name in columns if bench.config.is_personal(name, each.model)]:
             bench.describe(each.path, model_entry(bench, each.model, columns, (), (), personal))
     if export.assumed:
         listed = ", ".join(f"{key} as `{name}`" for key, name in export.assumed.items())

@@ -52,7 +52,7 @@ def of_flags(before: Project, after: Project, changed: Sequence[Node]) -> Iterat
                 for column in _columns(after, node)
                 if not new.is_personal(node, column)
                 if any(old.is_personal(other, column) for other in was.get(_place(node), ()))
-                or (stored_as and is_personal(column, stored_as) and not after.session.config.clears(stored_as, column))
+                or (stored_as and after.session.config.is_personal(column, stored_as))
             }
     for node in after.downstream(changed) if after.session.config.pii_overrides else ():
         earlier = before.nodes.get(node.id)

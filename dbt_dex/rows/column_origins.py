@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from functools import cache
 
 from dbt_dex.base.nodes import Column, Node
-from dbt_dex.engine.binding.personal import is_flagged, is_marked
+from dbt_dex.engine.binding.personal import is_marked
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.privacy import is_secret_variable
@@ -162,10 +162,6 @@ class Origins:
         shown = (origin for origin in found.origins if origin.how != "counted" and origin.table in nodes)
         return found.unknown or any(self.is_personal(nodes[origin.table], origin.column) for origin in shown)
 
-    def is_flagged(self, table: str, column: Column, stored_as: str = "") -> bool:
-        """By its own name and type alone."""
-        return is_flagged(self.project, table, column, stored_as)
-
     def reading_the_clock(self, node: Node) -> set[str]:
         """The columns that differ from one run to the next by themselves, in lower case."""
         sql = self._sql_of(node) if node.kind == "model" else None
@@ -202,7 +198,7 @@ class Origins:
             return self.shows_personal(found)
         # It may read a table or a file that the project does not declare.
         words = set(re.findall(r"\w+", self._sql_of(node) or node.code))
-        return self._reads_personal(node) or any(self.is_flagged(node.bare_name, Column(word, "")) for word in words)
+        return self._reads_personal(node) or any(config.is_personal(word, node.bare_name) for word in words)
 
     def _find_made_from_secrets(self, node: Node) -> set[str]:
         """The columns that take in a literal which changes with a secret variable, however Jinja has disguised it."""

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from dbt_dex import Config, FileChange, Finding, hookimpl, is_personal
+from dbt_dex import Config, FileChange, Finding, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Project
@@ -49,7 +49,7 @@ def _any_header(text: str) -> list[str]:
 
 def _personal(path: str, header: Sequence[str], config: Config) -> list[str]:
     seed = PurePosixPath(path).stem
-    return [name for name in header if is_personal(name, seed) and not config.clears(seed, name)]
+    return [name for name in header if config.is_personal(name, seed)]
 
 
 def _check(path: str, text: str, delimiter: str | None, config: Config, *, limited: bool) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import dbt_dex
-from dbt_dex import FileChange, Finding, hookimpl, is_personal, is_secret_name
+from dbt_dex import FileChange, Finding, hookimpl, is_secret_name
 
 if TYPE_CHECKING:
     from dbt_dex import Config, Layer, LayerReader, Project
@@ -59,7 +59,7 @@ def _private(text: str, config: Config) -> str | None:
         names = re.findall(r"\w+", f"{column['name'].value} {column['sql'].value}")
         samples = [*column["sampled"].scalars(), *column["sampled_values"].scalars()]
         is_sampled = any(sample.value not in ("", "null") for sample in samples)
-        if is_sampled and any(is_personal(name, table) and not config.clears(table, name) for name in names):
+        if is_sampled and any(config.is_personal(name, table) for name in names):
             return f"the sampled values of `{column['name'].value}`, which may be personal data"
     return None
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.nodes import Column, Node
-from dbt_dex.engine.binding.personal import Exposure, is_flagged, is_marked
+from dbt_dex.engine.binding.personal import Exposure, is_marked
 from dbt_dex.engine.binding.results import Bindings
 from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.sql.effects import Name
@@ -152,7 +152,8 @@ class _Query:
         node, columns = self._read[table]
         column = next((each for each in columns or () if each.name == name), Column(name, ""))
         if _STATISTICS.fullmatch(short := table.rpartition(".")[2]) or not node:
-            flagged = _STATISTICS.fullmatch(short) or is_flagged(self._project, short, column)
+            config = self._project.session.config
+            flagged = _STATISTICS.fullmatch(short) or config.is_personal(column.name, short, data_type=column.type)
             return f"{table}.{name}" if flagged else None
         if node.id in self._followed and column in (self._reads._binder.columns(node) or ()):
             return self._reads._exposure.origin(node, name)
@@ -181,7 +182,7 @@ class _Query:
                 for name in sorted(set(source.declared_columns) & names):
                     if is_marked(self._project, source, Column(name, "")):
                         return f"{source.name}.{name}"
-        flagged = (name for name in sorted(names) if is_flagged(self._project, "", Column(name, "")))
+        flagged = (name for name in sorted(names) if self._project.session.config.is_personal(name, ""))
         return next(flagged, "a file's columns" if whole or "columns" in called else None)
 
     def _after_a_keyword(self) -> Iterator[Name]:

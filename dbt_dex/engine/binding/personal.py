@@ -1,14 +1,13 @@
 """Which columns are marked as personal, and whether SQL would turn their values into column names or into code."""
 
-import re
 from collections.abc import Iterable
+from functools import partial
 
 from dbt_common.exceptions import DbtRuntimeError
 
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.binding.results import Bindings
 from dbt_dex.engine.graph import ProjectGraph
-from dbt_dex.privacy import is_personal
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.traces import Field, InputTable, Trace, Untraceable
@@ -16,18 +15,6 @@ from dbt_dex.sql.traces import Field, InputTable, Trace, Untraceable
 
 class NamedByPersonalData(DbtRuntimeError):  # type: ignore[misc]
     """Raised through dbt. Its `msg` is the column, as `table.column`."""
-
-
-def is_flagged(project: ProjectGraph, table: str, column: Column, stored_as: str = "") -> bool:
-    """By its own name and type alone. A table may be `stored_as` another name than the project's for it."""
-    members = re.findall(r"\w+", column.type) if re.search(r"(?i)struct|row\(|tuple\(", column.type) else []
-    named = (
-        is_personal(column.name, table)
-        or is_personal(column.name, stored_as)
-        or any(is_personal(member, column.name) for member in members)
-        or column.type.lower() in ("inet", "ipv4", "ipv6")
-    )
-    return named and not project.session.config.clears(table, column.name)
 
 
 def said_to_be_personal(node: Node) -> list[str]:
@@ -43,8 +30,8 @@ def personal_columns(project: ProjectGraph, node: Node, columns: Iterable[Column
     """Those that are personal by their own name, type or meta."""
     said, table = said_to_be_personal(node), node.dbt.name
     stored_as = node.dbt.identifier if node.has_columns else ""
-    found = (each for each in columns if each.name.lower() in said or is_flagged(project, table, each, stored_as))
-    return [column for column in found if not project.session.config.clears(table, column.name)]
+    is_personal = partial(project.session.config.is_personal, stored_as=stored_as)
+    return [c for c in columns if is_personal(c.name, table, data_type=c.type, declared=c.name.lower() in said)]
 
 
 def is_marked(project: ProjectGraph, node: Node, column: Column) -> bool:
@@ -71,7 +58,7 @@ class Exposure:
             if node := self._project.nodes.get(table):
                 if found := self.origin(node, name):
                     return found
-            elif is_flagged(self._project, table.rpartition(".")[2], Column(name, "")):
+            elif self._project.session.config.is_personal(name, table.rpartition(".")[2]):
                 return f"{table}.{name}"
         return None
 

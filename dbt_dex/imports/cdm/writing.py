@@ -140,8 +140,8 @@ class _Files:
             tests.append(real if star.has_unknown else "not_null")
         if dimension:
             tests.append(bench.test("relationships", to=call("ref", dimension.name), field=dimension.surrogate))
-        personal = bench.is_personal([star.name], name) or any(
-            bench.is_personal([member.feed.name, star.name], origin)
+        personal = bench.config.is_personal(name, star.name) or any(
+            bench.config.is_personal(origin, member.feed.name, star.name)
             for member in star.members
             for origin in member.origins.get(name, ())
         )
