@@ -15,8 +15,9 @@ from dbt_dex.engine.session import Session
 from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.files.inputs import read_text
 from dbt_dex.settings.policy import Policy
-from dbt_dex.sql.positions import source_line, yaml_line
+from dbt_dex.sql.positions import source_line
 from dbt_dex.warehouses.description import Destination
+from dbt_dex.yaml.positions import yaml_line
 
 _COLLECTIONS = (
     "nodes",
@@ -87,12 +88,16 @@ class ProjectGraph:
         if node.package != self.name:
             return {"path": f"{self.dbt_config.packages_install_path}/{node.package}/{path}", "node": node.id}
         if path.endswith((".yml", ".yaml")):
-            owner = self.nodes.get(getattr(node.dbt, "attached_node", None) or "", node)
-            column = getattr(node.dbt, "column_name", None)
-            line = yaml_line(self.read(path), owner.dbt.name, *filter(None, [column]), *names)
+            line = yaml_line(self.read(path), self._described_with(node), *filter(None, [node.tested_column]), *names)
         else:
             line = source_line(self.read(path), None, None, names[-1]) if names else None
         return {"path": path, "line": line, "node": node.id}
+
+    def _described_with(self, node: Node) -> Node:
+        """The node whose YAML entry holds a generic test. dbt records that of a source only in the test's `model`."""
+        tested = str(node.test_arguments.get("model"))
+        source = next((each for each in self.parents(node) if each.kind == "source" and each.call in tested), node)
+        return self.nodes.get(node.tested_node or "", source)
 
     def locate_in_sql(self, node: Node, sql: str, offset: int, name: str | None = None) -> dict[str, Any]:
         """As `locate`, for a place in a node's compiled SQL."""

@@ -11,7 +11,7 @@ from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.files.inputs import read_text
 from dbt_dex.files.layout import Layout
-from dbt_dex.semantic.dbt_yaml import Written, line_of, written_in
+from dbt_dex.semantic.dbt_yaml import Written, written_in
 from dbt_dex.semantic.time_spine import LEGACY_NAME
 from dbt_dex.yaml.document import Entry
 
@@ -59,7 +59,7 @@ class Names:
                 if name and name not in known[kind] and "{{" not in name:
                     message = f"The metric `{metric.name}` reads the {kind} `{name}`, which does not exist."
                     fix = _fix(kind, name, known)
-                    yield Finding("metric_input_unknown", "error", message, fix, path, line_of(given))
+                    yield Finding("metric_input_unknown", "error", message, fix, path, given.line)
         graph = {
             name: [given.value for kind, given in _inputs(metric) if kind == "metric"]
             for name, (_, metric) in metrics.items()

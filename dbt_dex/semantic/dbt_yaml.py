@@ -20,7 +20,7 @@ class Written(NamedTuple):
 
     @property
     def line(self) -> int:
-        return line_of(self.entry)
+        return self.entry.line
 
     @property
     def section(self) -> str:
@@ -41,10 +41,6 @@ class Written(NamedTuple):
         return {key: said.get(key) for key in _ON_A_MODEL} | {
             "columns": [[column.get(key) for key in _ON_A_COLUMN] for column in described]
         }
-
-
-def line_of(entry: Entry) -> int:
-    return entry.node.start_mark.line + 1 if entry.node and entry.node.start_mark else 1
 
 
 def is_true(entry: Entry) -> bool:

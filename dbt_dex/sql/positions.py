@@ -36,14 +36,3 @@ def _align(source: str, compiled: str, line: int) -> int:
         return ratio + 0.25 * ("{{" in written[index])
 
     return max(range(max(first - (first == last) * 3, 0), max(last, 1)), key=likeness) + 1
-
-
-def yaml_line(text: str, *names: str) -> int | None:
-    """The line of the last name, where each name is looked for below the one before it."""
-    line = None
-    for name in names:
-        below = [number for number in lines_naming(re.sub(r"(?m)(^|\s)#.*", "", text), name) if number >= (line or 0)]
-        rows = text.split("\n")
-        entry = re.compile(rf"(?i)\b(name|expr):\s*['\"]?{re.escape(name)}(?!\w)|{re.escape(name)}['\"]?\s*:")
-        line = next((number for number in below if entry.search(rows[number - 1])), next(iter(below), line))
-    return line

@@ -146,6 +146,12 @@ class Entry:
         return str(self.node.value) if isinstance(self.node, yaml.ScalarNode) else ""
 
     @property
+    def line(self) -> int:
+        """The line of its key, if it has one, and else its own first line."""
+        node = (self.key or self).node
+        return node.start_mark.line + 1 if node and node.start_mark else 1
+
+    @property
     def is_shared(self) -> bool:
         return id(self.node) in self.document.shared
 
