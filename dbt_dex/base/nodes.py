@@ -1,6 +1,7 @@
 """Plain views of what dbt parsed and ran, so that no other code depends on dbt's classes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -9,6 +10,27 @@ from typing import Any, NamedTuple, Self
 class Column:
     name: str
     type: str
+
+    @staticmethod
+    def changes(before: Sequence["Column"], after: Sequence["Column"]) -> "ColumnChanges":
+        old, new = ({column.name.lower(): column for column in side} for side in (before, after))
+        return ColumnChanges(
+            [column for key, column in new.items() if key not in old],
+            [column for key, column in old.items() if key not in new],
+            {column: old[key].type for key, column in new.items() if key in old and old[key].type != column.type},
+        )
+
+
+@dataclass(frozen=True)
+class ColumnChanges:
+    added: list[Column]
+    removed: list[Column]
+    retyped: dict[Column, str]
+    """Each with the type that it had."""
+
+    def described(self) -> dict[str, list[dict[str, str]]]:
+        retyped = [{**asdict(column), "was": was} for column, was in self.retyped.items()]
+        return {"added": [*map(asdict, self.added)], "removed": [*map(asdict, self.removed)], "retyped": retyped}
 
 
 @dataclass(frozen=True)

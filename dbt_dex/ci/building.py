@@ -56,6 +56,10 @@ class Built:
     stopped: bool
     """Whether it was refused, or ran out of budget."""
 
+    @property
+    def succeeded(self) -> set[str]:
+        return {result.node.id for result in self.results if result.status == "success"}
+
 
 class Builder:
     """Also a plugin of the session, for what must happen inside dbt's run."""

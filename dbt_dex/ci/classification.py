@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
 from dbt_dex.base.edits import FileChange
 from dbt_dex.base.findings import Finding, counted, some
-from dbt_dex.base.nodes import Node
+from dbt_dex.base.nodes import Column, ColumnChanges, Node
 from dbt_dex.ci.selection import Selection, upstream
 from dbt_dex.engine.project import Project
+from dbt_dex.rows.attribution import MeasuredRows
+from dbt_dex.rows.comparison import Difference
 
 CLASSES = ("breaking", "data", "unknown", "safe")
 _MODELS = ("model", "seed", "snapshot")
@@ -25,26 +28,43 @@ _MOST_REASONS = 8
 
 Reason = tuple[str, str]
 """A class, and a sentence."""
+Columns = Mapping[str, ColumnChanges]
 
 
-def foresee(selection: Selection, data: Mapping[str, Any], findings: Sequence[Finding]) -> dict[str, list[Reason]]:
+@dataclass(frozen=True)
+class ClassedModel:
+    node: str
+    name: str
+    kind: str
+    reasons: list[str]
+
+    def described(self) -> dict[str, Any]:
+        return {"node": self.node, "name": self.name, "class": self.kind, "reasons": self.reasons}
+
+
+def foresee(
+    selection: Selection, columns: Columns, rows: MeasuredRows, findings: Sequence[Finding]
+) -> dict[str, list[Reason]]:
     """What can be said of each changed model before anything is built."""
     significant, reasons = {node.id for node in selection.significant}, {}
     for node in (node for node in selection.changed if node.kind in _MODELS):
-        reasons[node.id] = [*_shape(selection, node, data, findings), *_rows(node, data)]
+        reasons[node.id] = [
+            *_shape(selection, node, columns.get(node.id), findings),
+            *_rows(rows.differences.get(node.id)),
+        ]
         if node.id in significant:
-            reasons[node.id] += _doubts(selection, node, data)
+            reasons[node.id] += _doubts(selection, node, rows)
         elif selection.same_code(node):
             reasons[node.id].append(("safe", "Only comments, spacing or descriptions change."))
         else:
             reasons[node.id].append(("safe", "It compiles to the same SQL."))
-    for key, reason in _below(selection, reasons, data, findings):
+    for key, reason in _below(selection, reasons, columns, findings):
         reasons[key].append(reason)
     return reasons
 
 
 def _below(
-    selection: Selection, reasons: Mapping[str, list[Reason]], data: Mapping[str, Any], findings: Sequence[Finding]
+    selection: Selection, reasons: Mapping[str, list[Reason]], columns: Columns, findings: Sequence[Finding]
 ) -> Iterator[tuple[str, Reason]]:
     """A model that only gains or reorders columns can still harm one that reads all of them."""
     project, changed = selection.after, reasons.keys() & {node.id for node in selection.significant}
@@ -54,7 +74,7 @@ def _below(
             continue
         above = [each.id for each in upstream(project, [node]) if each.id in changed]
         if _fails_next_run(finding):
-            yield from ((key, ("breaking", finding.message)) for key in above if _reshapes(key, finding, data))
+            yield from ((key, ("breaking", finding.message)) for key in above if _reshapes(columns.get(key), finding))
         elif all(kind == "safe" for key in above for kind, _ in reasons[key]):
             yield from ((key, ("data", f"It changes the rows of `{node.name}`.")) for key in above)
 
@@ -63,22 +83,23 @@ def _fails_next_run(finding: Finding) -> bool:
     return finding.code == "incremental_schema_change" and "will fail" in finding.message
 
 
-def _reshapes(key: str, finding: Finding, data: Mapping[str, Any]) -> bool:
-    columns = data.get("columns", {}).get(key, {}).get(finding.data["change"], ())
-    return any(column["name"] == finding.column for column in columns)
+def _reshapes(changes: ColumnChanges | None, finding: Finding) -> bool:
+    return any(column.name == finding.column for column in getattr(changes, finding.data["change"], ()))
 
 
 def classify(
-    selection: Selection, reasons: dict[str, list[Reason]], data: Mapping[str, Any], findings: Sequence[Finding]
-) -> list[dict[str, Any]]:
-    significant = {node.id for node in selection.significant}
-    built = {entry["node"] for entry in data.get("nodes", ()) if entry["status"] == "success"}
+    selection: Selection,
+    reasons: dict[str, list[Reason]],
+    columns: Columns,
+    built: set[str],
+    findings: Sequence[Finding],
+) -> list[ClassedModel]:
     nodes = [selection.after.nodes[key] for key in reasons]
-    suspects = {key for key, found in reasons.items() if key in significant}
+    suspects = reasons.keys() & {node.id for node in selection.significant}
     harmless = {key for key in suspects if all(kind == "safe" for kind, _ in reasons[key])}
     for finding in findings:
         if finding.severity == "error":
-            for key in _culprits(selection.after, finding, suspects, harmless, data):
+            for key in _culprits(selection.after, finding, suspects, harmless, columns):
                 reasons[key].append(("breaking", finding.message))
     for node in nodes:
         if node.id in suspects - built and node.materialized != "ephemeral":
@@ -90,7 +111,7 @@ def classify(
 
 def classify_unparsed(
     before: Project | None, files: Sequence[FileChange], findings: Sequence[Finding]
-) -> list[dict[str, Any]]:
+) -> list[ClassedModel]:
     """When dbt cannot load the branch, only the files say which models changed."""
     edited, entries = {file.path: file for file in files}, []
     created = {PurePosixPath(file.path).name for file in files if file.before is None}
@@ -103,20 +124,17 @@ def classify_unparsed(
     return _worst_first(entries)
 
 
-def _entry(node: Node, reasons: Sequence[Reason]) -> dict[str, Any]:
+def _entry(node: Node, reasons: Sequence[Reason]) -> ClassedModel:
     kind = min((kind for kind, _ in reasons), key=CLASSES.index)
-    shown = [
-        reason
-        for reason in reasons
-        if reason[0] == kind or (kind, reason[0]) in (("breaking", "data"), ("data", "unknown"))
-    ]
+    also = {"breaking": "data", "data": "unknown"}.get(kind)
+    shown = [reason for reason in reasons if reason[0] in (kind, also)]
     texts = list(dict.fromkeys(text for _, text in sorted(shown, key=lambda reason: CLASSES.index(reason[0]))))
     more = [f"And {len(texts) - _MOST_REASONS:,} more."] if len(texts) > _MOST_REASONS else []
-    return {"node": node.id, "name": node.name, "class": kind, "reasons": texts[:_MOST_REASONS] + more}
+    return ClassedModel(node.id, node.name, kind, texts[:_MOST_REASONS] + more)
 
 
-def _worst_first(entries: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    return sorted(entries, key=lambda entry: (CLASSES.index(entry["class"]), entry["name"]))
+def _worst_first(entries: list[ClassedModel]) -> list[ClassedModel]:
+    return sorted(entries, key=lambda entry: (CLASSES.index(entry.kind), entry.name))
 
 
 def _removal(before: Project | None, node: Node) -> Reason:
@@ -127,26 +145,22 @@ def _removal(before: Project | None, node: Node) -> Reason:
     return "breaking", f"It is removed, so its relation is no longer refreshed.{read}"
 
 
-def _shape(selection: Selection, node: Node, data: Mapping[str, Any], findings: Sequence[Finding]) -> Iterator[Reason]:
+def _shape(
+    selection: Selection, node: Node, changes: ColumnChanges | None, findings: Sequence[Finding]
+) -> Iterator[Reason]:
     if not selection.before or node.id not in selection.before.nodes:
         return
     if node.id in selection.moved and selection.before.nodes[node.id].materialized != "ephemeral":
         yield "breaking", "Its relation gets another name or goes away, so the old one is no longer refreshed."
     yield from _promises(selection.before.nodes[node.id].config, node.config)
-    columns = data.get("columns", {}).get(node.id, {})
-    for column in columns.get("removed", ()):
-        failing = [
-            f.node for f in findings if f.severity == "error" and (f.column or "").lower() == column["name"].lower()
-        ]
+    for column in changes.removed if changes else ():
+        failing = [f.node for f in findings if f.severity == "error" and _is_about(f, column)]
         below = {each.id: each for each in selection.after.downstream([node])}
         readers = [below[key].name for key in dict.fromkeys(failing) if key in below]
-        yield (
-            "breaking",
-            f"It loses the column `{column['name']}`" + (f", read by {_named(readers)}." if readers else "."),
-        )
-    for column in columns.get("retyped", ()):
-        yield "breaking", f"`{column['name']}` changes from {column['was']} to {column['type']}."
-    if added := [column["name"] for column in columns.get("added", ())]:
+        yield "breaking", f"It loses the column `{column.name}`" + (f", read by {_named(readers)}." if readers else ".")
+    for column, was in changes.retyped.items() if changes else ():
+        yield "breaking", f"`{column.name}` changes from {was} to {column.type}."
+    if changes and (added := [column.name for column in changes.added]):
         yield "safe", f"It gains {_named(added)}."
     # The stored table is not rebuilt on a merge, so a build from nothing does not show this.
     for finding in findings:
@@ -170,24 +184,22 @@ def _promises(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Reason
         yield "breaking", "Its contract is no longer enforced."
 
 
-def _rows(node: Node, data: Mapping[str, Any]) -> Iterator[Reason]:
-    found = data.get("value_diff", {}).get(node.id)
+def _rows(found: Difference | None) -> Iterator[Reason]:
     if not found:
         return
-    if not (found["added"] or found["removed"] or found["changed"]):
-        apart = f", leaving out {_named(found['ignored'])}, which no two runs share" if found["ignored"] else ""
-        yield "safe", f"It gives the same {counted(found['rows_after'], 'row')} as before{apart}."
+    if not found.moved:
+        apart = f", leaving out {_named(found.ignored)}, which no two runs share" if found.ignored else ""
+        yield "safe", f"It gives the same {counted(found.rows_after, 'row')} as before{apart}."
         return
-    before, after = found["rows_before"], found["rows_after"]
-    if before != after:
-        yield "data", f"It goes from {before:,} to {after:,} rows ({after - before:+,})."
-    elif found["added"] and (found["key"] or not found["columns"]):
-        yield "data", f"{found['added']:,} of its {after:,} rows are replaced by others."
-    for column, count in found["columns"].items():
-        yield "data", f"`{column}` changes in {count:,} of {after:,} rows."
+    if found.delta:
+        yield "data", f"It goes from {found.rows_before:,} to {found.rows_after:,} rows ({found.delta:+,})."
+    elif found.added and (found.key or not found.columns):
+        yield "data", f"{found.added:,} of its {found.rows_after:,} rows are replaced by others."
+    for column, count in found.columns.items():
+        yield "data", f"`{column}` changes in {count:,} of {found.rows_after:,} rows."
 
 
-def _doubts(selection: Selection, node: Node, data: Mapping[str, Any]) -> Iterator[Reason]:
+def _doubts(selection: Selection, node: Node, rows: MeasuredRows) -> Iterator[Reason]:
     was = selection.before.nodes.get(node.id) if selection.before else None
     if node.id in selection.successors:
         yield "unknown", "It takes over the relation of a removed node, and their rows were not compared."
@@ -216,7 +228,7 @@ def _doubts(selection: Selection, node: Node, data: Mapping[str, Any]) -> Iterat
         )
     if node.id in selection.calling:
         yield "unknown", "A function that it calls changes, and its rows were not compared."
-    if node.id in data.get("value_diff", {}) or node.kind == "snapshot":
+    if node.id in rows.differences or node.kind == "snapshot":
         return
     if (
         node.kind != "seed"
@@ -229,28 +241,25 @@ def _doubts(selection: Selection, node: Node, data: Mapping[str, Any]) -> Iterat
     elif node.kind != "seed" and selection.same_compiled(node):
         yield "safe", "It compiles to the same SQL."
     else:
-        reason = data.get("row_attribution", {}).get(node.id, {}).get("reason")
+        reason = rows.attributions[node.id].why_unmeasured if node.id in rows.attributions else None
         reason = "it is Python" if node.is_python else reason or "one of its two versions does not bind"
         yield "unknown", f"Its rows were not compared: {reason}."
 
 
-def _culprits(
-    project: Project, finding: Finding, suspects: set[str], harmless: set[str], data: Mapping[str, Any]
-) -> set[str]:
-    """The changed models that an error is laid to: the nearest that can explain it."""
+def _culprits(project: Project, finding: Finding, suspects: set[str], harmless: set[str], columns: Columns) -> set[str]:
+    """The changed models that an error is blamed on: the nearest that can explain it."""
     failing = project.nodes.get(finding.node or "")
     if not failing:
         return {key for key in suspects if project.nodes[key].path == finding.path}
     above = {node.id for node in upstream(project, [failing])} & suspects
-    losing = {
-        key
-        for key in above
-        for column in data.get("columns", {}).get(key, {}).get("removed", ())
-        if column["name"].lower() == (finding.column or "").lower()
-    }
+    losing = {key for key in above & columns.keys() for column in columns[key].removed if _is_about(finding, column)}
     own = {failing.id} & suspects
     tested = set(failing.parents) & suspects if "test" in failing.kind else set()
     return losing | own or tested - harmless or above - harmless or tested or above
+
+
+def _is_about(finding: Finding, column: Column) -> bool:
+    return (finding.column or "").lower() == column.name.lower()
 
 
 def _named(names: Sequence[str]) -> str:

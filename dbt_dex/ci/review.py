@@ -12,7 +12,7 @@ from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.report import Report
 from dbt_dex.ci.branch import Branch
 from dbt_dex.ci.building import Builder, Purse, leaving_no_file, turn_at_files
-from dbt_dex.ci.classification import classify, classify_unparsed, foresee
+from dbt_dex.ci.classification import ClassedModel, classify, classify_unparsed, foresee
 from dbt_dex.ci.parsing import BranchParser
 from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
 from dbt_dex.ci.production import Production, State
@@ -24,8 +24,9 @@ from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.throwaway import disconnect
-from dbt_dex.plans.pipeline import judge
-from dbt_dex.rows.attribution import RowEffects
+from dbt_dex.plans.change import Change
+from dbt_dex.plans.pipeline import judge_change
+from dbt_dex.rows.attribution import MeasuredRows, RowEffects
 
 
 class Review:
@@ -42,6 +43,7 @@ class Review:
         self._prefix, self._purse = new_prefix(), Purse(session)
         self.report = Report()
         """As far as the review has come."""
+        self.models: list[ClassedModel] = []
 
     def run(self) -> None:
         self._install_packages()
@@ -50,7 +52,7 @@ class Review:
         states = parser.states()
         if not states.after:
             self._judge()
-            self.report.data["models"] = classify_unparsed(states.before, parser.files, self.report.findings)
+            self.models = classify_unparsed(states.before, parser.files, self.report.findings)
             if not has_errors(self.report.findings):
                 self.report.errors.append("dbt can load neither the branch nor its base, so nothing was reviewed.")
         elif refusals := self._refusals(states.after):
@@ -78,13 +80,17 @@ class Review:
             placement.arrange(reached, needed)
 
         self._progress("Validating the change and comparing rows")
-        report = self._judge()
+        change, report = self._judge(), self.report
+        columns, rows = (change.columns, change.rows) if change else ({}, MeasuredRows())
         report.findings += [*overwrites, *weakened_tests(selection)]
         report.warnings += notes
-        if before and selection.rerouted and not has_errors(report.findings):
-            rerouted = [after.nodes[key] for key in sorted(selection.rerouted - set(report.data.get("changed", ())))]
-            report.findings += RowEffects(before, after, rerouted).measure(report.data)
-        reasons = foresee(selection, report.data, report.findings)
+        if before and change and selection.rerouted and not has_errors(report.findings):
+            rerouted = [after.nodes[key] for key in sorted(selection.rerouted - {node.id for node in change.changed})]
+            more = RowEffects(before, after, rerouted).measure()
+            more.add_to(report.data)
+            report.findings += more.findings
+            rows = MeasuredRows(rows.differences | more.differences, rows.attributions | more.attributions)
+        reasons = foresee(selection, columns, rows, report.findings)
         wanted = [] if has_errors(report.findings) else selection.reach(selection.significant)
         if not wanted and not has_errors(report.findings) and any(n.kind == "operation" for n in selection.significant):
             reason = "dbt runs it only around a build, and this branch needs none."
@@ -95,19 +101,20 @@ class Review:
         disconnect(after)
         with leaving_no_file(after):
             try:
-                trial.run(report, self._progress)
+                built = trial.run(report, self._progress)
             finally:
                 with cancelling.uninterrupted():
                     builder.clean_up()
                     report.data["schemas"], report.cost = builder.schemas, self._purse.cost
                     report.findings += builder.left_behind
-        report.data["models"] = classify(selection, reasons, report.data, report.findings)
+        self.models = classify(selection, reasons, columns, built, report.findings)
 
-    def _judge(self) -> Report:
-        report = self.report = judge(self._parser, self._parser.files, written=True)
+    def _judge(self) -> Change | None:
+        report, change = judge_change(self._parser, self._parser.files, written=True)
         report.diffs = [diff for diff in report.diffs if diff.unified]
         report.warnings += [f"The branch also edits the package in {path}." for path in self._branch.changed_packages]
-        return report
+        self.report = report
+        return change
 
     def _install_packages(self) -> None:
         session = self._session

@@ -56,11 +56,12 @@ def ci(
             review.report.errors.append(str(error))
         report = review.report
         report.findings += [*config_changes(branch, session), *notes, *branch.unseen()]
-        nothing: dict[str, Any] = {"models": [], "nodes": [], "schemas": [], "deferred": [], "production": None}
+        models = [model.described() for model in review.models]
+        defaults: dict[str, Any] = {"models": models, "nodes": [], "schemas": [], "deferred": [], "production": None}
         report.view, codes = "ci", {finding.code for finding in report.findings}
-        report.data = {"base": branch.fork, "base_ref": base, "fail_on": fail_on} | nothing | report.data
+        report.data = {"base": branch.fork, "base_ref": base, "fail_on": fail_on} | defaults | report.data
         report.data["unchecked"] = sorted({f.data["check"] for f in report.findings if "check" in f.data})
         agreed = confirm or fail_on == "never"
         report.needs_confirmation = "cost_unconfirmed" in codes or ("guard_loosened" in codes and not agreed)
-        conclude(report, fail_on)
+        conclude(report, review.models, fail_on)
         return record.conclude(report)

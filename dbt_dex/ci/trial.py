@@ -31,9 +31,10 @@ class Trial:
         if self._base and wanted:
             self._base.complete([node for key, node in self._base.project.nodes.items() if key in self._affected])
 
-    def run(self, report: Report, progress: Callable[[str], None]) -> None:
+    def run(self, report: Report, progress: Callable[[str], None]) -> set[str]:
+        """Adds what it finds to the report, and returns the ids of the nodes that were built."""
         if not self._nodes:
-            return
+            return set()
         tests = sum(node.kind in TESTS for node in self._nodes)
         progress(f"Building {len(self._nodes) - tests:,} and testing {tests:,}, in {self._prefix}")
         built = self._build(self._selection.after, self._nodes, self._prefix)
@@ -60,6 +61,7 @@ class Trial:
             subject = f"The {missed[0].label}" + f", with {len(missed) - 1:,} other nodes," * (len(missed) > 1)
             reason = "it did not run, for a fault that the base has too."
             report.findings.append(Finding.unchecked("build", subject, reason, node=missed[0].id))
+        return built.succeeded
 
     def _about_the_change(self, findings: Sequence[Finding]) -> Iterator[Finding]:
         for finding in findings:
@@ -73,8 +75,7 @@ class Trial:
     def _build(self, project: Project, nodes: Sequence[Node], schema: str) -> Built:
         """An incremental model takes another path once its table exists, and that is the one production takes."""
         built = self._builder.build(project, {node.id for node in nodes}, schema)
-        done = {result.node.id for result in built.results if result.status == "success"}
-        again = {n.id for n in self._selection.significant if n.id in done and n.materialized == "incremental"}
+        again = {n.id for n in self._selection.significant if n.materialized == "incremental"} & built.succeeded
         if not again or built.stopped:
             return built
         again |= {node.id for node in nodes if node.kind == "test" and again.intersection(node.parents)}

@@ -1,9 +1,14 @@
 """`--fail-on`: which outcomes fail a review. Each level includes the ones before it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.report import Report
+
+if TYPE_CHECKING:
+    from dbt_dex.ci.classification import ClassedModel
 
 LEVELS = ("never", "error", "breaking", "unknown", "data", "warning")
 # After these there has been no review, or it has left something behind.
@@ -13,7 +18,7 @@ _ALWAYS = frozenset(
 )
 
 
-def conclude(report: Report, level: str) -> None:
+def conclude(report: Report, models: Sequence["ClassedModel"], level: str) -> None:
     if level == "never":
         report.findings = [
             replace(finding, severity="warning", data={**finding.data, "severity": "error"})
@@ -21,14 +26,14 @@ def conclude(report: Report, level: str) -> None:
             else finding
             for finding in report.findings
         ]
-    elif not has_errors(report.findings) and (causes := _causes(report, LEVELS[: LEVELS.index(level) + 1])):
+    elif not has_errors(report.findings) and (causes := _causes(report, models, LEVELS[: LEVELS.index(level) + 1])):
         message = f"With --fail-on {level}, this fails for {', '.join(causes[:8])}{' and more' * (len(causes) > 8)}."
         report.findings.append(Finding("fail_on", "error", message, data={"level": level}))
     report.findings.sort(key=lambda finding: ("error", "warning", "info").index(finding.severity))
 
 
-def _causes(report: Report, failing: tuple[str, ...]) -> list[str]:
-    causes = [f"`{model['name']}` ({model['class']})" for model in report.data["models"] if model["class"] in failing]
+def _causes(report: Report, models: Sequence["ClassedModel"], failing: tuple[str, ...]) -> list[str]:
+    causes = [f"`{model.name}` ({model.kind})" for model in models if model.kind in failing]
     if "unknown" in failing:
         causes += [f"{f.path} (unknown)" for f in report.findings if f.data.get("check") == "files"]
     if "warning" in failing:

@@ -131,7 +131,7 @@ def _measured(project: Project, node: Node, comparison: Comparison, origins: lis
         return objected(objection)
     found = comparison.run()
     report = Report(
-        {"model": node.id, **asdict(found), **comparison.unshared}, list(findings_for(project, node, found, {}))
+        {"model": node.id, **asdict(found), **comparison.unshared}, list(findings_for(project, node, found))
     )
     if sample:
         shown -= {name.lower() for side in sides if found.moved for name in screen.suspects(*side, node)}

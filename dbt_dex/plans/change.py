@@ -1,13 +1,14 @@
 """A set of file edits, with the project on both sides of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from dbt_dex.base.edits import FileChange
-from dbt_dex.base.nodes import Column, Node
+from dbt_dex.base.nodes import Column, ColumnChanges, Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.impact import Impact, impact_of
+from dbt_dex.rows.attribution import MeasuredRows, RowEffects
 
 
 @dataclass
@@ -22,6 +23,8 @@ class Change:
     """Those, and the nodes that use an edited macro or var."""
     refused: bool = False
     """Whether validation found an error. Then nothing is worth a scan."""
+    columns: dict[str, ColumnChanges] = field(default_factory=dict)
+    """By node id, once it is validated. A new relation gains all its columns."""
 
     @classmethod
     def none_to(cls, project: Project, nodes: list[Node], edited: set[str]) -> "Change":
@@ -54,6 +57,14 @@ class Change:
     def impact(self) -> Impact:
         """By column lineage, the columns, rows and metrics that may move."""
         return impact_of(self.before, self.after, self.changed) if self.before else Impact()
+
+    @cached_property
+    def rows(self) -> MeasuredRows:
+        """What happens to the rows, measured for whoever asks first. Ask only once `refused` is known."""
+        self.rows = MeasuredRows()  # A measurement that raises is not tried again.
+        if not self.before or self.refused or "rows" in self.after.session.config.disabled_plugins:
+            return self.rows
+        return RowEffects(self.before, self.after, self.changed).measure()
 
     @cached_property
     def affected(self) -> list[Node]:

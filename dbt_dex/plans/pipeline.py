@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from dbt_dex.base.edits import FileChange
 from dbt_dex.base.findings import Finding, has_errors
-from dbt_dex.base.nodes import Node
+from dbt_dex.base.nodes import Column, Node
 from dbt_dex.base.report import Report
 from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
 from dbt_dex.engine.parsing.parser import Parser
@@ -16,14 +16,16 @@ from dbt_dex.plans.privacy import safe_diff
 from dbt_dex.plans.states import already_broken, parse_states
 from dbt_dex.plugin_host.manager import Plugins
 
+Proof = Callable[[Change], Iterable[Finding]]
 
-def judge(
-    parser: Parser,
-    files: Sequence[FileChange],
-    *,
-    written: bool = False,
-    proof: Callable[[Change], Iterable[Finding]] | None = None,
-) -> Report:
+
+def judge(parser: Parser, files: Sequence[FileChange], *, written: bool = False, proof: Proof | None = None) -> Report:
+    return judge_change(parser, files, written=written, proof=proof)[0]
+
+
+def judge_change(
+    parser: Parser, files: Sequence[FileChange], *, written: bool = False, proof: Proof | None = None
+) -> tuple[Report, Change | None]:
     """Judge a change. It is `written` when the files on disk are its result, as in a review.
 
     A generated change brings a `proof` that it does only what it says, which no setting can switch off.
@@ -40,6 +42,7 @@ def judge(
     # A kind's own rule says more exactly what dbt's parser also stumbled over.
     explained = {finding.path for finding in own_rules if finding.severity == "error"}
     findings = own_rules + [f for f in states.findings if not (f.code == "parse_failed" and f.path in explained)]
+    change = None
     if states.after and not has_errors(own_rules):
         change = _change(files, states.before, states.after)
         findings += _validate(session, change)
@@ -55,7 +58,7 @@ def judge(
     report.data["unchecked"] = sorted(
         {f.data["check"] for f in findings if f.code == "unchecked" and "check" in f.data}
     )
-    return report
+    return report, change
 
 
 def _change(files: Sequence[FileChange], before: Project | None, after: Project) -> Change:
@@ -91,6 +94,8 @@ def _diff(plugins: Plugins, change: Change, report: Report) -> list[Finding]:
     relations = [node for node in change.affected if node.has_columns and node.kind != "source"]
     after = {node.id: columns for node in relations if (columns := project.bind(node).columns)}
     before = {node.id: columns for node in relations if node.id in after and (columns := change.columns_before(node))}
+    comparable = [key for key in after if key in before or not change.earlier(project.nodes[key])]
+    change.columns = {key: Column.changes(before.get(key, ()), after[key]) for key in comparable}
     downstream = [node for node in project.downstream(change.changed) if node.kind not in ("test", "unit_test")]
     changed = {node.id for node in change.changed}
     report.data |= {

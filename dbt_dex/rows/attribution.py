@@ -24,6 +24,58 @@ MOST_MODELS = 25
 _LONGEST_CONDITION = 30
 
 
+@dataclass(frozen=True)
+class EditEffect:
+    edit: RowChange
+    line: int | None
+    delta: int | None = None
+    against: str | None = None
+    """The version in which the edit was made, or undone, alone."""
+    reason: str | None = None
+    """Why there is no `delta`."""
+
+    def described(self) -> dict[str, Any]:
+        edit, attributed = self.edit, self.delta is not None
+        told = {"kind": edit.kind, "in": edit.where, "before": edit.before, "after": edit.after, "line": self.line}
+        how = {"against": self.against} if attributed else {"reason": self.reason}
+        return {**told, "attributed": attributed, "delta": self.delta, **how}
+
+
+@dataclass(frozen=True)
+class Attribution:
+    difference: Difference | None
+    edits: list[EditEffect]
+    why_unmeasured: str | None
+
+    @property
+    def interaction(self) -> int | None:
+        """The part of the net change that no single edit explains."""
+        deltas = [edit.delta for edit in self.edits if edit.delta is not None]
+        return self.difference.delta - sum(deltas) if self.difference and 0 < len(deltas) == len(self.edits) else None
+
+    def described(self) -> dict[str, Any]:
+        counts = {name: getattr(self.difference, name, None) for name in ("rows_before", "rows_after", "delta")}
+        changes = [edit.described() for edit in self.edits]
+        return {**counts, "changes": changes, "interaction": self.interaction, "reason": self.why_unmeasured}
+
+
+@dataclass(frozen=True)
+class MeasuredRows:
+    differences: dict[str, Difference] = field(default_factory=dict)
+    attributions: dict[str, Attribution] = field(default_factory=dict)
+    metrics_moved: list[str] | None = None
+    """`None` when no rows were compared."""
+    findings: list[Finding] = field(default_factory=list)
+
+    def add_to(self, data: dict[str, Any]) -> None:
+        for key, difference in self.differences.items():
+            data.setdefault("value_diff", {})[key] = asdict(difference)
+        for key, attribution in self.attributions.items():
+            data.setdefault("row_attribution", {})[key] = attribution.described()
+        if self.metrics_moved is not None:
+            data["metrics_moved"] = self.metrics_moved
+
+
 @dataclass
 class _Model:
     node: Node
@@ -42,8 +94,11 @@ class RowEffects:
         ids = {node.id for node in self._reached}
         self.old, self.new = Version(before, ids, one_moment=True), Version(after, ids, one_moment=True)
         self._comparisons: dict[str, Comparison | None] = {}
+        self._differences: dict[str, Difference] = {}
+        self._attributions: dict[str, Attribution] = {}
+        self._metrics_moved: list[str] | None = None
 
-    def measure(self, data: dict[str, Any]) -> list[Finding]:
+    def measure(self) -> MeasuredRows:
         models = {
             node.id: self._read(node)
             for node in self._reached
@@ -53,13 +108,14 @@ class RowEffects:
         scanning, findings = Scanning(self._project, "--attribute-rows"), []
         if own and scanning.authorize(lambda: self._queries(own)):
             with scanning.limited():
-                findings = list(self._measure(models, data))
+                findings = list(self._measure(models))
         else:
             for model in own:
                 model.why_unmeasured = scanning.why_not
-                self._record(model, data)
+                self._record(model)
         # Rows never refuse a plan, and neither does the price of counting them.
-        return [replace(scanning.objection, severity="warning")] if scanning.objection else findings
+        findings = [replace(scanning.objection, severity="warning")] if scanning.objection else findings
+        return MeasuredRows(self._differences, self._attributions, self._metrics_moved, findings)
 
     def compare(self, node: Node) -> Comparison | None:
         if node.id not in self._comparisons:
@@ -91,7 +147,7 @@ class RowEffects:
         edits = [self._variant(model.node, edit, alone=True) for model in own for edit in model.edits]
         return [*(sql for found in compared for sql in found.queries()), *edits]
 
-    def _measure(self, models: dict[str, _Model], data: dict[str, Any]) -> Iterator[Finding]:
+    def _measure(self, models: dict[str, _Model]) -> Iterator[Finding]:
         moved: dict[str, set[str] | None] = {}  # The columns that moved; `None` where rows did, or nothing is known.
         unmeasured, count = [], 0
         changed = [node for node in self._reached if node.id in self._changed]
@@ -112,15 +168,15 @@ class RowEffects:
             if node.id not in self.old.project.nodes:
                 moved[node.id] = None
                 continue
-            entry, found = self._record(model, data), model.difference
+            attribution, found = self._record(model), model.difference
             if found is None:
                 moved[node.id] = None
                 unmeasured += [model] if model.why_unmeasured else []
             elif found.moved:
-                rows_moved = found.rows_before != found.rows_after or (found.key and (found.added or found.removed))
+                rows_moved = found.delta or (found.key and (found.added or found.removed))
                 moved[node.id] = None if rows_moved or not found.columns else set(map(str.lower, found.columns))
-                yield from findings_for(self._project, node, found, entry)
-        data["metrics_moved"] = self._metrics(moved, {model.node.id for model in unmeasured})
+                yield from findings_for(self._project, node, found, attribution)
+        self._metrics_moved = self._metrics(moved, {model.node.id for model in unmeasured})
         for reason in dict.fromkeys(model.why_unmeasured for model in unmeasured):
             nodes = [model.node for model in unmeasured if model.why_unmeasured == reason]
             subject = "What happens to the rows of " + some([f"`{node.name}`" for node in nodes], 1)
@@ -152,31 +208,18 @@ class RowEffects:
             found = misses(self.new.origins, node, outline, block, term, lambda sql: self.new.reading(sql, node))
             yield from (miss_finding(self._project, node, outline.sql, miss) for miss in found)
 
-    def _record(self, model: _Model, data: dict[str, Any]) -> dict[str, Any]:
+    def _record(self, model: _Model) -> Attribution | None:
         found, node = model.difference, model.node
         if found:
-            data.setdefault("value_diff", {})[node.id] = asdict(found)
-        if not model.rewritten or node.id not in self.old.project.nodes:
-            return {}
-        changes = [self._attribute(model, edit) for edit in model.edits]
-        delta = found.rows_after - found.rows_before if found else None
-        explained = changes and all(change["attributed"] for change in changes)
-        entry = data.setdefault("row_attribution", {})[node.id] = {
-            "rows_before": found and found.rows_before,
-            "rows_after": found and found.rows_after,
-            "delta": delta,
-            "changes": changes,
-            "interaction": delta - sum(change["delta"] for change in changes)
-            if explained and delta is not None
-            else None,
-            "reason": model.why_unmeasured,
-        }
-        return entry
+            self._differences[node.id] = found
+        if model.rewritten and node.id in self.old.project.nodes:
+            edits = [self._attribute(model, edit) for edit in model.edits]
+            self._attributions[node.id] = Attribution(found, edits, model.why_unmeasured)
+        return self._attributions.get(node.id)
 
-    def _attribute(self, model: _Model, edit: RowChange) -> dict[str, Any]:
+    def _attribute(self, model: _Model, edit: RowChange) -> EditEffect:
         node, found, sql = model.node, model.difference, model.outline.sql if model.outline else ""
         line = self._project.locate_in_sql(node, sql, edit.offset)["line"]
-        told = {"kind": edit.kind, "in": edit.where, "before": edit.before, "after": edit.after, "line": line}
         reason = model.why_unmeasured or "the model does not build"
         # Made alone, a change may not bind, as when it drops a join that is still selected from. Then it is
         # undone alone.
@@ -194,8 +237,8 @@ class RowEffects:
                 break
             assert found
             delta = rows - found.rows_before if alone else found.rows_after - rows
-            return told | {"attributed": True, "delta": delta, "against": "before" if alone else "after"}
-        return told | {"attributed": False, "delta": None, "reason": reason}
+            return EditEffect(edit, line, delta, "before" if alone else "after")
+        return EditEffect(edit, line, reason=reason)
 
     def _variant(self, node: Node, edit: RowChange, *, alone: bool) -> str:
         ours, theirs = (self.old, self.new) if alone else (self.new, self.old)
@@ -212,29 +255,18 @@ class RowEffects:
         return sorted(moving)
 
 
-def findings_for(project: Project, node: Node, found: Difference, attribution: dict[str, Any]) -> Iterator[Finding]:
-    delta, where = found.rows_after - found.rows_before, project.locate(node)
-    if delta or ((found.added or found.removed) and (found.key or not found.columns)):
-        causes = [change for change in attribution.get("changes", ()) if change["delta"]]
-        message = f"The {node.label} goes from {found.rows_before:,} to {found.rows_after:,} rows ({delta:+,})"
+def findings_for(project: Project, node: Node, found: Difference, why: Attribution | None = None) -> Iterator[Finding]:
+    if found.delta or ((found.added or found.removed) and (found.key or not found.columns)):
+        causes = [each for each in why.edits if each.delta] if why else []
+        message = f"The {node.label} goes from {found.rows_before:,} to {found.rows_after:,} rows ({found.delta:+,})"
         message += f": {found.added:,} added, {found.removed:,} removed." if found.added and found.removed else "."
-        message += "".join(f" {change['delta']:+,} from {describe_change(change)}." for change in causes)
-        message += (
-            f" {attribution['interaction']:+,} from their interplay, or from upstream."
-            if attribution.get("interaction")
-            else ""
-        )
-        line = max(causes, key=lambda change: abs(change["delta"]))["line"] if causes else None
-        data = {
-            "delta": delta,
-            "rows_before": found.rows_before,
-            "rows_after": found.rows_after,
-            "added": found.added,
-            "removed": found.removed,
-        }
-        yield Finding(
-            "rows_changed", "warning" if attribution else "info", message, data=data, **where | {"line": line}
-        )
+        message += "".join(f" {cause.delta:+,} from {describe_change(cause.edit)}." for cause in causes)
+        if why and why.interaction:
+            message += f" {why.interaction:+,} from their interplay, or from upstream."
+        line = max(causes, key=lambda cause: abs(cause.delta or 0)).line if causes else None
+        data = {name: getattr(found, name) for name in ("delta", "rows_before", "rows_after", "added", "removed")}
+        where = project.locate(node) | {"line": line}
+        yield Finding("rows_changed", "warning" if why else "info", message, data=data, **where)
     for column, count in found.columns.items():
         message = f"In the {node.label}, `{column}` changes in {count:,} of {found.rows_after:,} rows."
         yield Finding(
@@ -242,19 +274,15 @@ def findings_for(project: Project, node: Node, found: Difference, attribution: d
         )
 
 
-def describe_change(change: dict[str, Any]) -> str:
-    before, after = change["before"], change["after"]
-    if before and after and change["kind"] == "join":
+def describe_change(change: RowChange) -> str:
+    before, after = change.before, change.after
+    if before and after and change.kind == "join":
         (was, on, condition), (now, _, same) = before.partition(" on "), after.partition(" on ")
         if condition == same and len(condition) > _LONGEST_CONDITION:
             before, after = f"{was}{on}...", f"{now}{on}..."
-    return (
-        f"`{after}`, which was `{before}`"
-        if before and after
-        else f"adding `{after}`"
-        if after
-        else f"removing `{before}`"
-    )
+    if before and after:
+        return f"`{after}`, which was `{before}`"
+    return f"adding `{after}`" if after else f"removing `{before}`"
 
 
 def _reason(error: QueryError) -> str:

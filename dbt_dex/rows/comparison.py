@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from dbt_dex.base.nodes import Column
 from dbt_dex.engine.warehouse.database import DbtDatabase
+from dbt_dex.files.dbt_package import rows_by_key_sql
 from dbt_dex.rows.nested_floats import with_floats_rounded
 from dbt_dex.sql.type_families import family, fraction_digits, is_single_precision
 
@@ -18,25 +19,29 @@ class Side:
     columns: Sequence[Column]
 
 
-@dataclass
+@dataclass(frozen=True)
 class Difference:
-    rows_before: int = 0
-    rows_after: int = 0
-    added: int = 0
-    removed: int = 0
-    changed: int | None = 0
+    rows_before: int
+    rows_after: int
+    added: int
+    removed: int
+    changed: int | None
     """`None` without a key, where a changed row is one removed and one added."""
-    columns: dict[str, int] = field(default_factory=dict)
+    columns: dict[str, int]
     """For each column with any, how many values changed."""
-    key: list[str] = field(default_factory=list)
-    unkeyed_rows: int = 0
+    key: list[str]
+    unkeyed_rows: int
     """Rows whose key is null or repeated. They are compared as multisets, so that they never multiply."""
-    ignored: list[str] = field(default_factory=list)
+    ignored: list[str]
     """Columns that read the clock."""
 
     @property
     def moved(self) -> bool:
         return bool(self.added or self.removed or self.changed)
+
+    @property
+    def delta(self) -> int:
+        return self.rows_after - self.rows_before
 
 
 @dataclass(frozen=True)
@@ -81,38 +86,32 @@ class Comparison:
 
     def queries(self) -> list[str]:
         """What will be run in the usual case, for pricing."""
-        return (
-            [self._key_counts(), self._joined(self._old, self._new)]
-            if self._key
-            else [self._multiset(self._both, self._pairs)]
-        )
+        if not self._key:
+            return [self._multiset(self._both, self._pairs)]
+        return [self._key_counts(), self._joined(self._old, self._new)]
+
+    def unmatched_rows(self) -> int:
+        """How many whole rows only one side has."""
+        return sum(self._numbers(self._multiset(self._both, self._pairs))[2:])
 
     def run(self) -> Difference:
-        found = Difference(key=[pair.name for pair in self._key], ignored=self._ignored)
         if not self._key:
-            found.rows_before, found.rows_after, found.removed, found.added = self._numbers(
-                self._multiset(self._both, self._pairs)
-            )
-            found.changed, found.columns = None, self._by_column(self._both, self._pairs, found)
-            return found
+            return self._as_multisets(self._both, self._pairs)
         if self._hashable:
-            old_rows, new_rows, unkeyed, matched, _, found.changed, *counts = self._numbers(self._by_hash())
+            before, after, unkeyed, matched, _, changed, *counts = self._numbers(self._by_hash())
         else:
-            old_rows, new_rows, unkeyed = self._numbers(self._key_counts())
-        found.rows_before, found.rows_after = old_rows, new_rows
+            before, after, unkeyed = self._numbers(self._key_counts())
+        rest = Difference(0, 0, 0, 0, None, {}, [], 0, [])
         if unkeyed:
-            rest = f"select * from ({self._tagged}) as dex_tagged where unkeyed = 1"
-            old_rest, new_rest, found.removed, found.added = self._numbers(self._multiset(rest, self._pairs))
-            found.columns = self._by_column(rest, self._values, found)
-            found.unkeyed_rows, old_rows, new_rows = max(old_rest, new_rest), old_rows - old_rest, new_rows - new_rest
+            rest = self._as_multisets(f"select * from ({self._tagged}) as dex_tagged where unkeyed = 1", self._values)
         if unkeyed or not self._hashable:
-            matched, found.changed, *counts = self._numbers(self._joined(*self._keyed(bool(unkeyed))))
-        found.removed, found.added = found.removed + old_rows - matched, found.added + new_rows - matched
-        totals = {
-            pair.name: count + found.columns.get(pair.name, 0) for pair, count in zip(self._values, counts, strict=True)
-        }
-        found.columns = {name: count for name, count in totals.items() if count}
-        return found
+            matched, changed, *counts = self._numbers(self._joined(*self._keyed(bool(unkeyed))))
+        added = after - rest.rows_after - matched + rest.added
+        removed = before - rest.rows_before - matched + rest.removed
+        totals = {pair.name: n + rest.columns.get(pair.name, 0) for pair, n in zip(self._values, counts, strict=True)}
+        columns = {name: count for name, count in totals.items() if count}
+        key, unkeyed_rows = [pair.name for pair in self._key], max(rest.rows_before, rest.rows_after)
+        return Difference(before, after, added, removed, changed, columns, key, unkeyed_rows, self._ignored)
 
     def sample(self, shown: Collection[str], limit: int) -> list[dict[str, Any]]:
         """Some rows that only one side has, in the `shown` columns. A changed row appears as its two versions."""
@@ -160,18 +159,10 @@ class Comparison:
         return f"{usable} and is_old = 1", f"{usable} and is_new = 1"
 
     def _key_counts(self) -> str:
-        keys = ", ".join(pair.alias for pair in self._key)
-        old, new = (
-            f"(select sum(n) as {name}_rows, sum(case when n > 1 or {self._null_key}"
-            f" then 1 else 0 end) as {name}_unkeyed"
-            f" from (select {keys}, count(*) as n from ({sql}) as dex_side group"
-            f" by {keys}) as dex_keys) as dex_{name}_keys"
-            for name, sql in (("old", self._old), ("new", self._new))
-        )
-        return (
-            "select old_rows, new_rows, coalesce(old_unkeyed, 0) +"
-            f" coalesce(new_unkeyed, 0) from {old} cross join {new}"
-        )
+        old, new = f"({self._old}) as dex_before", f"({self._new}) as dex_after"
+        by_key = rows_by_key_sql(new, old, {pair.alias: pair.alias for pair in self._key})
+        unkeyed = "case when null_key = 1 or model_rows > 1 or other_rows > 1 then 1 else 0 end"
+        return f"select sum(other_rows), sum(model_rows), sum({unkeyed}) from ({by_key}) as dex_keys"
 
     def _by_hash(self) -> str:
         """Both steps in one: count the keys, and join only the rows whose hashes differ, which are usually few."""
@@ -210,12 +201,14 @@ class Comparison:
         counted = f"select sum(is_old) as olds, sum(is_new) as news from ({rows}) as dex_both{grouped}"
         return f"select sum(olds), sum(news), {', '.join(surplus)} from ({counted}) as dex_counted"
 
-    def _by_column(self, rows: str, pairs: Sequence[_Pair], found: Difference) -> dict[str, int]:
+    def _as_multisets(self, rows: str, values: Sequence[_Pair]) -> Difference:
         """With no key, a column's changed values are those that left it and were replaced by others."""
-        if not (found.added and found.removed):
-            return {}
-        counts = {pair.name: min(self._numbers(self._multiset(rows, [pair]))[2:]) for pair in pairs}
-        return {name: count for name, count in counts.items() if count}
+        before, after, removed, added = self._numbers(self._multiset(rows, self._pairs))
+        counts = {
+            pair.name: min(self._numbers(self._multiset(rows, [pair]))[2:]) for pair in values if added and removed
+        }
+        columns = {name: count for name, count in counts.items() if count}
+        return Difference(before, after, added, removed, None, columns, [], 0, self._ignored)
 
     def _numbers(self, sql: str) -> list[int]:
         return [int(value or 0) for value in self._database.scan(sql)[0]]

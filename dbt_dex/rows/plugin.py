@@ -13,8 +13,7 @@ if TYPE_CHECKING:
 
 @hookimpl
 def dex_diff(change: Change | None, data: dict[str, Any]) -> list[Finding]:
-    if not change or not change.before or change.refused:
+    if not change:
         return []
-    from dbt_dex.rows.attribution import RowEffects
-
-    return RowEffects(change.before, change.after, change.changed).measure(data)
+    change.rows.add_to(data)
+    return change.rows.findings

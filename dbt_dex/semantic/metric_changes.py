@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from math import isclose
 from typing import Any
@@ -18,6 +18,23 @@ from dbt_dex.semantic.model import Definition, Metric
 
 MOST_METRICS = 25
 _SEMANTIC = ("semantic_model", "metric")
+
+
+@dataclass(frozen=True)
+class MetricValue:
+    new: bool
+    period: str | None
+    """The latest period that differs, if that is what `before` and `after` are of."""
+    changed: bool
+    periods: int
+    periods_changed: int
+    withheld: bool
+    before: Any
+    after: Any
+
+    def described(self) -> dict[str, Any]:
+        optional = ("periods", "periods_changed", "withheld")
+        return {name: value for name, value in asdict(self).items() if value or name not in optional}
 
 
 class MetricChanges:
@@ -52,7 +69,8 @@ class MetricChanges:
 
     def values(self, data: dict[str, Any]) -> list[Finding]:
         # Where rows were compared, it is known which metrics read something that moved.
-        moved = data.get("metrics_moved", self._change.impact.metrics)
+        measured = self._change.rows.metrics_moved
+        moved = self._change.impact.metrics if measured is None else measured
         moving = [name for name, node in self._nodes.items() if node.id in moved]
         names = list(dict.fromkeys([*self._redefined, *sorted(moving)]))
         if not names or not self._change.before:
@@ -66,8 +84,9 @@ class MetricChanges:
         with scanning.limited():
             for name in (name for name in names[:MOST_METRICS] if not self._fails(f"metric:{name}")):
                 try:
-                    entry = data.setdefault("metric_values", {})[name] = self._compare(name)
-                    findings += self._finding(name, entry)
+                    value = self._compare(name)
+                    data.setdefault("metric_values", {})[name] = value.described()
+                    findings += self._finding(name, value)
                 except QueryError as error:
                     told = "its query failed" if self._withheld(name) else _first_line(error)
                     failed.setdefault(told.rstrip("."), []).append(name)
@@ -126,43 +145,41 @@ class MetricChanges:
     def _withheld(self, name: str) -> bool:
         return any(side.shows_personal(name) for side in self._sides(name))
 
-    def _compare(self, name: str) -> dict[str, Any]:
+    def _compare(self, name: str) -> MetricValue:
         """By total; by period where there is none, or where it could hide that values move between periods."""
         sides, scan = self._sides(name), self._project.database.scan
-        entry: dict[str, Any] = {"new": len(sides) == 1, "period": None}
         totals = [sql for side in sides if (sql := side.total(name))]
         values = [next((plain(row[-1]) for row in scan(sql)), None) for sql in totals]
-        entry["changed"] = len(values) < 2 or not _same(*values)
+        changed, period, counts = len(values) < 2 or not _same(*values), None, (0, 0)
         # By period, a running total joins every row to every later day, which takes minutes.
         running = self._metric(name).says["type"] == "cumulative"
-        if len(totals) < len(sides) or not (entry["changed"] or running):
+        if len(totals) < len(sides) or not (changed or running):
             series = [{_period(row[0]): plain(row[-1]) for row in scan(side.by_period(name))} for side in sides]
             old, new = [{}, *series][-2:]
             periods = sorted(old.keys() | new.keys())
-            differing = [period for period in periods if not _same(old.get(period), new.get(period))]
-            if differing:
-                entry |= {"period": differing[-1], "periods": len(periods), "periods_changed": len(differing)}
-                values = [old.get(differing[-1]), new.get(differing[-1])]
-            entry["changed"] = bool(differing)
-        if self._withheld(name):
-            return entry | {"withheld": True, "period": None, "before": None, "after": None}
-        return entry | dict(zip(("before", "after"), [None, None, *values][-2:], strict=True))
+            differing = [each for each in periods if not _same(old.get(each), new.get(each))]
+            if changed := bool(differing):
+                period, counts = differing[-1], (len(periods), len(differing))
+                values = [old.get(period), new.get(period)]
+        if withheld := self._withheld(name):
+            period, values = None, []
+        before, after = [None, None, *values][-2:]
+        return MetricValue(len(sides) == 1, period, changed, *counts, withheld, before, after)
 
-    def _finding(self, name: str, entry: dict[str, Any]) -> list[Finding]:
-        before, after = _shown(entry["before"], entry["after"])
-        if entry.get("withheld"):
-            told = f"{'has a value' if entry['new'] else 'changes'}, which is not shown: it is made from personal data"
-        elif entry["new"]:
-            told = f"will be {after}" + (f" for {entry['period']}, its latest period" if entry["period"] else "")
-        elif entry["period"]:
-            told = f"changes in {entry['periods_changed']:,} of {entry['periods']:,} periods."
-            told += f" The latest, {entry['period']}, goes from {before} to {after}"
+    def _finding(self, name: str, value: MetricValue) -> list[Finding]:
+        before, after = _shown(value.before, value.after)
+        if value.withheld:
+            told = f"{'has a value' if value.new else 'changes'}, which is not shown: it is made from personal data"
+        elif value.new:
+            told = f"will be {after}" + (f" for {value.period}, its latest period" if value.period else "")
+        elif value.period:
+            told = f"changes in {value.periods_changed:,} of {value.periods:,} periods."
+            told += f" The latest, {value.period}, goes from {before} to {after}"
         else:
-            told = f"goes from {before} to {after}{_percent(entry['before'], entry['after'])}"
-        message, place = f"The metric `{name}` {told}.", self._place(name)
-        if entry["new"]:
-            return [Finding("metric_added", "info", message, data=entry, **place)]
-        return [Finding("metric_changed", "info", message, data=entry, **place)] if entry["changed"] else []
+            told = f"goes from {before} to {after}{_percent(value.before, value.after)}"
+        code, message = "metric_added" if value.new else "metric_changed", f"The metric `{name}` {told}."
+        finding = Finding(code, "info", message, data=value.described(), **self._place(name))
+        return [finding] if value.new or value.changed else []
 
     def _unmeasured(self, names: Collection[str], reason: str | None) -> list[Finding]:
         if not (known := [name for name in names if f"metric:{name}" in self._old.definitions]):

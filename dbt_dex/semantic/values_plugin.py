@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from dbt_dex.plans.change import Change
 
 
-# Last, so that it knows from the comparison of rows which metrics need no query.
+# Last, so that its findings follow those about the rows that move the metrics.
 @hookimpl(trylast=True)
 def dex_diff(change: Change | None, data: dict[str, Any]) -> list[Finding]:
     from dbt_dex.semantic.metric_changes import MetricChanges

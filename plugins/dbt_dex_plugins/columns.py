@@ -45,7 +45,7 @@ def dex_diff(
             yield from _documented_but_absent(project, change, node, columns, before.get(key))
         if key not in before and change and change.earlier(node):
             continue  # It did not build before, so there is nothing to compare with.
-        differences = _compare(before.get(key, ()), columns)
+        differences = Column.changes(before.get(key, ()), columns).described()
         unwritten = any(entry["name"].lower() not in node.code.lower() for how in differences.values() for entry in how)
         if unwritten and not change and project.bind(node).named_by:
             continue
@@ -54,19 +54,6 @@ def dex_diff(
         for how, entries in differences.items() if key in before else ():
             for entry in entries:
                 yield _finding(project, change, node, how, entry)
-
-
-def _compare(before: Sequence[Column], after: Sequence[Column]) -> dict[str, list[dict[str, str]]]:
-    old, new = ({column.name.lower(): column for column in columns} for columns in (before, after))
-    return {
-        "added": [{"name": column.name, "type": column.type} for key, column in new.items() if key not in old],
-        "removed": [{"name": column.name, "type": column.type} for key, column in old.items() if key not in new],
-        "retyped": [
-            {"name": column.name, "type": column.type, "was": old[key].type}
-            for key, column in new.items()
-            if key in old and old[key].type != column.type
-        ],
-    }
 
 
 def _finding(project: Project, change: Change | None, node: Node, how: str, entry: dict[str, str]) -> Finding:

@@ -10,10 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbt_dex import Dex
-from dbt_dex.ci.verdict import conclude
 from dbt_dex.sql.cosmetics import same_template
 from dbt_dex.testing import PROFILES_FILE, PROJECT_FILE, Sandbox
-from tests.support.branches import branch, classes, commit, contents, ran, reasons, start
+from tests.support.branches import branch, classes, commit, contents, fail_on, ran, reasons, start
 from tests.support.common import SHOP, codes, git, only, plain_dbt
 
 STAGING, REVENUE = "models/stg_orders.sql", "models/revenue.sql"
@@ -198,7 +197,7 @@ def test_macros_vars_sources_and_deleted_models(shop):
         "stg_orders": "data",
         "stg_customers": "safe",
     }
-    conclude(report, "breaking")
+    fail_on(report, "breaking")
     assert only(report, "fail_on").message == "With --fail-on breaking, this fails for `revenue` (breaking)."
 
     assert (

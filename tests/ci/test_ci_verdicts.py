@@ -1,8 +1,7 @@
 """`ci` on changes that a comparison of one model's rows, on one target, would call safe."""
 
-from dbt_dex.ci.verdict import conclude
 from dbt_dex.testing import PROJECT_FILE
-from tests.support.branches import branch, classes, contents, ran, reasons, start
+from tests.support.branches import branch, classes, contents, fail_on, ran, reasons, start
 from tests.support.common import SHOP, codes, only
 from tests.support.engines import FILES
 
@@ -85,7 +84,7 @@ def test_weakened_tests_and_changes_behind_links_are_told(shop):
         "`not_null_stg_orders_order_id` is removed or disabled, `unique_stg_orders_order_id` only warns."
     )
     assert report.ok and only(report, "unchecked").path == "models/linked.sql"
-    conclude(report, "unknown")
+    fail_on(report, "unknown")
     assert "models/linked.sql" in only(report, "fail_on").message
     assert branch(project, {"README.md": "Not dbt's."}).dex.ci("main").findings == []
 

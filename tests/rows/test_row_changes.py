@@ -56,7 +56,7 @@ def test_a_long_join_is_quoted_without_its_comments_or_its_unchanged_condition()
     old = "select * from a left join b on a.id = b.id -- the same customer\n and a.day >= b.day and b.note <> '--'"
     [change] = row_changes(Outline(old, "duckdb"), Outline(old.replace("left", "inner"), "duckdb"))
     assert change.after == "inner join b on a.id = b.id and a.day >= b.day and b.note <> '--'"
-    assert describe_change(vars(change)) == "`inner join b on ...`, which was `left join b on ...`"
+    assert describe_change(change) == "`inner join b on ...`, which was `left join b on ...`"
 
 
 def test_reordered_columns_move_values_only_where_they_are_read_by_position(shop):

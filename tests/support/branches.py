@@ -1,5 +1,7 @@
 """Git repositories with a base and a branch, for the tests of `ci`."""
 
+from dbt_dex.ci.classification import ClassedModel
+from dbt_dex.ci.verdict import conclude
 from dbt_dex.files.state import GITIGNORE
 from tests.support.common import git
 
@@ -27,6 +29,11 @@ def branch(project, files):
 
 def classes(report):
     return {model["name"]: model["class"] for model in report.data["models"]}
+
+
+def fail_on(report, level):
+    """Judge a finished review by another level."""
+    conclude(report, [ClassedModel(*model.values()) for model in report.data["models"]], level)
 
 
 def reasons(report, name):
