@@ -7,6 +7,7 @@ from dbt_dex.author.naming import matching, own_id_names, stem
 from dbt_dex.author.workbench import Entry, Workbench
 from dbt_dex.base.inflection import singular
 from dbt_dex.engine.warehouse.database import DbtDatabase
+from dbt_dex.files.dbt_package import repeated_keys
 from dbt_dex.sql.keys import Key
 
 MOST_CANDIDATES = 6
@@ -53,9 +54,8 @@ class Rows:
     sql: str
 
     def repeats_query(self, key: Key) -> str:
-        listed = ", ".join(map(self.database.quote, key))
-        groups = f"select {listed} from ({self.sql}\n) as dex_rows group by {listed} having count(*) > 1"
-        return f"select count(*) from ({groups}) as dex_repeats"
+        rows = f"({self.sql}\n) as dex_rows"
+        return f"select count(*) from {repeated_keys(rows, [*map(self.database.quote, key)])}"
 
     def nulls_query(self, columns: Sequence[str]) -> str:
         counts = "".join(f", count({self.database.quote(name)}) as dex_{at}" for at, name in enumerate(columns))

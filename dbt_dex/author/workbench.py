@@ -17,6 +17,7 @@ from dbt_dex.base.findings import Finding, did_you_mean, has_errors
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
+from dbt_dex.files.dbt_package import generic_test_sql
 from dbt_dex.files.inputs import load_yaml_mapping, read_text
 from dbt_dex.files.layout import Layout
 from dbt_dex.plans.payload import resolve
@@ -183,11 +184,9 @@ class Workbench:
         elif "dbt_utils" in installed:
             test = self.test("dbt_utils.unique_combination_of_columns", combination_of_columns=names)
         else:
-            listed, only = ", ".join(names), f"where {where}\n" if where else ""
-            self.texts[self.grain_test_path(model)] = (
-                f"{_GRAIN_NOTE}\nselect {listed}, count(*) as row_count\nfrom {{{{ {call('ref', model)} }}}}\n"
-                f"{only}group by {listed}\nhaving count(*) > 1\n"
-            )
+            rows = f"{{{{ {call('ref', model)} }}}}" + (f"\nwhere {where}" if where else "")
+            sql = generic_test_sql("grain", "", model=rows, columns=names).strip()
+            self.texts[self.grain_test_path(model)] = f"{_GRAIN_NOTE}\n{sql}\n"
             return {}
         for settings in test.values() if where else ():
             settings["config"] = {"where": where}

@@ -12,7 +12,7 @@ from dbt_dex.engine.project import Project
 from dbt_dex.explore import relationships
 from dbt_dex.explore.catalog import Catalog, ExploredTable
 from dbt_dex.explore.relationships import Link
-from dbt_dex.files.dbt_package import generic_test_sql
+from dbt_dex.files.dbt_package import repeated_keys
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.declared import Key, keys_of, likely_key
 from dbt_dex.rows.profiles import MOST_VALUES, NAMED_LIKE_A_KEY
@@ -100,9 +100,7 @@ class Measurer:
         columns = [spelled[name] for name in key.columns]
         if len(columns) == 1 and not key.where:
             return f"count({columns[0]}) - count(distinct {columns[0]})"
-        where = key.condition(columns)
-        rows = f"(select * from {table.sql} where {where}) as dex_filtered" if where else table.sql
-        return f"from ({generic_test_sql('grain', self._database.type, model=rows, columns=columns)}) as dex_repeated"
+        return f"from {repeated_keys(table.sql, columns, key.condition(columns))}"
 
     def _sql(self, key: str, asked: Asked) -> str:
         listed = [f"{sql} as m{at}" for at, sql in enumerate(asked.values()) if not sql.startswith("from ")]

@@ -1,6 +1,7 @@
 """The dbt package that ships inside dbt-dex: its files, and those of its macros that Python calls."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 from types import SimpleNamespace
@@ -45,6 +46,14 @@ def macros() -> SimpleNamespace:
 def generic_test_sql(name: str, adapter_type: str, **arguments: Any) -> str:
     """The select that one of the package's generic tests runs."""
     return str(getattr(_load(_TESTS, adapter_type), f"test_{name}")(**arguments))
+
+
+def repeated_keys(rows: str, columns: Sequence[str], where: str = "") -> str:
+    """Something to put after `from`: each value of a key that is on several rows, with its `row_count`."""
+    names = [f"dex_key_{at}" for at in range(len(columns))]  # A key's own column may be called `row_count`.
+    listed = ", ".join(map("{} as {}".format, columns, names))
+    keys = f"(select {listed} from {rows}{f' where {where}' if where else ''}) as dex_keys"
+    return f"({generic_test_sql('grain', '', model=keys, columns=names)}) as dex_repeated"
 
 
 def rows_by_key_sql(model: str, other: str, key: dict[str, str]) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 
 from dbt_dex.base.nodes import Column
 from dbt_dex.engine.warehouse.database import DbtDatabase
+from dbt_dex.files.dbt_package import repeated_keys
 from dbt_dex.rows.declared import Key
 from dbt_dex.sql.type_families import family
 
@@ -132,15 +133,11 @@ class Profiler:
                     tried.append(key)
                     proven += [key] if self._is_unique(rows, total, key) else []
         broken = [key for key in said if total and key not in proven]
-        return [[column["name"] for column in key] for key in proven], [
-            [column["name"] for column in key] for key in broken
-        ]
+        return [[c["name"] for c in key] for key in proven], [[c["name"] for c in key] for key in broken]
 
     def _is_unique(self, rows: str, total: int, key: list[dict[str, Any]]) -> bool:
-        listed = ", ".join(self._database.quote(column["name"]) for column in key)
-        groups = int(
-            self._database.scan(f"select count(*) from (select distinct {listed} from {rows}) as dex_keys")[0][0]
-        )
+        repeated = repeated_keys(rows, [self._database.quote(column["name"]) for column in key])
+        groups = total - int(self._database.scan(f"select sum(row_count - 1) from {repeated}")[0][0] or 0)
         if len(key) == 1:
             key[0]["distinct"] = groups - bool(key[0]["nulls"])
         return groups == total and (len(key) > 1 or not key[0]["nulls"])

@@ -7,6 +7,7 @@ from typing import Any
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding, Severity, did_you_mean
 from dbt_dex.engine.project import Project
+from dbt_dex.files.dbt_package import repeated_keys
 from dbt_dex.semantic.files import FileLayer
 from dbt_dex.semantic.model import Dataset, Definition, Field, Layer, Metric, SemanticJoin
 from dbt_dex.semantic.stored import Stored
@@ -156,10 +157,7 @@ class _Check:
                 return None
             keys = [self._database.quote(column.name) for column in columns if column]
             filled = " and ".join(f"{key} is not null" for key in keys)
-            queries[dataset.name] = (
-                f"select count(*), max(dex_rows) from (select count(*) as dex_rows from {table.rows}"
-                f" where {filled} group by {', '.join(keys)} having count(*) > 1) as dex_repeated"
-            )
+            queries[dataset.name] = f"select count(*), max(row_count) from {repeated_keys(table.rows, keys, filled)}"
         return queries
 
     def cardinality(self, join: SemanticJoin) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.project import Project
-from dbt_dex.files.dbt_package import generic_test_sql
+from dbt_dex.files.dbt_package import generic_test_sql, repeated_keys
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.column_trails import Step, trail
 from dbt_dex.rows.declared import Key, entity_of, keys_of, likely_key
@@ -155,7 +155,7 @@ class Verification:
         if key.test and key.test.id in self.passed:
             return 0
         columns = [self.quoted(node, name) for name in key.columns]
-        return self.failures("grain", node, key.condition(columns), columns=columns)
+        return self.number(f"select count(*) from {repeated_keys(self.rows_of(node), columns, key.condition(columns))}")
 
     def keys(self, node: Node) -> tuple[list[Key], bool]:
         """The node's keys, and whether they are declared.
