@@ -50,7 +50,7 @@ def remove(scope: Scope, kind: str, name: str, edits: Sequence[Edit] = (), *, co
         report = _offer(
             parser, draft, f"remove {kind} {name}", remove_definition(draft, kind, name), confirm, about=(kind, name)
         )
-    report.data["proven"] = report.data["proven"] and not files
+    report.data |= {"proven": False} if files else {}
     return report
 
 

@@ -36,8 +36,6 @@ def drop_table(scope: Scope, model: str, *, yes: bool = False) -> Report:
         node = named(parsed.project, model)
         report = _drop(parsed.project, node, yes=yes or scope.spend.confirm)
         run.record["target"] = parsed.project.target
-        if report.data.get("dropped"):
-            report.data["nodes"] = [{"node": node.id, "status": "dropped", "failures": None, "seconds": 0}]
         return run.conclude(report)
 
 
@@ -68,6 +66,7 @@ def _drop(project: Project, node: Node, *, yes: bool) -> Report:
         return Report(data, project.gate.findings)
     gone = before.keys() - database.catalog(views).keys()
     data |= {"dropped": True, "also_dropped": [view.name for view in views if view.id in gone]}
+    data["nodes"] = [{"node": node.id, "status": "dropped", "failures": None, "seconds": 0}]
     return report
 
 

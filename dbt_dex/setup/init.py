@@ -62,6 +62,7 @@ def init(
     with journal.locked(root):
         journal.write_all(root, {file: text.encode() for file, text in files.items()})
 
+    unset = [each.name for each in skeleton.variables if each.default is None and each.name not in os.environ]
     report = Report(view="init")
     report.data = {
         "path": str(root),
@@ -71,13 +72,13 @@ def init(
         "schemas": skeleton.schemas,
         "created": sorted(files),
         "environment": [each.name for each in skeleton.variables],
-        "unset": [each.name for each in skeleton.variables if each.default is None and each.name not in os.environ],
+        "unset": unset,
         "sign_in": CONNECTORS[connector].sign_in,
     }
     here = replace(scope, project_dir=str(root), profiles_dir=str(root), profile=None, target="dev")
     try:
         _install(here)
-        report.findings = _occupied(here, skeleton, report.data["unset"])
+        report.findings = _occupied(here, skeleton, unset)
     except DexError as error:
         report.warnings.append(f"Could not check whether {', '.join(skeleton.schemas)} has content: {error}")
     return report
