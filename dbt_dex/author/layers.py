@@ -149,4 +149,4 @@ class Timestamps:
 
 
 def models_folder(project: Project) -> str:
-    return str(PurePosixPath(next(iter(project.dbt_config.model_paths), "models").replace("\\", "/")))
+    return str(PurePosixPath(next(iter(project.model_paths), "models").replace("\\", "/")))

@@ -178,7 +178,7 @@ class Workbench:
 
     def grain_test(self, model: str, columns: Sequence[str], where: str | None = None) -> Entry:
         """The model-level keys that test a composite key. With no package to do it, a singular test is written."""
-        names, installed = [self.identifier(column) for column in columns], self.project.dbt_config.dependencies
+        names, installed = [self.identifier(column) for column in columns], self.project.packages
         if "dbt_dex" in installed:
             test = self.test("dbt_dex.grain", columns=names)
         elif "dbt_utils" in installed:

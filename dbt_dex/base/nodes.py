@@ -75,6 +75,11 @@ class Macro(NamedTuple):
     macros: list[str]
     """The ids of those that dbt saw it call while parsing."""
 
+    @classmethod
+    def of(cls, macro: Any) -> Self:
+        path = macro.original_file_path.replace("\\", "/")
+        return cls(macro.name, macro.package_name, path, macro.macro_sql, macro.depends_on.macros)
+
 
 class Node:
     """A model, seed, snapshot, test, source or other resource. `dbt` is dbt's own object for it."""
@@ -203,9 +208,8 @@ class Node:
 
     @property
     def place(self) -> Place:
-        return Place(
-            self.dbt.database, self.dbt.schema, self.dbt.identifier if self.kind == "source" else self.dbt.alias
-        )
+        name = self.dbt.identifier if self.kind == "source" else self.dbt.alias
+        return Place(self.dbt.database, self.dbt.schema, name)
 
     @property
     def relation_name(self) -> str:

@@ -81,7 +81,7 @@ class Builder:
         session, self._target_schema = self._session, target_schema
         args = ["build", "--no-defer", "--no-fail-fast", "--cache-selected-only", "--no-write-json"]
         invocation = Invocation("build", args, False, session.config, session.root)
-        flags = [*session.scope.dbt_flags(), *session.location_flags(Path(project.dbt_config.project_root))]
+        flags = [*session.scope.dbt_flags(), *session.location_flags(project.folder)]
         flags += [*session.quiet_flags(), "--target-path", str(session.new_folder())]
         run = Run(session, invocation)
         self._follow(run)

@@ -9,11 +9,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from hashlib import sha256
 
 from dbt_dex.base.findings import Finding
-from dbt_dex.base.nodes import Node
+from dbt_dex.base.nodes import Node, Place
 from dbt_dex.ci.production import Production
 from dbt_dex.ci.selection import BUILT, inputs, upstream
 from dbt_dex.engine.project import Project
-from dbt_dex.engine.throwaway import Place, move
+from dbt_dex.engine.throwaway import move
 from dbt_dex.rows.seed_tables import SeedTables
 
 _PULL_REQUEST = ("DBT_CLOUD_PR_ID", "CI_MERGE_REQUEST_IID", "BITBUCKET_PR_ID", "SYSTEM_PULLREQUEST_PULLREQUESTNUMBER")
@@ -81,15 +81,15 @@ class Placement:
     def throw_away(self, node: Node, prefix: str | None = None) -> None:
         if node.kind not in (*BUILT, "test") or node.materialized == "ephemeral":
             return
-        was, credentials = self._was(node), self.project.dbt_config.credentials
-        own = was.schema.lower() == str(credentials.schema).lower()
-        custom = "" if own else was.schema.lower().removeprefix(f"{str(credentials.schema).lower()}_")
-        elsewhere = was.database if (was.database or "").lower() != (credentials.database or "").lower() else None
-        suffix = "_".join(filter(None, (elsewhere if credentials.database else None, custom))).lower()
+        was, profile = self._was(node), self.project.database.profile
+        own = was.schema.lower() == str(profile["schema"]).lower()
+        custom = "" if own else was.schema.lower().removeprefix(f"{str(profile['schema']).lower()}_")
+        elsewhere = was.database if (was.database or "").lower() != (profile.get("database") or "").lower() else None
+        suffix = "_".join(filter(None, (elsewhere if profile.get("database") else None, custom))).lower()
         schema = f"{prefix or self._prefix}_{suffix}" if suffix else prefix or self._prefix
         if len(schema) > _LONGEST_NAME or not re.fullmatch(r"[a-z0-9_]+", schema):
             schema = f"{prefix or self._prefix}_{sha256(suffix.encode()).hexdigest()[:10]}"
-        self._move(node, Place(credentials.database or was.database, schema, was.name))
+        self._move(node, Place(profile.get("database") or was.database, schema, was.name))
         self._in_production.discard(node.id)
 
     def _defer(self, node: Node) -> bool:
@@ -105,7 +105,7 @@ class Placement:
 
     def _find_source(self, source: Node) -> None:
         """A source that lies in the target's own database may be in production's only."""
-        there, here = self._production.place_of(source), Place.of(source)
+        there, here = self._production.place_of(source), source.place
         if there and there != here and not self.project.database.stored_columns(source):
             move(self.project, source, there)
             if not self.project.database.stored_columns(source):
@@ -122,7 +122,7 @@ class Placement:
         return written
 
     def _was(self, node: Node) -> Place:
-        return self._original.setdefault(node.id, Place.of(node))
+        return self._original.setdefault(node.id, node.place)
 
     def _move(self, node: Node, place: Place) -> None:
         self._was(node)

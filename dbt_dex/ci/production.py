@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dbt_dex.base.errors import DexError
-from dbt_dex.base.nodes import Node, Relation
+from dbt_dex.base.nodes import Node, Place, Relation
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.targets import profiles as targets
 from dbt_dex.engine.targets.configs import TargetConfigs
-from dbt_dex.engine.throwaway import Place
 from dbt_dex.settings.policy import Policy
 from dbt_dex.warehouses.description import Destination
 
@@ -115,9 +113,9 @@ class Production:
         if not source.relation or source.relation.database != ours:
             return None
         if self._state and (known := self._state.places.get(source.id)):
-            return replace(Place.of(source), database=known.database)
+            return source.place._replace(database=known.database)
         there = self._target and self._target.destination
-        return replace(Place.of(source), database=there.namespace.database) if there else None
+        return source.place._replace(database=there.namespace.database) if there else None
 
     @cached_property
     def _placer(self) -> Callable[[Node], Place | None]:
@@ -141,7 +139,7 @@ class Production:
         if self._home and self._project.same_server(self._home.server, there.server, database):
             return place
         if self._name_from_here:
-            return replace(place, database=self._name_from_here)
+            return place._replace(database=self._name_from_here)
         # A manifest may describe a copy of production on this server.
         return place if self._state else None
 

@@ -152,7 +152,7 @@ class Selection:
     @cached_property
     def _only_macro_comments(self) -> bool:
         assert self.before
-        old, new = ((state.dbt_config.vars.to_dict(), state.dbt_config.dispatch) for state in (self.before, self.after))
+        old, new = ((state.vars, state.dispatch) for state in (self.before, self.after))
         return old == new and not self._edited_macros
 
     def _with_changed_materialization(self) -> set[str]:

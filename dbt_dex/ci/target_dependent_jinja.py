@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError, nodes
@@ -21,7 +21,7 @@ class Macros(MacroCalls):
     """The macros and vars of one state."""
 
     def __init__(self, project: Project) -> None:
-        super().__init__(project.manifest, project.name, project.database.type)
+        super().__init__(project.macros, project.name, project.database.type)
         self._config = project.dbt_config
         self._varies: dict[str, bool] = {}
         self.run_dependent = cache(self._run_dependent)
@@ -33,7 +33,9 @@ class Macros(MacroCalls):
     def vars_in(self, code: str) -> dict[str, Any]:
         """The values, as written, of the vars that this code names."""
         given, words = self._config.vars.to_dict(), set(re.findall(r"\w+", code))
-        scopes = {"": given} | {name: given[name] for name in self._packages if isinstance(given.get(name), dict)}
+        scopes = {"": given} | {
+            name: given[name] for name in self._project.packages if isinstance(given.get(name), dict)
+        }
         return {
             f"{scope}.{name}": value
             for scope, values in scopes.items()
@@ -60,10 +62,6 @@ class Macros(MacroCalls):
             own = self._closure(self._named.get(name, ())) - self.built_in
             self._varies[name] = any(depends_on_the_run(self.code[key]) for key in own)
         return self._varies[name]
-
-    @cached_property
-    def _packages(self) -> set[str]:
-        return set(self._config.dependencies or ())
 
 
 def depends_on_the_run(code: str) -> bool:

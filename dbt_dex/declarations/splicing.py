@@ -24,7 +24,7 @@ def spliced(project: Project, declarations: Sequence[Declaration]) -> tuple[dict
     texts: dict[str, str] = {}
     refusals: list[Finding] = []
     own = {node.name: node for node in project.nodes.values() if node.kind == "model" and node.package == project.name}
-    prefix = "dbt_dex." if "dbt_dex" in project.dbt_config.dependencies else "dex_"
+    prefix = "dbt_dex." if "dbt_dex" in project.packages else "dex_"
     for declared in declarations:
         node = own.get(declared.model)
         faults = (

@@ -6,6 +6,7 @@ import json
 from hashlib import sha256
 from typing import Any
 
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node
 from dbt_dex.drift.baseline import Definitions, LayerState
 from dbt_dex.engine.project import Project
@@ -35,11 +36,11 @@ def definitions_of(project: Project, layers: list[Layer]) -> Definitions:
 
 def _model(project: Project, node: Node) -> dict[str, Any]:
     written = node.written_config
-    macros, every = list(node.macros), project.manifest.macros
-    for key in macros:
-        macros += [inner for inner in every[key].depends_on.macros if inner not in macros] if key in every else []
+    every = project.macros
+    # By what dbt recorded, since committed baselines hold the digest.
+    macros = reachable(node.macros, lambda key: every[key].macros if key in every else ())
     # dbt's own macros change with its version, which is not the project's doing.
-    code = sorted(every[key].macro_sql for key in macros if key.split(".")[1] == project.name)
+    code = sorted(every[key].code for key in macros if key.split(".")[1] == project.name)
     return {
         "sql": _digest(node.code),
         **({"macros": _digest("".join(code))} if code else {}),
@@ -62,8 +63,7 @@ def _layer(project: Project, layer: Layer) -> LayerState:
 
 def _plain(project: Project, value: Any) -> Any:
     """As JSON holds it. A setting may be made from a secret variable, and the baseline is committed."""
-    read = {**project.manifest.env_vars, **project.dbt_config.project_env_vars}
-    secrets = [text for name, text in read.items() if is_secret_variable(name)]
+    secrets = [text for name, text in project.env_vars.items() if is_secret_variable(name)]
 
     def masked(part: Any) -> Any:
         if isinstance(part, dict):

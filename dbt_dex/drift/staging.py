@@ -43,7 +43,7 @@ def alias_renamed(draft: Draft, source: Node, old: str, new: str) -> None:
     tracer = draft.tracer
     was, now = identifier(tracer, old), identifier(tracer, new)
     for run in _runs(draft, source):
-        path, renamed = tracer.path(run.node), set[Field]()
+        path, renamed = tracer.project.path_of(run.node), set[Field]()
         for each in run.trace.fields:
             if each.column == (source.id, old) or (each.named_by in renamed and not each.span):
                 renamed.add(each)
@@ -70,7 +70,7 @@ def remove_dropped(draft: Draft, source: Node, column: str) -> set[str]:
     """Take out the select items that only copy it. Returns the names that they had."""
     gone = [(source, column)]
     for run in _runs(draft, source):
-        path = draft.tracer.path(run.node)
+        path = draft.project.path_of(run.node)
         made = [out for out in run.trace.outputs if any(origin[:2] == (source.id, column) for origin in out.origins)]
         for use in run.trace.uses:
             computed = any(origin.how != "copied" for out in made for origin in out.origins)
@@ -113,7 +113,7 @@ def pass_on(draft: Draft, node: Node, column: str) -> bool:
     if not changes:
         raise ByHand(f"`{node.name}` does more than select from the source")
     for change in changes:
-        draft.edit(draft.tracer.path(node), change, "select")
+        draft.edit(draft.project.path_of(node), change, "select")
     return True
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from dbt.adapters.factory import FACTORY
 from dbt.config.renderer import DbtProjectYamlRenderer
 
-from dbt_dex.base.nodes import Node, Relation
+from dbt_dex.base.nodes import Macro, Node, Relation
 from dbt_dex.engine.macro_calls import MacroCalls
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.warehouse.database import DbtDatabase
@@ -39,6 +39,15 @@ class ProjectGraph:
         self.root = session.root
         self.name: str = dbt_config.project_name
         self.target: str = dbt_config.target_name
+        self.profile_name: str = dbt_config.profile_name
+        self.folder = Path(dbt_config.project_root)
+        """Where this state's files are: `root`, or a copy with the change laid over it."""
+        self.model_paths: list[str] = dbt_config.model_paths
+        self.packages = set[str](dbt_config.dependencies or ())
+        self.vars: dict[str, Any] = dbt_config.vars.to_dict()
+        """As written, without `cli_vars`."""
+        self.cli_vars: dict[str, Any] = dbt_config.cli_vars
+        self.dispatch: list[dict[str, Any]] = dbt_config.dispatch
         self.may_scan = True
         """Whether macros may run their queries while a node is compiled."""
         self.unbuilt: set[str] = set()
@@ -53,6 +62,27 @@ class ProjectGraph:
     @cached_property
     def sources(self) -> list[Node]:
         return [self.nodes[key] for key in self.manifest.sources if key in self.nodes]
+
+    @cached_property
+    def disabled(self) -> list[Node]:
+        return [Node(item) for items in self.manifest.disabled.values() for item in items]
+
+    @cached_property
+    def macros(self) -> dict[str, Macro]:
+        return {key: Macro.of(macro) for key, macro in self.manifest.macros.items()}
+
+    @property
+    def env_vars(self) -> dict[str, str]:
+        """Those that dbt has read, outside profiles.yml."""
+        return {**self.manifest.env_vars, **self.dbt_config.project_env_vars}
+
+    def has(self, kind: str) -> bool:
+        return any(node.kind == kind for node in self.nodes.values())
+
+    def path_of(self, node: Node) -> str:
+        """Its file from the project's root, in a package too."""
+        own = node.package == self.name
+        return node.path if own else f"{self.dbt_config.packages_install_path}/{node.package}/{node.path}"
 
     def parents(self, node: Node) -> list[Node]:
         return [self.nodes[key] for key in node.parents if key in self.nodes]
@@ -76,11 +106,11 @@ class ProjectGraph:
         return self._seeds.get(source.relation) if source.relation else None
 
     def seed_file(self, seed: Node) -> Path:
-        return Path(self.dbt_config.project_root if seed.package == self.name else seed.dbt.root_path, seed.path)
+        return Path(self.folder if seed.package == self.name else seed.dbt.root_path, seed.path)
 
     def read(self, path: str) -> str:
         """A file of the root project in this state; empty when there is none."""
-        return read_text(Path(self.dbt_config.project_root), path) or ""
+        return read_text(self.folder, path) or ""
 
     def locate(self, node: Node, *names: str, in_yaml: bool = False) -> dict[str, Any]:
         """The `path`, `line` and `node` of a finding about a node, or about names written under it."""
@@ -117,17 +147,17 @@ class ProjectGraph:
 
     @cached_property
     def macro_calls(self) -> MacroCalls:
-        return MacroCalls(self.manifest, self.name, self.database.type)
+        return MacroCalls(self.macros, self.name, self.database.type)
 
     @cached_property
     def macro_names(self) -> set[str]:
-        return {macro.name for macro in self.manifest.macros.values()}
+        return {macro.name for macro in self.macros.values()}
 
     @cached_property
     def policy_vars(self) -> dict[str, Any]:
         """The `dex_*` vars as committed. `--vars` is left out, so that no flag can loosen a guard."""
         imposed = self.session.policy_vars
-        return self._dex_vars(self.dbt_config.vars.to_dict() if imposed is None else imposed)
+        return self._dex_vars(self.vars if imposed is None else imposed)
 
     def _dex_vars(self, committed: Mapping[str, Any]) -> dict[str, Any]:
         merged = {**committed, **(committed.get(self.name) or {})}
@@ -145,7 +175,7 @@ class ProjectGraph:
     @cached_property
     def own_policy(self) -> Policy:
         """The policy that this state's files set. In `ci` it is judged, and the base's is in force."""
-        return Policy.from_vars(self._dex_vars(self.dbt_config.vars.to_dict()))
+        return Policy.from_vars(self._dex_vars(self.vars))
 
     def is_shared(self, ours: Destination, theirs: Destination) -> bool:
         """Whether they are one place, or one lies in the other. The servers come last: those may have to be asked."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from dbt.artifacts.schemas.results import NodeStatus
@@ -14,7 +13,7 @@ from dbt.graph.selector import NodeSelector
 from dbt.task.build import BuildTask
 
 from dbt_dex.base.errors import QueryError
-from dbt_dex.base.nodes import Node
+from dbt_dex.base.nodes import Node, Place
 from dbt_dex.engine import swapped
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.patches.lazy_graph import build_lazily
@@ -23,19 +22,6 @@ from dbt_dex.engine.warehouse.listing import Listing
 
 # With these, a model writes to the same path or dataset whatever its schema is.
 _FIXED_PLACES = ("location", "location_root", "external_location", "grant_access_to")
-
-
-@dataclass(frozen=True)
-class Place:
-    """A relation's name, spelled as dbt has it."""
-
-    database: str | None
-    schema: str
-    name: str
-
-    @classmethod
-    def of(cls, node: Node) -> Place:
-        return cls(node.dbt.database, node.dbt.schema, node.dbt.identifier)
 
 
 def move(project: Project, node: Node, place: Place) -> None:

@@ -10,7 +10,6 @@ from itertools import chain, filterfalse
 from pathlib import Path
 from typing import Any
 
-from dbt_dex.base.nodes import Node
 from dbt_dex.base.scope import Scope
 from dbt_dex.engine.parsing.parser import Parser, cannot_load
 from dbt_dex.engine.project import Project
@@ -65,14 +64,15 @@ def _record(project: Project, saved: Record | None) -> Record:
     entries = Entries(project, saved["nodes"] if saved else {})
     tests = ("test", "unit_test")
     nodes = [node for node in project.nodes.values() if node.kind not in tests or node.path.endswith(".sql")]
-    disabled = [Node(item) for items in project.manifest.disabled.values() for item in items]
     mentions, digests = _mentions(project, saved)
     return {
         "project": project.name,
         "packages": Layout.at(project.root).packages,
         "built_at": state.now(),
         "nodes": {node.id: entries[node] for node in nodes},
-        "disabled": {entries.tracer.path(node): node.name for node in disabled if node.path.endswith((".sql", ".py"))},
+        "disabled": {
+            project.path_of(node): node.name for node in project.disabled if node.path.endswith((".sql", ".py"))
+        },
         "macros": sorted(project.macro_names),
         "mentions": mentions,
         "digests": digests,
@@ -80,7 +80,7 @@ def _record(project: Project, saved: Record | None) -> Record:
 
 
 def _mentions(project: Project, saved: Record | None) -> tuple[dict[str, list[list[Any]]], dict[str, str]]:
-    root = Path(project.dbt_config.project_root)
+    root = project.folder
 
     def read(path: str) -> str:
         return read_leniently(root / path)
@@ -104,15 +104,14 @@ def _mentions(project: Project, saved: Record | None) -> tuple[dict[str, list[li
 
 def _variables(project: Project) -> list[str]:
     """The environment variables that can change what the project compiles to. Secrets cannot."""
-    config = project.dbt_config
     profile = project.session.profiles_dir / "profiles.yml"
     in_profile = re.findall(r"env_var\(\s*['\"](\w+)", read_leniently(profile))
-    return sorted({*project.manifest.env_vars, *config.project_env_vars, *filterfalse(is_secret_name, in_profile)})
+    return sorted({*project.env_vars, *filterfalse(is_secret_name, in_profile)})
 
 
 def _warehouse_files(project: Project) -> list[str]:
     profile = project.database.profile
-    written = project.dbt_config.credentials.path if project.database.type == "duckdb" else None
+    written = profile.get("path") if project.database.type == "duckdb" else None
     paths = [written, *(attached["path"] for attached in profile.get("attach") or ())] if written else []
     in_files = paths and all(Path(path).is_file() for path in paths) and all(s.relation for s in project.sources)
     return [f"{Path(path).resolve()}{suffix}" for path in paths for suffix in ("", ".wal")] if in_files else []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -19,7 +18,6 @@ from dbt_dex.lineage.tracing import Traced, Tracer, column_names, owner_names
 from dbt_dex.sql.templates import Template
 from dbt_dex.sql.traces import Field, InputTable, Untraceable
 
-_WORD = re.compile(r"\w+")
 Site = tuple[str, str, str, tuple[int, str]]
 """A node's column, the form of its use, and its offset in the file with how it gets from there into the SQL."""
 
@@ -30,7 +28,6 @@ class Entries:
         self._made: dict[str, Entry] = {}
         self.traced: dict[str, Entry] = {}
         """Those that were not saved before, and can be."""
-        self._macro_digests: dict[str, str] = {}
         self.tracer = Tracer(project, self._table)
 
     def __getitem__(self, node: Node) -> Entry:
@@ -56,7 +53,7 @@ class Entries:
             kind=node.kind,
             name=node.name,
             owners=owner_names(node) if node.has_columns else [node.name],
-            path=self.tracer.path(node),
+            path=self._project.path_of(node),
             materialized=node.materialized,
             parents=[parent.id for parent in self._parents(node)],
             columns={},
@@ -84,35 +81,19 @@ class Entries:
         parents = [
             (p.id, p.relation_name, list(self._made[p.id]["columns"])) for p in self._parents(node) if p.has_columns
         ]
-        text = self._project.read(self.tracer.path(node)) if node.path.endswith((".sql", ".py")) else node.code
-        macros = [self._macro_digest(word) for word in sorted(set(_WORD.findall(node.code)) & self._macros.keys())]
+        text = self._project.read(self._project.path_of(node)) if node.path.endswith((".sql", ".py")) else node.code
+        macros = [self._project.macros[key].code for key in self._project.macro_calls.mentioned(node.code)]
         return digest(self._settings, node.path, text, node.config, node.relation_name, parents, macros)
 
     @cached_property
     def _settings(self) -> str:
-        config = self._project.dbt_config
-        environment = sorted({**self._project.manifest.env_vars, **config.project_env_vars}.items())
+        project = self._project
         # A pivot's columns are not listed once the values that name them are flagged as personal.
         described = ((node.id, name) for node in self._project.nodes.values() for name in said_to_be_personal(node))
         flags = [self._project.session.config.pii_overrides, sorted(described)]
-        return digest(config.vars.to_dict(), config.cli_vars, config.dispatch, config.target_name, environment, flags)
-
-    @cached_property
-    def _macros(self) -> dict[str, str]:
-        """The code behind each name, with that of its adapter variants. dbt records only the macros that ran."""
-        code: dict[str, str] = {}
-        for _, macro in sorted(self._project.manifest.macros.items()):
-            for name in {macro.name, macro.name.partition("__")[2]} - {""}:
-                code[name] = code.get(name, "") + macro.macro_sql
-        return code
-
-    def _macro_digest(self, name: str) -> str:
-        if name not in self._macro_digests:
-            reached = [name]
-            for current in reached:
-                reached += sorted((set(_WORD.findall(self._macros[current])) & self._macros.keys()) - set(reached))
-            self._macro_digests[name] = digest([self._macros[macro] for macro in reached])
-        return self._macro_digests[name]
+        return digest(
+            project.vars, project.cli_vars, project.dispatch, project.target, sorted(project.env_vars.items()), flags
+        )
 
     @cached_property
     def _catalog(self) -> Mapping[str, Sequence[Any]]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.graphs import reachable
 
 RELATIONS = ("model", "seed", "snapshot", "source")
 
@@ -169,9 +170,6 @@ def _grouped(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, list[Any]]:
 
 
 def _reach(start: Iterable[ColumnId], step: Any) -> set[ColumnId]:
-    reached, pending = set[ColumnId](), list(start)
-    while pending:
-        new = {link.id for link in step(pending.pop())} - reached
-        reached |= new
-        pending += new
-    return reached
+    return set(
+        reachable((link.id for each in start for link in step(each)), lambda each: (link.id for link in step(each)))
+    )

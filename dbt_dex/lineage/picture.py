@@ -96,7 +96,7 @@ class _Picture:
             "name": node.name,
             "kind": node.kind,
             "materialized": node.materialized if node.kind == "model" else None,
-            "path": self._entries.tracer.path(node),
+            "path": self._project.path_of(node),
             "description": node.description,
             "state": state,
             "parents": [key for key in dict.fromkeys([seed.id] if seed else node.parents) if key in drawn],

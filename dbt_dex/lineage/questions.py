@@ -9,6 +9,7 @@ from typing import Any
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, require_choice
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.files.inputs import read_leniently
@@ -90,9 +91,7 @@ def lineage(
 def dependencies(scope: Scope, model: str, *, refresh: bool = False) -> Report:
     index = load_index(scope, refresh=refresh)
     start = index.one(model)
-    reached = [start]
-    for key in reached:
-        reached += [parent for parent in index.nodes[key]["parents"] if parent not in reached]
+    reached = reachable([start], lambda key: index.nodes[key]["parents"])
     sorter = TopologicalSorter({key: index.nodes[key]["parents"] for key in sorted(reached)})
     listed = [
         {

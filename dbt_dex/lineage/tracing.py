@@ -104,15 +104,11 @@ class Tracer:
 
     def template(self, node: Node) -> Template:
         if node.id not in self._templates:
-            text = self.project.read(self.path(node)) if node.path.endswith((".sql", ".py")) else ""
+            text = self.project.read(self.project.path_of(node)) if node.path.endswith((".sql", ".py")) else ""
             start = text.find(node.code) if node.code else -1
             known = start >= 0
             self._templates[node.id] = Template(text, (start, start + len(node.code))) if known else Template(node.code)
         return self._templates[node.id]
-
-    def path(self, node: Node) -> str:
-        own = node.package == self.project.name
-        return node.path if own else f"{self.project.dbt_config.packages_install_path}/{node.package}/{node.path}"
 
     @cached_property
     def _relations(self) -> Mapping[Name, Node]:

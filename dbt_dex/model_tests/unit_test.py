@@ -222,8 +222,8 @@ class _Subject:
             )
 
     def _macro_text(self) -> str:
-        macros = self._project.manifest.macros
-        return self._model.code + "".join(macros[key].macro_sql for key in self._model.macros)
+        macros = self._project.macros
+        return self._model.code + "".join(macros[key].code for key in self._model.macros)
 
 
 def _written(row: Row) -> OneLine:

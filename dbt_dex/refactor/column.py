@@ -78,13 +78,13 @@ class _ColumnRename:
         return column[0] in self.holders and column[1].lower() == self.old.lower()
 
     def _rename_header(self, seed: Node) -> None:
-        path = self.tracer.path(seed)
+        path = self.project.path_of(seed)
         for name, start, end in csv_header(self.draft.read(path), seed.config["delimiter"]):
             if name.lower() == self.old.lower():
                 self.draft.edit(path, Splice(start, end, self.new), "seed_header")
 
     def _rename_in(self, node: Node) -> None:
-        path, defines = self.tracer.path(node), node is self.origin
+        path, defines = self.project.path_of(node), node is self.origin
         named = bool(self.word.search(self.tracer.template(node).text))
         try:
             found = list(all_runs(self.tracer, node, self.word, every=defines or named))
@@ -139,12 +139,12 @@ class _ColumnRename:
                 identifier(self.tracer, name) + f" as {self.new}" * (name == self.old) for name in names
             )
         opening, closing = wrapping(self.tracer.template(node), columns, "before_rename")
-        self.draft.edit(self.tracer.path(node), opening, "definition")
-        self.draft.edit(self.tracer.path(node), closing, "")
+        self.draft.edit(self.project.path_of(node), opening, "definition")
+        self.draft.edit(self.project.path_of(node), closing, "")
         self.draft.notes.append(f"Jinja writes `{self.old}` in `{node.name}`, so a select around the model renames it.")
 
     def _record(self, run: Traced, edits: Edits) -> None:
-        path = self.tracer.path(run.node)
+        path = self.project.path_of(run.node)
         for change, form in edits.splices.items():
             self.draft.edit(path, change, form)
         for span, reason in edits.stuck:
@@ -160,7 +160,7 @@ class _ColumnRename:
 
     def _pass_through(self, node: Node, reason: str) -> None:
         """A node that cannot be traced blocks the rename only if it could depend on the name."""
-        template, path = self.tracer.template(node), self.tracer.path(node)
+        template, path = self.tracer.template(node), self.project.path_of(node)
         hit = self.word.search(template.text, *template.span)
         try:
             compiled = self.word.search(self.tracer.sql(node))
@@ -181,14 +181,14 @@ class _ColumnRename:
             others = [parent.bare_name for parent in self.project.parents(node) if parent.id in self.holders]
             own = "this" in hook and (node is self.origin or self.draft.column_of(node, self.old))
             if self.word.search(hook) and (own or any(name in hook for name in others)):
-                places = [self.tracer.path(node), node.yaml_path, "dbt_project.yml"]
+                places = [self.project.path_of(node), node.yaml_path, "dbt_project.yml"]
                 path = next((path for path in places if hook in self.draft.read(path)), places[0])
                 message = f"A hook of the {node.label} names `{self.old}`, and hooks cannot be proven."
                 fix = "Take the hook out, rename the column, and put the hook back with the new name."
                 self.draft.refuse("untraceable", message, fix, path, max(self.draft.read(path).find(hook), 0), node)
 
     def _settle(self, node: Node) -> None:
-        draft, path = self.draft, self.tracer.path(node)
+        draft, path = self.draft, self.project.path_of(node)
         if draft.column_of(node, self.new):
             hit = whole_word(self.new).search(draft.read(path))
             message = f"The {node.label} has a column `{self.new}` already."
@@ -217,7 +217,7 @@ class _ColumnRename:
                 yield path, mention
 
     def _rename_mentions(self, holders: list[Node]) -> None:
-        owners = {name for node in holders for name in (*owner_names(node), self.tracer.path(node))}
+        owners = {name for node in holders for name in (*owner_names(node), self.project.path_of(node))}
         siblings = [n for n in self.project.nodes.values() if n.has_columns and n.id not in self.holders]
         shared = {
             name for n in siblings for name in owners.intersection(owner_names(n)) if self.draft.column_of(n, self.old)

@@ -18,7 +18,7 @@ _WORDS = re.compile(r"\w+|\S")
 
 def rename_in_jinja(draft: Draft, run: Traced, generated: set[Span], old: str, new: str, readers: set[str]) -> None:
     """`generated` are the places in the compiled SQL that must change; `readers` name the nodes with the column."""
-    path, template, left = draft.tracer.path(run.node), run.template, set(generated)
+    path, template, left = draft.project.path_of(run.node), run.template, set(generated)
     for piece, (start, end) in _candidates(template, old):
         changed = _probe(draft, run, (start, end))
         hit = {span for span in generated for at in changed or () if span[0] <= at < span[1]}
@@ -69,17 +69,17 @@ def _probe(draft: Draft, run: Traced, span: Span) -> list[int] | None:
 
 def _rename_in_macros(draft: Draft, run: Traced, spans: set[Span], old: str, new: str) -> None:
     """A macro that lists its parent's columns needs no edit. One that spells the name out does."""
-    project, path = draft.project, draft.tracer.path(run.node)
-    own = {macro.name: macro for macro in project.manifest.macros.values() if macro.package_name == project.name}
+    project, path = draft.project, draft.project.path_of(run.node)
+    own = {macro.name: macro for macro in project.macros.values() if macro.package == project.name}
     makers = [piece for span in spans for piece in run.alignment.makers(span)]
     reached = list({each.text: None for piece in makers for each in piece.words if each.text in own})
     for name in reached:
-        words = set(re.findall(r"\w+", own[name].macro_sql))
+        words = set(re.findall(r"\w+", own[name].code))
         reached += [other for other in own if other not in reached and {other, other.partition("__")[2]} & words]
     for macro in (own[name] for name in reached):
-        file = macro.original_file_path.replace("\\", "/")
-        start = draft.read(file).find(macro.macro_sql)
-        template = Template(draft.read(file), (max(start, 0), start + len(macro.macro_sql)))
+        file = macro.path
+        start = draft.read(file).find(macro.code)
+        template = Template(draft.read(file), (max(start, 0), start + len(macro.code)))
         hits = [(piece, span) for piece, span in _candidates(template, old) if _is_code(template, piece, span)]
         callers = {
             other

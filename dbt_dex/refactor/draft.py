@@ -153,7 +153,7 @@ class Draft:
 
     def advise(self, node: Node, message: str, fix: str) -> None:
         """Name something that the user must still do in the warehouse."""
-        self.advice.append(Finding("warehouse_step", "warning", message, fix, self.tracer.path(node), node=node.id))
+        self.advice.append(Finding("warehouse_step", "warning", message, fix, self.project.path_of(node), node=node.id))
 
     @property
     def sites(self) -> dict[str, int]:

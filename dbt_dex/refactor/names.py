@@ -56,8 +56,7 @@ def rename_node(draft: Draft, kind: str, old: str, new: str) -> Intent:
     nodes, project = node_versions(draft, kind, old), draft.project
     old = nodes[0].bare_name
     _require_new(old, new)
-    disabled = [Node(item) for items in project.manifest.disabled.values() for item in items]
-    for other in (*project.nodes.values(), *disabled):
+    for other in (*project.nodes.values(), *project.disabled):
         if other.kind in _REFABLE and other.bare_name.lower() == new.lower():
             draft.refuse("name_taken", f"There is a {other.label} already.", "Choose another name.", other.path)
     found = node_mentions(draft, nodes)
@@ -68,9 +67,11 @@ def rename_node(draft: Draft, kind: str, old: str, new: str) -> Intent:
         intent.ids[node.id] = ".".join([*parts[:2], new, *parts[3:]])
         _left_behind(draft, node, new)
     for node in nodes + [
-        other for other in disabled if (other.kind, other.package, other.bare_name) == (kind, nodes[0].package, old)
+        other
+        for other in project.disabled
+        if (other.kind, other.package, other.bare_name) == (kind, nodes[0].package, old)
     ]:
-        file = PurePosixPath(draft.tracer.path(node))
+        file = PurePosixPath(draft.project.path_of(node))
         pinned = node.version is not None and re.search(
             rf"defined_in:\s*['\"]?{re.escape(file.stem)}\b", draft.read(node.yaml_path)
         )
@@ -80,7 +81,7 @@ def rename_node(draft: Draft, kind: str, old: str, new: str) -> Intent:
     for reader in {child.id: child for node in nodes for child in project.children(node)}.values():
         if is_written_in_sql(reader) and not reader.is_python:
             _keep_qualifier(draft, reader, nodes, intent)
-            path = draft.tracer.path(reader)
+            path = draft.project.path_of(reader)
             if path not in named_in or any(m.kind == "ref" and not m.name for m in draft.mentions_in(path)):
                 # Its `ref` is computed. The proof will show whether the strings that spell the name are the cause.
                 for start, end in _strings_equal_to(draft.read(path), old):
@@ -110,7 +111,7 @@ def advise_dropping(draft: Draft, node: Node) -> None:
 
 def _keep_qualifier(draft: Draft, reader: Node, nodes: list[Node], intent: Intent) -> None:
     """`orders.id` works only while the relation is called `orders`, so it gets that as an alias."""
-    path, moving = draft.tracer.path(reader), {node.id: node for node in nodes if not node.config.get("alias")}
+    path, moving = draft.project.path_of(reader), {node.id: node for node in nodes if not node.config.get("alias")}
     names = "|".join(re.escape(node.place.name) for node in nodes)
     try:
         runs = list(all_runs(draft.tracer, reader, re.compile(rf"""(?i)(?<![\w.])(?:{names})["`]?\.""")))
@@ -171,11 +172,11 @@ def rename_source(draft: Draft, old: str, new: str) -> Intent:
 
 def macro_family(draft: Draft, name: str) -> tuple[str, set[str]]:
     """A macro's name as its callers write it, and the names of the macros behind that: one for each adapter too."""
-    macros, project = draft.project.manifest.macros.values(), draft.project.name
-    own = {macro.name for macro in macros if macro.package_name == project}
+    macros, project = draft.project.macros.values(), draft.project.name
+    own = {macro.name for macro in macros if macro.package == project}
     full = name if name in own else f"test_{name}"
     if full not in own:
-        package = next((macro.package_name for macro in macros if macro.name == name), None)
+        package = next((macro.package for macro in macros if macro.name == name), None)
         cause = f"The macro `{name}` belongs to the package `{package}`." if package else f"There is no macro `{name}`."
         raise DexError(cause, "" if package else did_you_mean(name, own) or "")
     if (base := full.partition("__")[2]) in own:
@@ -196,12 +197,12 @@ def rename_macro(draft: Draft, old: str, new: str) -> Intent:
     old, new = (full.removeprefix("test_"), new.removeprefix("test_")) if is_test or old != full else (full, new)
     _require_new(old, new)
     path, first = next(each for each in found if each[1].form == "definition" and draft.is_own(each[0]))
-    for macro in draft.project.manifest.macros.values():
+    for macro in draft.project.macros.values():
         if macro.name == full.removesuffix(old) + new:
-            message = f"There is a macro `{macro.name}` in `{macro.package_name}` already."
+            message = f"There is a macro `{macro.name}` in `{macro.package}` already."
             draft.refuse("name_taken", message, "Choose another name.", path, first.start)
-        elif macro.package_name != draft.project.name and macro.name in (full, full.partition("__")[2]):
-            message = f"`{macro.package_name}` defines `{macro.name}` too, so this macro may stand in for that one."
+        elif macro.package != draft.project.name and macro.name in (full, full.partition("__")[2]):
+            message = f"`{macro.package}` defines `{macro.name}` too, so this macro may stand in for that one."
             draft.refuse("in_package", message, "Keep its name, and call a new macro from it.", path, first.start)
     if full in ("ref", "source", "config", "var") or full.startswith(("get_incremental_", "generate_")):
         message = f"dbt may call `{full}` by its name."
@@ -214,7 +215,7 @@ def rename_macro(draft: Draft, old: str, new: str) -> Intent:
 
 
 def var_mentions(draft: Draft, name: str) -> Found:
-    packages = {"", draft.project.name, *draft.project.dbt_config.dependencies}
+    packages = {"", draft.project.name, *draft.project.packages}
     found = [(path, m) for path, m in draft.mentions(name) if (m.kind, m.name) == ("var", name) and m.owner in packages]
     if not found:
         known = {mention.name for _, mention in draft.mentions("var") if mention.kind == "var"}

@@ -54,7 +54,7 @@ class Placement:
             while chain[0] is not ancestor:
                 parent, splices = routes[chain[0].id]
                 for change in splices:
-                    self._draft.edit(self._tracer.path(chain[0]), change, "select" if change.text != "," else "")
+                    self._draft.edit(self._project.path_of(chain[0]), change, "select" if change.text != "," else "")
                 chain.insert(0, parent)
             chains[target.name] = [node.name for node in chain]
             starred = [node.name for node in chain[1:] if not routes[node.id][1]]
@@ -178,10 +178,10 @@ class Placement:
     def _require_free(self, nodes: Sequence[Node]) -> None:
         for node in (node for node in nodes if self._draft.column_of(node, self._column)):
             message = f"The {node.label} has a column `{self._column}` already."
-            self._draft.refuse("name_taken", message, "Choose another name.", self._tracer.path(node), None, node)
+            self._draft.refuse("name_taken", message, "Choose another name.", self._project.path_of(node), None, node)
 
     def _define(self, node: Node) -> None:
-        draft, path = self._draft, self._tracer.path(node)
+        draft, path = self._draft, self._project.path_of(node)
         if missing := self._missing(node):
             fix = did_you_mean(missing[0], column_names(self._project, node) or ()) or "Add it to the model first."
             draft.refuse("unknown_column", f"The {node.label} has no column {_listed(missing)}.", fix, path, None, node)

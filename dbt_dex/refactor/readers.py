@@ -20,7 +20,7 @@ def refuse_readers_that_do_not_run(draft: Draft, holders: Sequence[Node], column
     renamed = {called(node) for node in holders}
     at_path: dict[str, list[Node]] = {}
     for node in project.nodes.values():
-        at_path.setdefault(draft.tracer.path(node), []).append(node)
+        at_path.setdefault(draft.project.path_of(node), []).append(node)
     for path in (path for path in draft.paths if path.endswith((".sql", ".py")) and word.search(draft.read(path))):
         text, ran = draft.read(path), {called(p) for node in at_path.get(path, ()) for p in project.parents(node)}
         reads = [found for found in draft.mentions_in(path) if found.form in ("ref", "source")]
@@ -75,5 +75,5 @@ def refuse_hard_coded_readers(draft: Draft, nodes: Sequence[Node], column: str |
                 target = stored[table.table]
                 offset = run.alignment.place(table.span, target.place.name)[0]
                 message = f"The {reader.label} reads the table of `{target.name}` without ref()."
-                path = draft.tracer.path(reader)
+                path = draft.project.path_of(reader)
                 draft.refuse("undeclared_dependency", message, "Read it with ref() first.", path, offset, reader)

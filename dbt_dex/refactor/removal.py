@@ -50,7 +50,7 @@ def remove_definition(draft: Draft, kind: str, name: str) -> Intent:
         refuse_hard_coded_readers(draft, nodes)
         for node in nodes:
             if kind != "snapshot":
-                draft.move(draft.tracer.path(node), None)
+                draft.move(draft.project.path_of(node), None)
             if node.relation:
                 names.advise_dropping(draft, node)
     for path, mention in (each for each in found if each[1].form in _DESCRIBING):
@@ -70,7 +70,7 @@ def _refuse_reads(draft: Draft, subject: str, found: Found, nodes: list[Node]) -
         draft.refuse("still_read", f"{subject} is still used here ({mention.form}).", _FIX, path, mention.start)
     known = {path for path, _ in found}
     for child in (child for node in nodes for child in draft.project.children(node)):
-        if (path := draft.tracer.path(child)) not in known and child not in nodes:
+        if (path := draft.project.path_of(child)) not in known and child not in nodes:
             draft.refuse("still_read", f"{subject} is still read by the {child.label}.", _FIX, path, 0, child)
 
 
@@ -141,7 +141,7 @@ def _losing(index: Index, start: ColumnId) -> list[str]:
 
 
 def _refuse_column_reads(draft: Draft, index: Index, node: Node, column: str, losing: list[str]) -> None:
-    answer, own = references(index, f"{node.id}.{column}", "column")[0], draft.tracer.path(node)
+    answer, own = references(index, f"{node.id}.{column}", "column")[0], draft.project.path_of(node)
     labels = {index.label(key, column).lower() for key in losing}
     subject = f"The column `{node.name}.{column}`"
 
@@ -163,7 +163,7 @@ def _line(draft: Draft, path: str, line: int) -> str:
 
 
 def _remove_from_csv(draft: Draft, seed: Node, column: str) -> None:
-    path, delimiter = draft.tracer.path(seed), seed.config["delimiter"]
+    path, delimiter = draft.project.path_of(seed), seed.config["delimiter"]
     text = draft.read(path)
     header = [name.lower() for name, *_ in csv_header(text, delimiter)]
     if len(header) == 1 or column.lower() not in header:
@@ -180,7 +180,7 @@ def _remove_from_csv(draft: Draft, seed: Node, column: str) -> None:
 
 
 def remove_from_sql(draft: Draft, node: Node, column: str) -> list[Traced]:
-    path, word = draft.tracer.path(node), whole_word(column)
+    path, word = draft.project.path_of(node), whole_word(column)
     try:
         runs = [run for run in all_runs(draft.tracer, node, word) if isinstance(run, Traced)]
     except Untraceable as error:

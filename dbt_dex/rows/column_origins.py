@@ -203,7 +203,7 @@ class Origins:
     def _find_made_from_secrets(self, node: Node) -> set[str]:
         """The columns that take in a literal which changes with a secret variable, however Jinja has disguised it."""
         self._sql_of(node)  # This binds it, unless dbt has just compiled it. Then that is seldom worth a query.
-        if any(map(is_secret_variable, self.project.manifest.env_vars)):
+        if any(map(is_secret_variable, self.project.env_vars)):
             self.project.bind(node)
         blind = self.project.binder.blind_sql.get(node.id)
         if blind is None or not (sql := self.project.bind(node).sql):

@@ -96,7 +96,7 @@ class SeedTables:
     @cached_property
     def _in_doubt(self) -> dict[str, Node]:
         """The seeds that land on a source outside this target's own schema."""
-        project, home = self._project, str(self._project.dbt_config.to_target_dict()["schema"])
+        project, home = self._project, str(self._project.database.profile["schema"])
         seeds = (project.seed_loading(source) for source in project.sources if not project.policy.may_write(source))
         return {
             seed.id: seed

@@ -26,8 +26,8 @@ class Fingerprints:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        macros = sorted((key, macro.macro_sql) for key, macro in project.manifest.macros.items())
-        variables = [project.dbt_config.vars.to_dict(), project.dbt_config.cli_vars, project.manifest.env_vars]
+        macros = sorted((key, macro.code) for key, macro in project.macros.items())
+        variables = [project.vars, project.cli_vars, project.env_vars]
         self._shared = _digest([macros, variables])
         self._inlined: dict[str, str] = {}
 
@@ -79,7 +79,7 @@ def remember(invocation: Invocation, started_at: str) -> None:
 
 
 def _file(project: Project) -> Path:
-    place = _digest([project.dbt_config.profile_name, project.target])
+    place = _digest([project.profile_name, project.target])
     return project.root / ".dex" / "cache" / f"built-{place}.json"
 
 

@@ -108,5 +108,5 @@ def _dbt_requirements(project: Project) -> list[str]:
 def _secrets(project: Project, target: str) -> list[str]:
     """The environment variables that the target needs. One with a default is left out: an unset secret is empty."""
     profiles = load_yaml_mapping((project.session.profiles_dir / "profiles.yml").read_bytes(), "profiles.yml")
-    output = profiles[project.dbt_config.profile_name]["outputs"].get(target)
+    output = profiles[project.profile_name]["outputs"].get(target)
     return sorted(set(re.findall(r"""env_var\(\s*\\?['"](\w+)\\?['"]\s*\)""", repr(output), re.ASCII)))

@@ -23,12 +23,12 @@ def dex_validate(project: Project, change: Change | None) -> list[Finding]:
     if not change:
         return []
     findings = list(_expressions(project, change))
-    if project.manifest.semantic_models:
+    if project.has("semantic_model"):
         from dbt_dex.semantic.dbt_rules import broken_semantic_rules
 
         findings += broken_semantic_rules(change)
     # A metric's query would only stumble over the same expressions again.
-    if project.manifest.metrics and all(finding.severity != "error" for finding in findings):
+    if project.has("metric") and all(finding.severity != "error" for finding in findings):
         from dbt_dex.semantic.metric_changes import MetricChanges
 
         findings += MetricChanges(change).unbound()
@@ -65,7 +65,7 @@ def _spine_columns(project: Project, model: Node) -> list[str]:
     if spine := model.manifest_entry.get("time_spine"):
         custom = (grain["column_name"] or grain["name"] for grain in spine["custom_granularities"])
         return [spine["standard_granularity_column"], *custom]
-    return ["date_day"] if model.name == "metricflow_time_spine" and project.manifest.semantic_models else []
+    return ["date_day"] if model.name == "metricflow_time_spine" and project.has("semantic_model") else []
 
 
 def _bind(

@@ -17,7 +17,7 @@ _OF_A_MEASURE = ("measure", "base_measure", "conversion_measure")
 
 
 def dbt_layer(project: Project) -> Layer | None:
-    if not (project.manifest.semantic_models or project.manifest.metrics):
+    if not (project.has("semantic_model") or project.has("metric")):
         return None
     return Layer("dbt", "dbt", sorted(_Reader(project).definitions(), key=lambda each: each.id))
 

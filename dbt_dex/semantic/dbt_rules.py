@@ -10,7 +10,7 @@ from dbt_dex.plans.change import Change
 def broken_semantic_rules(change: Change) -> Iterator[Finding]:
     project, before = change.after, change.before
     touched = any(file.path.endswith((".yml", ".yaml")) for file in change.files) or change.removed
-    if project.manifest.metrics or not touched:
+    if project.has("metric") or not touched:
         return
     if lacks_time_spine(project) and not (before and lacks_time_spine(before)):
         message = "dbt needs a time spine, by day or finer, in a project with semantic models."

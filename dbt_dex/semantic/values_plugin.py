@@ -16,4 +16,4 @@ if TYPE_CHECKING:
 def dex_diff(change: Change | None, data: dict[str, Any]) -> list[Finding]:
     from dbt_dex.semantic.metric_changes import MetricChanges
 
-    return MetricChanges(change).values(data) if change and change.after.manifest.metrics else []
+    return MetricChanges(change).values(data) if change and change.after.has("metric") else []

@@ -84,7 +84,7 @@ def _check_project(checks: _Checks, project: Project) -> None:
     verdict = f"a build on `{project.target}` would {'be refused' if refused else 'run'}"
     checks.add("guards", f"{verdict}; protected: {', '.join(protected) or 'nothing'}", findings)
 
-    installed = "dbt_dex" in project.dbt_config.dependencies
+    installed = "dbt_dex" in project.packages
     checks.add(
         "package",
         "guards plain dbt too" if installed else "not installed, so plain dbt is not guarded; see `dbt-dex setup`",

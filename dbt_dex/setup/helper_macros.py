@@ -39,17 +39,13 @@ def copy(scope: Scope, name: str) -> Report:
     with open_session(scope) as session:
         parser, warnings = Parser(session, "transform macro"), []
         project = parser.parse({}).project
-        own = project.manifest.macros.get(f"macro.{project.name}.{name}") if project else None
-        path = (
-            own.original_file_path.replace("\\", "/")
-            if own
-            else f"{Layout.at(session.root).folders['macro'][0]}/{name}.sql"
-        )
+        own = project.macros.get(f"macro.{project.name}.{name}") if project else None
+        path = own.path if own else f"{Layout.at(session.root).folders['macro'][0]}/{name}.sql"
         before = read_text(session.root, path)
-        if own and before and (found := re.search(f"(?:{_STAMP.pattern})?{re.escape(own.macro_sql.strip())}", before)):
+        if own and before and (found := re.search(f"(?:{_STAMP.pattern})?{re.escape(own.code.strip())}", before)):
             after = before[: found.start()] + stamped + before[found.end() :]
-            if _checksum(own.macro_sql) != _checksum(body):
-                state = "is an older version" if found[1] == _checksum(own.macro_sql) else "has been customized"
+            if _checksum(own.code) != _checksum(body):
+                state = "is an older version" if found[1] == _checksum(own.code) else "has been customized"
                 warnings.append(f"The project's `{name}` {state}. Applying this plan overwrites it.")
         else:
             after = f"{before.rstrip()}\n\n{stamped}\n" if before else f"{stamped}\n"

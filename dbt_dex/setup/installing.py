@@ -83,7 +83,7 @@ def _installed_from() -> dict[str, str] | None:
 
 def _package(project: Project, origin: dict[str, str] | None) -> Iterator[tuple[str, str, str]]:
     has_copy = (project.root / COPY_FOLDER / "dbt_project.yml").is_file()
-    if "dbt_dex" not in project.dbt_config.dependencies:
+    if "dbt_dex" not in project.packages:
         in_dependencies = "packages" in load_yaml_mapping(project.read("dependencies.yml"), "dependencies.yml")
         path = "dependencies.yml" if in_dependencies else "packages.yml"
         yield path, "packages_yml", append_item(project.read(path), path, "packages", origin or {"local": COPY_FOLDER})
@@ -93,13 +93,11 @@ def _package(project: Project, origin: dict[str, str] | None) -> Iterator[tuple[
 
 
 def _guards(project: Project, warnings: list[str]) -> Iterator[tuple[str, str, str]]:
-    own = project.manifest.macros.get(f"macro.{project.name}.statement")
+    own = project.macros.get(f"macro.{project.name}.statement")
     if not own:
         yield f"{Layout.at(project.root).folders['macro'][0]}/{ROOT_MACRO_FILE}", "macro_sql", ROOT_MACRO
-    elif "capped_statement" not in own.macro_sql:
-        warnings.append(
-            f"{own.original_file_path} overrides `statement`. For caps, have it call dbt_dex.capped_statement."
-        )
+    elif "capped_statement" not in own.code:
+        warnings.append(f"{own.path} overrides `statement`. For caps, have it call dbt_dex.capped_statement.")
 
     text = project.read("dbt_project.yml")
     setting = load_yaml_mapping(text, "dbt_project.yml").get("query-comment", DEFAULT_COMMENT)

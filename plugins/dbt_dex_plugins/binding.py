@@ -45,19 +45,19 @@ def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
 
 def _run_only_by_dbt(project: Project, change: Change) -> Iterator[Finding]:
     paths = {file.path for file in change.files}
-    macros = project.manifest.macros.values()
-    edited = [macro for macro in macros if macro.package_name == project.name and macro.original_file_path in paths]
-    built_in = {
-        macro.name
-        for macro in macros
-        if macro.package_name == "dbt" and re.search("materializations|relations", macro.path)
+    macros = project.macros.values()
+    edited = {
+        key: macro for key, macro in project.macros.items() if macro.package == project.name and macro.path in paths
     }
-    earlier = change.before.manifest.macros if change.before else {}
-    for macro in edited:
+    built_in = {
+        macro.name for macro in macros if macro.package == "dbt" and re.search("materializations|relations", macro.path)
+    }
+    earlier = change.before.macros if change.before else {}
+    for key, macro in edited.items():
         overrides = {macro.name, macro.name.partition("__")[2]} & built_in or macro.name.startswith("materialization_")
-        if overrides and getattr(earlier.get(macro.unique_id), "macro_sql", None) != macro.macro_sql:
+        if overrides and (key not in earlier or earlier[key].code != macro.code):
             reason = "dbt runs it only while it builds a relation. Build one model with it."
-            yield Finding.unchecked("binding", f"The macro `{macro.name}`", reason, path=macro.original_file_path)
+            yield Finding.unchecked("binding", f"The macro `{macro.name}`", reason, path=macro.path)
 
 
 def _finding(project: Project, change: Change, node: Node, problem: Problem) -> Finding:
@@ -68,7 +68,7 @@ def _finding(project: Project, change: Change, node: Node, problem: Problem) -> 
         kept = (column.name for column in project.columns(loss) or ())
         fix = " ".join(filter(None, [did_you_mean(column, kept), "Update it in the same change, or keep the column."]))
     if problem.code == "unknown_macro" and problem.name in helper_macros():
-        installed = "dbt_dex" in project.dbt_config.dependencies
+        installed = "dbt_dex" in project.packages
         fix = f"Call it as `dbt_dex.{problem.name}`, or copy" if installed else "dbt-dex ships it. Copy"
         fix += f" it into the project: dbt-dex transform macro {problem.name}"
     where = project.locate(node) | ({"line": problem.line} if problem.line else {})

@@ -183,8 +183,9 @@ def _orphan_entries(project: Project, change: Change) -> Iterator[Finding]:
     paths |= {node.yaml_path for node in change.removed if node.package == project.name and node.yaml_path != node.path}
     if not paths:
         return
-    disabled = (resource for resources in project.manifest.disabled.values() for resource in resources)
-    names = {node.bare_name for node in project.nodes.values() if node.has_columns} | {item.name for item in disabled}
+    names = {node.bare_name for node in project.nodes.values() if node.has_columns} | {
+        node.bare_name for node in project.disabled
+    }
     for path in sorted(paths):
         document = yaml.compose(project.read(path), yaml.SafeLoader)
         for section, entries in document.value if isinstance(document, yaml.MappingNode) else ():

@@ -96,8 +96,8 @@ def _invalid_limits(policy: Policy) -> Iterator[Finding]:
 def _loosenings(project: Project, change: Change) -> Iterator[tuple[str, str]]:
     earlier = change.before.own_policy if change.before else None
     yield from ((loosening, "dbt_project.yml") for loosening in project.own_policy.loosened_since(earlier))
-    if change.before and "dbt_dex" in change.before.dbt_config.dependencies:
-        if "dbt_dex" not in project.dbt_config.dependencies:
+    if change.before and "dbt_dex" in change.before.packages:
+        if "dbt_dex" not in project.packages:
             yield "the dbt_dex package is removed", "packages.yml"
         elif "guard_connection" in change.before.read("dbt_project.yml") and "guard_connection" not in project.read(
             "dbt_project.yml"
