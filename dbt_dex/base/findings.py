@@ -1,6 +1,6 @@
 """What a check has to say about a project."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, Literal, Self
@@ -8,6 +8,24 @@ from typing import Any, Literal, Self
 from dbt_dex.base.errors import DexError
 
 Severity = Literal["error", "warning", "info"]
+
+
+@dataclass(frozen=True)
+class Location(Mapping[str, Any]):
+    """Where a finding belongs. It is a mapping so that `Finding(..., **location)` works."""
+
+    path: str
+    line: int | None
+    node: str
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
 
 
 @dataclass(frozen=True)

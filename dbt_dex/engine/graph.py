@@ -9,6 +9,7 @@ from typing import Any
 from dbt.adapters.factory import FACTORY
 from dbt.config.renderer import DbtProjectYamlRenderer
 
+from dbt_dex.base.findings import Location
 from dbt_dex.base.nodes import Macro, Node, Relation
 from dbt_dex.engine.macro_calls import MacroCalls
 from dbt_dex.engine.session import Session
@@ -112,16 +113,16 @@ class ProjectGraph:
         """A file of the root project in this state; empty when there is none."""
         return read_text(self.folder, path) or ""
 
-    def locate(self, node: Node, *names: str, in_yaml: bool = False) -> dict[str, Any]:
+    def locate(self, node: Node, *names: str, in_yaml: bool = False) -> Location:
         """The `path`, `line` and `node` of a finding about a node, or about names written under it."""
         path = node.yaml_path if in_yaml else node.path
         if node.package != self.name:
-            return {"path": f"{self.dbt_config.packages_install_path}/{node.package}/{path}", "node": node.id}
+            return Location(f"{self.dbt_config.packages_install_path}/{node.package}/{path}", None, node.id)
         if path.endswith((".yml", ".yaml")):
             line = yaml_line(self.read(path), self._described_with(node), *filter(None, [node.tested_column]), *names)
         else:
             line = source_line(self.read(path), None, None, names[-1]) if names else None
-        return {"path": path, "line": line, "node": node.id}
+        return Location(path, line, node.id)
 
     def _described_with(self, node: Node) -> Node:
         """The node whose YAML entry holds a generic test. dbt records that of a source only in the test's `model`."""
@@ -129,11 +130,11 @@ class ProjectGraph:
         source = next((each for each in self.parents(node) if each.kind == "source" and each.call in tested), node)
         return self.nodes.get(node.tested_node or "", source)
 
-    def locate_in_sql(self, node: Node, sql: str, offset: int, name: str | None = None) -> dict[str, Any]:
+    def locate_in_sql(self, node: Node, sql: str, offset: int, name: str | None = None) -> Location:
         """As `locate`, for a place in a node's compiled SQL."""
         own = node.package == self.name and node.path.endswith(".sql")
         line = source_line(self.read(node.path), sql, sql.count("\n", 0, offset) + 1, name) if own else None
-        return self.locate(node) | {"line": line}
+        return Location(self.locate(node).path, line, node.id)
 
     def name_in_sql(self, node: Node) -> tuple[str, ...]:
         """The name by which compiled SQL refers to a node."""

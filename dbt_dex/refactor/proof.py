@@ -177,7 +177,7 @@ class Proof:
         fix = "Make that part explicit SQL and try again, or write the edits yourself for `dbt-dex transform plan`."
         where = self._before.project.locate(node, intent.old or intent.new)
         return Finding(
-            "unproven", "error", message, fix, **where | {"line": where.get("line") or _first_tag(self._before, node)}
+            "unproven", "error", message, fix, where.path, where.line or _first_tag(self._before, node), node.id
         )
 
 

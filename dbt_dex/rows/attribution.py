@@ -219,7 +219,7 @@ class RowEffects:
 
     def _attribute(self, model: _Model, edit: RowChange) -> EditEffect:
         node, found, sql = model.node, model.difference, model.outline.sql if model.outline else ""
-        line = self._project.locate_in_sql(node, sql, edit.offset)["line"]
+        line = self._project.locate_in_sql(node, sql, edit.offset).line
         reason = model.why_unmeasured or "the model does not build"
         # Made alone, a change may not bind, as when it drops a join that is still selected from. Then it is
         # undone alone.
@@ -265,7 +265,7 @@ def findings_for(project: Project, node: Node, found: Difference, why: Attributi
             message += f" {why.interaction:+,} from their interplay, or from upstream."
         line = max(causes, key=lambda cause: abs(cause.delta or 0)).line if causes else None
         data = {name: getattr(found, name) for name in ("delta", "rows_before", "rows_after", "added", "removed")}
-        where = project.locate(node) | {"line": line}
+        where = replace(project.locate(node), line=line)
         yield Finding("rows_changed", "warning" if why else "info", message, data=data, **where)
     for column, count in found.columns.items():
         message = f"In the {node.label}, `{column}` changes in {count:,} of {found.rows_after:,} rows."

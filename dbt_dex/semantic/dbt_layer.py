@@ -68,7 +68,7 @@ class _Reader:
 
     def _place(self, node: Node, kind: str, name: str) -> dict[str, Any]:
         if node.package != self._project.name:
-            return {"path": self._project.locate(node)["path"]}
+            return {"path": self._project.locate(node).path}
         return {"path": node.path, "line": self._lines(node.path).get((kind, name))}
 
     def _dataset(self, model: Node) -> Dataset:

@@ -8,7 +8,7 @@ from math import isclose
 from typing import Any
 
 from dbt_dex.base.errors import QueryError, Unreachable
-from dbt_dex.base.findings import Finding, some
+from dbt_dex.base.findings import Finding, Location, some
 from dbt_dex.engine.metricflow import INSTALL, Unanswerable, why_no_metricflow
 from dbt_dex.plans.change import Change
 from dbt_dex.rows.profiles import plain
@@ -122,8 +122,8 @@ class MetricChanges:
     def _metric(self, name: str) -> Definition:
         return self._new.definitions[f"metric:{name}"]
 
-    def _place(self, name: str) -> dict[str, Any]:
-        return {"path": self._metric(name).path, "line": self._metric(name).line, "node": self._nodes[name].id}
+    def _place(self, name: str) -> Location:
+        return Location(self._metric(name).path, self._metric(name).line, self._nodes[name].id)
 
     def _fails(self, key: str, side: MetricQueries | None = None) -> bool:
         side = side or self._new

@@ -132,13 +132,10 @@ class Verification:
     def number(self, sql: str) -> int:
         return self._remember(("number", sql), lambda: int(self.database.scan(sql)[0][0] or 0))
 
-    def failures(self, test: str, node: Node, where: str | None = None, **arguments: Any) -> int:
+    def failures(self, test: str, node: Node, **arguments: Any) -> int:
         """How many rows one of the package's generic tests returns. It is the SQL that plain dbt runs."""
-        rows = f"(select * from {self.rows_of(node)} where {where}) as dex_filtered" if where else self.rows_of(node)
-        return self.number(
-            f"select count(*) from ({generic_test_sql(test, self.database.type, model=rows, **arguments)})"
-            " as dex_failures"
-        )
+        sql = generic_test_sql(test, self.database.type, model=self.rows_of(node), **arguments)
+        return self.number(f"select count(*) from ({sql}) as dex_failures")
 
     def counts(self, node: Node) -> Counts:
         def count() -> Counts:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dbt_dex import Finding, Node, did_you_mean, helper_macros, hookimpl
@@ -71,7 +72,7 @@ def _finding(project: Project, change: Change, node: Node, problem: Problem) -> 
         installed = "dbt_dex" in project.packages
         fix = f"Call it as `dbt_dex.{problem.name}`, or copy" if installed else "dbt-dex ships it. Copy"
         fix += f" it into the project: dbt-dex transform macro {problem.name}"
-    where = project.locate(node) | ({"line": problem.line} if problem.line else {})
+    where = replace(project.locate(node), line=problem.line) if problem.line else project.locate(node)
     # dbt sends neither of these to the warehouse, so the build itself would pass.
     never_run = node.materialized == "ephemeral" and not project.children(node)
     harmless = never_run or (node.kind == "analysis" and node.id not in change.edited)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dbt_dex import Finding, Node, did_you_mean, hookimpl, some
@@ -17,7 +18,7 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
     # dbt has just compiled and built these, so only their documentation can be wrong.
     binding = None if verification.after_build or node.kind == "source" else project.bind(node)
     if binding and (problem := binding.problem):
-        where = project.locate(node) | ({"line": problem.line} if problem.line else {})
+        where = replace(project.locate(node), line=problem.line) if problem.line else project.locate(node)
         message = f"The {node.label} does not build: {problem.message.rstrip('.!')}."
         verification.record("structure", node, "code", "contradicted", message)
         yield Finding(problem.code, "error", message, problem.fix, column=problem.name, **where)
