@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
-from dbt_dex.author.fixtures import comparable, fetch, kind_of, select_of
+from dbt_dex.author.fixtures import comparable, fetch, select_of
 from dbt_dex.author.questions import Stop
 from dbt_dex.author.workbench import Workbench, model_named, sql_of
 from dbt_dex.base.errors import DexError, QueryError, Unreachable
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.rendering import runnable
+from dbt_dex.rows.comparison import Comparison, Side
 from dbt_dex.sql.mutants import Mutant, mutants
 from dbt_dex.sql.positions import source_line
 from dbt_dex.sql.queries import line_at
@@ -73,7 +74,6 @@ class _Run:
         self.data_tests: dict[str, str] = {}
         """Each test's query for whether it fails."""
         self.unit_tests: list[_UnitTest] = []
-        self._compared = [c.name for c in self._columns if kind_of(c.type) not in ("json", "other")]
 
     def columns_of(self, mutant: Mutant) -> tuple[Column, ...] | None:
         """`None` for a mutant that is not valid SQL, which no test is needed to find."""
@@ -94,7 +94,8 @@ class _Run:
                 self.data_tests[test.name] = self._failing(test, binding.sql)
             else:
                 self._add_unit_test(test, binding.sql, binding.columns)
-        queries = [self._tests_query(mutant) for mutant in (None, *chosen)] + list(map(self._difference_query, chosen))
+        queries = [self._tests_query(mutant) for mutant in (None, *chosen)]
+        queries += [sql for mutant in chosen for sql in self._comparison(mutant).queries()]
         if refusal := self._project.authorize(queries):
             raise Stop(refusal)
         if not self._database.scan(f"select count(*) from ({self._query(None)}) as dex_rows")[0][0]:
@@ -119,7 +120,7 @@ class _Run:
             killers.append("an error in the warehouse")
         if not killers:
             try:
-                differing = int(self._database.scan(self._difference_query(mutant))[0][0] or 0)
+                differing = self._comparison(mutant).unmatched_rows()
             except QueryError as error:
                 self._stop_unless_its_own(error)
         before, after = (self._database.redact(_short(text)) for text in mutant.before_and_after(self.sql))
@@ -165,24 +166,9 @@ class _Run:
             self._stop_unless_its_own(error)
             return False
 
-    def _difference_query(self, mutant: Mutant) -> str:
-        """How many rows only one of the two has. Floats are rounded, since sums of them vary from run to run."""
-        quote, text = self._database.quote, self._bench.text_type
-
-        def compared(column: Column) -> str:
-            if column.name not in self._compared:
-                return f"cast({quote(column.name)} as {text})"
-            is_float = column.type.lower().startswith(("double", "float", "real"))
-            return f"round({quote(column.name)} * 1000000)" if is_float else quote(column.name)
-
-        listed = ", ".join(f"{compared(column)} as dex_{at}" for at, column in enumerate(self._columns))
-        names = ", ".join(f"dex_{at}" for at in range(len(self._columns)))
-        sides = " union all ".join(
-            f"select {listed}, {sign} as dex_side from ({self._query(side)}) as dex_rows"
-            for side, sign in ((None, 1), (mutant, -1))
-        )
-        groups = f"select abs(sum(dex_side)) as dex_rows from ({sides}) as dex_both group by {names}"
-        return f"select sum(dex_rows) from ({groups}) as dex_groups"
+    def _comparison(self, mutant: Mutant) -> Comparison:
+        old, new = (Side(self._query(side), self._columns) for side in (None, mutant))
+        return Comparison(self._database, old, new)
 
     def _add_unit_test(self, test: Node, sql: str, columns: tuple[Column, ...]) -> None:
         rows = test.manifest_entry["expect"]["rows"]
