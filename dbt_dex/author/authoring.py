@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dbt_dex.author.questions import Stop
+from dbt_dex.base.edits import Edit
 from dbt_dex.base.findings import has_errors
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.planning import store
 
 if TYPE_CHECKING:
@@ -44,3 +46,13 @@ def authored(
             report = store(parser, intent, files, report, confirm=scope.spend.confirm) if files else report
         report.cost, report.view = parser.gate.settle(), command
     return report
+
+
+def plan_scaffold(scope: Scope, intent: str, tables: Sequence[str], edits: Sequence[Edit]) -> Report:
+    from dbt_dex.author.staging import scaffold
+
+    files, refusals = resolve(scope.root(), edits)
+    if refusals:
+        return Report({"plan_id": None}, refusals, view="plan")
+    command = "transform plan --scaffold"
+    return authored(scope, command, intent, lambda bench: {"scaffolded": scaffold(bench, tables, files)})

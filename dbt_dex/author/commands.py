@@ -73,16 +73,6 @@ def scaffold(
     scope: Scope, *tables: str, intent: str = "stage raw tables", edits: Sequence[Edit] = (), budget: Amount = None
 ) -> Report:
     """`transform plan --scaffold`: staging models for raw tables, alone or on top of other edits."""
-    from dbt_dex.author import staging
-    from dbt_dex.author.authoring import authored
-    from dbt_dex.plans.payload import resolve
+    from dbt_dex.author.authoring import plan_scaffold
 
-    files, refusals = resolve(scope.root(), edits)
-    if refusals:
-        return Report({"plan_id": None}, refusals, view="plan")
-    return authored(
-        scope.spending(budget),
-        "transform plan --scaffold",
-        intent,
-        lambda bench: {"scaffolded": staging.scaffold(bench, tables, files)},
-    )
+    return plan_scaffold(scope.spending(budget), intent, tables, edits)

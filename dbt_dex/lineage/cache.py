@@ -14,7 +14,7 @@ from dbt_dex.base.scope import Scope
 from dbt_dex.base.version import __version__
 from dbt_dex.files import state
 from dbt_dex.files.layout import CONFIG_PATH
-from dbt_dex.lineage.index import Entry, Index
+from dbt_dex.lineage.index import Entry
 
 Record = dict[str, Any]
 REMOTE_SECONDS = 3600
@@ -24,16 +24,6 @@ _ROOT_FILES = (
     *(".dbtignore", ".env", CONFIG_PATH),
 )
 _VERSION = f"{state.FORMAT}/{__version__}/3"
-
-
-def load_index(scope: Scope, *, refresh: bool = False) -> Index:
-    """The project's index, brought up to date. dbt is imported only if something has changed."""
-    record = None if refresh else saved(scope)
-    if record and record["watch"] and _is_fresh(scope, record):
-        return Index(record)
-    from dbt_dex.lineage.build import rebuild
-
-    return Index(rebuild(scope, record))
 
 
 def saved(scope: Scope) -> Record | None:
@@ -88,7 +78,7 @@ def environment_stamp(names: Iterable[str]) -> str:
     return digest([(name, os.environ.get(name)) for name in names])
 
 
-def _is_fresh(scope: Scope, record: Record) -> bool:
+def is_fresh(scope: Scope, record: Record) -> bool:
     watch = record["watch"]
     warehouse = watch["warehouse_files"]
     return bool(

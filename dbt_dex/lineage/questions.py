@@ -13,13 +13,22 @@ from dbt_dex.base.graphs import reachable
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.files.inputs import read_leniently
-from dbt_dex.lineage import graphs
+from dbt_dex.lineage import cache, graphs
 from dbt_dex.lineage import references as finder
-from dbt_dex.lineage.cache import load_index
 from dbt_dex.lineage.index import Index
 
 DIRECTIONS = ("upstream", "downstream")
 _USAGES = ("filter", "join", "group", "aggregate", "window")
+
+
+def load_index(scope: Scope, *, refresh: bool = False) -> Index:
+    """The project's index, brought up to date. dbt is imported only if something has changed."""
+    record = None if refresh else cache.saved(scope)
+    if record and record["watch"] and cache.is_fresh(scope, record):
+        return Index(record)
+    from dbt_dex.lineage.build import rebuild
+
+    return Index(rebuild(scope, record))
 
 
 def references(

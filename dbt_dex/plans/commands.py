@@ -104,9 +104,9 @@ def plan(
 
         return plan_declarations(scope.confirming(confirm), intent, edits or (), declarations)
     if tables:
-        from dbt_dex.author.commands import scaffold
+        from dbt_dex.author.authoring import plan_scaffold
 
-        return scaffold(scope, *tables, intent=intent, edits=edits or ())
+        return plan_scaffold(scope, intent, tables, edits or ())
     from dbt_dex.plans import planning
 
     if progress and sys.stderr.isatty():

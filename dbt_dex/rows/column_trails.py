@@ -1,17 +1,12 @@
 """Follows a column back through selects that keep every row, across CTEs and models."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from dbt_dex.base.nodes import Node
+from dbt_dex.base.nodes import Column, Node
 from dbt_dex.sql.blocks import Block, Outline
-
-if TYPE_CHECKING:
-    from dbt_dex.verify.verification import Verification
 
 _MOST_STEPS = 40
 _NAME = r"""(?:[a-z_]\w*|"[^"]+"|`[^`]+`)"""
@@ -28,7 +23,13 @@ class Step:
     """The words of every `where` on the way here."""
 
 
-def trail(verification: Verification, step: Step, steps_left: int = _MOST_STEPS) -> Iterator[Step]:
+class Models(Protocol):
+    def parent_named(self, node: Node, name: tuple[str, ...] | None) -> Node | None: ...
+    def columns(self, node: Node) -> Sequence[Column] | None: ...
+    def outline(self, node: Node) -> Outline | None: ...
+
+
+def trail(models: Models, step: Step, steps_left: int = _MOST_STEPS) -> Iterator[Step]:
     """This step, and each that its column may have come by."""
     yield step
     block = step.block
@@ -38,13 +39,13 @@ def trail(verification: Verification, step: Step, steps_left: int = _MOST_STEPS)
         if not found or _bare(table) not in ("", _bare(found.alias)):
             continue
         node, outline, query = step.node, step.outline, step.outline.behind(found)
-        if not query and (parent := verification.parent_named(node, found.name)):
-            has_it = any(column.name.lower() == _bare(name) for column in verification.columns(parent) or ())
-            if has_it and (theirs := verification.outline(parent)):
+        if not query and (parent := models.parent_named(node, found.name)):
+            has_it = any(column.name.lower() == _bare(name) for column in models.columns(parent) or ())
+            if has_it and (theirs := models.outline(parent)):
                 node, outline, query = parent, theirs, theirs.final
         inner = query.blocks[0] if query and len(query.blocks) == 1 else None
         if inner and inner is not block and (column := _passed_on(outline, inner, name)):
-            yield from trail(verification, Step(node, outline, inner, column, filtered_by), steps_left - 1)
+            yield from trail(models, Step(node, outline, inner, column, filtered_by), steps_left - 1)
 
 
 def _passed_on(outline: Outline, block: Block, name: str) -> str | None:
