@@ -73,7 +73,7 @@ def _finding(finding: Mapping[str, Any]) -> dict[str, Any]:
 
 def _outline(table: Mapping[str, Any]) -> dict[str, Any]:
     """A map is for finding the way. The statistics are in explore_profile."""
-    columns = (f"{c['name']} {c['type']}{' (personal)' * c['personal']}" for c in table.get("columns", ()))
+    columns = (f"{c['name']} {c['type']}{' (personal)' if c['personal'] else ''}" for c in table.get("columns", ()))
     outline = {key: table.get(key) for key in ("name", "kind", "rows", "keys", "broken_keys")}
     return _filled(outline | {"columns": ", ".join(columns) or None})
 

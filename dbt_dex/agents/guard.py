@@ -84,7 +84,7 @@ def _unchecked(statement: Statement, project: Project) -> str | None:
     from dbt_dex.sql.effects import read_effects
 
     effects = read_effects(str(statement.sql), project.database.warehouse.dialect)
-    nameless = [write.verb for write in effects.writes if not write.name] + ["attach"] * bool(effects.attached)
+    nameless = [write.verb for write in effects.writes if not write.name] + (["attach"] if effects.attached else [])
     return next((what for what in (*statement.opaque, *nameless) if what not in _HARMLESS), None)
 
 

@@ -57,7 +57,7 @@ class Tool:
                 help_text = None if isinstance(parameter.type, click.File) else getattr(parameter, "help", None)
                 description = self.offer.described.get(name, help_text)
                 properties[name] = shape | ({"description": description} if description else {})
-                required += [name] * (parameter.required or name in self.offer.required)
+                required += [name] if parameter.required or name in self.offer.required else []
         if self.offer.layers:
             properties["layer"] = {"enum": list(self.offer.layers), "description": self.offer.described["layer"]}
         return schemas.record(properties, required)
@@ -75,7 +75,7 @@ class Tool:
                 flags.append(f"{flag}=-")
                 stdin = json.dumps(values) if parameter.name == "edits" else value
             elif isinstance(value, bool):
-                flags += [flag] * value
+                flags += [flag] if value else []
             else:
                 words = [str(item) for item in (value if isinstance(value, list) else [value])]
                 words = [",".join(words)] if parameter.metavar == "A,B" else words

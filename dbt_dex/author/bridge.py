@@ -96,7 +96,7 @@ def bridge_sql(
     moment = Timestamps.best(columns)
     moment = bench.identifier(moment) if moment else None
     element = part.format(field=field) if field else whole.format()
-    first = [bench.identifier(own) + f" as {left}" * (bench.identifier(own) != left), f"{as_json} as items"]
+    first = [left if bench.identifier(own) == left else f"{bench.identifier(own)} as {left}", f"{as_json} as items"]
     second = [f"parents.{left}", f"{element} as {right}"]
     last = [left, right]
     if moment:

@@ -26,7 +26,8 @@ def _built(scope: Scope, planned: Report) -> Report:
         spend = replace(spend, budget=max(planned.cost["budget"] - spent, 0.001))
     run = build(replace(scope, spend=spend), *flags)
     if planned.cost and run.cost and "spent" in run.cost:
-        run.cost |= {"spent": round(run.cost["spent"] + spent, 3), "budget": run.cost["budget"] + spent * spend.confirm}
+        budget = run.cost["budget"] + (spent if spend.confirm else 0)
+        run.cost |= {"spent": round(run.cost["spent"] + spent, 3), "budget": budget}
 
     def verdict(*kinds: str) -> str:
         statuses = {node["status"] for node in run.data.get("nodes", ()) if node["node"].partition(".")[0] in kinds}

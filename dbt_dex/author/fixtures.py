@@ -51,7 +51,7 @@ def select_of(database: DbtDatabase, columns: Sequence[Column], rows: Sequence[M
         "select " + ", ".join(f"{cell(c, row.get(c.name.lower()))} as {database.quote(c.name)}" for c in columns)
         for row in lowered or [{}]
     ]
-    return "\nunion all\n".join(selects) + " limit 0" * (not rows)
+    return "\nunion all\n".join(selects) + ("" if rows else " limit 0")
 
 
 def fetch(database: DbtDatabase, sql: str) -> list[tuple[Any, ...]]:

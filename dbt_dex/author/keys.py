@@ -84,6 +84,7 @@ def model_entry(
     described = [
         bench.column(name, tests, personal=name in personal)
         for name in columns
-        if (tests := ["unique"] * (key == (name,)) + ["not_null"] * (name in filled)) or name in personal
+        if (tests := (["unique"] if key == (name,) else []) + (["not_null"] if name in filled else []))
+        or name in personal
     ]
     return entry | ({"columns": described} if described else {})

@@ -78,7 +78,7 @@ def create(bench: Workbench, request: Request) -> dict[str, Any]:
         "primary_key": list(key),
         "key_rule": "bridge" if request.bridge else rule,
         "foreign_keys": foreign,
-        "tests": [f"unique on {', '.join(key)}"] * bool(key) + [f"not_null on {column}" for column in filled],
+        "tests": ([f"unique on {', '.join(key)}"] if key else []) + [f"not_null on {column}" for column in filled],
         "nullable": [column for column in (*key, *foreign) if column in keys.with_nulls],
         "relation": node.relation_name or None,
         "select": _never_built(project, node),
@@ -201,7 +201,7 @@ class _Keys:
         if given:
             raise self._repeated(first, repeats)
         text = f"`{', '.join(first)}` looks like the primary key, but it repeats." if first else "No rule gives a key."
-        choices = {",".join(key): "unique in the data" * bool(total) for key in others if not rows.repeats(key)}
+        choices = {",".join(key): "unique in the data" if total else "" for key in others if not rows.repeats(key)}
         text += f" Which columns identify a row of `{name}`?"
         choices[NO_KEY] = "no test of a key"
         key = self._known(_split(choose(self._bench.scope, "key_needed", text, choices, "--key", open_ended=True)))

@@ -24,7 +24,7 @@ def choose(
 ) -> str:
     """A choice's name or number answers. An empty answer leaves the question open."""
     numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
-    menu = "".join(f"\n  {n}. {name}{f': {choices[name]}' * bool(choices[name])}" for n, name in numbered.items())
+    menu = "".join(f"\n  {n}. {f'{name}: {choices[name]}' if choices[name] else name}" for n, name in numbered.items())
     while scope.spend.ask and (answer := scope.spend.ask(f"{text}{menu}\n>").strip()):
         if (answer := numbered.get(answer, answer)) in choices or open_ended:
             return answer

@@ -195,5 +195,5 @@ class Workbench:
     def grain_test_path(self, model: str) -> str:
         """Never that of a test which a person wrote."""
         folder = next(iter(self.layout.folders["test"]), "tests")
-        paths = (str(PurePosixPath(folder, f"{model}_grain{f'_{n}' * (n > 1)}.sql")) for n in count(1))
+        paths = (str(PurePosixPath(folder, f"{model}_grain{f'_{n}' if n > 1 else ''}.sql")) for n in count(1))
         return next(path for path in paths if self.read(path)[: len(_GRAIN_NOTE)] in ("", _GRAIN_NOTE))

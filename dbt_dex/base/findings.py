@@ -57,7 +57,7 @@ def has_errors(findings: Iterable[Finding]) -> bool:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def some(names: Sequence[str], most: int = 8) -> str:

@@ -57,4 +57,4 @@ if __name__ == "__main__":
         # The review has its own step and verdict. A fork's token can never comment.
         fix = "The job needs `pull-requests: write`, which a pull request from a fork does not get."
         refused = isinstance(error, HTTPError) and error.code in (403, 404)
-        print(f"::warning::dbt-dex could not comment: {error.strerror or error}.{f' {fix}' * refused}")
+        print(f"::warning::dbt-dex could not comment: {error.strerror or error}.{f' {fix}' if refused else ''}")

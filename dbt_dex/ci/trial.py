@@ -58,7 +58,7 @@ class Trial:
         report.findings = earlier + [finding for finding in found if not _repeats(finding, earlier)]
         failed = [result.node for result in built.results if result.status in ("error", "skipped")]
         if (missed := [node for node in failed if node.id in self._affected]) and not has_errors(report.findings):
-            subject = f"The {missed[0].label}" + f", with {len(missed) - 1:,} other nodes," * (len(missed) > 1)
+            subject = f"The {missed[0].label}" + (f", with {len(missed) - 1:,} other nodes," if missed[1:] else "")
             reason = "it did not run, for a fault that the base has too."
             report.findings.append(Finding.unchecked("build", subject, reason, node=missed[0].id))
         return built.succeeded

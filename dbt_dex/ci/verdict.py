@@ -27,7 +27,7 @@ def conclude(report: Report, models: Sequence["ClassedModel"], level: str) -> No
             for finding in report.findings
         ]
     elif not has_errors(report.findings) and (causes := _causes(report, models, LEVELS[: LEVELS.index(level) + 1])):
-        message = f"With --fail-on {level}, this fails for {', '.join(causes[:8])}{' and more' * (len(causes) > 8)}."
+        message = f"With --fail-on {level}, this fails for {', '.join(causes[:8])}{' and more' if causes[8:] else ''}."
         report.findings.append(Finding("fail_on", "error", message, data={"level": level}))
     report.findings.sort(key=lambda finding: ("error", "warning", "info").index(finding.severity))
 

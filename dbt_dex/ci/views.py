@@ -14,7 +14,11 @@ _MOST_MODELS = 40
 def _ci(report: Report) -> Iterator[str]:
     data, models = report.data, report.data["models"]
     rows = [
-        [styled(model["class"] * first, fg=_COLOURS[model["class"]]), styled(model["name"] * first), styled(reason)]
+        [
+            styled(model["class"] if first else "", fg=_COLOURS[model["class"]]),
+            styled(model["name"] if first else ""),
+            styled(reason),
+        ]
         for model in models[:_MOST_MODELS]
         for first, reason in ((at == 0, reason) for at, reason in enumerate(model["reasons"]))
     ]

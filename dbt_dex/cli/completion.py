@@ -74,7 +74,8 @@ def _candidates(cli: click.Group, earlier: list[str], word: str) -> Candidates:
 def _of_dbt(scope: Scope, command: str, rest: list[str], word: str) -> Candidates:
     if word.startswith("-"):
         own = [flag for flag, takers in DBT_FLAGS.items() if command.split()[-1] in takers.split()]
-        return dict.fromkeys([*own, "--quiet", *["--detach"] * (command in dbt_args.WRITING), *_long(SHARED)], "")
+        detach = ["--detach"] if command in dbt_args.WRITING else []
+        return dict.fromkeys([*own, "--quiet", *detach, *_long(SHARED)], "")
     if below := [name.split()[1] for name in sorted(dbt_args.READ_ONLY) if name.startswith(f"{command} ")]:
         return dict.fromkeys(below, "")
     last_flag = next((each for each in reversed(rest) if each.startswith("-")), None)

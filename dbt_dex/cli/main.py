@@ -117,7 +117,7 @@ def _dispatch(args: list[str], as_json: bool, for_reports: bool) -> Report:
         if name not in cli.commands:
             raise DexError(f"`{name}` is a command of neither dbt nor dbt-dex.", _nearest_command(name))
     groups = [(), *(path for path, command in commands_in(cli) if isinstance(command, click.Group))]
-    rest += ["--help"] * (tuple(rest) in groups and not (rest and as_json))
+    rest += ["--help"] if tuple(rest) in groups and not (rest and as_json) else []
     options = Options(scope, scope.spend.confirm, as_json)
     result = cli.main(rest, "dbt-dex", standalone_mode=False, obj=options)
     return result if isinstance(result, Report) else Report(dbt_exit_code=result if isinstance(result, int) else 0)

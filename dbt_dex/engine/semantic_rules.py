@@ -51,7 +51,7 @@ def shape_fault(kind: str, written: dict[str, Any]) -> str | None:
     """What the schema of one definition says against it. Jinja is not rendered, so a fault in it is let pass."""
     newer = kind == "metric" and "type_params" not in written and reads_yaml_on_models()
     try:
-        getattr(unparsed, _SHAPES[kind] + "V2" * newer).validate(written)
+        getattr(unparsed, f"{_SHAPES[kind]}V2" if newer else _SHAPES[kind]).validate(written)
     except Exception as error:
         message = getattr(error, "message", None) or dbt_message(error)
         return None if "{{" in str(getattr(error, "instance", "")) else str(message)[:300]

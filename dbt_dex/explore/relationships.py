@@ -74,7 +74,7 @@ def mermaid(tables: Sequence[dict[str, Any]], relationships: Sequence[dict[str, 
         lines.append(f'    {ids[table["name"]]}["{re.sub(r"[^A-Za-z0-9_. -]", "_", table["name"])}"] {{')
         for column in table["columns"]:
             name = column["name"]
-            marks = ["PK"] * (name in (table.get("grain") or ())) + ["FK"] * (name in foreign)
+            marks = [mark for mark, names in (("PK", table.get("grain") or ()), ("FK", foreign)) if name in names]
             if marks or name in referenced:
                 lines.append(
                     f"        {word(column['type'].partition('(')[0])} {word(name)} {', '.join(marks)}".rstrip()

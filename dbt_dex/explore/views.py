@@ -23,7 +23,7 @@ def _values(column: dict[str, Any]) -> str:
 
 def _profile(report: Report) -> Iterator[str]:
     for at, profile in enumerate(report.data["tables"]):
-        yield "\n" * bool(at) + styled(
+        yield ("\n" if at else "") + styled(
             f"{profile['name']}: {counted(profile['rows'], 'row')}. Key: {_keys(profile)}.", bold=True
         )
         rows = (

@@ -37,7 +37,7 @@ def write(bench: Workbench, export: Export, skip_unsupported: bool) -> dict[str,
             sql = without_final_semicolon(transform.native_sql(bench.dialect), bench.dialect, jinja=False)
         except Unsupported as why:
             message = f"The transform `{transform.name}` {why.args[0]}."
-            fix = why.args[1] + " To import the others, pass --skip-unsupported." * (len(export.transforms) > 1)
+            fix = why.args[1] + (" To import the others, pass --skip-unsupported." if export.transforms[1:] else "")
             refused.append(Finding("transform_unsupported", "error", message, fix, data={"transform": transform.name}))
         else:
             imports.append(_placed(bench, transform, sql, imports))

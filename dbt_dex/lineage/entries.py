@@ -123,7 +123,7 @@ class Entries:
             for variant in self.tracer.variants(node):
                 runs.append(self.tracer.traced(node, variant))
         except Untraceable as error:
-            entry["problem"] = f"{'on an incremental run, ' * bool(runs)}{error}"
+            entry["problem"] = f"on an incremental run, {error}" if runs else str(error)
         if node.has_columns and not runs:
             entry["columns"] = {name: [] for name in column_names(self._project, node) or ()}
             entry["unknown"] = list(entry["columns"])

@@ -86,7 +86,7 @@ def calls(text: str, start: int, end: int) -> Iterator[Mention]:
             yield _named("var", "var", literals[0]) if literals else unknown._replace(kind="var", form="var")
         elif (prefix, function) == ("adapter", "dispatch"):
             yield _named("macro", "dispatch", literals[0]) if literals else unknown._replace(kind="macro")
-        elif literals and not prefix and (kind := _SEMANTIC_CALLS.get(function, "metric" * (function == "metric"))):
+        elif literals and not prefix and (kind := "metric" if function == "metric" else _SEMANTIC_CALLS.get(function)):
             yield from semantic_path(kind, literals[0][1], literals[0].start(1))
         else:
             yield Mention("macro", function, "macro_call", *call.span(2), prefix)

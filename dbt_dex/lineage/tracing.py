@@ -135,4 +135,4 @@ def owner_names(node: Node) -> list[str]:
     """What YAML may call a node: `orders.*` is its entry, which all its versions share."""
     if node.kind == "source":
         return [node.name]
-    return list(dict.fromkeys([node.name, f"{node.bare_name}.*", *[node.bare_name] * node.is_latest]))
+    return list(dict.fromkeys([node.name, f"{node.bare_name}.*", *([node.bare_name] if node.is_latest else [])]))

@@ -111,7 +111,7 @@ class _Run:
 
     def judge(self, number: str, mutant: Mutant, columns: tuple[Column, ...]) -> dict[str, Any]:
         killers = [test.name for test in self.unit_tests if self._fails(test, mutant)]
-        killers += ["its contract"] * (columns != self._columns and self._model.config["contract"]["enforced"])
+        killers += ["its contract"] if columns != self._columns and self._model.config["contract"]["enforced"] else []
         differing = None
         try:
             killers += self._failing_tests(mutant)

@@ -109,7 +109,7 @@ class MadeUp:
                 branches.append(_Story(passing | {cell: value}))
         gaps = [gap for gap in dict.fromkeys(self._demands.joined) if len(gap) < len(self.rows)][:MOST_GAPS]
         stories += branches + [_Story(passing, gap) for gap in gaps]
-        return stories + [_Story(passing)] * (len(stories) < 2)
+        return stories if len(stories) > 1 else [*stories, _Story(passing)]
 
     def _copies(self, name: str, story: int) -> int:
         """In the first story, an input that is aggregated gets a second row for the same group."""

@@ -112,7 +112,8 @@ def _refusal(
     seen |= {identity: "file", **dict.fromkeys(identity.parents, "folder")}
     if (edit.op == "delete") != (edit.content is None):
         fix = 'Give `content` to write the file, or `"op": "delete"` and no `content` to remove it.'
-        return refuse("invalid_edit", f"An edit with op `{edit.op}` and {'no ' * (edit.content is None)}content.", fix)
+        content = "no content" if edit.content is None else "content"
+        return refuse("invalid_edit", f"An edit with op `{edit.op}` and {content}.", fix)
     if edit.op == "delete" and not (root / path).is_file():
         siblings = (file.name for file in (root / path).parent.glob("*"))
         return refuse("invalid_edit", "There is no such file to delete.", did_you_mean(Path(path).name, siblings))

@@ -39,4 +39,4 @@ def as_whole_files(root: Path, edits: Sequence[Edit]) -> tuple[list[Edit], list[
 
 
 def _start(text: str) -> str:
-    return repr(text[:40]) + "..." * (len(text) > 40)
+    return repr(text[:40]) + ("..." if len(text) > 40 else "")

@@ -51,7 +51,7 @@ def _review(report: Report) -> Iterator[str]:
     else:
         partly = report.data.get("unchecked")
         refresh = any(finding.code == "incremental_schema_change" for finding in report.findings)
-        builds = f"This change will build{' after a --full-refresh' * refresh}."
+        builds = "This change will build after a --full-refresh." if refresh else "This change will build."
         if any(finding.code == "already_broken" for finding in report.findings):
             builds = "This change breaks nothing, but the project was broken before it."
         moved = {finding.node for finding in report.findings if finding.code in ("rows_changed", "values_changed")}
@@ -67,7 +67,8 @@ def _show(report: Report) -> Iterator[str]:
 def _apply(report: Report) -> Iterator[str]:
     data = report.data
     if not report.ok:
-        yield verdict(report, "Nothing was written." + " To go ahead, pass --confirm." * report.needs_confirmation)
+        hint = " To go ahead, pass --confirm." if report.needs_confirmation else ""
+        yield verdict(report, f"Nothing was written.{hint}")
         return
     yield from (styled(f"{diff.op}d {diff.path}") for diff in report.diffs)
     done = "Applied" if data["status"] == "applied" else "Undid"

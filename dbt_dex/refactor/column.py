@@ -136,7 +136,7 @@ class _ColumnRename:
                 name for name in column_names(self.project, node) or () if name.lower() not in snapshot_columns(node)
             ]
             columns = ", ".join(
-                identifier(self.tracer, name) + f" as {self.new}" * (name == self.old) for name in names
+                identifier(self.tracer, name) + (f" as {self.new}" if name == self.old else "") for name in names
             )
         opening, closing = wrapping(self.tracer.template(node), columns, "before_rename")
         self.draft.edit(self.project.path_of(node), opening, "definition")
@@ -152,7 +152,7 @@ class _ColumnRename:
             fix = "Write it as an `on` join between aliased tables first."
             self.draft.refuse("not_editable", f"In the {run.node.label}, {reason}.", fix, path, offset, run.node)
         self.draft.notes += edits.notes
-        inputs = [*self.project.parents(run.node), *[run.node] * run.variant.incremental]
+        inputs = [*self.project.parents(run.node), *([run.node] if run.variant.incremental else [])]
         read = [node for node in inputs if node.id in self.holders]
         if read or edits.generated:
             names = set(map(called, read))

@@ -120,7 +120,7 @@ class _Joins:
         name = self._rename.name_of(each, self._edits)
         if each in self._full:
             sides = [self.spelled(side) for side in self._full[each]]
-            return f"coalesce({sides[0]}, {sides[1]}){f' as {name}' * named}" if all(sides) else None
+            return f"coalesce({sides[0]}, {sides[1]}){f' as {name}' if named else ''}" if all(sides) else None
         return f"{each.qualifier}.{name}" if each.qualifier else None
 
     def keep_columns_of(self, star: Star) -> None:

@@ -145,7 +145,7 @@ class Draft:
         self, code: str, message: str, fix: str, path: str, line: int | None, node: Node | None = None
     ) -> None:
         finding = Finding(code, "error", message, fix, path, line, node.id if node else None)
-        self.refusals += [finding] * (finding not in self.refusals)
+        self.refusals += [] if finding in self.refusals else [finding]
 
     def refuse_shared(self, path: str, offset: int) -> None:
         message = "This text also serves another place, which must not change."

@@ -58,10 +58,9 @@ class Placement:
                 chain.insert(0, parent)
             chains[target.name] = [node.name for node in chain]
             starred = [node.name for node in chain[1:] if not routes[node.id][1]]
-            through = f", with no edit in {_listed(starred)}, where `*` carries it" * bool(starred)
-            self._reasoning += [f"It reaches `{target.name}` along {' -> '.join(chains[target.name])}{through}."] * (
-                len(chain) > 1
-            )
+            through = f", with no edit in {_listed(starred)}, where `*` carries it" if starred else ""
+            if len(chain) > 1:
+                self._reasoning += [f"It reaches `{target.name}` along {' -> '.join(chains[target.name])}{through}."]
             self._require_free(chain)
         if not ancestor:
             self._reasoning.append(

@@ -138,7 +138,7 @@ class Proof:
             new = self.after.traced(now, variant)
         except Untraceable as error:
             return f"afterwards {error}"
-        when = "in a branch that does not run now, " * bool(variant.branches)
+        when = "in a branch that does not run now, " if variant.branches else ""
         if was.has_columns:
             old_shapes, new_shapes = (_shapes(*side) for side in ((self._before, old), (self.after, new)))
             for name, shape in old_shapes.items():

@@ -44,7 +44,7 @@ def renaming_in_star(tracer: Tracer, run: Traced, given: Field, renaming: str) -
         return None
     prefix = len({each.qualifier for each in star.fields}) > 1 or star.qualifier
     listed = (
-        f"{each.qualifier}." * bool(prefix and each.qualifier)
+        (f"{each.qualifier}." if prefix and each.qualifier else "")
         + (renaming if each is given.named_by else identifier(tracer, each.name))
         for each in star.fields
     )
@@ -90,14 +90,13 @@ def appending(tracer: Tracer, run: Traced, select: Result, item: str) -> list[Sp
         # The last item is in a loop or a branch, so the new one goes after that.
         indent = text[line_start(text, following[0]) : following[0]]
         ending = f"\n{indent}" if not indent.strip() else " "
-        return [
-            Splice(following[0], following[0], f"{'    ' * (ending != ' ')}{', ' * (not last.comma)}{item}{ending}")
-        ]
+        indent, separator = "" if ending == " " else "    ", "" if last.comma else ", "
+        return [Splice(following[0], following[0], f"{indent}{separator}{item}{ending}")]
     lead, end = text[line_start(text, span[0]) : span[0]], line_end(text, span[1])
     if lead.strip() not in ("", ",") or not re.fullmatch(r"\s*(--.*)?", text[span[1] : end]):
-        return [Splice(span[1], span[1], f"{',' * (not last.comma)} {item}")]
+        return [Splice(span[1], span[1], f" {item}" if last.comma else f", {item}")]
     comma = [Splice(span[1], span[1], ",")] if not last.comma and not lead.strip() else []
-    return [*comma, Splice(end, end, f"\n{lead}{item}{',' * bool(last.comma)}")]
+    return [*comma, Splice(end, end, f"\n{lead}{item}{',' if last.comma else ''}")]
 
 
 def wrapping(template: Template, columns: str, alias: str) -> list[Splice]:

@@ -130,7 +130,7 @@ class Digest:
         named = {"intent": "Intent", "plan_id": "Plan", "base_ref": "Against", "base": "Base", "target": "Target"}
         facts = [(label, data[key]) for key, label in named.items() if data.get(key) and isinstance(data[key], str)]
         facts = [(label, text[:10] if label == "Base" and len(text) in (40, 64) else text) for label, text in facts]
-        return facts + [("Project", self.folder)] * bool(self.folder)
+        return [*facts, ("Project", self.folder)] if self.folder else facts
 
 
 def name_of(node: str) -> str:

@@ -18,7 +18,8 @@ def junit(digest: Digest) -> bytes:
         for case in cases(digest):
             # Services keep only one of several cases with the same name.
             seen[title := case.attrib["name"]] += 1
-            case.attrib |= {"name": title + f" ({seen[title]})" * (seen[title] > 1), "classname": f"dbt-dex.{name}"}
+            case.attrib |= {"name": f"{title} ({seen[title]})" if seen[title] > 1 else title}
+            case.attrib["classname"] = f"dbt-dex.{name}"
             suite.append(case)
         root.extend([_tallied(suite)] if len(suite) else [])
     indent(_tallied(root))

@@ -87,8 +87,8 @@ def _longest_run(text: str) -> int:
 
 def _fenced(text: str, language: str) -> str:
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    kept = [visible(line[:300]) + "…" * (len(line) > 300) for line in lines[:_MOST_LINES]]
-    kept += [f"… and {counted(len(lines) - _MOST_LINES, 'more line')}"] * (len(lines) > _MOST_LINES)
+    kept = [visible(line[:300]) + ("…" if len(line) > 300 else "") for line in lines[:_MOST_LINES]]
+    kept += [f"… and {counted(len(lines) - _MOST_LINES, 'more line')}"] if len(lines) > _MOST_LINES else []
     body = "\n".join(kept)
     fence = "`" * max(3, _longest_run(body) + 1)
     return f"{fence}{language}\n{body}\n{fence}\n"
@@ -131,7 +131,7 @@ def _sections(digest: Digest) -> Iterator[_Section]:
 def _finding(digest: Digest, finding: Finding) -> str:
     place = f"{code(digest.place(finding))}: " if finding.path else ""
     fix = f"\n  **Fix:** {prose(finding.fix)}" if finding.fix else ""
-    return f"- {place or code(finding.code) + ': '}{prose(finding.message)}{'<br>' * bool(fix)}{fix}\n"
+    return f"- {place or code(finding.code) + ': '}{prose(finding.message)}{f'<br>{fix}' if fix else ''}\n"
 
 
 def _rows(row: dict[str, Any]) -> list[str]:

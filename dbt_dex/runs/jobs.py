@@ -67,7 +67,9 @@ def run(
     if name and detach:
         from dbt_dex.runs import detaching
 
-        return detaching.detach(scope, ["jobs", "run", name, *["--force-refresh"] * force_refresh], "job_run")
+        return detaching.detach(
+            scope, ["jobs", "run", name, *(["--force-refresh"] if force_refresh else [])], "job_run"
+        )
     if name and not due:
         message = f"The job `{name}` is already running, and never overlaps itself."
         overlap = Finding("job_running", "error", message, f"See: dbt-dex runs list --job {name}")

@@ -61,7 +61,7 @@ def _record(report: Report) -> Iterator[str]:
     counts = Counter(node["status"] for node in run["nodes"])
     counts += Counter({"to go" if run["status"] == "running" else "not finished": len(run["pending"])})
     facts = {
-        "command": shlex.join(run["args"][:_MOST_LINES]) + " ..." * (len(run["args"]) > _MOST_LINES),
+        "command": shlex.join(run["args"][:_MOST_LINES]) + (" ..." if len(run["args"]) > _MOST_LINES else ""),
         "job": run["job"] and f"{run['job']} ({run['trigger']})",
         "target": run["target"],
         "started": f"{_when(run['started_at'])} UTC",

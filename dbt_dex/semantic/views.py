@@ -21,7 +21,7 @@ def _plan(report: Report) -> Iterator[str]:
 def _list(report: Report) -> Iterator[str]:
     for at, layer in enumerate(report.data["layers"]):
         tally = ", ".join(counted(len(layer[f"{kind}s"]), kind) for kind in ("dataset", "join", "metric"))
-        yield "\n" * bool(at) + styled(f"{layer['vendor']}: {tally}.", bold=True)
+        yield ("\n" if at else "") + styled(f"{layer['vendor']}: {tally}.", bold=True)
         for dataset in layer["datasets"]:
             yield from _dataset(layer, dataset)
         rows = [

@@ -24,7 +24,7 @@ class Variable:
 
     def __str__(self) -> str:
         default = "" if self.default is None else f", '{self.default}'"
-        return f"{{{{ env_var('{self.name}'{default}){f' | {self.cast}' * bool(self.cast)} }}}}"
+        return f"{{{{ env_var('{self.name}'{default}){f' | {self.cast}' if self.cast else ''} }}}}"
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,7 @@ def _init(report: Report) -> Iterator[str]:
         optional = [name for name in data["environment"] if name not in data["unset"]]
         yield (
             f"To connect, set {', '.join(data['unset'])}"
-            + f" (and if needed {', '.join(optional)})" * bool(optional)
+            + (f" (and if needed {', '.join(optional)})" if optional else "")
             + "."
         )
     yield from filter(None, [data["sign_in"]])

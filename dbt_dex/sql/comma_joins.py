@@ -37,7 +37,8 @@ def _on_one_line(outline: Outline, term: Span, uses: Sequence[Use]) -> str:
     text, end = "", term[0]
     for token in outline.tokens_in(term):
         if token.start >= end:  # The words of one keyword share a place.
-            text += " " * (token.start > end) + tables.get(token.start, "") + outline.text((token.start, token.end))
+            text += " " if token.start > end else ""
+            text += tables.get(token.start, "") + outline.text((token.start, token.end))
             end = token.end
     return text
 

@@ -96,7 +96,7 @@ def mutants(sql: str, dialect: str | None) -> list[Mutant]:
             opened.pop()
     brackets, found, seen, at = [_Bracket()], [], Counter[tuple[object, ...]](), 0
     while at < len(text.tokens):
-        key, here = text.key(at) * (text.key(at - 1) != "."), brackets[-1]
+        key, here = ("" if text.key(at - 1) == "." else text.key(at)), brackets[-1]
         if key == "(":
             name = _cte_opened_at(text, at)
             inside = text.tokens[at : text.closes.get(at, at)]
@@ -134,7 +134,7 @@ def _faults(text: _Text, at: int, here: _Bracket) -> Iterator[_Fault]:
         literal = any(_is_literal(text.tokens[side]) for side in (at - 1, at + 1))
         if not (key == "=" and not literal and (here.clause == "on" or (two_columns and here.clause == "where"))):
             yield _Fault("comparison", at, at, _COMPARISONS[key], (left, right))
-    elif key == "is" and "null" in (after, text.key(at + 2) * (after == "not")):
+    elif key == "is" and (text.key(at + 2) if after == "not" else after) == "null":
         last = at + (after == "not")
         yield _Fault("comparison", at, last, "is" if after == "not" else "is not", (left, last + 1))
     elif key in ("in", "like", "ilike", "between") and right > at:
@@ -191,7 +191,7 @@ def _conditions(text: _Text, at: int) -> list[tuple[int, int]]:
     """The parts of a filter that `and` joins, without those that join tables or always hold."""
     parts, first, cases, betweens, has_or = [], at, 0, 0, False
     while at < len(text.tokens) and text.key(at) not in (")", ";"):
-        key = text.key(at) * (text.key(at - 1) != ".")
+        key = "" if text.key(at - 1) == "." else text.key(at)
         if key in _CLAUSES and text.key(at - 1) != "distinct":
             break
         cases += (key == "case") - (key == "end")

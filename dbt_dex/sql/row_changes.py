@@ -170,7 +170,7 @@ def _on_one_line(sql: str) -> str:
     with suppress(Unreadable):
         for token in tokenize(sql, None):
             if token.end > at:
-                text, at = text + " " * (token.start > at) + sql[token.start : token.end], token.end
+                text, at = text + (" " if token.start > at else "") + sql[token.start : token.end], token.end
     return " ".join((text or sql).split())
 
 

@@ -50,10 +50,10 @@ def select_list(sql: str, dialect: str | None, offset: int) -> SelectList:
         before = current[-1].key if current else ""
         depth += (token.key in ("(", "[", "{")) - (token.key in (")", "]", "}"))
         if depth < 0 or (not depth and token.key in _ENDS and before != "." and (before, token.key) not in _CONTINUING):
-            return SelectList(items + [Item(current, None)] * bool(current), (token.start, token.end))
+            return SelectList([*items, Item(current, None)] if current else items, (token.start, token.end))
         if not depth and token.key == "," and current:
             items.append(Item(current, (token.start, token.end)))
             current = []
         else:
             current.append(token)
-    return SelectList(items + [Item(current, None)] * bool(current), None)
+    return SelectList([*items, Item(current, None)] if current else items, None)

@@ -64,14 +64,15 @@ def _set(entry: Entry, keys: Keys, value: Any, after: str | None = None) -> Spli
     if entry.parent:
         return yaml_edits.set_value(entry, value)
     text = entry.document.text
-    return Splice(len(text), len(text), "\n" * (text.removeprefix(BOM)[-1:] not in ("", "\r", "\n")) + dump(value))
+    line_end = "" if text.removeprefix(BOM)[-1:] in ("", "\r", "\n") else "\n"
+    return Splice(len(text), len(text), line_end + dump(value))
 
 
 def _checked(
     text: str, name: str, keys: Keys, make: Callable[[Entry], list[Splice]], change: Callable[[Any], Any]
 ) -> str:
     # A `|` text at the very end of a file gains a line end when anything is added below it.
-    meanings = [load_yaml_mapping(each, name) for each in (text, *[f"{text}\n"] * (not text.endswith("\n")))]
+    meanings = [load_yaml_mapping(each, name) for each in ([text] if text.endswith("\n") else [text, f"{text}\n"])]
     try:
         result = splice(text, make(Document(text).root))
         if load_yaml_mapping(result, name) in (_changed(each, keys, change) for each in meanings):

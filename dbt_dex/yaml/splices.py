@@ -43,7 +43,7 @@ def set_value(entry: Entry, value: Any) -> Splice:
     below = not (entry.is_scalar or entry.is_flow or entry.is_alias)
     spread = takes_lines(value) and not parent.is_flow
     if not entry.key or not (below or spread or start == end):
-        return Splice(start, end, f"{' ' * (start == end)}{inline(value)}")
+        return Splice(start, end, f" {inline(value)}" if start == end else inline(value))
     colon = _COLON.match(text, entry.key.written_span[1])
     if not colon:
         return Splice(_extent(entry)[1], _extent(entry)[1], f": {inline(value)}")
@@ -109,7 +109,7 @@ def _add(collection: Entry, last: Entry | None, new: dict[str, Any] | list[Any])
         is_text_item = isinstance(new, list) and isinstance(new[0], str)
         return Splice(end, end, f", {(quoted if is_text_item else inline)(new)[1:-1]}")
     end = line_end(text, end)
-    gap = "\n" * _is_spaced(collection)
+    gap = "\n" if _is_spaced(collection) else ""
     return Splice(end, end, f"\n{gap}{_block(new, _column(last), text, end)}")
 
 

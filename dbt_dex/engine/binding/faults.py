@@ -57,9 +57,8 @@ class Faults:
         elif _UNEVEN_BRANCHES.search(message):
             line = line or next((at for at, row in enumerate(text.splitlines(), 1) if _SET_OPERATOR.match(row)), None)
             counts = [f"`{each.name}` has {len(self._binder.columns(each) or ())}" for each in inputs.values()]
-            fix = "Give each branch the same columns, in the same order." + f" Of its inputs, {some(counts)}." * bool(
-                counts
-            )
+            fix = "Give each branch the same columns, in the same order."
+            fix += f" Of its inputs, {some(counts)}." if counts else ""
         return Binding(problem=Problem(_BINDING_CODES.get(found.kind, "bind_failed"), message, fix, found.name, line))
 
     def blind_spot(self, node: Node) -> str | None:

@@ -138,7 +138,7 @@ class TargetConfigs:
             return code
         calls = _CONFIG.findall(code)
         tag = _CONFIG_TAG.search(code) if len(calls) == 1 else None
-        return tag[0] if tag and "{%" not in code[: tag.start()] else code * bool(calls)
+        return tag[0] if tag and "{%" not in code[: tag.start()] else (code if calls else "")
 
     def _patch(self, node: Node) -> dict[str, Any]:
         """What YAML sets for the node, as it is written."""

@@ -57,7 +57,7 @@ class Answers:
         offered += [f"{table}.{name}" for table in nested for name in nested[table].columns if "_dlt_" not in name]
         words = set(column.split("_")) - {"sk", "key"}
         offered.sort(key=lambda name: -len(words & set(map(singular, re.split(r"[_.]", name)))))
-        keys = ["tables", star.name, "columns", column, *[member.feed.label] * (len(star.members) > 1)]
+        keys = ["tables", star.name, "columns", column, *([member.feed.label] if len(star.members) > 1 else [])]
         text = f"`{star.name}.{column}` has no evident source in {member.feed.label}. Give {what}."
         self.ask(keys, text, offered[:12])
 

@@ -115,7 +115,7 @@ class Writer:
     def base(self, feed: Feed, source: Readable) -> str:
         """The current rows of a loaded table: an appended row replaces the one with its primary key."""
         ctes = {"source": f"select * from {source.jinja}"}
-        ctes["source"] += "\nwhere _dlt_valid_to is null" * ("_dlt_valid_to" in feed.columns)
+        ctes["source"] += "\nwhere _dlt_valid_to is null" if "_dlt_valid_to" in feed.columns else ""
         names = [name for name in feed.offered if name in feed.used]
         names += sorted(name for name in feed.used if name not in feed.offered and name not in feed.keys)
         reads, only = "source", ""
@@ -262,7 +262,7 @@ class Writer:
             f"select lookup_value, min({dimension.key_column}) as lookup_key\nfrom (\n{rows}\n) as known\n"
             "where lookup_value <> ''\ngroup by lookup_value"
         )
-        aliases = (f"{column}_lookup{f'_{number}' * (number > 1)}" for number in range(1, len(ctes) + 2))
+        aliases = (f"{column}_lookup{f'_{number}' if number > 1 else ''}" for number in range(1, len(ctes) + 2))
         alias = next(alias for alias in aliases if ctes.get(alias, body) == body)
         ctes[alias] = body
         return alias

@@ -96,7 +96,7 @@ class _Files:
             earlier = bench.existing(f"{star.name}_snapshot")
             path = earlier.path if earlier else f"{bench.layout.folders['snapshot'][0]}/{star.name}_snapshot.yml"
             bench.merge(path, "snapshots", entry)
-        path = self.add_model(folder, star.name, note * (not star.keeps_history) + self.sql.final(star))
+        path = self.add_model(folder, star.name, ("" if star.keeps_history else note) + self.sql.final(star))
         self._forget_columns(star)
         bench.describe(path, self._entry(star))
 
@@ -163,7 +163,7 @@ def _try_keys(bench: Workbench, stars: list[Star], files: _Files) -> dict[str, i
             spelt = {column.name.lower(): column.name for column in bench.database.describe(sql)}
             filled = " and ".join(f"{name} is not null" for name in star.grain if name in star.dimensions) or "1 = 1"
             keys = [
-                key for key in ([star.surrogate] * star.is_fact, star.grain) if key and all(n in spelt for n in key)
+                key for key in ([star.surrogate] if star.is_fact else [], star.grain) if key and set(key) <= set(spelt)
             ]
             known = Rows(bench.database, f"select * from ({sql}) as dex_all where {filled}")
             grains = [

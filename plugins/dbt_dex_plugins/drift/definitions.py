@@ -77,7 +77,7 @@ def _layer(drift: Drift, vendor: str, layer: Layer | None) -> Iterator[Finding]:
         for field in fields or [""]:
             change = _change(field, old.get(key, {}), new.get(key, {}))
             message = f"The {vendor} {_label(key)} {change.pop('text', f'was {verb}')}."
-            own = [key.partition(":")[2]] * (verb == "removed" and key.startswith("metric:"))
+            own = [key.partition(":")[2]] if verb == "removed" and key.startswith("metric:") else []
             metrics = drift.metrics_on(vendor, key) or own
             found = _plain(f"definition_{verb}", message, definition=key, impacted_metrics=metrics, **change)
             yield replace(found, path=defined[key].path, line=defined[key].line) if key in defined else found

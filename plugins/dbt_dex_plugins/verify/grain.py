@@ -36,9 +36,8 @@ def _judge(verification: Verification, node: Node, key: Key, declared: bool) -> 
     message = (
         f"The {node.label} {'should have' if declared else 'is named as if it had'} one row for each {listed}, but "
     )
-    message += (
-        f"{repeats:,} of them stand{'s' * (repeats == 1)} on several." if repeats else f"it is null in {nulls:,}."
-    )
+    verb = "stands" if repeats == 1 else "stand"
+    message += f"{repeats:,} of them {verb} on several." if repeats else f"it is null in {nulls:,}."
     finding = Finding(
         "grain_broken",
         "error" if declared and key.binds else "warning",

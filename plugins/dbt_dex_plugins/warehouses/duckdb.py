@@ -42,7 +42,9 @@ def _location(path: Any, schema: Any = None) -> Destination:
     file = _file(path)
     scheme, _, name = str(path).partition("?")[0].partition(":")
     server = str(file or ("md" if scheme == "motherduck" else scheme))
-    return Destination(server, Relation.of(_name_of(file) if file else name or "my_db" * (server == "md"), schema))
+    return Destination(
+        server, Relation.of(_name_of(file) if file else name or ("my_db" if server == "md" else ""), schema)
+    )
 
 
 class DuckDB(Warehouse):

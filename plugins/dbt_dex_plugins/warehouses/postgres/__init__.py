@@ -59,7 +59,7 @@ def _prefacing_cursor() -> type:
             handle = self.connection
             preface = _PREFACES.pop(handle, "")
             if handle in _READERS:
-                leftover = "rollback; " * (handle.get_transaction_status() != _IDLE)
+                leftover = "" if handle.get_transaction_status() == _IDLE else "rollback; "
                 preface = f"{leftover}set transaction read only; {preface}"
             elif preface and _outside_a_transaction(handle) and not _SHARES_A_MESSAGE.match(query):
                 super().execute(preface)  # One message is one transaction, and `vacuum` refuses to run in one.

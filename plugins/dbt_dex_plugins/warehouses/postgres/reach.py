@@ -88,14 +88,14 @@ def consequences(warehouse: Warehouse, database: Database, write: Target) -> lis
     home = Relation.of(database.profile.get("database"), None).database
     if write.level == "database" or write.relation.database not in (home, None):
         return []
-    parts = [_ITSELF, _OWNER_OF_A_SEQUENCE, _PARENTS, _CHILDREN, *[_DROPPED] * write.removes]
+    parts = [_ITSELF, _OWNER_OF_A_SEQUENCE, _PARENTS, _CHILDREN, *([_DROPPED] if write.removes else [])]
     if write.changes_rows:
         parts += [_VIEWS_ABOVE, _THROUGH_VIEWS_AND_RULES]
         parts += [_KEYS.format(verb="merge", acts=f"{key} in ('c', 'n', 'd')") for key in _ACTING.get(write.verb, ())]
-        parts += [_KEYS.format(verb="itself", acts="true")] * write.cascade
+        parts += [_KEYS.format(verb="itself", acts="true")] if write.cascade else []
     query = (
         f"with named(classid, objid) as ({_named(database, write)}), reached(how, id) as ({' union '.join(parts)})"
-        + " union all ".join([_NAMES, *[_TRIGGERS, _REMOTE] * write.changes_rows])
+        + " union all ".join([_NAMES, _TRIGGERS, _REMOTE] if write.changes_rows else [_NAMES])
     )
     return [_step(warehouse, write, home, *row) for row in database.cursor(query).fetchall()]
 
