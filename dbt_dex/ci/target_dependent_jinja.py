@@ -22,7 +22,7 @@ class Macros(MacroCalls):
 
     def __init__(self, project: Project) -> None:
         super().__init__(project.macros, project.name, project.database.type)
-        self._config = project.dbt_config
+        self._project = project
         self._varies: dict[str, bool] = {}
         self.run_dependent = cache(self._run_dependent)
 
@@ -32,7 +32,7 @@ class Macros(MacroCalls):
 
     def vars_in(self, code: str) -> dict[str, Any]:
         """The values, as written, of the vars that this code names."""
-        given, words = self._config.vars.to_dict(), set(re.findall(r"\w+", code))
+        given, words = self._project.vars, set(re.findall(r"\w+", code))
         scopes = {"": given} | {
             name: given[name] for name in self._project.packages if isinstance(given.get(name), dict)
         }

@@ -28,10 +28,10 @@ class EditedTracer(Tracer):
         self._edited = {path: Template(text) for path, text in texts.items() if path.endswith(".sql")}
 
     def template(self, node: Node) -> Template:
-        return self._edited.get(self.path(node)) or super().template(node)
+        return self._edited.get(self.project.path_of(node)) or super().template(node)
 
     def sql(self, node: Node, variant: Variant = AS_IT_IS, template: Template | None = None) -> str:
-        return super().sql(node, variant, template or self._edited.get(self.path(node)))
+        return super().sql(node, variant, template or self._edited.get(self.project.path_of(node)))
 
 
 def readers(project: Project, source: Node) -> list[Node]:

@@ -44,7 +44,6 @@ class ProjectGraph:
         self.folder = Path(dbt_config.project_root)
         """Where this state's files are: `root`, or a copy with the change laid over it."""
         self.model_paths: list[str] = dbt_config.model_paths
-        self.packages = set[str](dbt_config.dependencies or ())
         self.vars: dict[str, Any] = dbt_config.vars.to_dict()
         """As written, without `cli_vars`."""
         self.cli_vars: dict[str, Any] = dbt_config.cli_vars
@@ -71,6 +70,14 @@ class ProjectGraph:
     @cached_property
     def macros(self) -> dict[str, Macro]:
         return {key: Macro.of(macro) for key, macro in self.manifest.macros.items()}
+
+    @property
+    def packages(self) -> set[str]:
+        return set(self.dbt_config.dependencies or ())
+
+    def flag(self, name: str) -> Any:
+        """Of the dbt command that parsed it."""
+        return getattr(self.dbt_config.args, name, None)
 
     @property
     def env_vars(self) -> dict[str, str]:

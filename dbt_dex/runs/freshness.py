@@ -58,8 +58,8 @@ def remember(invocation: Invocation, started_at: str) -> None:
     project = invocation.project
     if not project or not invocation.selected:
         return
-    flags, fingerprints = project.dbt_config.args, Fingerprints(project)
-    whole = invocation.command not in ("clone", "retry") and not any(getattr(flags, name, None) for name in _PARTIAL)
+    fingerprints = Fingerprints(project)
+    whole = invocation.command not in ("clone", "retry") and not any(map(project.flag, _PARTIAL))
     passed = {result.node.id for result in invocation.results if result.status in ("success", "pass", "warn")}
     with suppress(OSError, DexError), state.lock(project.root, "built"):
         builds = {key: build for key, build in last_builds(project).items() if key in project.nodes}
