@@ -13,7 +13,7 @@ from dbt_dex.author.conventions import Conventions
 from dbt_dex.author.questions import Stop
 from dbt_dex.base.edits import Edit, FileChange
 from dbt_dex.base.errors import DexError
-from dbt_dex.base.findings import Finding, did_you_mean, has_errors
+from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
@@ -45,16 +45,6 @@ def parsed(parser: Parser, overlay: Mapping[str, str | None]) -> Project:
         raise Stop(*result.findings)
     project.activate()
     return project
-
-
-def model_named(project: Project, name: str) -> Node:
-    models = [node for node in project.nodes.values() if node.kind == "model"]
-    found = [node for node in models if name in (node.name, node.id, node.path)] or [
-        node for node in models if node.bare_name == name and node.is_latest
-    ]
-    if not found:
-        raise DexError(f"There is no model `{name}`.", did_you_mean(name, (node.name for node in models)) or "")
-    return min(found, key=lambda node: node.package != project.name)
 
 
 def sql_of(project: Project, model: Node) -> tuple[str, tuple[Column, ...]]:

@@ -121,6 +121,13 @@ class Node:
         return self.bare_name if self.version is None else f"{self.bare_name}.v{self.version}"
 
     @property
+    def owner_names(self) -> list[str]:
+        """What YAML may call it: `orders` is the latest version, and `orders.*` the entry that all versions share."""
+        if self.kind == "source" or not self.has_columns:
+            return [self.name]
+        return list(dict.fromkeys([self.name, f"{self.bare_name}.*", self.bare_name if self.is_latest else self.name]))
+
+    @property
     def label(self) -> str:
         return f"{self.kind.replace('_', ' ')} `{self.name}`"
 

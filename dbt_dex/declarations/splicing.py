@@ -26,13 +26,15 @@ def spliced(project: Project, declarations: Sequence[Declaration]) -> tuple[dict
     own = {node.name: node for node in project.nodes.values() if node.kind == "model" and node.package == project.name}
     prefix = "dbt_dex." if "dbt_dex" in project.packages else "dex_"
     for declared in declarations:
-        node = own.get(declared.model)
+        node = _named(project, declared.model)
+        node = node if node in own.values() else None
         faults = (
             _faults(project, node, declared)
             if node
             else [(f"there is no model `{declared.model}`", did_you_mean(declared.model, own))]
         )
         if node and not faults:
+            declared = declared.model_copy(update={"model": node.name})  # Its tests are named after it.
             path = node.yaml_path if node.yaml_path != node.path else f"{node.path.rpartition('.')[0]}.yml"
             try:
                 writer = _Writer(texts.get(path) or project.read(path), project, node, declared, prefix, path)
@@ -64,7 +66,7 @@ def spliced(project: Project, declarations: Sequence[Declaration]) -> tuple[dict
 
 
 def _named(project: Project, name: str) -> Node | None:
-    return next((node for node in project.nodes.values() if node.has_columns and node.name == name), None)
+    return project.node(name) if project.names.find(name) else None
 
 
 def _faults(project: Project, node: Node, declared: Declaration) -> list[tuple[str, str | None]]:

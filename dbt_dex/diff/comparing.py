@@ -10,7 +10,7 @@ from dbt_dex.base.findings import did_you_mean
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.files.git import changes_since
-from dbt_dex.rows.reading import named, objected, on_project
+from dbt_dex.rows.reading import objected, on_project
 
 if TYPE_CHECKING:
     from dbt_dex.base.nodes import Node
@@ -28,7 +28,7 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
         raise DexError(f"--sample takes a number from 0 to {MOST_SAMPLES}.")
     if against:
         return on_project(
-            scope, "diff", "diff", lambda project: _against(project, named(project, model), against, sample)
+            scope, "diff", "diff", lambda project: _against(project, project.node(model), against, sample)
         )
 
     from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
@@ -44,7 +44,7 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
         before, after = states.before, states.after
         if not after:
             return Report(findings=states.findings)
-        node = named(after, model)
+        node = after.node(model)
         if not before or node.id not in before.nodes:
             raise DexError(
                 f"`{node.name}` is new since {base or 'HEAD'}, or dbt cannot load that revision.",

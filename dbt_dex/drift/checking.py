@@ -12,7 +12,7 @@ from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.files import state
 from dbt_dex.plans.planning import store
-from dbt_dex.rows.reading import named, objected, offer, on_project
+from dbt_dex.rows.reading import objected, offer, on_project
 
 if TYPE_CHECKING:
     from dbt_dex.drift.baseline import Baseline
@@ -101,7 +101,7 @@ def _check(project: Project, baseline: Baseline, objects: Sequence[str], axis: s
     from dbt_dex.rows.scanning import Scanning
 
     scope, axes = project.session.scope, [axis] if axis else list(AXES)
-    chosen = {key_of(project, named(project, name)) for name in objects}
+    chosen = {key_of(project, project.node(name)) for name in objects}
     asked = not project.database.warehouse.metered or scope.spend.confirm or axis == "grain"
     scanning = Scanning(project, _FLAGS, asked=asked)
     swept = compare(project, baseline, axes, chosen, scanning)

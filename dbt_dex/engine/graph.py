@@ -1,6 +1,6 @@
 """A dbt project as dbt parsed it, in one state: on disk, or with a change laid over it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -10,6 +10,7 @@ from dbt.adapters.factory import FACTORY
 from dbt.config.renderer import DbtProjectYamlRenderer
 
 from dbt_dex.base.findings import Location
+from dbt_dex.base.names import RELATIONS, Named, Names
 from dbt_dex.base.nodes import Macro, Node, Relation
 from dbt_dex.engine.macro_calls import MacroCalls
 from dbt_dex.engine.session import Session
@@ -83,6 +84,15 @@ class ProjectGraph:
     def env_vars(self) -> dict[str, str]:
         """Those that dbt has read, outside profiles.yml."""
         return {**self.manifest.env_vars, **self.dbt_config.project_env_vars}
+
+    @cached_property
+    def names(self) -> Names:
+        nodes = (Named(n.id, n.kind, n.name, self.path_of(n), n.owner_names) for n in self.nodes.values())
+        return Names(self.name, nodes, [node.name for node in self.disabled])
+
+    def node(self, name: str, kinds: Collection[str] = RELATIONS) -> Node:
+        """The node that a person means by a name. Raises `DexError` if there is none, or several."""
+        return self.nodes[self.names.one(name, kinds)]
 
     def has(self, kind: str) -> bool:
         return any(node.kind == kind for node in self.nodes.values())

@@ -14,7 +14,7 @@ from dbt_dex.lineage.files import line_finder
 from dbt_dex.lineage.index import Entry
 from dbt_dex.lineage.mentions import sql_names
 from dbt_dex.lineage.metrics import metric_inputs
-from dbt_dex.lineage.tracing import Traced, Tracer, column_names, owner_names
+from dbt_dex.lineage.tracing import Traced, Tracer, column_names
 from dbt_dex.sql.templates import Template
 from dbt_dex.sql.traces import Field, InputTable, Untraceable
 
@@ -52,7 +52,7 @@ class Entries:
             key="",
             kind=node.kind,
             name=node.name,
-            owners=owner_names(node) if node.has_columns else [node.name],
+            owners=node.owner_names,
             path=self._project.path_of(node),
             materialized=node.materialized,
             parents=[parent.id for parent in self._parents(node)],

@@ -8,7 +8,8 @@ from typing import Any
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
-from dbt_dex.lineage.index import RELATIONS, ColumnId, Index, Link
+from dbt_dex.base.names import RELATIONS
+from dbt_dex.lineage.index import ColumnId, Index, Link
 
 _DRAWN = (*RELATIONS, "metric", "semantic_model", "exposure", "saved_query", "analysis", "function")
 
@@ -16,10 +17,10 @@ _DRAWN = (*RELATIONS, "metric", "semantic_model", "exposure", "saved_query", "an
 def subject(index: Index, name: str) -> ColumnId:
     """The node or the column that a name means. A node has an empty column."""
     owner, _, column = name.rpartition(".")
-    if index.find(name, _DRAWN) or not index.find(owner):
-        metric = [] if index.find(name) else index.find(name, ["metric"])
+    if index.names.find(name, _DRAWN) or not index.names.find(owner):
+        metric = [] if index.names.find(name) else index.names.find(name, ["metric"])
         return ColumnId(metric[0], index.label(metric[0])) if metric else ColumnId(_node(index, name), "")
-    return existing_column(index, index.one(owner), column)
+    return existing_column(index, index.names.one(owner), column)
 
 
 def existing_column(index: Index, node: str, name: str) -> ColumnId:
@@ -34,9 +35,9 @@ def existing_column(index: Index, node: str, name: str) -> ColumnId:
 
 def _node(index: Index, name: str) -> str:
     holders = [index.label(*column) for column in index.all_columns() if column.column.lower() == name.lower()]
-    if holders and not index.find(name, _DRAWN):
+    if holders and not index.names.find(name, _DRAWN):
         raise DexError(f"`{name}` is a column.", f"Name it with its model, such as {', '.join(holders[:6])}.")
-    return index.one(name, _DRAWN)
+    return index.names.one(name, _DRAWN)
 
 
 def graph(index: Index, start: ColumnId, directions: Iterable[str], depth: int | None) -> dict[str, Any]:

@@ -6,11 +6,8 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 
-from dbt_dex.base.errors import DexError
-from dbt_dex.base.findings import did_you_mean
 from dbt_dex.base.graphs import reachable
-
-RELATIONS = ("model", "seed", "snapshot", "source")
+from dbt_dex.base.names import RELATIONS, Named, Names
 
 
 class Entry(TypedDict):
@@ -69,25 +66,6 @@ class Index:
         """The name of each disabled node, by path."""
         self.built_at: str = record["built_at"]
 
-    def find(self, name: str, kinds: Iterable[str] = RELATIONS) -> list[str]:
-        """The ids of the nodes that a name or an id means. The root project's hide a package's."""
-        kinds = tuple(kinds)
-        ids = [name] if name in self.nodes else self._by_owner.get(name, [])
-        found = [key for key in ids if self.nodes[key]["kind"] in kinds]
-        return [key for key in found if key.split(".")[1] == self.project] or found
-
-    def one(self, name: str, kinds: Iterable[str] = RELATIONS) -> str:
-        kinds = tuple(kinds)
-        found = self.find(name, kinds)
-        relations = [key for key in found if self.nodes[key]["kind"] in RELATIONS] or found
-        if len(relations) > 1:
-            raise DexError(f"`{name}` could be {' or '.join(relations)}.", "Give one of these ids.")
-        if not found:
-            hint = did_you_mean(name, (entry["name"] for entry in self.nodes.values() if entry["kind"] in kinds))
-            what = "is disabled" if name in self.disabled.values() else "is not in this project"
-            raise DexError(f"`{name}` {what}.", hint or "Name a model, a seed, a snapshot or source.table.")
-        return relations[0]
-
     def column(self, node: str, name: str) -> ColumnId | None:
         columns = self.nodes[node]["columns"]
         spelled = name if name in columns else next((c for c in columns if c.lower() == name.lower()), None)
@@ -145,8 +123,9 @@ class Index:
         return f"{name}.{column}" if column and not (entry and entry["kind"] == "metric") else name
 
     @cached_property
-    def _by_owner(self) -> dict[str, list[str]]:
-        return _grouped((name, key) for key, entry in self.nodes.items() for name in entry["owners"])
+    def names(self) -> Names:
+        nodes = (Named(key, e["kind"], e["name"], e["path"], e["owners"]) for key, e in self.nodes.items())
+        return Names(self.project, nodes, self.disabled.values())
 
     @cached_property
     def _children(self) -> dict[str, list[str]]:

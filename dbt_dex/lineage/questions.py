@@ -99,7 +99,7 @@ def lineage(
 
 def dependencies(scope: Scope, model: str, *, refresh: bool = False) -> Report:
     index = load_index(scope, refresh=refresh)
-    start = index.one(model)
+    start = index.names.one(model)
     reached = reachable([start], lambda key: index.nodes[key]["parents"])
     sorter = TopologicalSorter({key: index.nodes[key]["parents"] for key in sorted(reached)})
     listed = [

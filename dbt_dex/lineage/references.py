@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dbt_dex.base.findings import did_you_mean
-from dbt_dex.lineage.index import RELATIONS, ColumnId, Index
+from dbt_dex.base.names import RELATIONS
+from dbt_dex.lineage.index import ColumnId, Index
 
 KINDS = (*RELATIONS, "macro", "var", "column", "metric", "entity", "dimension", "measure")
 _REFABLE = ("model", "seed", "snapshot")
@@ -63,12 +64,12 @@ def references(index: Index, name: str, kind: str | None = None) -> list[Answer]
 def _is_column(index: Index, name: str) -> bool:
     """Whether `model.column` is a column, or may be one."""
     owner, _, column = name.rpartition(".")
-    return any(index.column(key, column) or not index.nodes[key]["columns"] for key in index.find(owner))
+    return any(index.column(key, column) or not index.nodes[key]["columns"] for key in index.names.find(owner))
 
 
 def nearest_name(index: Index, name: str) -> str | None:
     owner = name.rpartition(".")[0]
-    columns = [index.label(key, column) for key in index.find(owner) for column in index.nodes[key]["columns"]]
+    columns = [index.label(key, column) for key in index.names.find(owner) for column in index.nodes[key]["columns"]]
     others = {row[1] for _, row in _rows(index) if row[2] == "definition"} | {c.column for c in index.all_columns()}
     return did_you_mean(name, columns or {*others, *(entry["name"] for entry in index.nodes.values())})
 
@@ -104,8 +105,8 @@ def _named(index: Index, answer: Answer) -> Answer:
 
 def _relation(index: Index, answer: Answer) -> Answer:
     name, is_source = answer.name, answer.kind == "source"
-    ids = index.find(name, [answer.kind]) or index.find(f"{name}.*", [answer.kind])
-    ids += [key for key in index.find(f"{name}.*", [answer.kind]) if key not in ids]
+    ids = index.names.find(name, [answer.kind]) or index.names.find(f"{name}.*", [answer.kind])
+    ids += [key for key in index.names.find(f"{name}.*", [answer.kind]) if key not in ids]
     if is_source and not ids:
         ids = [
             key
@@ -114,7 +115,9 @@ def _relation(index: Index, answer: Answer) -> Answer:
         ]
     if not ids and (is_source or answer.kind != "model" or name not in index.disabled.values()):
         return answer
-    written = name if is_source or not ids else ids[0].split(".")[2]
+    written = ids[0].split(".")[2] if ids else name
+    if is_source and index.names.find(name, ["source"]):
+        written = index.label(ids[0])
     computed: dict[str, int] = {}
     for path, (_, found, form, line, _) in _rows(index, "source" if is_source else "ref"):
         if found == written:
@@ -138,7 +141,7 @@ def _relation(index: Index, answer: Answer) -> Answer:
 
 def _column(index: Index, answer: Answer) -> Answer:
     owner, _, name = answer.name.rpartition(".")
-    asked = index.find(owner)
+    asked = index.names.find(owner)
     if owner:
         starts = [index.column(key, name) or ColumnId(key, name) for key in asked]
         columns = {column for start in starts for column in index.namesakes(start)}

@@ -129,10 +129,3 @@ def snapshot_columns(node: Node) -> set[str]:
     renamed = node.config.get("snapshot_meta_column_names") or {}
     names = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "dbt_is_deleted")
     return {str(renamed.get(name) or name).lower() for name in names}
-
-
-def owner_names(node: Node) -> list[str]:
-    """What YAML may call a node: `orders.*` is its entry, which all its versions share."""
-    if node.kind == "source":
-        return [node.name]
-    return list(dict.fromkeys([node.name, f"{node.bare_name}.*", *([node.bare_name] if node.is_latest else [])]))

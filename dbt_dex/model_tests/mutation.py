@@ -7,7 +7,7 @@ from typing import Any
 
 from dbt_dex.author.fixtures import comparable, fetch, select_of
 from dbt_dex.author.questions import Stop
-from dbt_dex.author.workbench import Workbench, model_named, sql_of
+from dbt_dex.author.workbench import Workbench, sql_of
 from dbt_dex.base.errors import DexError, QueryError, Unreachable
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Column, Node
@@ -37,7 +37,7 @@ class _UnitTest:
 
 
 def measure(bench: Workbench, name: str, most: int) -> dict[str, Any]:
-    model = model_named(bench.project, name)
+    model = bench.project.node(name, ("model",))
     run = _Run(bench, model)
     possible = mutants(run.sql, bench.dialect)
     chosen: list[tuple[Mutant, tuple[Column, ...]]] = []

@@ -8,7 +8,7 @@ from typing import Any
 
 from dbt_dex.author.fixtures import Row, comparable, fetch, for_yaml, kind_of, select_of
 from dbt_dex.author.naming import own_id_names
-from dbt_dex.author.workbench import Entry, Workbench, call_for, model_named, sql_of
+from dbt_dex.author.workbench import Entry, Workbench, call_for, sql_of
 from dbt_dex.base.errors import DexError, QueryError, Unreachable
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Column, Node
@@ -43,7 +43,7 @@ class _Trial:
 
 
 def write(bench: Workbench, name: str) -> dict[str, Any]:
-    model = model_named(bench.project, name)
+    model = bench.project.node(name, ("model",))
     if model.package != bench.project.name:
         raise DexError(f"The {model.label} belongs to the package {model.package}, and dbt tests only your own.")
     subject = _Subject(bench, model)

@@ -9,7 +9,7 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.lineage import files
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import Mention, csv_header
-from dbt_dex.lineage.tracing import Traced, column_names, owner_names, snapshot_columns
+from dbt_dex.lineage.tracing import Traced, column_names, snapshot_columns
 from dbt_dex.refactor.column_jinja import rename_in_jinja
 from dbt_dex.refactor.column_sql import Edits, RunRename
 from dbt_dex.refactor.draft import Draft, require_plain_name
@@ -29,7 +29,7 @@ _BY_HAND = "Rewrite that part so that it does not name the column, or write the 
 def rename_column(draft: Draft, name: str, new: str) -> Intent:
     node, old = draft.column(name)
     owner, _, new = new.rpartition(".")
-    if owner and owner not in (node.id, *owner_names(node)):
+    if owner and node.id not in draft.project.names.find(owner):
         raise DexError(f"A rename cannot move a column from `{node.name}` to `{owner}`.", "Give the new name alone.")
     require_plain_name(new)
     if new.lower() == old.lower():
@@ -217,10 +217,10 @@ class _ColumnRename:
                 yield path, mention
 
     def _rename_mentions(self, holders: list[Node]) -> None:
-        owners = {name for node in holders for name in (*owner_names(node), self.project.path_of(node))}
+        owners = {name for node in holders for name in (*node.owner_names, self.project.path_of(node))}
         siblings = [n for n in self.project.nodes.values() if n.has_columns and n.id not in self.holders]
         shared = {
-            name for n in siblings for name in owners.intersection(owner_names(n)) if self.draft.column_of(n, self.old)
+            name for n in siblings for name in owners.intersection(n.owner_names) if self.draft.column_of(n, self.old)
         }
         found = list(self._column_mentions())
         others = {(path, mention.start) for path, mention in found if (mention.owner or path) not in owners - shared}

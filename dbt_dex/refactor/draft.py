@@ -18,7 +18,7 @@ from dbt_dex.files.layout import Layout
 from dbt_dex.files.paths import why_unsafe
 from dbt_dex.lineage import files
 from dbt_dex.lineage.mentions import Mention
-from dbt_dex.lineage.tracing import Tracer, owner_names
+from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.sql.queries import line_at
 from dbt_dex.sql.splices import Overlap, Splice, splice
 from dbt_dex.sql.templates import whole_word
@@ -66,18 +66,6 @@ class Draft:
             self._mentions[path] = files.scan(path, self.read(path))
         return self._mentions[path]
 
-    def node(self, name: str, kinds: tuple[str, ...]) -> Node:
-        candidates = [node for node in self.project.nodes.values() if node.kind in kinds]
-        found = [node for node in candidates if name == node.id or name in owner_names(node)]
-        found = [node for node in found if node.package == self.project.name] or found
-        if len(found) > 1:
-            raise DexError(f"`{name}` could be {' or '.join(node.id for node in found)}.", "Give one of these ids.")
-        if found:
-            return found[0]
-        other = next((n for n in self.project.nodes.values() if n.has_columns and name in owner_names(n)), None)
-        hint = f"There is a {other.label}." if other else did_you_mean(name, (node.name for node in candidates))
-        raise DexError(f"There is no enabled {' or '.join(kinds)} `{name}`.", hint or "")
-
     def column(self, name: str) -> tuple[Node, str]:
         """The node and the column that `model.column` means."""
         owner, _, column = name.rpartition(".")
@@ -88,7 +76,7 @@ class Draft:
             holders = [f"{node.name}.{found}" for node in naming if (found := self.column_of(node, column))]
             choices = f": {', '.join(holders[:12])}" if holders else ", such as orders.status"
             raise DexError(f"`{column}` alone could be a column of any model.", f"Name it as model.column{choices}.")
-        node = self.node(owner, ("model", "seed", "snapshot", "source"))
+        node = self.project.node(owner)
         columns = self.project.columns(node)
         if found := self.column_of(node, column):
             return node, found

@@ -28,8 +28,8 @@ _REFABLE = ("model", "seed", "snapshot")
 
 
 def node_versions(draft: Draft, kind: str, name: str) -> list[Node]:
-    node = draft.node(name, (kind,))
-    if name not in (node.bare_name, node.id):
+    node = draft.project.node(name, (kind,))
+    if node.version is not None and name.lower() not in (node.bare_name.lower(), node.id.lower()):
         raise DexError(f"`{name}` is one version of a model.", f"Name the model itself: {node.bare_name}.")
     same = (kind, node.package, node.bare_name)
     return [other for other in draft.project.nodes.values() if (other.kind, other.package, other.bare_name) == same]
@@ -140,6 +140,14 @@ def _strings_equal_to(text: str, name: str) -> Iterator[tuple[int, int]]:
     return ((word.start + 1, word.end - 1) for word in words if word.kind == "string" and word.text[1:-1] == name)
 
 
+def source_name(draft: Draft, name: str) -> str:
+    """A source, or one of its tables, as the project spells it."""
+    if draft.project.names.find(name, ("source",)):
+        return draft.project.node(name, ("source",)).name
+    sources = [node.source_name for node in draft.project.sources]
+    return name if name in sources else next((each for each in sources if each.lower() == name.lower()), name)
+
+
 def source_tables(draft: Draft, name: str) -> list[Node]:
     """The tables that `source` or `source.table` means."""
     sources = draft.project.sources
@@ -150,7 +158,7 @@ def source_tables(draft: Draft, name: str) -> list[Node]:
 
 
 def rename_source(draft: Draft, old: str, new: str) -> Intent:
-    tables = source_tables(draft, old)
+    tables = source_tables(draft, old := source_name(draft, old))
     source, _, last = old.rpartition(".")
     new = new.removeprefix(f"{source}.") if source else new
     _require_new(last, new)

@@ -31,7 +31,7 @@ class Placement:
             raise DexError("No target is named.", "Give the models that need the column, as --targets a,b.")
         self._draft, self._project, self._tracer = draft, draft.project, draft.tracer
         self._column, self._expression = column, expression.strip()
-        self._targets = list(dict.fromkeys(draft.node(name, ("model",)) for name in targets))
+        self._targets = list(dict.fromkeys(draft.project.node(name, ("model",)) for name in targets))
         self._names = _read_expression(self._expression, draft.tracer.dialect)
         self._inputs = list({name.lower(): name for name, _ in self._names}.values())
         self._homes: list[Node] = []

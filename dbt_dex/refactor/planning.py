@@ -82,7 +82,8 @@ def _unread_mentions(draft: Draft, kind: str, name: str, findings: Sequence[Find
     """A file that dbt cannot parse was set aside, and would keep the old name."""
     from dbt_dex.sql.templates import whole_word
 
-    word = name.rpartition(".")[2]
+    is_node = draft.project.names.find(name, (kind,))
+    word = draft.project.node(name, (kind,)).bare_name if is_node else name.rpartition(".")[2]
     for path in (f.path for f in findings if f.code == "already_broken" and f.data.get("code") == "parse_failed"):
         text = draft.read(path).replace("\0", "") if path else ""  # Without its NULs, UTF-16 shows its names.
         if not whole_word(word).search(text):

@@ -13,7 +13,7 @@ from dbt_dex.lineage.files import line_finder
 from dbt_dex.lineage.index import ColumnId, Index
 from dbt_dex.lineage.mentions import Mention, csv_header
 from dbt_dex.lineage.references import references
-from dbt_dex.lineage.tracing import Traced, owner_names
+from dbt_dex.lineage.tracing import Traced
 from dbt_dex.refactor import names
 from dbt_dex.refactor.draft import Draft
 from dbt_dex.refactor.names import Found
@@ -42,7 +42,7 @@ def remove_definition(draft: Draft, kind: str, name: str) -> Intent:
         found = names.var_mentions(draft, name)
         intent.variants = names.computed_var_readers(draft, name, found)
     elif kind == "source":
-        nodes = names.source_tables(draft, name)
+        nodes = names.source_tables(draft, name := names.source_name(draft, name))
         found = [(p, m) for p, m in draft.mentions(name.rpartition(".")[2]) if (m.kind, m.name) == ("source", name)]
     else:
         nodes = names.node_versions(draft, kind, name)
@@ -114,7 +114,7 @@ def _remove_column(draft: Draft, node: Node, column: str) -> Intent:
         _remove_from_csv(draft, node, column)
     else:
         intent.variants[node.id] = {run.variant for run in remove_from_sql(draft, node, column)}
-    owners = {name for holder in holders for name in owner_names(holder)}
+    owners = {name for holder in holders for name in holder.owner_names}
     for path, mention in draft.mentions(column):
         if mention.form == "yaml_column" and mention.name.lower() == column.lower() and mention.owner in owners:
             remove_entry(draft, path, mention)

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from dbt_dex.base.errors import DexError
-from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.findings import Finding
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 
 if TYPE_CHECKING:
-    from dbt_dex.base.nodes import Node
     from dbt_dex.engine.project import Project
 
 
@@ -56,12 +55,3 @@ def offer(project: Project, queries: Sequence[str], flags: str) -> dict[str, Any
         "estimate_quality": quality_of(parts)[0],
         "flags": flags,
     }
-
-
-def named(project: Project, name: str) -> Node:
-    nodes = [node for node in project.nodes.values() if node.has_columns]
-    matches = [node for node in nodes if name in (node.id, node.name)]
-    if not matches:
-        hint = did_you_mean(name, (node.name for node in nodes)) or "Name a model, a seed, a snapshot or source.table."
-        raise DexError(f"`{name}` is not in this project.", hint)
-    return next((node for node in matches if node.package == project.name), matches[0])

@@ -8,7 +8,6 @@ from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
-from dbt_dex.rows.reading import named
 from dbt_dex.runs.recording import recording
 from dbt_dex.settings.config import Config
 
@@ -33,7 +32,7 @@ def drop_table(scope: Scope, model: str, *, yes: bool = False) -> Report:
         parsed = parser.parse({})
         if not parsed.project:
             return run.conclude(Report(findings=parsed.findings))
-        node = named(parsed.project, model)
+        node = parsed.project.node(model)
         report = _drop(parsed.project, node, yes=yes or scope.spend.confirm)
         run.record["target"] = parsed.project.target
         return run.conclude(report)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
-from dbt_dex.rows.reading import named, offer, on_project
+from dbt_dex.rows.reading import offer, on_project
 
 if TYPE_CHECKING:
     from dbt_dex.base.nodes import Node
@@ -26,7 +26,7 @@ def _verify(project: Project, objects: Sequence[str]) -> Report:
     from dbt_dex.verify.verification import Verification
 
     scope = project.session.scope
-    chosen = {named(project, name).id for name in objects}
+    chosen = {project.node(name).id for name in objects}
     nodes = [
         node
         for node in project.downstream(project.nodes.values())
