@@ -153,7 +153,7 @@ class _Check:
             dataset = self._datasets.get((join.left, join.right)[side])
             table = self._stored.table(dataset) if dataset else None
             columns = [(table.columns or {}).get(pair[side].lower()) for pair in join.on] if table else []
-            if not (dataset and table and table.state == "present" and all(columns)):
+            if not (dataset and table and table.rows and table.state == "present" and all(columns)):
                 return None
             keys = [self._database.quote(column.name) for column in columns if column]
             filled = " and ".join(f"{key} is not null" for key in keys)
