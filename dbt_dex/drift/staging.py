@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.lineage.tracing import AS_IT_IS, Traced, Tracer, Variant, column_names, owner_names
+from dbt_dex.lineage.tracing import AS_IT_IS, Traced, Tracer, Variant, column_names
 from dbt_dex.refactor.draft import Draft
 from dbt_dex.refactor.removal import remove_entry, remove_from_sql
 from dbt_dex.refactor.sql_edits import appending, identifier, renaming_in_star

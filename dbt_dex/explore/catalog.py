@@ -86,6 +86,10 @@ class Catalog:
         yield self.stored
 
     def find(self, name: str) -> ExploredTable:
+        """A node by any of its names, or else a table by the end of its name in the warehouse."""
+        node = self.project.node(name) if self.project.names.find(name) else None
+        if node and node.relation_name:
+            return ExploredTable(node.name, node.relation_name, node.relation, node)
         for tables in self.searches():
             exact = [table for table in tables if table.name.lower() == name.lower()]
             matches = exact or [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -195,7 +196,7 @@ def _doubts(
 
 
 def _words(text: str, in_strings_too: bool) -> Iterator[tuple[str, int, int]]:
-    return ((word[0], *word.span()) for word in _WORD.finditer(text)) if in_strings_too else sql_names(text)
+    return ((word[0], *word.span()) for word in re.finditer(r"\w+", text)) if in_strings_too else sql_names(text)
 
 
 def is_written_in_sql(node: Node) -> bool:
