@@ -6,18 +6,18 @@ from dbt_dex.base.edits import FileChange
 from dbt_dex.base.findings import Finding
 from dbt_dex.ci.branch import Branch
 from dbt_dex.engine.parsing.overlay import Overlay
-from dbt_dex.engine.parsing.parser import Parsed, Parser
+from dbt_dex.engine.parsing.parser import Parsed
 from dbt_dex.engine.session import Session
 from dbt_dex.files.inputs import read_text
+from dbt_dex.plans.remembering_parser import RememberingParser
 from dbt_dex.plans.states import States, parse_states
 
 
-class BranchParser(Parser):
+class BranchParser(RememberingParser):
     """Asked again for a state, it gives the same project, with its nodes wherever they have been moved since."""
 
     def __init__(self, session: Session, branch: Branch) -> None:
         super().__init__(session, "ci")
-        self._parsed: dict[frozenset[tuple[str, str | None]], Parsed] = {}
         self._packages = branch.base_packages(session.new_folder()) if branch.changes_packages else {}
         self.files = list(branch.files)
         if branch.changed_packages and not any(file.kind == "packages_yml" for file in self.files):
@@ -36,13 +36,9 @@ class BranchParser(Parser):
         return [finding for finding in self.parse(self._base).findings if finding.data.get("check") == "packages"]
 
     def parse(self, overlay: Overlay) -> Parsed:
-        key = frozenset(overlay.items())
-        if key not in self._parsed:
-            of_base = bool(overlay) and self._base.keys() <= overlay.keys()
-            if overlay.get("dbt_project.yml", "") is None:
-                self._parsed[key] = Parsed(None)  # The branch starts the project.
-            else:
-                self._parsed[key] = super().parse({**overlay, **self._packages} if of_base else overlay)
-        parsed = self._parsed[key]
+        if overlay.get("dbt_project.yml", "") is None:
+            return Parsed(None)  # The branch starts the project.
+        of_base = bool(overlay) and self._base.keys() <= overlay.keys()
+        parsed = super().parse({**overlay, **self._packages} if of_base else overlay)
         self.gate.invocation.project = parsed.project or self.gate.invocation.project
         return parsed

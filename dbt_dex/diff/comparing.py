@@ -54,20 +54,18 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
         effects = RowEffects(before, after, [after.nodes[key] for key in changed])
         for state, when in ((after, "now"), (before, f"at {base or 'HEAD'}")):
             _require_sql(state, state.nodes[node.id], when)
-        comparison = effects.compare(node)
+        comparison, origins = effects.compare(node), [effects.old.origins, effects.new.origins]
         assert comparison
-        report = _measured(after, node, comparison, [effects.old.origins, effects.new.origins], sample)
+        report = _measured(after, node, comparison, origins, sample, base=commit)
         report.cost = parser.gate.settle()
-    report.data, report.view = ({"base": commit, **report.data}, "diff") if report.data else ({}, "")
     return report
 
 
 def _require_sql(project: Project, node: Node, when: str) -> None:
     binding = project.bind(node)
     if node.kind not in ("model", "seed") or not binding.sql:
-        reason = (
-            binding.problem.message if binding.problem else binding.unchecked or "its rows do not follow from its code"
-        )
+        problem = binding.problem.message if binding.problem else binding.unchecked
+        reason = problem or "its rows do not follow from its code"
         raise DexError(
             f"The rows of `{node.name}` {when} cannot be worked out: {reason}.", "--against compares stored tables."
         )
@@ -95,18 +93,13 @@ def _against(project: Project, node: Node, name: str, sample: int) -> Report:
         _require_sql(project, node, "here")
     ours = Side(f"select * from {node.relation_name}", stored) if stored else version.side(node)
     assert ours
-    report = _measured(
-        project,
-        node,
-        comparison(version, node, Side(f"select * from {theirs}", columns), ours),
-        [version.origins],
-        sample,
-    )
-    report.data = {"against": name, **report.data} if report.data else {}
-    return report
+    compared = comparison(version, node, Side(f"select * from {theirs}", columns), ours)
+    return _measured(project, node, compared, [version.origins], sample, against=name)
 
 
-def _measured(project: Project, node: Node, comparison: Comparison, origins: list[Origins], sample: int) -> Report:
+def _measured(
+    project: Project, node: Node, comparison: Comparison, origins: list[Origins], sample: int, **other_side: str
+) -> Report:
     from dbt_dex.rows.attribution import findings_for
     from dbt_dex.rows.screening import Screen
 
@@ -130,9 +123,8 @@ def _measured(project: Project, node: Node, comparison: Comparison, origins: lis
     if objection := project.authorize([*comparison.queries(), *judging]):
         return objected(objection)
     found = comparison.run()
-    report = Report(
-        {"model": node.id, **asdict(found), **comparison.unshared}, list(findings_for(project, node, found))
-    )
+    data = {**other_side, "model": node.id, **asdict(found), **comparison.unshared}
+    report = Report(data, list(findings_for(project, node, found)), view="diff")
     if sample:
         shown -= {name.lower() for side in sides if found.moved for name in screen.suspects(*side, node)}
         withheld = [name for name in comparison.names if name.lower() not in shown]

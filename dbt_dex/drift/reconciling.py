@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,8 +16,7 @@ from dbt_dex.drift.definitions import key_of
 from dbt_dex.drift.staging import ByHand, EditedTracer
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
-from dbt_dex.plans.change import Change
-from dbt_dex.plans.pipeline import judge
+from dbt_dex.plans.pipeline import judge_change
 from dbt_dex.refactor.draft import Draft
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.removals import removals
@@ -112,17 +111,11 @@ class Reconciliation:
     def _judge(self, files: list[FileChange], proposals: list[Proposal]) -> tuple[Report, dict[int, str]]:
         """The report, and for each proposal that does not hold, why."""
         broken: list[tuple[str, str, str]] = []
-
-        def look(change: Change) -> Iterator[Finding]:
-            for node in change.after.downstream(change.changed):
-                if node.kind in ("model", "snapshot", "test") and (problem := change.after.bind(node).problem):
-                    own = node.path if node.id in change.edited else ""
-                    broken.append(
-                        (own, (problem.name or "").lower(), f"the {node.label} would not build: {problem.message}")
-                    )
-            return iter(())
-
-        report = judge(self._parser, files, proof=look) if files else Report()
+        report, change = judge_change(self._parser, files) if files else (Report(), None)
+        for node in change.after.downstream(change.changed) if change else ():
+            if change and node.kind in ("model", "snapshot", "test") and (problem := change.after.bind(node).problem):
+                own, name = node.path if node.id in change.edited else "", (problem.name or "").lower()
+                broken.append((own, name, f"the {node.label} would not build: {problem.message}"))
         errors = [finding for finding in report.findings if finding.severity == "error"]
         broken += [(f.path or "", (f.column or "").lower(), f"{f.message.rstrip('.')} ({f.path})") for f in errors]
         faults = {

@@ -89,21 +89,18 @@ class _Model:
 
 class RowEffects:
     def __init__(self, before: Project, after: Project, changed: Sequence[Node]) -> None:
-        self._project, self._changed = after, {node.id for node in changed}
-        self._reached = after.downstream(changed)
+        self._project, self._reached = after, after.downstream(changed)
+        own = {node.id for node in changed}
+        self._changed = [node for node in self._reached if node.id in own]
         ids = {node.id for node in self._reached}
         self.old, self.new = Version(before, ids, one_moment=True), Version(after, ids, one_moment=True)
-        self._comparisons: dict[str, Comparison | None] = {}
+        self._comparisons: dict[str, Comparison] = {}
         self._differences: dict[str, Difference] = {}
         self._attributions: dict[str, Attribution] = {}
         self._metrics_moved: list[str] | None = None
 
     def measure(self) -> MeasuredRows:
-        models = {
-            node.id: self._read(node)
-            for node in self._reached
-            if node.id in self._changed and node.kind in ("model", "seed")
-        }
+        models = {node.id: self._read(node) for node in self._changed if node.kind in ("model", "seed")}
         own = [model for model in models.values() if model.rewritten]
         scanning, findings = Scanning(self._project, "--attribute-rows"), []
         if own and scanning.authorize(lambda: self._queries(own)):
@@ -118,16 +115,10 @@ class RowEffects:
         return MeasuredRows(self._differences, self._attributions, self._metrics_moved, findings)
 
     def compare(self, node: Node) -> Comparison | None:
-        if node.id not in self._comparisons:
-            was = self.old.project.nodes.get(node.id)
-            old, new = self.old.side(was) if was else None, self.new.side(node)
-            found = (
-                comparison(self.new, node, old, new, self.old.origins.reading_the_clock(was))
-                if was and old and new
-                else None
-            )
-            self._comparisons[node.id] = found
-        return self._comparisons[node.id]
+        was = self.old.project.nodes.get(node.id)
+        if was and node.id not in self._comparisons and (old := self.old.side(was)) and (new := self.new.side(node)):
+            self._comparisons[node.id] = comparison(self.new, node, old, new, self.old.origins.reading_the_clock(was))
+        return self._comparisons.get(node.id)
 
     def _read(self, node: Node) -> _Model:
         was, dialect = self.old.project.nodes.get(node.id), self._project.database.warehouse.dialect
@@ -150,8 +141,7 @@ class RowEffects:
     def _measure(self, models: dict[str, _Model]) -> Iterator[Finding]:
         moved: dict[str, set[str] | None] = {}  # The columns that moved; `None` where rows did, or nothing is known.
         unmeasured, count = [], 0
-        changed = [node for node in self._reached if node.id in self._changed]
-        by_position = {node.id for node in reading_by_position(self.old.project, self._project, changed)}
+        by_position = {node.id for node in reading_by_position(self.old.project, self._project, self._changed)}
         for node in (node for node in self._reached if node.has_columns and node.kind != "snapshot"):
             model = models.get(node.id) or _Model(node)
             if node.kind == "source":
@@ -221,8 +211,7 @@ class RowEffects:
         node, found, sql = model.node, model.difference, model.outline.sql if model.outline else ""
         line = self._project.locate_in_sql(node, sql, edit.offset).line
         reason = model.why_unmeasured or "the model does not build"
-        # Made alone, a change may not bind, as when it drops a join that is still selected from. Then it is
-        # undone alone.
+        # An edit that does not bind alone, such as dropping a join that is still selected from, is undone alone.
         for alone in (True, False) if found else ():
             query = self._variant(node, edit, alone=alone)
             try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 from dbt_dex.base.nodes import Column
@@ -83,6 +84,8 @@ class Comparison:
             f"{int(which == 'old')} as is_old, {int(which == 'new')} as is_new from ({side.sql}\n) as dex_{which}"
             for which, side in (("old", old), ("new", new))
         )
+        self._both = f"{self._old} union all {self._new}"
+        self._null_key = " or ".join(f"{pair.alias} is null" for pair in self._key)
 
     def queries(self) -> list[str]:
         """What will be run in the usual case, for pricing."""
@@ -101,11 +104,12 @@ class Comparison:
             before, after, unkeyed, matched, _, changed, *counts = self._numbers(self._by_hash())
         else:
             before, after, unkeyed = self._numbers(self._key_counts())
-        rest = Difference(0, 0, 0, 0, None, {}, [], 0, [])
+        rest, old, new = Difference(0, 0, 0, 0, None, {}, [], 0, []), self._old, self._new
         if unkeyed:
-            rest = self._as_multisets(f"select * from ({self._tagged}) as dex_tagged where unkeyed = 1", self._values)
+            rest = self._as_multisets(self._rows_where("unkeyed = 1"), self._values)
+            old, new = (self._rows_where(f"unkeyed = 0 and {side} = 1") for side in ("is_old", "is_new"))
         if unkeyed or not self._hashable:
-            matched, changed, *counts = self._numbers(self._joined(*self._keyed(bool(unkeyed))))
+            matched, changed, *counts = self._numbers(self._joined(old, new))
         added = after - rest.rows_after - matched + rest.added
         removed = before - rest.rows_before - matched + rest.removed
         totals = {pair.name: n + rest.columns.get(pair.name, 0) for pair, n in zip(self._values, counts, strict=True)}
@@ -135,28 +139,12 @@ class Comparison:
             for row in rows
         ]
 
-    @property
-    def _both(self) -> str:
-        return f"{self._old} union all {self._new}"
-
-    @property
-    def _tagged(self) -> str:
+    def _rows_where(self, condition: str) -> str:
+        """Both sides' rows, with `unkeyed` set where a key is null or repeated."""
         keys = ", ".join(pair.alias for pair in self._key)
         repeated = " or ".join(f"sum({side}) over (partition by {keys}) > 1" for side in ("is_old", "is_new"))
-        return (
-            f"select *, case when {self._null_key} or {repeated} then 1 else 0"
-            f" end as unkeyed from ({self._both}) as dex_both"
-        )
-
-    @property
-    def _null_key(self) -> str:
-        return " or ".join(f"{pair.alias} is null" for pair in self._key)
-
-    def _keyed(self, has_unkeyed: bool) -> tuple[str, str]:
-        if not has_unkeyed:
-            return self._old, self._new
-        usable = f"select * from ({self._tagged}) as dex_tagged where unkeyed = 0"
-        return f"{usable} and is_old = 1", f"{usable} and is_new = 1"
+        unkeyed = f"case when {self._null_key} or {repeated} then 1 else 0 end as unkeyed"
+        return f"select * from (select *, {unkeyed} from ({self._both}) as dex_both) as dex_tagged where {condition}"
 
     def _key_counts(self) -> str:
         old, new = f"({self._old}) as dex_before", f"({self._new}) as dex_after"
@@ -195,9 +183,7 @@ class Comparison:
 
     def _multiset(self, rows: str, pairs: Sequence[_Pair]) -> str:
         grouped = f" group by {', '.join(pair.rounded(pair.alias) for pair in pairs)}" if pairs else ""
-        surplus = (
-            f"sum(case when {a} > {b} then {a} - {b} else 0 end)" for a, b in (("olds", "news"), ("news", "olds"))
-        )
+        surplus = [f"sum(case when {a} > {b} then {a} - {b} else 0 end)" for a, b in permutations(("olds", "news"))]
         counted = f"select sum(is_old) as olds, sum(is_new) as news from ({rows}) as dex_both{grouped}"
         return f"select sum(olds), sum(news), {', '.join(surplus)} from ({counted}) as dex_counted"
 
