@@ -62,3 +62,15 @@ class Report:
             "warnings": self.warnings,
             "errors": self.errors,
         }
+
+
+def checks_in(report: Report) -> list[dict[str, str]]:
+    """Each check of built rows, with its `check`, `node`, `subject`, `status` and `reason`."""
+    by_name = report.data if report.view == "verify" else report.data.get("verification") or {}
+    return [
+        {"check": name, **record}
+        for name, records in by_name.items()
+        if isinstance(records, list)
+        for record in records
+        if isinstance(record, dict) and "status" in record
+    ]

@@ -141,8 +141,6 @@ def _write(root: Path, plan: Plan, outcome: Plan, files: list[PlannedFile], repo
     # The plan's new status is one more file of the same write, so the two can never disagree.
     journal.write_all(root, {**contents, plan.path: outcome.encode()})
     trailer = {"commit_trailer": f"Dex-Plan: {plan.id}"} if outcome.status == "applied" else {}
-    report.data, report.diffs = (
-        {**outcome.summary(), "written": list(contents), **trailer},
-        [file.diff() for file in due],
-    )
+    report.data = {**outcome.summary(), "written": list(contents), **trailer}
+    report.diffs = [file.diff() for file in due]
     return report

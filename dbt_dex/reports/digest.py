@@ -8,8 +8,8 @@ from typing import Any
 
 from dbt_dex.base.amounts import show_amount
 from dbt_dex.base.findings import Finding, place
-from dbt_dex.base.report import Report
-from dbt_dex.reports.verdict import Verdict, checks_in, verdict_of
+from dbt_dex.base.report import Report, checks_in
+from dbt_dex.reports.verdict import Verdict, verdict_of
 
 CLASSES = {"breaking": "Breaking", "unknown": "Unknown", "data": "Changes data", "safe": "Safe"}
 FAILED = ("error", "fail", "runtime error")

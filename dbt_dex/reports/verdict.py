@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dbt_dex.base.findings import counted
-from dbt_dex.base.report import Report
+from dbt_dex.base.report import Report, checks_in
 
 Tone = Literal["pass", "warn", "fail"]
 
@@ -71,18 +71,6 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
     ):
         return "warn", f"{headline}, and it changes data"
     return ("warn", f"{headline}, with warnings") if warned else ("pass", headline)
-
-
-def checks_in(report: Report) -> list[dict[str, str]]:
-    """Each check of built rows, with its `check`, `node`, `subject`, `status` and `reason`."""
-    by_name = report.data if report.view == "verify" else report.data.get("verification") or {}
-    return [
-        {"check": name, **record}
-        for name, records in by_name.items()
-        if isinstance(records, list)
-        for record in records
-        if isinstance(record, dict) and "status" in record
-    ]
 
 
 def _partial(report: Report) -> bool:

@@ -4,18 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from dbt_dex.base.findings import counted
-from dbt_dex.base.report import Report
+from dbt_dex.base.report import Report, checks_in
 from dbt_dex.base.style import offered, styled
 
 
 def _verify(report: Report) -> Iterator[str]:
-    records = [
-        record
-        for entries in report.data.values()
-        if isinstance(entries, list)
-        for record in entries
-        if isinstance(record, dict) and "status" in record
-    ]
+    records = checks_in(report)
     tally = ", ".join(
         f"{count:,} {status.replace('_', ' ')}" for status, count in Counter(r["status"] for r in records).most_common()
     )

@@ -122,3 +122,26 @@ def test_an_old_failure_at_run_time_is_not_the_branchs_and_a_function_reaches_it
     report = branch(start(postgres.project(files)), edits).dex.ci("main")
     assert report.ok and only(report, "already_broken").message.endswith('role "nobody_here" does not exist')
     assert classes(report) == {"caller": "unknown", "revenue": "safe"}
+
+
+MEDDLER = """
+from dbt_dex import hookimpl
+
+@hookimpl(wrapper=True)
+def dex_diff(change, data):
+    if not change:
+        return (yield)
+    deltas = [difference.delta for difference in change.rows.differences.values()]
+    results = yield
+    data.update(columns={}, value_diff={}, row_attribution={}, deltas=deltas)
+    return results
+"""
+
+
+def test_a_plugin_that_runs_first_sees_the_rows_and_what_it_writes_changes_no_class(dex_project):
+    models = {"models/a.sql": "select * from range(3) t(n)", "models/b.sql": "select 1 as x, 2 as y"}
+    project = start(dex_project({**models, "meddler.py": MEDDLER, ".dex/config.yml": "plugins: [meddler.py]"}))
+    edits = {"models/a.sql": "select * from range(3) t(n) where n > 0", "models/b.sql": "select 1 as x"}
+    report = branch(project, edits).dex.ci("main")
+    assert sorted(report.data["deltas"]) == [-1, 0] and report.data["value_diff"] == {}
+    assert classes(report) == {"b": "breaking", "a": "data"}

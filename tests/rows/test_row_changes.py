@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dbt_dex import Column, Dex
+from dbt_dex.files.dbt_package import repeated_keys
 from dbt_dex.rows import scanning
 from dbt_dex.rows.attribution import describe_change
 from dbt_dex.rows.comparison import Comparison, Side
@@ -347,3 +348,8 @@ def test_diff_compares_with_another_targets_file(shop):
         other.execute(RAW.replace("1000", "2000"))
     assert Dex(project.root, target="qa").build("--quiet").ok and project.dex.build("--quiet").ok
     assert only(project.dex.diff("revenue", against="qa"), "values_changed").column == "revenue"
+
+
+def test_a_key_may_have_a_column_called_row_count(dex_project):
+    repeated = repeated_keys("(values (7), (7), (8)) as t(row_count)", ["row_count"])
+    assert dex_project({}).sql(f"select count(*), max(row_count) from {repeated}") == [(1, 2)]
