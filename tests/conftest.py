@@ -26,7 +26,8 @@ def quicker_dbt():
     from dbt_common.behavior_flags import BehaviorFlagRendered
     from dbt_common.tests import enable_test_caching
 
-    from dbt_dex.engine import rare_garbage_collection, swapped
+    from dbt_dex.base.swapping import swapped
+    from dbt_dex.engine import rare_garbage_collection
 
     enable_test_caching()  # dbt's own switch for its own tests: it keeps the Jinja that it has parsed.
     gc.freeze()

@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.nodes import Place, Relation
+from dbt_dex.base.swapping import swapped
 from dbt_dex.drift.baseline import TableState
 from dbt_dex.drift.definitions import key_of
-from dbt_dex.engine import swapped
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.rendering import named_by_values
 from dbt_dex.engine.warehouse.listing import Listing

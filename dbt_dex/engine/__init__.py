@@ -9,6 +9,7 @@ from multiprocessing.context import SpawnContext
 from typing import Any
 
 from dbt_dex.base.errors import DexError
+from dbt_dex.engine.patches import declared
 
 SUPPORTED = ("1.11", "1.12")
 
@@ -35,21 +36,6 @@ def rare_garbage_collection() -> Iterator[None]:
         gc.set_threshold(*usual)
 
 
-@contextmanager
-def swapped(owner: Any, name: str, value: Any) -> Iterator[None]:
-    # Past any `__setattr__`, since some of dbt's objects are frozen.
-    base: Any = type if isinstance(owner, type) else object
-    own, original = name in vars(owner), vars(owner).get(name)
-    base.__setattr__(owner, name, value)
-    try:
-        yield
-    finally:
-        if own:
-            base.__setattr__(owner, name, original)
-        else:
-            base.__delattr__(owner, name)
-
-
 class _ThreadLocks(SpawnContext):
     """dbt runs only threads. Its own locks are the system's: they need a helper process, and forks would share them."""
 
@@ -59,7 +45,5 @@ class _ThreadLocks(SpawnContext):
 
 dbt_version()
 with rare_garbage_collection():
-    import dbt.mp_context
-
-    dbt.mp_context._MP_CONTEXT = _ThreadLocks()
-    import dbt.cli.main
+    declared.LOCKS.install(lambda _: _ThreadLocks())
+    import dbt.cli.main  # noqa: F401

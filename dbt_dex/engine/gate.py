@@ -1,9 +1,10 @@
 """Stands between dbt and the warehouse: every statement is read and judged before it is sent."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 from dbt_common.events.contextvars import get_node_info
@@ -15,6 +16,8 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.engine.cost.meter import Exhausted, Running
 from dbt_dex.engine.cost.spending import Spending
 from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.engine.patches import declared
+from dbt_dex.engine.patches.patch import Patch
 from dbt_dex.engine.warehouse.consequences import Consequences, Reach
 from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.engine.warehouse.logins import Logins
@@ -22,29 +25,6 @@ from dbt_dex.engine.warehouse.names import NameResolver
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.sql.effects import Effects, Level, Write, read_effects
 from dbt_dex.warehouses.writes import Target
-
-# Adapter methods that may write through a vendor's API rather than SQL, with the arguments that they write to.
-_API_WRITES = {
-    "drop_relation": ("drop", "relation"),
-    "truncate_relation": ("truncate", "relation"),
-    "rename_relation": ("alter", "from_relation", "to_relation"),
-    "create_schema": ("create", "relation"),
-    "drop_schema": ("drop", "relation"),
-    "copy_table": ("copy", "", "destination"),
-    "update_columns": ("alter", "relation"),
-    "alter_table_add_columns": ("alter", "relation"),
-    "alter_table_add_remove_columns": ("alter", "relation"),
-    "sync_struct_columns": ("alter", "", "", "target_relation"),
-    "persist_starburst_docs": ("comment", "relation"),
-    "upload_file": ("load", "", "database", "table_schema", "table_name"),
-    "update_table_description": ("comment", "database", "schema", "identifier"),
-    "load_dataframe": ("load", "database", "schema", "table_name"),
-    "grant_access_to": ("grant", "", "", "", "grant_target_dict"),
-}
-_OPAQUE_METHODS = {
-    "submit_python_job": "Python code",
-    "store_relation": "a DuckDB plugin's write",
-}
 
 
 @dataclass(frozen=True)
@@ -96,25 +76,21 @@ class Gate(Generic[Command]):
     def install(self, adapter: Any) -> DbtDatabase:
         if self.database and self.database.adapter is adapter:
             return self.database
-        database = self.database = DbtDatabase(adapter, self.plugins)
+        database = DbtDatabase(adapter, self.plugins)
         self.names = NameResolver(database.warehouse, database.profile)
         self._consequences = Consequences(database, self.names)
         connections = adapter.connections
-        # Some adapters' `execute` never reaches `add_query`; BigQuery has `raw_execute` in its place.
-        for name in ("execute", "add_query", "raw_execute"):
-            if hasattr(connections, name):
-                setattr(connections, name, self._judging_sql(getattr(connections, name), database))
-        if hasattr(adapter, "run_sql_for_tests"):  # Macros may call it, and it goes straight to the driver.
-            adapter.run_sql_for_tests = self._judging_sql(adapter.run_sql_for_tests, database)
-        for name, (verb, *arguments) in _API_WRITES.items():
-            if hasattr(adapter, name):
-                setattr(adapter, name, self._judging_call(database, name, verb, arguments))
-        for name in _OPAQUE_METHODS.keys() & dir(adapter):
-            setattr(adapter, name, self._judging_call(database, name, "", []))
-        connections.cancel_open = database.unmetered(judged=False)(connections.cancel_open)
-        connections.release = self._ending_work(connections.release)
+        judging = partial(self._judging_sql, database=database)
+        for patch in declared.SENDING_SQL:
+            patch.install(judging, connections)
+        declared.SQL_FOR_TESTS.install(judging, adapter)
+        for patch in (*declared.API_WRITES, *declared.OPAQUE_WRITES):
+            patch.install(partial(self._judging_call, database, patch), adapter)
+        declared.CANCEL.install(database.unmetered(judged=False), connections)
+        declared.RELEASE.install(self._ending_work, connections)
         overrides = database.warehouse.read_only_profile(database.profile) if self.invocation.read_only else {}
         self._logins, self._will_log_out = Logins(database, overrides, self._log_out_at_exit), False
+        self.database = database  # Last, so that an adapter that is only half guarded is never taken for guarded.
         return database
 
     def _log_out_at_exit(self) -> bool:
@@ -170,13 +146,13 @@ class Gate(Generic[Command]):
             return database.warehouse.lone_read(connection().handle)
         return nullcontext()
 
-    def _judging_call(self, database: DbtDatabase, name: str, verb: str, names: Sequence[str]) -> Callable[..., Any]:
-        method = getattr(database.adapter, name)
+    def _judging_call(self, database: DbtDatabase, patch: Patch, method: Callable[..., Any]) -> Callable[..., Any]:
+        name, verb, names = patch.name, declared.API_WRITES.get(patch, ""), (patch.parameters or "").split(", ")[:-1]
 
         def judged(*args: Any, **kwargs: Any) -> Any:
             given = dict(zip(names, args, strict=False)) | kwargs
-            effects = Effects(writes=_api_writes(name, verb, [given.get(key) for key in names if key]))
-            effects.opaque += [] if verb else [_OPAQUE_METHODS[name]]
+            effects = Effects(writes=_api_writes(name, verb, [given.get(key) for key in names if key != "_"]))
+            effects.opaque += [] if verb else [declared.OPAQUE_WRITES[patch]]
             self._judge(f"-- adapter.{name}", effects)
             with nullcontext() if verb else self._metered(database, None, effects):
                 return method(*args, **kwargs)

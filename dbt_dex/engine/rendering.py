@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from dbt_dex.base.nodes import Node
-from dbt_dex.engine import swapped
+from dbt_dex.base.swapping import swapped
 from dbt_dex.engine.project import Project
 from dbt_dex.sql.queries import replace_relations
 from dbt_dex.sql.tables import tables_named

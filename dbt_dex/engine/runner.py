@@ -10,18 +10,18 @@ from typing import Any
 from dbt import selected_resources
 from dbt.adapters.factory import FACTORY
 from dbt.cli.exceptions import DbtUsageException
-from dbt.cli.main import cli, dbtRunner
+from dbt.cli.main import dbtRunner
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import CANCELED, Finding, has_errors
 from dbt_dex.base.nodes import Column, Node, NodeResult
-from dbt_dex.engine import swapped
+from dbt_dex.base.swapping import swapped
 from dbt_dex.engine.cost.estimates import estimate_nodes, remember
 from dbt_dex.engine.dbt_errors import dbt_message, parse_error
 from dbt_dex.engine.gate import Gate, Refused
 from dbt_dex.engine.parsing.parser import SAVED_PARSE, cannot_load
-from dbt_dex.engine.patches import warm
+from dbt_dex.engine.patches import declared, warm
 from dbt_dex.engine.patches.shortcuts import walking_once
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.session import Session
@@ -239,6 +239,6 @@ def _is_built(node: Node) -> bool:
 
 def run_without_project(args: list[str]) -> tuple[int, str | None]:
     """For `init` and help texts, which send nothing to a warehouse but a connection test."""
-    with chdir(Path.cwd()), swapped(cli, "name", "dbt-dex"):  # The name that usage lines show.
+    with chdir(Path.cwd()), declared.PROGRAM_NAME.applied(lambda _: "dbt-dex"):  # For usage lines.
         result = dbtRunner().invoke(args)
     return int(not result.success), dbt_message(result.exception) if result.exception else None

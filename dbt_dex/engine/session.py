@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,14 +12,15 @@ from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 from dbt.adapters.factory import reset_adapters
-from dbt.cli import requires
 from dbt.deprecations import reset_deprecations
 from dbt_common.events.event_manager_client import cleanup_event_logger
-from dbt_common.events.functions import fire_event
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.scope import Scope
-from dbt_dex.engine import rare_garbage_collection, swapped
+from dbt_dex.base.swapping import swapped
+from dbt_dex.engine import rare_garbage_collection
+from dbt_dex.engine.parse_cache import discard_unsafe_caches
+from dbt_dex.engine.patches import declared
 from dbt_dex.engine.patches.shortcuts import shortcuts
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.settings.config import Config
@@ -63,10 +64,11 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dbt-dex-", ignore_cleanup_errors=True)))
         stack.enter_context(chdir(scope.workdir()))
         stack.enter_context(rare_garbage_collection())
+        discard_unsafe_caches(root)
         stack.enter_context(shortcuts(root))
         # Under `| head`, each later line of dbt's would print a traceback.
         stack.enter_context(swapped(logging, "raiseExceptions", False))
-        stack.enter_context(swapped(requires, "fire_event", _unless_canceled))
+        stack.enter_context(declared.CLOSING_EVENTS.applied(_unless_canceled))
         stack.callback(_release, dict(os.environ))
         yield Session(
             scope.with_default_target(config.dbt_target),
@@ -79,10 +81,9 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
         )
 
 
-def _unless_canceled(event: Any, *args: Any, **kwargs: Any) -> None:
+def _unless_canceled(fire_event: Callable[..., None]) -> Callable[..., None]:
     """dbt's closing words would show the interrupt as a crash, on standard output if its log is not set up yet."""
-    if not cancelling.current().requested:
-        fire_event(event, *args, **kwargs)
+    return lambda *args, **kwargs: None if cancelling.current().requested else fire_event(*args, **kwargs)
 
 
 def release_files() -> None:

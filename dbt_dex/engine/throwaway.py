@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from dbt.artifacts.schemas.results import NodeStatus
-from dbt.cli import requires
-from dbt.compilation import Linker
-from dbt.graph.selector import NodeSelector
-from dbt.task.build import BuildTask
 
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.nodes import Node, Place
-from dbt_dex.engine import swapped
 from dbt_dex.engine.gate import Refused
-from dbt_dex.engine.patches.lazy_graph import build_lazily
+from dbt_dex.engine.patches import declared
+from dbt_dex.engine.patches.lazy_graph import lazily
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.warehouse.listing import Listing
 
@@ -31,7 +28,7 @@ def move(project: Project, node: Node, place: Place) -> None:
     setattr(resource, "identifier" if node.kind == "source" else "alias", place.name)
     if getattr(resource, "relation_name", None):
         resource.relation_name = str(project.database.adapter.Relation.create_from(project.dbt_config, resource))
-    build_lazily(project.manifest)
+    lazily(type(project.manifest).build_flat_graph)(project.manifest)
     for child in project.children(node):
         if child.kind == "semantic_model" and (known := child.dbt.node_relation):
             known.database, known.schema_name, known.alias = place.database, place.schema, place.name
@@ -45,24 +42,23 @@ def building_only(project: Project, ids: Collection[str], target_schema: str) ->
     """Inside, `dbt build` parses nothing and runs exactly these nodes, and a failed test skips none of them."""
     for node in project.nodes.values():
         _make_ready(project, node, node.id in ids)
-    load = requires.setup_manifest
 
-    def retargeted(context: Any, *args: Any, **kwargs: Any) -> None:
+    def retargeted(load: Any, context: Any, *args: Any, **kwargs: Any) -> None:
         context.obj["manifest"], config = project.manifest, context.obj["runtime_config"]
         config.load_dependencies()
         # Hooks put their functions and logs in `target.schema`.
         target = {**config.to_target_dict(), "schema": target_schema}
         target |= {"dataset": target_schema} if "dataset" in target else {}
-        config.to_target_dict = target.copy
+        declared.TARGET.install(lambda _: target.copy, config)
         load(context, *args, **kwargs)
 
-    blocking = [status for status in BuildTask.MARK_DEPENDENT_ERRORS_STATUSES if status != NodeStatus.Fail]
-    with ExitStack() as stack:
-        stack.enter_context(swapped(requires, "setup_manifest", retargeted))
+    with (
+        declared.SETUP_MANIFEST.applied(lambda load: partial(retargeted, load)),
         # No selector names one node only: a model's name also selects a folder of that name.
-        stack.enter_context(swapped(NodeSelector, "select_nodes", lambda *_, **__: (set(ids), set())))
-        stack.enter_context(swapped(Linker, "add_test_edges", lambda *_, **__: None))
-        stack.enter_context(swapped(BuildTask, "MARK_DEPENDENT_ERRORS_STATUSES", blocking))
+        declared.SELECT_NODES.applied(lambda _: lambda *_, **__: (set(ids), set())),
+        declared.TEST_EDGES.applied(lambda _: lambda *_, **__: None),
+        declared.BLOCKING_STATUSES.applied(lambda usual: [status for status in usual if status != NodeStatus.Fail]),
+    ):
         yield
 
 
@@ -88,10 +84,8 @@ def _make_ready(project: Project, node: Node, selected: bool) -> None:
 
 def pass_over(project: Project, code: str) -> None:
     """A statement that is refused only with this finding is left out, and its node goes on."""
-    connections = project.database.adapter.connections
-    execute = connections.execute
 
-    def passing_over(sql: str, *args: Any, **kwargs: Any) -> Any:
+    def passing_over(execute: Any, sql: str, *args: Any, **kwargs: Any) -> Any:
         try:
             return execute(sql, *args, **kwargs)
         except Refused as refusal:
@@ -99,7 +93,7 @@ def pass_over(project: Project, code: str) -> None:
                 raise
             return execute("select 1 as left_out", *args, **kwargs)
 
-    connections.execute = passing_over
+    declared.EXECUTE.install(lambda execute: partial(passing_over, execute), project.database.adapter.connections)
 
 
 def create_schema(project: Project, name: str) -> None:

@@ -8,11 +8,12 @@ import stat
 import sys
 from zlib import adler32, crc32
 
+from dbt_dex.base.switches import NO, speedups_off
+
 _CI_VARIABLES = (
     *("CI", "GITHUB_ACTIONS", "GITLAB_CI", "TF_BUILD", "JENKINS_URL", "BUILDKITE", "TEAMCITY_VERSION"),
     *("CODEBUILD_BUILD_ID", "BITBUCKET_BUILD_NUMBER", "DBT_CLOUD_RUN_ID"),
 )
-_NO = ("0", "false", "no", "off")
 # Python and the dynamic linker read these once, when a process starts.
 READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "DYLD_", "OPENSSL_")
 _LONGEST_FOLDER = 86  # With a socket's name, that is all that macOS takes.
@@ -20,13 +21,15 @@ _LONGEST_FOLDER = 86  # With a socket's name, that is all that macOS takes.
 
 def why_off() -> str | None:
     chosen = os.environ.get("DBT_DEX_WORKER", "").lower()
-    if chosen in _NO:
+    if chosen in NO:
         return f"DBT_DEX_WORKER is {chosen}"
+    if speedups_off():
+        return "DBT_DEX_SPEEDUPS is off"
     if not hasattr(os, "fork"):
         return "this system cannot fork"
     if not idle_seconds():
         return "DBT_DEX_WORKER_IDLE_SECONDS is not a number of seconds above 0"
-    ci = next((name for name in _CI_VARIABLES if os.environ.get(name, "").lower() not in ("", *_NO)), None)
+    ci = next((name for name in _CI_VARIABLES if os.environ.get(name, "").lower() not in ("", *NO)), None)
     return f"{ci} is set, so this is CI" if ci and not chosen else None
 
 

@@ -12,42 +12,30 @@ from pkgutil import resolve_name
 
 import pytest
 
-from dbt_dex.engine import gate
+from dbt_dex.engine.patches import declared
+from dbt_dex.engine.patches.patch import MISSING, Patch
 
 REPO = Path(__file__).resolve().parents[2]
 LOADER = "dbt.parser.manifest:ManifestLoader"
 CONNECTION = "dbt.adapters.contracts.connection:Connection"
 MANAGER = "dbt.adapters.sql:SQLConnectionManager"
 
-# To use one more, add a line: where it is, and for a function the first parameters, as we pass them.
+PATCHES = {
+    each
+    for value in vars(declared).values()
+    for each in (value if isinstance(value, tuple | dict) else [value])
+    if isinstance(each, Patch)
+}
+# What we call or read, and do not patch: where it is, and for a function the first parameters, as we pass them.
 INTERNALS = f"""
 dbt.compilation:Compiler._compile_code(node, manifest, extra_context)
 dbt.compilation:Compiler.compile_node(node, manifest, extra_context, write)
 dbt.contracts.graph.semantic_manifest:SemanticManifest._get_pydantic_semantic_manifest()
 dbt.parser.unit_tests:UnitTestManifestLoader.__init__(manifest, root_project, selected)
-dbt.contracts.graph.manifest:Manifest.build_flat_graph()
-dbt.contracts.graph.manifest:Manifest.from_msgpack
-dbt.mp_context:_MP_CONTEXT
-dbt.parser.manifest:_check_resource_uniqueness(manifest, config)
-dbt.parser.search:find_matching
-dbt.plugins.manager:pkgutil
-dbt_common.clients.jinja:MacroFuzzEnvironment.compile(source)
-dbt_common.clients.system:json
-dbt_common.dataclass_schema:dbtClassMixin.validate(data)
-dbt_common.clients.jinja:template_cache.file_cache
 dbt_common.clients.jinja:template_cache.get_node_template(node)
-dbt_common.dataclass_schema:build_json_schema
 dbt.selected_resources:SELECTED_RESOURCES
-dbt_common.behavior_flags:BehaviorFlagRendered._default_source()
-{LOADER}.__init__(root_project)
-{LOADER}.safe_update_project_parser_files_partially(project_parser_files)
 {LOADER}.saved_manifest
-{LOADER}.write_manifest_for_partial_parse()
 {MANAGER}.add_query(sql, auto_begin)
-{MANAGER}.close(connection)
-{MANAGER}.execute(sql)
-{MANAGER}.open(connection)
-{MANAGER}.query_header
 {CONNECTION}.credentials
 {CONNECTION}.handle
 {CONNECTION}.transaction_open
@@ -56,10 +44,16 @@ dbt.adapters.duckdb.environments.local:LocalEnvironment.close()
 dbt.adapters.duckdb.connections:DuckDBConnectionManager.close_all_connections()
 dbt.adapters.bigquery.connections:BigQueryConnectionManager.jobs_by_thread
 dbt.adapters.bigquery.connections:BigQueryConnectionManager.raw_execute(sql, use_legacy_sql, limit, dry_run)
+dbt.parser.manifest:extended_mashumaro_encoder
+dbt.parser.manifest:extended_mashumuro_decoder
 """.split("\n")[1:-1]
 ADAPTERS = ["bigquery", "clickhouse", "databricks", "duckdb", "postgres", "redshift", "snowflake", "trino"]
 PYTHONS_OWN = {"_replace", "_asdict", "_fields", "_make", "_exit", "_getframe", "_run_exitfuncs"}
 PYTHONS_OWN |= {"_args_from_interpreter_flags", "_current_frames", "_shutdown", "_xoptions"}
+
+
+def label(patch):
+    return f"{type(patch).__name__} {patch.owner}.{patch.name}"
 
 
 @cache
@@ -117,6 +111,7 @@ def test_private_attributes_are_used_only_in_the_engine_and_are_listed():
     uses = private_uses(syntax())
     assert uses and [use for use in uses if not use[0].startswith("dbt_dex/engine/")] == []
     listed = {line.partition("(")[0].replace(":", ".").rpartition(".")[2] for line in INTERNALS}
+    listed |= {patch.name for patch in PATCHES}
     assert [use for use in uses if use[1] not in listed] == []
 
 
@@ -153,12 +148,72 @@ def test_each_attribute_that_we_read_from_dbts_objects_exists():
         assert read and sorted(use for use in read if use[2] not in names) == []
 
 
+@pytest.mark.parametrize("patch", sorted(PATCHES, key=label), ids=label)
+def test_each_patch_fits_the_installed_dbt(patch):
+    owner = resolve_name(patch.owner)
+    if patch.parameters is None and isinstance(owner, type):
+        init = owner.__init__.__code__.co_consts if inspect.isfunction(owner.__init__) else ()
+        assert patch.name in {*members(owner), *init}
+    else:
+        assert patch.misfit() in (None, patch.optional and MISSING)
+
+
 @pytest.mark.parametrize("name", ADAPTERS)
-def test_the_gate_knows_the_arguments_of_each_adapters_writes(name):
+def test_each_patch_fits_each_adapter_down_to_the_names_of_its_arguments(name):
     if not find_spec(f"dbt.adapters.{name}"):
         pytest.skip("runs in `make test-engines`")
     adapter = import_module(f"dbt.adapters.{name}").Plugin.adapter
-    for method, (_, *wanted) in gate._API_WRITES.items():
-        if hasattr(adapter, method):
-            taken = list(inspect.signature(getattr(adapter, method)).parameters)[1 : len(wanted) + 1]
-            assert [theirs if ours else "" for ours, theirs in zip(wanted, taken, strict=True)] == wanted, method
+    owners = {"dbt.adapters.sql:SQLAdapter": adapter, MANAGER: adapter.ConnectionManager}
+    for patch in PATCHES:
+        if patch.owner in owners and patch.parameters is not None:
+            assert patch.misfit(owners[patch.owner]) in (None, patch.optional and MISSING), label(patch)
+
+
+def undeclared_patches(nodes):
+    """Where code outside patches/ sets an attribute of dbt's modules, classes or adapters, or declares a patch."""
+    from_dbt = {
+        (file, alias.asname or alias.name.partition(".")[0])
+        for file, node in nodes
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for alias in node.names
+        if re.match(r"dbt(_common)?\b", getattr(node, "module", None) or alias.name)
+    }
+    for file, node in (each for each in nodes if "engine/patches/" not in each[0]):
+        called = ast.unparse(node.func).rpartition(".")[2] if isinstance(node, ast.Call) else None
+        if isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load):
+            owner = ast.unparse(node.value)
+        elif called in ("swapped", "setattr", "__setattr__", "delattr", "vars") and node.args:
+            owner = ast.unparse(node.args[0])
+        else:
+            owner = ""
+        theirs = (file, re.match(r"\w*", owner)[0]) in from_dbt or re.search(r"(adapter|connections)$", owner)
+        # An adapter's config is its data, which dbt sets too.
+        if (theirs and ast.unparse(node) != "adapter.config") or called in ("Patch", "Speedup"):
+            yield file, ast.unparse(node)
+
+
+def test_dbt_is_patched_only_through_the_declarations():
+    assert list(undeclared_patches(syntax())) == []
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from dbt.cli import requires\nrequires.setup_manifest = ours",
+        "import dbt.mp_context\ndbt.mp_context._MP_CONTEXT = ours",
+        "from dbt.flags import get_flags\nswapped(get_flags(), 'WHICH', 'run')",
+        "setattr(database.adapter.connections, name, ours)",
+        "self._adapter.execute = ours",
+        "Patch('dbt.flags', 'get_flags')",
+    ],
+)
+def test_an_undeclared_patch_is_found(source):
+    assert list(undeclared_patches([("f", node) for node in ast.walk(ast.parse(source))]))
+
+
+def test_each_declaration_is_used_and_each_override_of_the_loader_is_declared():
+    used = {name for _, owner, name in attribute_uses(syntax()) if owner == "declared"}
+    assert {name for name in vars(declared) if re.fullmatch("[A-Z][A-Z_]+", name)} == used
+    (loader,) = (node for _, node in syntax() if isinstance(node, ast.ClassDef) and node.name == "Loader")
+    overrides = {node.name for node in loader.body if isinstance(node, ast.FunctionDef) and node.name[0] != "_"}
+    assert overrides == {patch.name for patch in declared.LOADER_METHODS}

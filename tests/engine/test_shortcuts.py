@@ -1,6 +1,7 @@
 """What spares dbt work must give what dbt would have got."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -64,28 +65,33 @@ def test_a_planned_model_sees_the_whole_graph(shop, names):
 def test_kept_schemas_equal_dbts_own_and_a_damaged_file_is_ignored(tmp_path):
     from dbt.contracts.graph.nodes import ModelNode
     from dbt.contracts.project import Project
+    from dbt_common.dataclass_schema import build_json_schema
 
     for kind in (ModelNode, Project):
-        expected = shortcuts._build_schema(kind).to_dict()
+        expected = build_json_schema(kind).to_dict()
         for _ in range(2):
             with shortcuts._kept_schemas(tmp_path) as build:
-                assert build(kind).to_dict() == expected
+                assert build(build_json_schema, kind).to_dict() == expected
         file = tmp_path / ".dex/cache/dbt-schemas.json"
         assert kind.__name__ in file.read_text()
         file.write_text("[")
 
 
 def test_a_held_parse_is_used_only_for_the_same_bytes_and_only_once(parse_cache, monkeypatch):
+    from dbt.contracts.graph.manifest import Manifest
+    from dbt.parser.manifest import extended_mashumuro_decoder
+
+    decode = partial(warm.manifest_from, Manifest.from_msgpack)
     monkeypatch.setattr(warm, "_held", {})
     warm._hold({"dbt_parse": parse_cache})
     (held,), content, options = (
         warm._held["dbt_parse"][2],
         parse_cache.read_bytes(),
-        {"decoder": warm.extended_mashumuro_decoder},
+        {"decoder": extended_mashumuro_decoder},
     )
-    assert warm.manifest_from(content.replace(b"sandbox", b"sandbag"), **options).metadata.project_name == "sandbag"
-    assert warm.manifest_from(content, **options) is held
-    assert warm.manifest_from(content, **options) is not held
+    assert decode(content.replace(b"sandbox", b"sandbag"), **options).metadata.project_name == "sandbag"
+    assert decode(content, **options) is held
+    assert decode(content, **options) is not held
 
 
 def test_what_a_plan_traced_serves_the_next_and_is_never_taken_for_the_index(shop, monkeypatch):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from dbt_dex.base.errors import QueryError, Unreachable
 from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.base.nodes import Column, Node
-from dbt_dex.engine import swapped
+from dbt_dex.base.swapping import swapped
 from dbt_dex.engine.binding.compiler import Compiler
 from dbt_dex.engine.binding.diagnosis import diagnose
 from dbt_dex.engine.binding.faults import Faults
@@ -20,6 +20,7 @@ from dbt_dex.engine.binding.stand_ins import STAND_IN_PREFIX, StandIns
 from dbt_dex.engine.dbt_errors import dbt_message, jinja_line
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.engine.patches.patch import Misfit
 from dbt_dex.engine.warehouse.masking import silenced
 from dbt_dex.sql.effects import Effects, Name, read_effects
 from dbt_dex.sql.positions import source_line
@@ -226,6 +227,8 @@ class Binder:
             if node.kind == "unit_test":
                 return compiler.render_unit_test(node, inputs)
             return compiler.render(node, inputs, code)
+        except Misfit:
+            raise
         except NamedByPersonalData as found:
             raise _withheld(found.msg) from None
         except Refused as refusal:

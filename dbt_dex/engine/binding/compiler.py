@@ -5,27 +5,25 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 from dbt.compilation import Compiler as DbtCompiler
-from dbt.context import providers
 from dbt.flags import get_flags
 from dbt.parser.unit_tests import UnitTestManifestLoader
 
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node, Relation
-from dbt_dex.engine import swapped
 from dbt_dex.engine.binding.macro_reads import MacroReads
 from dbt_dex.engine.binding.personal import NamedByPersonalData
 from dbt_dex.engine.binding.results import Bindings
 from dbt_dex.engine.binding.stand_ins import StandIns
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.engine.patches import declared
 from dbt_dex.privacy import is_secret_variable
 from dbt_dex.sql.effects import Name
-
-_BYPASSING_EXECUTE = ("add_query", "run_sql_for_tests", "get_column_schema_from_query")
 
 
 class _Environment(dict[str, str]):
@@ -76,17 +74,10 @@ class Compiler:
     def _seeing(self, reader: Node, inputs: Mapping[Name, Node], absent: Relation | None) -> Iterator[dict[str, Any]]:
         adapter, binder = self._adapter, self._binder
         planned = {node.relation: node for node in inputs.values() if node.relation and binder.bind(node).columns}
-        stored_relation, stored_columns, execute = (
-            adapter.get_relation,
-            adapter.get_columns_in_relation,
-            adapter.execute,
-        )
+        stored_relation, stored_columns = adapter.get_relation, adapter.get_columns_in_relation
+        execute = adapter.execute
+        unvetted = partial(declared.RUN_QUERY.applied, lambda _: execute, adapter)
         self.asked_warehouse, self.last_query = False, ""
-
-        @contextmanager
-        def metadata() -> Iterator[None]:
-            with swapped(adapter, "execute", execute), self._project.database.unmetered():
-                yield
 
         def get_relation(database: str, schema: str, identifier: str) -> Any:
             place = Relation.of(database, schema, identifier)
@@ -96,7 +87,7 @@ class Compiler:
             if place == absent:
                 return None
             self.asked_warehouse = True
-            with metadata():
+            with unvetted(), self._project.database.unmetered():
                 return stored_relation(database, schema, identifier)
 
         def get_columns_in_relation(relation: Any) -> Any:
@@ -106,13 +97,13 @@ class Compiler:
             if node := planned.get(place):
                 return [adapter.Column(column.name, column.type) for column in binder.columns(node) or ()]
             self.asked_warehouse = True
-            with metadata():
+            with unvetted(), self._project.database.unmetered():
                 return stored_columns(relation)
 
         def vet(sql: str) -> None:
             self.asked_warehouse, self.last_query = True, sql
             followed = {node.id for node in (*inputs.values(), *self._project.parents(reader)) if node.has_columns}
-            with swapped(adapter, "execute", execute):
+            with unvetted():
                 if origin := self._macro_reads.personal_in(sql, followed):
                     raise NamedByPersonalData(origin)
 
@@ -128,25 +119,23 @@ class Compiler:
             vet(str(sql))
             if not self._project.may_scan:
                 raise Refused([Finding("read_only", "error", "A query would scan before the cost is agreed.")])
-            with swapped(adapter, "execute", execute):
+            with unvetted():
                 sql = self._stand_ins.inline(sql, inputs)
             return execute(sql, *args, **kwargs)
 
         self._project.activate()
         self._project.database.connect()
         with ExitStack() as stack:
-            stack.enter_context(swapped(adapter, "get_relation", get_relation))
-            stack.enter_context(swapped(adapter, "get_columns_in_relation", get_columns_in_relation))
-            stack.enter_context(swapped(adapter, "execute", run_query))
-            for name in (name for name in _BYPASSING_EXECUTE if hasattr(adapter, name)):
-                stack.enter_context(swapped(adapter, name, vetted(getattr(adapter, name))))
-            invocation = providers.get_invocation_context
-
-            def seen_by_jinja() -> Any:
-                return SimpleNamespace(env=_Environment(invocation().env, self))
-
-            stack.enter_context(swapped(providers, "get_invocation_context", seen_by_jinja))
-            stack.enter_context(swapped(adapter.connections, "query_header", None))
+            stack.enter_context(declared.GET_RELATION.applied(lambda _: get_relation, adapter))
+            stack.enter_context(declared.GET_COLUMNS.applied(lambda _: get_columns_in_relation, adapter))
+            stack.enter_context(declared.RUN_QUERY.applied(lambda _: run_query, adapter))
+            for patch in declared.BYPASSING_RUN_QUERY:
+                stack.enter_context(patch.applied(vetted, adapter))
+            stack.enter_context(declared.ENVIRONMENT.applied(self._seen_by_jinja))
+            stack.enter_context(declared.QUERY_COMMENT.applied(lambda _: None, adapter.connections))
             # Many macros look at the warehouse only during a run, and a run is what a plan predicts.
-            stack.enter_context(swapped(get_flags(), "WHICH", "run"))
+            stack.enter_context(declared.COMMAND_NAME.applied(lambda _: "run", get_flags()))
             yield {"get_columns_in_relation": get_columns_in_relation}
+
+    def _seen_by_jinja(self, invocation: Callable[[], Any]) -> Callable[[], Any]:
+        return lambda: SimpleNamespace(env=_Environment(invocation().env, self))

@@ -4,6 +4,7 @@ import hashlib
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path, PurePath
 from traceback import walk_tb
 from typing import Any
@@ -13,18 +14,18 @@ from dbt.adapters.factory import FACTORY
 from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import dbtRunner
 from dbt.contracts.files import FileHash, SchemaSourceFile
-from dbt.contracts.graph.manifest import Manifest
 from dbt.exceptions import DbtProfileError
 
 from dbt_dex.base.errors import DexError, is_disk_full
 from dbt_dex.base.findings import Finding
-from dbt_dex.engine import parse_cache, swapped
+from dbt_dex.engine import parse_cache
 from dbt_dex.engine.dbt_errors import dangling_references, find_cycle, parse_error
 from dbt_dex.engine.gate import Gate
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.parsing.overlay import Overlay, build_shadow
-from dbt_dex.engine.patches import warm
-from dbt_dex.engine.patches.lazy_graph import build_lazily
+from dbt_dex.engine.patches import declared, warm
+from dbt_dex.engine.patches.lazy_graph import lazily
+from dbt_dex.engine.patches.patch import Misfit
 from dbt_dex.engine.patches.shortcuts import walking_once
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.session import Session
@@ -76,7 +77,7 @@ class Parser:
         flags = [*session.location_flags(root), *session.scope.dbt_flags(), *session.quiet_flags()]
         flags += ["--target-path", str(session.new_folder()), "--no-write-json"]
         flags += ["--partial-parse", "--partial-parse-file-path", str(saved)] if saved and reuse else []
-        loader = _loader(self._cache if save else None, session.root, loaders, self._guard)
+        loader = partial(_loader, self._cache if save else None, session.root, loaders, self._guard)
         details: list[str] = []
 
         def listen(event: Any) -> None:
@@ -84,16 +85,12 @@ class Parser:
             if event.info.name == "SemanticValidationFailure" and event.info.level == "error":
                 details.append(event.info.msg)
 
-        with (
-            walking_once(),
-            swapped(dbt_parser, "ManifestLoader", loader),
-            swapped(Manifest, "build_flat_graph", build_lazily),
-        ):
+        with walking_once(), declared.LOADER.applied(loader), declared.FLAT_GRAPH.applied(lazily):
             outcome = dbtRunner(callbacks=[listen]).invoke(["parse", *flags])
         if self.gate.database and (saved := self._saved()):
             warm.need(session.root, self.gate.database.type, our_parse=saved)
         error = outcome.exception
-        if isinstance(error, KeyboardInterrupt) or is_disk_full(error):
+        if isinstance(error, KeyboardInterrupt | Misfit) or is_disk_full(error):
             raise error
         if isinstance(error, DbtProfileError | DbtUsageException) or _about_the_profile(error):
             raise profile_error(error, session.profiles_dir)
@@ -146,8 +143,11 @@ def _cache_key(session: Session) -> str:
     return hashlib.sha256(repr([session.scope.profile, session.scope.target, chosen]).encode()).hexdigest()[:12]
 
 
-def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any) -> type:
-    class Loader(dbt_parser.ManifestLoader):  # type: ignore[misc]
+def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any, usual: Any) -> type:
+    for method in declared.LOADER_METHODS:
+        method.applies()
+
+    class Loader(usual):  # type: ignore[misc]
         saved_manifest: Any
 
         def __init__(self, root_project: Any, *args: Any, **kwargs: Any) -> None:
@@ -158,10 +158,10 @@ def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any) -> t
                 self._distrust_modification_times()
 
         def read_manifest_for_partial_parse(self) -> Any:
-            def decode(stored: bytes, **options: Any) -> Any:
-                return warm.manifest_from(parse_cache.opened(stored, self.root_project), **options)
+            def opening(decode: Any, stored: bytes, **options: Any) -> Any:
+                return decode(parse_cache.opened(stored, self.root_project), **options)
 
-            with swapped(Manifest, "from_msgpack", decode):
+            with declared.DECODE.applied(lambda decode: partial(opening, decode)):
                 return super().read_manifest_for_partial_parse()
 
         def write_manifest_for_partial_parse(self) -> None:

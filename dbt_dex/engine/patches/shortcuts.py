@@ -7,7 +7,7 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
 from hashlib import blake2b
 from pathlib import Path
@@ -15,86 +15,72 @@ from types import SimpleNamespace
 from typing import Any
 
 import dbt.parser.manifest as dbt_parser
-import dbt.parser.search as dbt_search
-import dbt.plugins.manager as dbt_plugins
 from dbt.adapters import factory
-from dbt.contracts.graph.manifest import Manifest
 from dbt_common import dataclass_schema
-from dbt_common.behavior_flags import BehaviorFlagRendered
-from dbt_common.clients import system
-from dbt_common.clients.jinja import MacroFuzzEnvironment
 from jinja2 import Undefined
 
-from dbt_dex.engine import swapped
-from dbt_dex.engine.parse_cache import discard_unsafe_caches
-from dbt_dex.engine.patches import warm
+from dbt_dex.engine.patches import declared, warm
 from dbt_dex.files import state
 from dbt_dex.plugin_host.installed import installed_modules
 
 # One module of each of dbt-core, dbt-adapters and dbt-common.
 _DBT = (dbt_parser, factory, dataclass_schema)
-_build_schema = dataclass_schema.build_json_schema
-_validate = dataclass_schema.dbtClassMixin.validate.__func__
-_compile = MacroFuzzEnvironment.compile
-_check_uniqueness = dbt_parser._check_resource_uniqueness
 
 
 @contextmanager
 def shortcuts(root: Path) -> Iterator[None]:
-    discard_unsafe_caches(root)
-    with ExitStack() as stack:
-        for owner, name, quicker in [
-            (Manifest, "from_msgpack", warm.manifest_from),
-            (dbt_parser, "_check_resource_uniqueness", _check_namesakes),
-            (dbt_plugins, "pkgutil", SimpleNamespace(iter_modules=installed_modules)),
-            (dataclass_schema, "build_json_schema", stack.enter_context(_kept_schemas(root))),
-            (dataclass_schema.dbtClassMixin, "validate", classmethod(partial(_validate_once, set()))),
-            (MacroFuzzEnvironment, "compile", _compiling_once()),
-            # `json.dump` is written in Python, and `json.dumps` in C.
-            (system, "json", SimpleNamespace(**vars(json) | {"dump": _dump})),
-            # dbt walks the whole call stack for each adapter flag, only to name the flag's module in a warning.
-            (BehaviorFlagRendered, "_default_source", staticmethod(lambda: "dbt")),
-        ]:
-            stack.enter_context(swapped(owner, name, quicker))
+    with (
+        _kept_schemas(root) as build_schema,
+        declared.BUILD_SCHEMA.applied(lambda usual: partial(build_schema, usual)),
+        declared.HELD_PARSE.applied(lambda usual: partial(warm.manifest_from, usual)),
+        declared.UNIQUENESS.applied(lambda usual: partial(_check_namesakes, usual)),
+        declared.FIND_PLUGINS.applied(lambda _: SimpleNamespace(iter_modules=installed_modules)),
+        declared.VALIDATE.applied(lambda usual: classmethod(partial(_validate_once, usual.__func__, set()))),
+        declared.COMPILE_JINJA.applied(_compiling_once),
+        # `json.dump` is written in Python, and `json.dumps` in C.
+        declared.WRITE_JSON.applied(lambda usual: SimpleNamespace(**vars(usual) | {"dump": _dump})),
+        # dbt walks the whole call stack for each adapter flag, only to name the flag's module in a warning.
+        declared.FLAG_SOURCE.applied(lambda _: staticmethod(lambda: "dbt")),
+    ):
         yield
 
 
 def walking_once() -> AbstractContextManager[None]:
     """For one invocation, in which dbt would walk each folder again for every kind of file."""
-    return swapped(dbt_search, "find_matching", partial(_find_matching, cache(_files_under)))
+    return declared.FIND_FILES.applied(lambda _: partial(_find_matching, cache(_files_under)))
 
 
 def _dump(value: Any, file: Any, **options: Any) -> None:
     file.write(json.dumps(value, **options))
 
 
-def _validate_once(valid: set[tuple[type, bytes]], kind: type, data: Any) -> None:
+def _validate_once(usual: Any, valid: set[tuple[type, bytes]], kind: type, data: Any) -> None:
     """Most nodes have the same config as many others."""
     if (key := (kind, blake2b(repr(data).encode(errors="backslashreplace")).digest())) not in valid:
-        _validate(kind, data)
+        usual(kind, data)
         valid.add(key)
 
 
-def _compiling_once() -> Callable[..., Any]:
+def _compiling_once(usual: Any) -> Callable[..., Any]:
     """Generic tests share their text, and so do a model's states before and after a change to its parent."""
     compiled: dict[Any, Any] = {}
 
     def compile_once(environment: Any, source: Any, *args: Any, **options: Any) -> Any:
         if args or options or not isinstance(source, str):
-            return _compile(environment, source, *args, **options)
+            return usual(environment, source, *args, **options)
         if (key := (type(environment), environment.undefined is Undefined, source)) not in compiled:
-            compiled[key] = _compile(environment, source)
+            compiled[key] = usual(environment, source)
         return compiled[key]
 
     return compile_once
 
 
-def _check_namesakes(manifest: Any, config: Any) -> None:
+def _check_namesakes(usual: Any, manifest: Any, config: Any) -> None:
     """dbt renders every node's relation to find two that are the same. Only nodes that share a name can be."""
     nodes = {key: node for key, node in manifest.nodes.items() if node.is_relational}
     names = Counter(name for node in nodes.values() for name in _names(node))
     namesakes = {key: node for key, node in nodes.items() if any(names[name] > 1 for name in _names(node))}
-    _check_uniqueness(SimpleNamespace(nodes=namesakes), config)
+    usual(SimpleNamespace(nodes=namesakes), config)
 
 
 def _names(node: Any) -> set[str]:
@@ -120,7 +106,7 @@ def _files_under(top: str) -> list[str]:
 
 
 @contextmanager
-def _kept_schemas(root: Path) -> Iterator[Callable[[type], Any]]:
+def _kept_schemas(root: Path) -> Iterator[Callable[[Any, type], Any]]:
     """dbt works out the JSON schemas of its own classes in each process, which takes half a second."""
     file, added = "dbt-schemas.json", dict[str, Any]()
 
@@ -129,10 +115,12 @@ def _kept_schemas(root: Path) -> Iterator[Callable[[type], Any]]:
         record = state.load_cache(root, file)
         return dict(record["schemas"]) if record and record["code"] == _installed(*_DBT) else {}
 
-    def build(kind: type) -> Any:
+    def build(usual: Any, kind: type, *args: Any, **options: Any) -> Any:
+        if args or options:
+            return usual(kind, *args, **options)
         key = f"{kind.__module__}.{kind.__qualname__} {_installed(sys.modules[kind.__module__])}"
         if not (schema := kept().get(key)):
-            schema = added[key] = _build_schema(kind).to_dict()
+            schema = added[key] = usual(kind).to_dict()
         return SimpleNamespace(to_dict=lambda: schema)
 
     yield build

@@ -11,11 +11,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import dbt.parser.manifest
 import dbt.task
 from dbt.contracts.graph.manifest import Manifest
-from dbt.parser.manifest import extended_mashumuro_decoder
-from dbt_common.clients.jinja import template_cache
+from dbt_common.clients import jinja
 from dbt_common.dataclass_schema import dbtClassMixin
+
+from dbt_dex.engine.patches import declared
 
 NEEDS: dict[str, Any] = {}
 """What this process has needed, for a worker to load before the next command."""
@@ -25,7 +27,6 @@ _COPIES = {"our_parse": 2, "dbt_parse": 1}
 _IMPORTED_LATE = ("google.protobuf.descriptor_pb2", "_strptime", "resource")
 # What an adapter imports only when it first connects.
 _DRIVERS = {"duckdb": ("duckdb", "dbt.adapters.duckdb.environments.local")}
-_decode = Manifest.from_msgpack
 _held: dict[str, tuple[tuple[int, ...], bytes, list[Any]]] = {}
 _adapters: set[str] = set()
 
@@ -34,10 +35,10 @@ def need(project: Path, adapter: str, **saved_parses: Path) -> None:
     NEEDS.update({"project": str(project), "adapter": adapter} | {role: str(at) for role, at in saved_parses.items()})
 
 
-def manifest_from(content: bytes, **options: Any) -> Any:
+def manifest_from(usual: Any, content: bytes, **options: Any) -> Any:
     """dbt's `Manifest.from_msgpack`, taking a copy that is already made if there is one."""
     copies = next((copies for _, held, copies in _held.values() if copies and held == content), None)
-    return copies.pop() if copies else _decode(content, **options)
+    return copies.pop() if copies else usual(content, **options)
 
 
 def steps(needs: Mapping[str, Any]) -> list[Callable[[], None]]:
@@ -45,7 +46,7 @@ def steps(needs: Mapping[str, Any]) -> list[Callable[[], None]]:
     found: list[Callable[[], None]] = [] if needs["adapter"] in _adapters else [partial(_import, needs["adapter"])]
     files = {role: Path(needs[role]) for role in _COPIES if role in needs}
     if {role: _stamp(file) for role, file in files.items()} != {role: held[0] for role, held in _held.items()}:
-        found += [partial(_hold, files), _compile_macros]
+        found += [partial(_hold, files), *([_compile_macros] if declared.COMPILED_MACROS.applies() else [])]
     return found
 
 
@@ -77,18 +78,19 @@ def _hold(files: Mapping[str, Path]) -> None:
         # dbt parses from nothing when the file is missing or damaged. A sealed one stays shut.
         with suppress(Exception):
             content = files[role].read_bytes()
-            copies = [_decode(content, decoder=extended_mashumuro_decoder) for _ in range(_COPIES[role])]
+            decoder = dbt.parser.manifest.extended_mashumuro_decoder
+            copies = [Manifest.from_msgpack(content, decoder=decoder) for _ in range(_COPIES[role])]
         _held[role] = stamp, content, copies
 
 
 def _compile_macros() -> None:
     """dbt keeps compiled macros by their text."""
     macros = {macro.macro_sql: macro for _, _, copies in _held.values() for m in copies for macro in m.macros.values()}
-    for text in template_cache.file_cache.keys() - macros.keys() if macros else ():
-        del template_cache.file_cache[text]
+    for text in jinja.template_cache.file_cache.keys() - macros.keys() if macros else ():
+        del jinja.template_cache.file_cache[text]
     for macro in macros.values():
         with suppress(Exception):  # The command that calls it reports that.
-            template_cache.get_node_template(macro)
+            jinja.template_cache.get_node_template(macro)
 
 
 def _stamp(file: Path) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError, QueryError, Unreachable
 from dbt_dex.base.findings import CANCELED
 from dbt_dex.base.nodes import Column, Node, Relation
-from dbt_dex.engine import swapped
+from dbt_dex.engine.patches import declared
 from dbt_dex.engine.warehouse.masking import mask_errors
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.privacy import is_secret_name, redact
@@ -43,7 +43,7 @@ class DbtDatabase:
         self._answered = False
         self._described: dict[str, tuple[Column, ...] | None] = {}
         mask_errors(adapter, self.thread, self.redact)
-        adapter.connections.exception_handler = self._noting_cuts(adapter.connections.exception_handler)
+        declared.ERROR_HANDLER.install(self._noting_cuts, adapter.connections)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a query of metadata, which no budget counts."""
@@ -141,7 +141,7 @@ class DbtDatabase:
     def describe(self, sql: str) -> tuple[Column, ...]:
         """The columns of a select, as the warehouse binds it. Nothing is scanned."""
         # dbt's query comment would shift the line numbers in errors.
-        with swapped(self.adapter.connections, "query_header", None):
+        with declared.QUERY_COMMENT.applied(lambda _: None, self.adapter.connections):
             return tuple(self.warehouse.describe(self, sql))
 
     def stored_columns(self, node: Node) -> tuple[Column, ...] | None:

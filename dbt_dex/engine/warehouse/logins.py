@@ -10,6 +10,7 @@ from typing import Any
 
 from dbt.adapters.exceptions import FailedToConnectError
 
+from dbt_dex.engine.patches import declared
 from dbt_dex.engine.warehouse.database import DbtDatabase
 
 # Gateways drop an idle connection without a word, some after four minutes.
@@ -23,12 +24,9 @@ class Logins:
         """`overrides` are laid over the profile. `may_keep` says whether someone will call `close` in the end."""
         self._database, self._overrides, self._may_keep = database, overrides, may_keep
         self._connections = connections = database.adapter.connections
-        self._open, self._close, self._clear = connections.open, connections.close, connections.clear_thread_connection
-        connections.open, connections.close, connections.clear_thread_connection = (
-            self._opening,
-            self._closing,
-            self._clearing,
-        )
+        self._open = declared.OPEN.install(lambda _: self._opening, connections)
+        self._close = declared.CLOSE.install(lambda _: self._closing, connections)
+        self._clear = declared.CLEAR.install(lambda _: self._clearing, connections)
         self._lock = threading.Lock()
         self._spare: tuple[Any, float] | None = None
         self._closed = False

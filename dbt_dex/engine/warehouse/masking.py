@@ -3,15 +3,14 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
+from dbt_dex.engine.patches import declared
 from dbt_dex.privacy import MASK, without_unsaid_names
 
 
 def mask_errors(adapter: Any, thread: threading.local, redact: Callable[[str, str | None], str]) -> None:
-    connections = adapter.connections
-    handler = connections.exception_handler
-
     @contextmanager
     def masking(sql: str | None) -> Iterator[None]:
         try:
@@ -29,23 +28,23 @@ def mask_errors(adapter: Any, thread: threading.local, redact: Callable[[str, st
             raise
 
     @contextmanager
-    def exception_handler(sql: str, *args: Any, **kwargs: Any) -> Iterator[None]:
+    def handling(handler: Callable[..., Any], sql: str, *args: Any, **kwargs: Any) -> Iterator[None]:
         # An adapter logs the driver's error, and then raises one of its own.
         with masking(str(sql)), handler(sql, *args, **kwargs), masking(str(sql)):
             yield
 
-    def masked(method: Callable[..., Any], code_in: Callable[..., str | None]) -> Callable[..., Any]:
+    def masked(code_in: Callable[..., str | None], method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             with masking(code_in(*args, *kwargs.values())):
                 return method(*args, **kwargs)
 
         return call
 
-    connections.exception_handler = exception_handler
+    declared.ERROR_HANDLER.install(lambda handler: partial(handling, handler), adapter.connections)
     # A driver that streams fails while the rows are fetched, which is outside the handler.
-    connections.execute = masked(connections.execute, lambda sql, *_: str(sql))
-    connections.open = masked(connections.open, lambda *_: None)
-    adapter.submit_python_job = masked(adapter.submit_python_job, lambda *given: str(given))
+    declared.EXECUTE.install(partial(masked, lambda sql, *_: str(sql)), adapter.connections)
+    declared.OPEN.install(partial(masked, lambda *_: None), adapter.connections)
+    declared.PYTHON_JOB.install(partial(masked, lambda *given: str(given)), adapter)
 
 
 @contextmanager
