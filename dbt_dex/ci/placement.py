@@ -14,7 +14,6 @@ from dbt_dex.ci.production import Production
 from dbt_dex.ci.selection import BUILT, inputs, upstream
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.throwaway import move
-from dbt_dex.rows.seed_tables import SeedTables
 
 _PULL_REQUEST = ("DBT_CLOUD_PR_ID", "CI_MERGE_REQUEST_IID", "BITBUCKET_PR_ID", "SYSTEM_PULLREQUEST_PULLREQUESTNUMBER")
 _STORED = ("model", "seed", "snapshot")
@@ -151,7 +150,7 @@ def _is_time_spine(node: Node) -> bool:
 def onto_sources(project: Project, nodes: Iterable[Node]) -> Iterator[Finding]:
     """In a throwaway schema such a node would do no harm, and once merged it would."""
     sources = {source.relation: source for source in project.sources if source.relation}
-    seeds = SeedTables(project)
+    seeds = project.seed_tables()
     for node in nodes:
         source = sources.get(node.relation) if node.relation and node.kind in _STORED else None
         if source and not project.policy.may_write(source) and (node.kind != "seed" or seeds.replaces_another(node)):

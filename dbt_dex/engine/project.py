@@ -16,9 +16,11 @@ from dbt_dex.engine.binding.stand_ins import StandIns
 from dbt_dex.engine.cost.estimates import estimate_queries
 from dbt_dex.engine.gate import Gate
 from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.engine.seed_tables import SeedTables
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.targets import profiles as targets
 from dbt_dex.engine.targets.footprints import Footprint, relation_under
+from dbt_dex.files.dbt_package import helper_macros
 from dbt_dex.settings.config import Config
 
 
@@ -31,6 +33,14 @@ class Project(ProjectGraph):
     @cached_property
     def binder(self) -> Binder:
         return Binder(self, self.gate.opinions)
+
+    def seed_tables(self) -> SeedTables:
+        """Tells whose rows a seed's table holds, as of the first time that it is asked."""
+        return SeedTables(self)
+
+    def ships_macro(self, name: str) -> bool:
+        """Whether dbt-dex has a helper macro of this name."""
+        return name in helper_macros()
 
     def bind(self, node: Node) -> Binding:
         """Compile a node and have the warehouse bind it, against its parents as they are in this state."""

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dbt_dex import Finding, Node, did_you_mean, helper_macros, hookimpl
+from dbt_dex import Finding, Node, did_you_mean, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Change, Project
@@ -68,7 +68,7 @@ def _finding(project: Project, change: Change, node: Node, problem: Problem) -> 
         message = f"it reads `{column}`, which this change removes from `{loss.name}`"
         kept = (column.name for column in project.columns(loss) or ())
         fix = " ".join(filter(None, [did_you_mean(column, kept), "Update it in the same change, or keep the column."]))
-    if problem.code == "unknown_macro" and problem.name in helper_macros():
+    if problem.code == "unknown_macro" and project.ships_macro(problem.name or ""):
         installed = "dbt_dex" in project.packages
         fix = f"Call it as `dbt_dex.{problem.name}`, or copy" if installed else "dbt-dex ships it. Copy"
         fix += f" it into the project: dbt-dex transform macro {problem.name}"

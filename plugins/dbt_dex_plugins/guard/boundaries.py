@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import chain
 from typing import TYPE_CHECKING
 
-from dbt_dex import Destination, Finding, Node, QueryError, Relation, SeedTables, Target
+from dbt_dex import Destination, Finding, Node, QueryError, Relation, Target
 from dbt_dex_plugins.guard.paths import touches
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _STORAGE = ("materialized", "location", "format", "options", "location_root", "i
 class Boundaries:
     def __init__(self, project: Project) -> None:
         self.project, self.policy = project, project.policy
-        self.seeds = SeedTables(project)
+        self.seeds = project.seed_tables()
         self._here = project.footprint()
         self._production = [project.footprint(target) for target in project.production_targets()]
 

@@ -8,17 +8,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from hashlib import sha256
 from math import isclose
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt_dex.base.edits import BOM
 from dbt_dex.base.nodes import Column, Node
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.files.git import earlier_versions
 from dbt_dex.files.inputs import read_leniently
 from dbt_dex.files.state import load_cache, save_cache
 from dbt_dex.sql.type_families import family
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
 
 _LOADED = "seeds.json"
 _MOST_ROWS = 5_000_000
@@ -27,7 +25,7 @@ Summary = list[tuple[Any, ...]]
 
 
 class SeedTables:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectGraph) -> None:
         self._project, self._database = project, project.database
         self._verdicts: dict[str, bool] = {}
 
