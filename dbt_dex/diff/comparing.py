@@ -98,7 +98,7 @@ def _against(project: Project, node: Node, name: str, sample: int) -> Report:
 
 
 def _measured(
-    project: Project, node: Node, comparison: Comparison, origins: list[Origins], sample: int, **other_side: str
+    project: Project, node: Node, comparison: Comparison, origins: list[Origins], sample: int, **other_side: str | None
 ) -> Report:
     from dbt_dex.rows.attribution import findings_for
     from dbt_dex.rows.screening import Screen
