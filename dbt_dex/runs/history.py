@@ -113,11 +113,11 @@ class History:
 
     def search(self, model: str | None = None, status: str | None = None, job: str | None = None) -> Iterator[Record]:
         """Newest first. A record that lacks the words is passed over before it is parsed."""
-        words = [word.encode() for word in (model, job) if word and word.isascii()]
+        words = [word.lower().encode() for word in (model, job) if word and word.isascii()]
         statuses = [f'"{word}"'.encode() for word in (status, "running")] if status else [b""]
         for run_id in self.ids():
             try:
-                text = self.file(run_id).read_bytes() if words or status else b""
+                text = self.file(run_id).read_bytes().lower() if words or status else b""
                 if not (all(word in text for word in words) and any(word in text for word in statuses)):
                     continue
                 record = self.load(run_id)
@@ -158,5 +158,5 @@ def _involves(record: Record, model: str | None) -> bool:
     """A node is named by its id or its name; a versioned model also without its version."""
     if model is None:
         return True
-    wanted = re.compile(rf"((model|seed|snapshot|source)\.[^.]+\.)?{re.escape(model)}(\.v[\w.]+)?")
+    wanted = re.compile(rf"(?i)((model|seed|snapshot|source)\.[^.]+\.)?{re.escape(model)}(\.v[\w.]+)?")
     return any(map(wanted.fullmatch, [*record["pending"], *(node["node"] for node in record["nodes"])]))
