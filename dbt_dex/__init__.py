@@ -77,7 +77,8 @@ _HOMES = {
     "settings.config": "Config",
     "verify.verification": "Verification",
     "warehouses.database": "Database",
-    "warehouses.description": "Destination PostgresFamily Warehouse",
+    "warehouses.description": "Destination Warehouse",
+    "warehouses.postgres_family": "PostgresFamily",
     "warehouses.writes": "Target",
 }
 

@@ -91,8 +91,7 @@ def _unchecked(statement: Statement, project: Project) -> str | None:
 def _fence_files(project: Project, allowance: Allowance, fenced: WeakSet[Any]) -> None:
     """DuckDB reads files with our rights. Once told where it may, it lets no statement take that back."""
     database, session = project.database, project.session
-    database.connect()
-    handle = database.adapter.connections.get_thread_connection().handle
+    handle = database.handle()
     with _FENCING:
         if handle in fenced:
             return

@@ -10,57 +10,6 @@ from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
 from dbt_dex.base.inflection import singular
 
-# How to join to an array's elements; then an element as text; then one field of it as text.
-_WAYS = {
-    "duckdb": (
-        "cross join unnest(cast({json} as json[])) as elements (element)",
-        "elements.element ->> '$'",
-        "elements.element ->> '$.{field}'",
-    ),
-    "postgres": (
-        "cross join jsonb_array_elements(nullif({json}, 'null')) as elements (element)",
-        "elements.element #>> '{{}}'",
-        "elements.element ->> '{field}'",
-    ),
-    "snowflake": (
-        ", lateral flatten(input => {json}) as elements",
-        "cast(elements.value as varchar)",
-        "cast(elements.value['{field}'] as varchar)",
-    ),
-    "bigquery": (
-        "cross join unnest(json_query_array({json})) as element",
-        "json_value(element)",
-        "json_value(element, '$.{field}')",
-    ),
-    "databricks": (
-        "lateral view explode(from_json({json}, 'array<string>')) elements as element",
-        "elements.element",
-        "get_json_object(elements.element, '$.{field}')",
-    ),
-    "redshift": (", parents.items as element", "cast(element as varchar)", "cast(element.{field} as varchar)"),
-    "trino": (
-        "cross join unnest(cast({json} as array(json))) as elements (element)",
-        "json_extract_scalar(elements.element, '$')",
-        "json_extract_scalar(elements.element, '$.{field}')",
-    ),
-    "clickhouse": (
-        "array join JSONExtractArrayRaw({json}) as element",
-        "JSONExtract(element, 'Nullable(String)')",
-        "JSONExtract(element, '{field}', 'Nullable(String)')",
-    ),
-}
-# The column as JSON: from text, and from any other type.
-_AS_JSON = {
-    "duckdb": ("cast(nullif({}, '') as json)", "cast({} as json)"),
-    "postgres": ("cast(nullif({}, '') as jsonb)", "to_jsonb({})"),
-    "snowflake": ("parse_json({})", "{}"),
-    "bigquery": ("{}", "to_json({})"),
-    "databricks": ("{}", "to_json({})"),
-    "redshift": ("json_parse({})", "{}"),
-    "trino": ("json_parse(nullif({}, ''))", "cast({} as json)"),
-    "clickhouse": ("coalesce({}, '[]')", "toJSONString({})"),
-}
-
 
 def bridge_sql(
     bench: Workbench, sources: Sources, model: str, given: str, key: tuple[str, ...]
@@ -72,7 +21,7 @@ def bridge_sql(
         raise DexError(
             "--bridge takes TABLE.COLUMN, and with it --key takes two columns.", "For example: deals.company_ids"
         )
-    if bench.database.type not in _WAYS:
+    if not (ways := bench.warehouse.json_elements):
         raise DexError(f"There is no bridge template for {bench.database.type}.", "Write the SQL, and pass --sql.")
     if field:
         require_plain(field, "a field")
@@ -90,9 +39,9 @@ def bridge_sql(
             "Pass --key PARENT_COLUMN,NAME_FOR_THE_ELEMENT.",
         )
     require_plain(right, "a column")
-    join, whole, part = _WAYS[bench.database.type]
+    join, whole, part = ways
     is_text = bool(re.fullmatch(r"(?i)(nullable\()?(n?varchar|character|text|string)[^\[]*", types[array]))
-    as_json = _AS_JSON[bench.database.type][not is_text].format(bench.identifier(array))
+    as_json = bench.warehouse.as_json[not is_text].format(bench.identifier(array))
     moment = Timestamps.best(columns)
     moment = bench.identifier(moment) if moment else None
     element = part.format(field=field) if field else whole.format()

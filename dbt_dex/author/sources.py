@@ -106,7 +106,7 @@ class Sources:
         source = source or self._groups.get(table.relation.namespace, ("",))[0] or self._name_for(table, set(groups))
         path = groups.get(source) or bench.conventions.sources_path(source)
         item: Entry = {"name": name}
-        if name != table.name and (name.upper() != table.name or bench.database.type != "snowflake"):
+        if table.name not in (name, bench.warehouse.folded(name)):
             item["identifier"] = as_plain_text(table.name)
         if self._needs_quotes(table.name):
             item["quoting"] = {"identifier": True}
@@ -186,7 +186,7 @@ class Sources:
         return name.lower() if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else file_name(name)
 
     def _needs_quotes(self, name: str) -> bool:
-        return self._bench.database.type == "snowflake" and self._bench.identifier(name) != name.lower()
+        return self._bench.warehouse.folds_upper and self._bench.identifier(name) != name.lower()
 
 
 def _is_at(relation: Relation | None, parts: tuple[str, ...]) -> bool:

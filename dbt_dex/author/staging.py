@@ -86,7 +86,7 @@ def _names(bench: Workbench, table: str, columns: list[str]) -> dict[str, str]:
     thing, names = entity(file_name(table)), dict[str, str]()
     for column in columns:
         name = re.sub(r"\W", "_", snake(column), flags=re.ASCII).rstrip("_") if column.isascii() else ""
-        name = name or (snake(column).strip("_") if bench.database.type in ("duckdb", "postgres") else "") or "column"
+        name = name or (snake(column).strip("_") if bench.warehouse.unicode_names else "") or "column"
         if bench.is_reserved(name) or name[0].isdigit() or (name == "id" and bench.conventions.renames_id):
             renamed = f"{thing}_{name}"
             name = name if name == "id" and renamed in map(snake, columns) else renamed

@@ -1,6 +1,5 @@
 """The files that an authoring command is writing, laid over the project's own."""
 
-import re
 from collections.abc import Mapping, Sequence
 from itertools import count
 from pathlib import PurePosixPath
@@ -73,6 +72,7 @@ class Workbench:
         self.texts: dict[str, str | None] = {}
         self.project = parsed(parser, self.texts)
         self.database, self.dialect = self.project.database, self.project.database.warehouse.dialect
+        self.warehouse = self.database.warehouse
         self.conventions, self.layout = Conventions(self.project), Layout.at(self.project.root)
         self.text_type = self.type_name(exp.DataType.build("text"))
         self.findings: list[Finding] = []
@@ -141,14 +141,11 @@ class Workbench:
 
     def identifier(self, name: str) -> str:
         """A column's name in SQL, quoted only where it must be."""
-        plain = r"[A-Z_][A-Z0-9_]*" if self.database.type == "snowflake" else r"[a-z_][a-z0-9_]*"
-        if re.fullmatch(plain, name) and not self.is_reserved(name):
-            return name.lower()
-        return as_plain_text(self.database.quote(name))
+        written = self.database.identifier(name, self.is_reserved)
+        return name.lower() if written == name else as_plain_text(written)
 
     def type_name(self, kind: exp.DataType) -> str:
-        spelt = kind.sql(self.dialect)
-        return spelt.replace("DATE", "Date") if self.dialect == "clickhouse" else spelt.lower()
+        return self.warehouse.spelled_type(kind.sql(self.dialect))
 
     def is_reserved(self, word: str) -> bool:
         own = Dialect.get_or_raise(self.dialect).generator_class.RESERVED_KEYWORDS

@@ -33,15 +33,10 @@ def watched(project: Project) -> dict[str, ExploredTable]:
 
 def shapes(project: Project, tables: dict[str, ExploredTable]) -> dict[str, TableState]:
     """Those that exist."""
-    database = project.database
-    placed = {table.relation for table in tables.values() if table.relation}
-    catalog = database.warehouse.catalog(database, placed) if placed else {}
+    read = project.database.columns_of_all({table.sql: table.relation for table in tables.values()}, as_listed=True)
     found = {}
     for key, table in tables.items():
-        columns = (
-            database.columns_of(table.sql) if catalog is None or not table.relation else catalog.get(table.relation)
-        )
-        if columns:
+        if columns := read[table.sql]:
             found[key] = TableState(columns={c.name: c.type for c in columns}, order=[c.name for c in columns])
             # A model's alias may differ between targets, and no schema with models is listed.
             if table.node and table.node.kind == "source" and table.relation:

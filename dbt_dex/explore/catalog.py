@@ -15,6 +15,7 @@ from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import did_you_mean
 from dbt_dex.base.nodes import Column, Node, Relation
 from dbt_dex.engine.project import Project
+from dbt_dex.engine.warehouse.listing import stored_relations
 from dbt_dex.files import state
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.declared import keys_of
@@ -63,7 +64,7 @@ class Catalog:
 
         What is read most comes first, then the rest of the project.
         """
-        found = self.database.relations({table.relation.namespace for table in self.declared if table.relation})
+        found = stored_relations(self.database, {table.relation.namespace for table in self.declared if table.relation})
         ours = {
             table.relation: table
             for table in sorted(self.declared, key=lambda table: bool(table.node and table.node.kind != "source"))

@@ -15,8 +15,6 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.imports.metabase_files import Export, Transform, Unsupported
 from dbt_dex.sql.tables import as_plain_text, without_final_semicolon
 
-_DEFAULT_SCHEMAS = {"duckdb": "main", "databricks": "default", "clickhouse": "default"}
-
 
 @dataclass(frozen=True)
 class _Import:
@@ -45,7 +43,7 @@ def write(bench: Workbench, export: Export, skip_unsupported: bool) -> dict[str,
         raise Stop(*refused)
     bench.findings += [replace(finding, severity="warning", fix="It was left out.") for finding in refused]
 
-    home = _DEFAULT_SCHEMAS.get(bench.database.type, "public")
+    home = bench.warehouse.default_schema
     targets = {tuple(_origin(node)["target"].lower().split(".")): Readable.of(node) for node in _imported(bench)}
     targets |= {
         _target(each.transform): Readable(call("ref", each.model), each.transform.target.name) for each in imports

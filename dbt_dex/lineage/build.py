@@ -39,7 +39,7 @@ def rebuild(scope: Scope, saved: Record | None) -> Record:
         variables = _variables(project)
         local = _warehouse_files(project)
         # DuckDB's sources may be in files that cannot be watched, or in a database that does not exist yet.
-        unwatched = project.database.type == "duckdb" and project.sources and not local
+        unwatched = project.database.warehouse.local_files and project.sources and not local
         seconds = 0 if unwatched or project.database.why_unreachable() else cache.REMOTE_SECONDS
     record["watch"] = {
         "folders": folders,
@@ -111,7 +111,7 @@ def _variables(project: Project) -> list[str]:
 
 def _warehouse_files(project: Project) -> list[str]:
     profile = project.database.profile
-    written = profile.get("path") if project.database.type == "duckdb" else None
+    written = profile.get("path") if project.database.warehouse.local_files else None
     paths = [written, *(attached["path"] for attached in profile.get("attach") or ())] if written else []
     in_files = paths and all(Path(path).is_file() for path in paths) and all(s.relation for s in project.sources)
     return [f"{Path(path).resolve()}{suffix}" for path in paths for suffix in ("", ".wal")] if in_files else []

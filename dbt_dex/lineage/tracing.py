@@ -44,6 +44,7 @@ class Tracer:
     def __init__(self, project: Project, table_of: Callable[[Node], InputTable] | None = None) -> None:
         """`table_of` gives a node's columns, for those who know them already or call them something else."""
         self.project, self.dialect = project, project.database.warehouse.dialect
+        self.warehouse = project.database.warehouse
         self._table_of = table_of or (lambda node: InputTable(node.id, column_names(project, node)))
         self._templates: dict[str, Template] = {}
         self._traced: dict[tuple[str, Variant], Traced | Untraceable] = {}

@@ -15,7 +15,7 @@ from dbt_dex.refactor.column_sql import Edits, RunRename
 from dbt_dex.refactor.draft import Draft, require_plain_name
 from dbt_dex.refactor.proof import Intent
 from dbt_dex.refactor.readers import TURN_IT_ON, called, refuse_hard_coded_readers, refuse_readers_that_do_not_run
-from dbt_dex.refactor.sql_edits import STAR_RENAME, all_runs, identifier, wrapping
+from dbt_dex.refactor.sql_edits import all_runs, identifier, wrapping
 from dbt_dex.sql.splices import Splice
 from dbt_dex.sql.templates import whole_word
 from dbt_dex.sql.traces import Untraceable
@@ -131,7 +131,7 @@ class _ColumnRename:
             self.draft.refuse("not_editable", message, "Rename it in the model that it reads.", node.path, None, node)
             return
         columns = f"* rename ({old} as {self.new})"
-        if self.tracer.dialect not in STAR_RENAME:
+        if not self.tracer.warehouse.star_rename:
             names = [
                 name for name in column_names(self.project, node) or () if name.lower() not in snapshot_columns(node)
             ]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from dbt_dex.lineage.tracing import Traced, Tracer
-from dbt_dex.refactor.sql_edits import STAR_RENAME, identifier, renaming_in_star
+from dbt_dex.refactor.sql_edits import identifier, renaming_in_star
 from dbt_dex.sql.splices import Span, Splice
 from dbt_dex.sql.traces import Field, Star, Using
 
@@ -98,7 +98,7 @@ class RunRename:
             old = identifier(self._tracer, step.named_by.name) if step.named_by else ""
             if change := renaming_in_star(self._tracer, run, step, f"{old} as {new}"):
                 note = f"A `*` in `{run.node.name}` is written out, so it will not pick up new columns."
-                yield step, change, None if self._tracer.dialect in STAR_RENAME else note
+                yield step, change, None if self._tracer.warehouse.star_rename else note
 
 
 class _Joins:
@@ -129,7 +129,8 @@ class _Joins:
         if not keys:
             return
         text: str | None = None
-        if star.plain and self._rename._tracer.dialect == "duckdb" and all(side in ("", "left") for *_, side in keys):
+        can_exclude = self._rename._tracer.warehouse.star_exclude_qualified
+        if star.plain and can_exclude and all(side in ("", "left") for *_, side in keys):
             dropped = [self.spelled(right) for left, right, _ in keys for right in (*self._earlier(left), right)]
             text = f"* exclude ({', '.join(filter(None, dropped))})" if all(dropped) else None
         elif star.plain:

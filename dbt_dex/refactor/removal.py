@@ -19,7 +19,7 @@ from dbt_dex.refactor.draft import Draft
 from dbt_dex.refactor.names import Found
 from dbt_dex.refactor.proof import Intent
 from dbt_dex.refactor.readers import refuse_hard_coded_readers
-from dbt_dex.refactor.sql_edits import STAR_EXCLUDE, all_runs, identifier, source_span, written_star
+from dbt_dex.refactor.sql_edits import all_runs, identifier, source_span, written_star
 from dbt_dex.sql.select_lists import select_list
 from dbt_dex.sql.splices import Splice, closing_gap, deletion, line_start, splice
 from dbt_dex.sql.templates import Template, whole_word
@@ -212,8 +212,8 @@ def _without(draft: Draft, run: Traced, output: Field) -> list[Splice]:
             if written := comma and run.alignment.literal(comma):
                 return _item_and_comma(text, span, written)
     star = next((found for each in naming if (found := written_star(run, each.star))), None)
-    if star and dialect in STAR_EXCLUDE and (step is None or step is not output):
-        return [Splice(star[1], star[1], f" {STAR_EXCLUDE[dialect]} ({identifier(draft.tracer, output.name)})")]
+    if star and (exclude := draft.tracer.warehouse.star_exclude) and (step is None or step is not output):
+        return [Splice(star[1], star[1], f" {exclude} ({identifier(draft.tracer, output.name)})")]
     return []
 
 

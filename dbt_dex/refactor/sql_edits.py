@@ -15,17 +15,14 @@ from dbt_dex.sql.templates import Template
 from dbt_dex.sql.traces import Field, Result, Star, Untraceable
 
 _NOT_CODE = re.compile(r"'[^'\n]*'|--[^\n]*|/\*.*?\*/", re.DOTALL)
-STAR_RENAME = ("duckdb", "snowflake")
 _MODIFIERS = re.compile(r"(?i)(\s*exclude\b\s*(\([^()]*\)|\w+))?(?P<rename>\s*rename\s*\()?")
-STAR_EXCLUDE = {"duckdb": "exclude", "snowflake": "exclude", "bigquery": "except", "databricks": "except"}
 
 
 def identifier(tracer: Tracer, name: str) -> str:
     """A column's name as SQL, in quotes only where it needs them."""
     # sqlglot lists `group` and `order` only with their `by`.
     keywords = {words.split()[0] for words in Dialect.get_or_raise(tracer.dialect).tokenizer_class.KEYWORDS}
-    plain = r"[A-Z_][A-Z0-9_]*" if tracer.dialect == "snowflake" else r"[a-z_][a-z0-9_]*"
-    return name if re.fullmatch(plain, name) and name.upper() not in keywords else tracer.project.database.quote(name)
+    return tracer.project.database.identifier(name, lambda word: word.upper() in keywords)
 
 
 def written_star(run: Traced, star: Star | None) -> Span | None:
@@ -38,7 +35,7 @@ def renaming_in_star(tracer: Tracer, run: Traced, given: Field, renaming: str) -
     star = given.star
     if not (star and given.named_by):
         return None
-    if tracer.dialect in STAR_RENAME:
+    if tracer.warehouse.star_rename:
         return _with_rename(run, star, renaming)
     if not (span := written_star(run, star)) or run.trace.result.other:
         return None

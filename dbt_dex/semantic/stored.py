@@ -10,6 +10,7 @@ from sqlglot import exp
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.nodes import Column, Relation
 from dbt_dex.engine.project import Project
+from dbt_dex.engine.warehouse.listing import stored_relations
 from dbt_dex.semantic.model import Dataset
 from dbt_dex.sql.parsing import parse_one
 
@@ -80,7 +81,9 @@ class Stored:
     @cached_property
     def _relations(self) -> set[Relation]:
         return set(
-            self._database.relations({node.relation.namespace for node in self._project.sources if node.relation})
+            stored_relations(
+                self._database, {node.relation.namespace for node in self._project.sources if node.relation}
+            )
         )
 
 

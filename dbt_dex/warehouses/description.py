@@ -61,6 +61,42 @@ class Warehouse:
     row_hash: str | None = None
     """A cheap 64-bit hash of the columns `{0}`, for a warehouse that also has DuckDB's semi joins."""
     estimated_distinct = "count(distinct {0})"
+    union = "union"
+    """The one that removes duplicates."""
+    types_take_null = True
+    star_rename = False
+    star_exclude: str | None = None
+    """The keyword that leaves columns out of a `*`."""
+    star_exclude_qualified = False
+    json_elements: tuple[str, str, str] | None = None
+    """How to join to the elements of the array `{json}`; an element as text; its `{field}` as text."""
+    as_json = ("{}", "{}")
+    """A column as JSON: from text, and from any other type."""
+
+    folds_upper = False
+    """Whether a name without quotes means its upper case."""
+    unicode_names = False
+    default_schema = "public"
+    names_may_skip_schema = False
+    """Whether `database.table` is a name."""
+    views_see_own_schema = False
+    lists_schemas_by_sql = False
+    """Whether the adapter's `list_schemas` takes a database as SQL, with its quotes."""
+    one_database = False
+    """Whether a connection reaches only its own database and `database_aliases`."""
+    local_files = False
+    """Whether it runs in our process, on the file that is the profile's `path`."""
+    has_indexes = False
+    has_materialized_views = True
+    unstorable_types: tuple[str, ...] = ()
+
+    def folded(self, name: str) -> str:
+        """How the warehouse stores a lower-case name that was written without quotes."""
+        return name.upper() if self.folds_upper else name
+
+    def spelled_type(self, name: str) -> str:
+        """A type as sqlglot writes it, as it should stand in a model."""
+        return name.lower()
 
     def as_text(self, expression: str, type_name: str) -> str:
         return f"cast({expression} as {self.text_type})"
@@ -215,52 +251,3 @@ class Warehouse:
         """Stop the statement that another thread is running."""
         with database.adapter.connection_named("dbt-dex-cancel"):
             database.adapter.connections.cancel(connection)
-
-
-class PostgresFamily(Warehouse):
-    """What Postgres and the warehouses made from it have in common."""
-
-    rolls_back = True
-    has_cursors = True
-    epoch_seconds = "extract(epoch from {0})"
-
-    def has_transactions(self, database: Database) -> bool:
-        flag = f"{database.type}_skip_autocommit_transaction_statements"
-        skips = database.adapter.config.flags.get(flag, database.type == "postgres")
-        return not (database.profile.get("autocommit") and skips)
-
-    def end_transaction(self, connection: Any) -> None:
-        connection.handle.rollback()  # The driver begins transactions of its own, which dbt does not know of.
-
-    def search_path(self, profile: Profile) -> list[str | None]:
-        path = str(profile.get("search_path") or "").replace("$user", str(profile.get("role") or profile.get("user")))
-        configured = [schema.strip() for schema in path.split(",") if schema.strip()]
-        # A role's own search path cannot be seen from the profile.
-        return [*configured] or [profile.get("user"), "public", None]
-
-    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
-        name, home = namespace.schema or "", str(database.profile["database"])
-        if namespace.database != Relation.of(home, None).database:
-            return None  # Redshift can build in another database, whose privileges cannot be seen from here.
-        try:
-            found = database.rows(
-                "select nspname, has_schema_privilege(nspname, 'create') and has_schema_privilege(nspname, 'usage')"
-                f" from pg_namespace where lower(nspname) = {database.literal(name)}"
-            )
-        except Unreachable as error:
-            if not (missing := re.search(r'database "(.+?)" does not exist', str(error))):
-                raise
-            owner = database.quote(database.profile.get("user") or "")
-            return f"the database {home} does not exist", f"create database {database.quote(missing[1])} owner {owner};"
-        if found[0][1] if found else database.rows("select has_database_privilege(current_database(), 'create')")[0][0]:
-            return None
-        user = database.quote(database.rows("select current_user")[0][0])
-        if found:
-            return (
-                f"{user} may not create in it",
-                f"grant usage, create on schema {database.quote(found[0][0])} to {user};",
-            )
-        return (
-            f"it does not exist, and {user} may not create it",
-            f"create schema {database.quote(name)} authorization {user};",
-        )

@@ -32,13 +32,13 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
     for node in change.affected:
         if node.materialized in _COLUMN_KEYS and project.bind(node).columns:
             yield from _configured_columns(project, node)
-        if node.kind == "model" and node.config.get("indexes") and project.database.type == "postgres":
+        if node.kind == "model" and node.config.get("indexes") and project.database.warehouse.has_indexes:
             yield from _indexed_columns(project, node)
         if node.kind == "test":
             yield from _test_thresholds(project, node)
         elif node.materialized == "incremental":
             yield from _predicates(project, node)
-        if node.kind in ("model", "snapshot") and node.relation and project.database.type == "postgres":
+        if node.kind in ("model", "snapshot") and node.relation and project.database.warehouse.unstorable_types:
             yield from _unstorable_columns(project, node)
     for node in nodes:
         if node.materialized == "incremental":
@@ -54,8 +54,9 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
 
 def _is_implemented(project: Project, name: str) -> bool:
     # dbt has this one for every adapter, and fails on those that do not fill it in.
-    if name == "materialized_view" and project.database.type == "duckdb":
-        own = re.compile(r"materialization_materialized_view_duckdb|duckdb__.*materialized_view")
+    if name == "materialized_view" and not project.database.warehouse.has_materialized_views:
+        adapter = project.database.type
+        own = re.compile(f"materialization_materialized_view_{adapter}|{adapter}__.*materialized_view")
         if not any(map(own.match, project.macro_names)):
             return False
     return project.has_materialization(name)
@@ -72,14 +73,15 @@ def _unknown_materialization(project: Project, node: Node) -> Finding:
 
 
 def _unknown_strategy(project: Project, node: Node) -> Iterator[Finding]:
-    strategy, adapter = node.config.get("incremental_strategy"), project.database.adapter
-    valid = ["default", *adapter.valid_incremental_strategies()]
-    built_in = strategy in adapter.builtin_incremental_strategies()
+    strategy, traits = node.config.get("incremental_strategy"), project.database.traits
+    valid, built_in = ["default", *traits.strategies], strategy in traits.dbt_strategies
     # An adapter that lists only dbt's default validates strategies in its own materialization.
     if not strategy or strategy in valid or valid == ["default", "append"]:
         return
     if built_in or f"get_incremental_{strategy.replace('+', '_')}_sql" not in project.macro_names:
-        message = f"The {node.label} uses the incremental strategy `{strategy}`, which {adapter.type()} does not have."
+        message = (
+            f"The {node.label} uses the incremental strategy `{strategy}`, which {project.database.type} does not have."
+        )
         fix = did_you_mean(strategy, valid) or f"Use one of: {', '.join(valid[1:])}."
         yield Finding("unknown_materialization", "error", message, fix, **project.locate(node, "incremental_strategy"))
 
@@ -135,8 +137,8 @@ def _predicates(project: Project, node: Node) -> Iterator[Finding]:
 
 def _unstorable_columns(project: Project, node: Node) -> Iterator[Finding]:
     for column in project.bind(node).columns or ():
-        if column.type.removesuffix("[]") in ("record", "void", "cstring"):
-            message = f"The {node.label} will not build: Postgres cannot store `{column.name}`, a {column.type}."
+        if column.type.removesuffix("[]") in project.database.warehouse.unstorable_types:
+            message = f"The {node.label} will not build: {project.database.type.title()} cannot store `{column.name}`, a {column.type}."
             fix = "Select its parts as columns, or cast it to a named type or to text."
             yield Finding("bind_failed", "error", message, fix, column=column.name, **project.locate(node, column.name))
 
@@ -155,10 +157,9 @@ def _unusable_names(project: Project, edited: Sequence[Node]) -> Iterator[Findin
     built = [node for node in edited if node.kind in _SECTIONS.values() and node.relation]
     owners = [node for node in project.nodes.values() if node.kind in _SECTIONS.values()] if built else []
     shared = Counter(node.relation for node in owners)
-    relation = project.database.adapter.Relation
-    longest = relation.create().relation_max_name_length() if hasattr(relation, "relation_max_name_length") else None
+    longest = project.database.traits.longest_name
     warehouse, profile = project.database.warehouse, project.database.profile
-    closed = project.database.type == "postgres" or warehouse.files(profile)
+    closed = warehouse.one_database or warehouse.files(profile)
     databases = {str(profile.get("database")).lower(), *warehouse.database_aliases(profile)} if closed else set()
     for node in built:
         if shared[node.relation] > 1:

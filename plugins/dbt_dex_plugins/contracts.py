@@ -33,7 +33,7 @@ def _compare(project: Project, node: Node) -> Iterator[Finding]:
     if untyped := [name for name, kind in node.declared_columns.items() if not kind]:
         yield from (broken(name, f"gives `{name}` no `data_type`", "Add one.") for name in untyped)
         return
-    database, translate = project.database, project.database.adapter.Column.translate_type
+    database, translate = project.database, project.database.traits.translate_type
     aliased = node.config["contract"]["alias_types"]
     # Both sides go through the adapter, so that two spellings of one type compare equal.
     casts = [

@@ -187,7 +187,7 @@ def test_the_definition(shop, case):
 
 
 def test_a_star_is_written_out_where_the_warehouse_cannot_rename_in_it(shop, monkeypatch):
-    monkeypatch.setattr("dbt_dex.refactor.sql_edits.STAR_RENAME", ())
+    monkeypatch.setattr("dbt_dex_plugins.warehouses.duckdb.DuckDB.star_rename", False)
     sandbox = shop({"models/m.sql": f"select * from {CUSTOMERS}"})
     applied(sandbox, sandbox.dex.rename("column", "m.customer_id", "id"))
     assert sandbox.read("models/m.sql") == f"select customer_id as id, country from {CUSTOMERS}"

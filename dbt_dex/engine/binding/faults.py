@@ -77,7 +77,9 @@ class Faults:
     def _sees_by_bare_name(self, node: Node, sql: str, name: str) -> bool:
         """DuckDB looks for a view's tables in the view's schema too. A query of ours has no such schema."""
         bare = re.search(rf'(?i)(?<![\w."])"?{re.escape(name)}"?(?![\w."])', sql)
-        if self._database.type != "duckdb" or node.materialized != "view" or not (bare and node.relation):
+        if not (
+            self._database.warehouse.views_see_own_schema and node.materialized == "view" and bare and node.relation
+        ):
             return False
         parts = (node.dbt.database, node.dbt.schema, name)
         return name.lower() != node.relation.name and bool(

@@ -1,6 +1,7 @@
 """Our own queries, sent through the project's dbt adapter."""
 
 import contextvars
+import re
 import threading
 import time
 from collections import deque
@@ -18,6 +19,7 @@ from dbt_dex.base.findings import CANCELED
 from dbt_dex.base.nodes import Column, Node, Relation
 from dbt_dex.engine.patches import declared
 from dbt_dex.engine.warehouse.masking import mask_errors
+from dbt_dex.engine.warehouse.traits import AdapterTraits
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.privacy import is_secret_name, redact
 from dbt_dex.sql.queries import string_literal
@@ -34,6 +36,7 @@ class DbtDatabase:
         self.type: str = adapter.type()
         self.warehouse: Warehouse = plugins.hook.dex_warehouse(adapter_type=self.type) or Warehouse()
         self.profile: Mapping[str, Any] = adapter.config.credentials.to_dict(omit_none=True)
+        self.traits = AdapterTraits(adapter)
         self.thread = threading.local()
         """Tells the gate whose statement this thread is sending."""
         self.cancellation = cancelling.current()
@@ -100,28 +103,6 @@ class DbtDatabase:
         if self.deadline and time.monotonic() >= self.deadline[0]:
             raise QueryError(self.deadline[1])
 
-    def relations(self, also: Collection[Relation] = ()) -> dict[Relation, str]:
-        """The tables and views of the target's database, and of other schemas, each with its name in SQL."""
-        home, found = self.profile.get("database"), dict[Relation, str]()
-        with self.querying():
-            schemas = {Relation.of(home, name): (home, name) for name in self.adapter.list_schemas(home or None)}
-            schemas |= {
-                place: (place.database, place.schema)
-                for place in also
-                if place.database != Relation.of(home, None).database
-            }
-        for place, (database, schema) in schemas.items():
-            if place.schema not in ("information_schema", "system") and not (place.schema or "").startswith("pg_"):
-                with suppress(QueryError), self.querying():
-                    listed = self.adapter.list_relations(database, schema)
-                    found |= {
-                        Relation.of(database, schema, each.identifier): str(
-                            each.quote(database=True, schema=True, identifier=True)
-                        )
-                        for each in listed
-                    }
-        return found
-
     def records(self, sql: str) -> list[dict[str, Any]]:
         """`rows` by column name, for `show` commands, whose column order is not fixed."""
         with self.querying():
@@ -158,13 +139,20 @@ class DbtDatabase:
                 self._described[relation] = None
         return self._described[relation]
 
-    def columns_of_all(self, tables: Mapping[str, Relation | None]) -> dict[str, Sequence[Column]]:
-        """By their names in SQL, in few queries. The catalog may also list tables that this role cannot read."""
-        unknown = {name: place for name, place in tables.items() if place and name not in self._described}
-        listed = self.warehouse.catalog(self, set(unknown.values())) if len(unknown) > _FEW else None
-        found = {name: listed[place] for name, place in unknown.items() if listed and listed.get(place)}
-        self.on_threads(self.columns_of, [name for name in tables if name not in found])
-        return {name: found.get(name) or self.columns_of(name) or () for name in tables}
+    def columns_of_all(
+        self, tables: Mapping[str, Relation | None], *, as_listed: bool = False
+    ) -> dict[str, Sequence[Column]]:
+        """By their names in SQL, in few queries. The catalog may also list tables that this role cannot read.
+
+        `as_listed` takes the catalog's word however few they are, so that types are always spelled alike.
+        """
+        asked = {name: place for name, place in tables.items() if place and (as_listed or name not in self._described)}
+        listed = self.warehouse.catalog(self, set(asked.values())) if len(asked) > (0 if as_listed else _FEW) else None
+        found = {} if listed is None else {name: listed.get(place, []) for name, place in asked.items()}
+        rest = [name for name in tables if not (name in found if as_listed else found.get(name))]
+        self.on_threads(self.columns_of, rest)
+        read = {**found, **{name: self.columns_of(name) or () for name in rest}}
+        return {name: read[name] for name in tables}
 
     def forget_columns(self) -> None:
         self._described.clear()
@@ -187,6 +175,11 @@ class DbtDatabase:
     def quote(self, name: str) -> str:
         mark = self.adapter.quote("")[-1]
         return str(self.adapter.quote(name.replace(mark, mark * 2)))
+
+    def identifier(self, name: str, is_reserved: Callable[[str], bool]) -> str:
+        """A name as SQL, in quotes only where it needs them."""
+        plain = r"[A-Z_][A-Z0-9_]*" if self.warehouse.folds_upper else r"[a-z_][a-z0-9_]*"
+        return name if re.fullmatch(plain, name) and not is_reserved(name) else self.quote(name)
 
     def literal(self, text: str) -> str:
         return string_literal(text, self.warehouse.dialect)
@@ -244,6 +237,11 @@ class DbtDatabase:
             yield
         finally:
             self.thread.free, self.thread.unjudged = outer.get("free", False), outer.get("unjudged", False)
+
+    def handle(self) -> Any:
+        """The driver's own connection, for this thread."""
+        self.connect()
+        return self.adapter.connections.get_thread_connection().handle
 
     def connect(self) -> None:
         """Give this thread a connection, which opens when first used."""

@@ -1,8 +1,11 @@
 """Which schemas and tables the warehouse has, by their exact names. Only metadata is read."""
 
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from dbt_dex.base.errors import QueryError
 from dbt_dex.base.nodes import Column, Relation
 from dbt_dex.engine.warehouse.database import DbtDatabase
 
@@ -27,7 +30,7 @@ class Listing:
     """One database of the warehouse: the target's own, unless another is named."""
 
     def __init__(self, database: DbtDatabase, name: str | None = None) -> None:
-        self._database, self._adapter = database, database.adapter
+        self._database, self._adapter, self._warehouse = database, database.adapter, database.warehouse
         self.name: str | None = name or database.profile.get("database") or None
         self._tables: dict[str, list[ListedTable]] = {}
 
@@ -35,7 +38,9 @@ class Listing:
     def schemas(self) -> list[str]:
         named = self._adapter.Relation.create(database=self.name, quote_policy=self._adapter.config.quoting)
         with self._database.querying():
-            found = self._adapter.list_schemas(str(named) if self.name and self._takes_sql else self.name)
+            found = self._adapter.list_schemas(
+                str(named) if self.name and self._warehouse.lists_schemas_by_sql else self.name
+            )
         return sorted({name for name in found if name.lower() not in _SYSTEM and not name.startswith("pg_")})
 
     def tables(self, schema: str | None = None) -> list[ListedTable]:
@@ -51,15 +56,9 @@ class Listing:
 
     def sql_name(self, table: ListedTable) -> str:
         parts = filter(None, (table.database, table.schema, table.name))
-        return ".".join(part if part == self.name and self._folds_up else self._database.quote(part) for part in parts)
-
-    @property
-    def _takes_sql(self) -> bool:
-        return self._database.type in ("snowflake", "trino")
-
-    @property
-    def _folds_up(self) -> bool:
-        return self._database.type == "snowflake"
+        return ".".join(
+            part if part == self.name and self._warehouse.folds_upper else self._database.quote(part) for part in parts
+        )
 
     def _tables_in(self, schema: str) -> list[ListedTable]:
         if schema not in self._tables:
@@ -70,3 +69,16 @@ class Listing:
             names = sorted({relation.identifier for relation in found})
             self._tables[schema] = [ListedTable(self.name, schema, name) for name in names]
         return self._tables[schema]
+
+
+def stored_relations(database: DbtDatabase, also: Collection[Relation]) -> dict[Relation, str]:
+    """The tables and views of the target's database, and of other schemas, each with its name in SQL."""
+    home, found = Listing(database), dict[Relation, str]()
+    schemas = [(home, schema) for schema in home.schemas]
+    elsewhere = {place.database for place in also} - {Relation.of(home.name, None).database, None}
+    listings = {name: Listing(database, name) for name in elsewhere}
+    schemas += [(listings[place.database], place.schema or "") for place in also if place.database in listings]
+    for listing, schema in schemas:
+        with suppress(QueryError):
+            found |= {table.relation: listing.sql_name(table) for table in listing.tables(schema)}
+    return found

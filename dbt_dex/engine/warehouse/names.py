@@ -15,7 +15,6 @@ class NameResolver:
         self.aliases = warehouse.database_aliases(profile)
         """Databases that are reached on another server or under another name."""
         self._temporary: set[tuple[str | None, Name]] = set()
-        self._two_parts_may_skip_schema = warehouse.dialect == "duckdb"
 
     def targets(self, effects: Effects, node_id: str | None) -> tuple[list[Target], list[Target]]:
         """The writes to what lasts, and those to the node's temporary relations."""
@@ -44,7 +43,7 @@ class NameResolver:
     def relations(self, name: Name) -> list[Relation]:
         *qualifier, last = name
         namespaces = self._schemas(tuple(qualifier)) if qualifier else self._namespaces
-        if len(qualifier) == 1 and self._two_parts_may_skip_schema:
+        if len(qualifier) == 1 and self._warehouse.names_may_skip_schema:
             namespaces = [*namespaces, Relation(qualifier[0], "main")]
         return [Relation(place.database, place.schema, last) for place in namespaces]
 

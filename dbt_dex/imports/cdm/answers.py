@@ -75,6 +75,4 @@ class Answers:
         return as_plain_text(text), [feed.use(word) for word in re.findall(r"\w+", text.lower()) if word in offered]
 
     def _spelt(self, feed: Feed, name: str) -> str:
-        if name in feed.columns:
-            return feed.columns[name].name
-        return name.upper() if self._bench.database.type == "snowflake" else name
+        return feed.columns[name].name if name in feed.columns else self._bench.warehouse.folded(name)

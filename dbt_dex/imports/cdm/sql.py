@@ -62,11 +62,10 @@ def _as(value: str, name: str) -> str:
 class Writer:
     def __init__(self, bench: Workbench, key_type: str) -> None:
         self._bench, self._key_type = bench, key_type
-        # ClickHouse's plain types take no null.
-        self._text = bench.text_type if bench.database.type == "clickhouse" else "{{ dbt.type_string() }}"
+        self._text = "{{ dbt.type_string() }}" if bench.warehouse.types_take_null else bench.text_type
 
     def name(self, column: str) -> str:
-        return self._bench.identifier(column.upper() if self._bench.database.type == "snowflake" else column)
+        return self._bench.identifier(self._bench.warehouse.folded(column))
 
     def contract_type(self, star: Star, column: str) -> str:
         """A DBML type as this warehouse spells it. A timestamp keeps its source's time zone, as in dlt."""
@@ -81,7 +80,7 @@ class Writer:
             raise DexError(
                 f"`{star.name}.{column}` has the type `{written}`, which is not known.", "Use an SQL type."
             ) from None
-        is_text = parsed.is_type(*exp.DataType.TEXT_TYPES) and self._bench.database.type != "clickhouse"
+        is_text = parsed.is_type(*exp.DataType.TEXT_TYPES) and self._bench.warehouse.types_take_null
         return "string" if is_text else self._bench.type_name(parsed)
 
     def cast(self, star: Star, column: str, value: str) -> str:
@@ -153,8 +152,8 @@ class Writer:
                 values[column] = f"{versions}.version_key"
             if dimension.has_unknown:
                 filled = f"coalesce({values[column]}, {self.unknown()})"
-                # There, a value that cannot be null has another type than the contract's.
-                values[column] = self.cast(star, column, filled) if self._bench.dialect == "clickhouse" else filled
+                # On ClickHouse, a value that cannot be null has another type than the contract's.
+                values[column] = filled if self._bench.warehouse.types_take_null else self.cast(star, column, filled)
         last = _select([_as(values[name], self.name(name)) for name in star.table.columns], *clauses)
         if star.has_unknown:
             keys = [star.surrogate, *(name for name, other in star.dimensions.items() if other.has_unknown)]
@@ -216,7 +215,7 @@ class Writer:
             clauses = ["from unioned"]
         values = {name: f"{reads}.{self.name(name)}" for name in (key, *columns)}
         if len(names) > 1 and merges:
-            union = "\nunion distinct\n" if self._bench.database.type in ("bigquery", "clickhouse") else "\nunion\n"
+            union = f"\n{self._bench.warehouse.union}\n"
             ctes["members"] = union.join(f"select {key} from {name}" for name in names)
             clauses = ["from members"] + [
                 f"left join {n}\n    on members.{key} = {n}.{key} and {n}.row_recency = 1" for n in names

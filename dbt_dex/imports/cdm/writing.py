@@ -146,7 +146,7 @@ class _Files:
             for origin in member.origins.get(name, ())
         )
         kind = self.sql.contract_type(star, name)
-        spelt = name.upper() if bench.database.type == "snowflake" else name
+        spelt = bench.warehouse.folded(name)
         return bench.column(spelt, tests, personal=personal, description=as_plain_text(column.note), data_type=kind)
 
 

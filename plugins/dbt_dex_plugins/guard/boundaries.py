@@ -81,7 +81,9 @@ class Boundaries:
                 message = f"{subject} {path}, where the production target `{owner}` keeps its data."
                 fix = "Make the path depend on the target, as with `target.name` in it"
                 fix += (
-                    ", or give this target its own `external_root`." if self.project.database.type == "duckdb" else "."
+                    ", or give this target its own `external_root`."
+                    if self.project.database.warehouse.local_files
+                    else "."
                 )
                 return Finding("protected_path", "error", message, fix)
         return None

@@ -22,6 +22,14 @@ class BigQuery(Warehouse):
     epoch_seconds = "unix_micros(cast({0} as timestamp)) / 1e6"
     estimated_distinct = "approx_count_distinct({0})"
     unit = "bytes"
+    union = "union distinct"
+    star_exclude = "except"
+    json_elements = (
+        "cross join unnest(json_query_array({json})) as element",
+        "json_value(element)",
+        "json_value(element, '$.{field}')",
+    )
+    as_json = ("{}", "to_json({})")
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         # A dry run is free, and unlike dbt's own method it keeps a struct as one column.

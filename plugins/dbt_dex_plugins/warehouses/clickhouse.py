@@ -30,6 +30,18 @@ class ClickHouse(Warehouse):
     estimated_distinct = "uniq({0})"
     exact_types = True
     can_cancel = False  # The adapter only closes its client, which stops nothing. The server's cap does.
+    union = "union distinct"
+    types_take_null = False
+    default_schema = "default"
+    json_elements = (
+        "array join JSONExtractArrayRaw({json}) as element",
+        "JSONExtract(element, 'Nullable(String)')",
+        "JSONExtract(element, '{field}', 'Nullable(String)')",
+    )
+    as_json = ("coalesce({}, '[]')", "toJSONString({})")
+
+    def spelled_type(self, name: str) -> str:
+        return name.replace("DATE", "Date")
 
     def typed_null(self, type_name: str) -> str:
         return f"defaultValueOfTypeName({Literal.string(type_name).sql('clickhouse')})"

@@ -23,6 +23,14 @@ class Databricks(Warehouse):
     epoch_seconds = "unix_micros(cast({0} as timestamp)) / 1e6"
     estimated_distinct = "approx_count_distinct({0})"
     exact_types = True
+    star_exclude = "except"
+    default_schema = "default"
+    json_elements = (
+        "lateral view explode(from_json({json}, 'array<string>')) elements as element",
+        "elements.element",
+        "get_json_object(elements.element, '$.{field}')",
+    )
+    as_json = ("{}", "to_json({})")
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         return [Column(name, kind) for name, kind, *_ in database.rows(f"describe query {sql}")]

@@ -56,6 +56,21 @@ class DuckDB(Warehouse):
     has_cursors = True
     metered = False
     rolls_back = True
+    star_rename = True
+    star_exclude = "exclude"
+    star_exclude_qualified = True
+    unicode_names = True
+    default_schema = "main"
+    names_may_skip_schema = True
+    views_see_own_schema = True
+    local_files = True
+    has_materialized_views = False
+    json_elements = (
+        "cross join unnest(cast({json} as json[])) as elements (element)",
+        "elements.element ->> '$'",
+        "elements.element ->> '$.{field}'",
+    )
+    as_json = ("cast(nullif({}, '') as json)", "cast({} as json)")
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         return [Column(name, kind) for name, kind, *_ in database.cursor(f"describe ({sql}\n)").fetchall()]

@@ -24,6 +24,8 @@ class Redshift(PostgresFamily):
     default_port = 5439
     text_type = "varchar(65535)"
     estimated_distinct = "approximate count(distinct {0})"
+    json_elements = (", parents.items as element", "cast(element as varchar)", "cast(element.{field} as varchar)")
+    as_json = ("json_parse({})", "{}")
 
     def as_text(self, expression: str, type_name: str) -> str:
         # None of these can be cast to text.

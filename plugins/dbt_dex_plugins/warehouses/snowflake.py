@@ -29,6 +29,16 @@ class Snowflake(Warehouse):
     epoch_seconds = "date_part(epoch_microsecond, {0}) / 1e6"
     estimated_distinct = "approx_count_distinct({0})"
     has_cursors = True
+    star_rename = True
+    star_exclude = "exclude"
+    folds_upper = True
+    lists_schemas_by_sql = True
+    json_elements = (
+        ", lateral flatten(input => {json}) as elements",
+        "cast(elements.value as varchar)",
+        "cast(elements.value['{field}'] as varchar)",
+    )
+    as_json = ("parse_json({})", "{}")
 
     def __init__(self) -> None:
         self._sizes: list[str] | None = None

@@ -21,6 +21,13 @@ class Trino(Warehouse):
     estimated_distinct = "approx_distinct({0})"
     exact_types = True
     has_cursors = True
+    lists_schemas_by_sql = True
+    json_elements = (
+        "cross join unnest(cast({json} as array(json))) as elements (element)",
+        "json_extract_scalar(elements.element, '$')",
+        "json_extract_scalar(elements.element, '$.{field}')",
+    )
+    as_json = ("json_parse(nullif({}, ''))", "cast({} as json)")
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description

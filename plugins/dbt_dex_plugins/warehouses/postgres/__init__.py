@@ -73,6 +73,17 @@ class Postgres(PostgresFamily):
     dialect = "postgres"
     exact_types = True
     default_port = 5432
+    autocommit_skips_transactions = True
+    unicode_names = True
+    one_database = True
+    has_indexes = True
+    unstorable_types = ("record", "void", "cstring")
+    json_elements = (
+        "cross join jsonb_array_elements(nullif({json}, 'null')) as elements (element)",
+        "elements.element #>> '{{}}'",
+        "elements.element ->> '{field}'",
+    )
+    as_json = ("cast(nullif({}, '') as jsonb)", "to_jsonb({})")
 
     def __init__(self) -> None:
         self._type_names = dict(_COMMON_TYPES)
