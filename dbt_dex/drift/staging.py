@@ -83,9 +83,10 @@ def remove_dropped(draft: Draft, source: Node, column: str) -> set[str]:
                 remove_from_sql(draft, run.node, output.name)
     for node, name in gone:
         for path, mention in draft.mentions(name):
-            if (mention.form, mention.name.lower()) == ("yaml_column", name.lower()) and mention.owner in 
-                node
-            .owner_names:
+            if (mention.form, mention.name.lower()) == (
+                "yaml_column",
+                name.lower(),
+            ) and mention.owner in node.owner_names:
                 remove_entry(draft, path, mention)
     return {name.lower() for _, name in gone}
 

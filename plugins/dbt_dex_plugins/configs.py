@@ -138,7 +138,8 @@ def _predicates(project: Project, node: Node) -> Iterator[Finding]:
 def _unstorable_columns(project: Project, node: Node) -> Iterator[Finding]:
     for column in project.bind(node).columns or ():
         if column.type.removesuffix("[]") in project.database.warehouse.unstorable_types:
-            message = f"The {node.label} will not build: {project.database.type.title()} cannot store `{column.name}`, a {column.type}."
+            warehouse = project.database.type.title()
+            message = f"The {node.label} will not build: {warehouse} cannot store `{column.name}`, a {column.type}."
             fix = "Select its parts as columns, or cast it to a named type or to text."
             yield Finding("bind_failed", "error", message, fix, column=column.name, **project.locate(node, column.name))
 
