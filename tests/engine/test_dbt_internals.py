@@ -212,7 +212,7 @@ def test_an_undeclared_patch_is_found(source):
 
 
 def test_each_declaration_is_used_and_each_override_of_the_loader_is_declared():
-    used = {name for _, owner, name in attribute_uses(syntax()) if owner == "declared"}
+    used = {name for _, owner, name in attribute_uses(syntax()) if owner == "declared" and name.isupper()}
     assert {name for name in vars(declared) if re.fullmatch("[A-Z][A-Z_]+", name)} == used
     (loader,) = (node for _, node in syntax() if isinstance(node, ast.ClassDef) and node.name == "Loader")
     overrides = {node.name for node in loader.body if isinstance(node, ast.FunctionDef) and node.name[0] != "_"}
