@@ -13,7 +13,6 @@ from dbt_dex.explore import relationships
 from dbt_dex.explore.catalog import Catalog, ExploredTable
 from dbt_dex.explore.relationships import Link
 from dbt_dex.files.dbt_package import repeated_keys
-from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.declared import Key, keys_of, likely_key
 from dbt_dex.rows.profiles import MOST_VALUES, NAMED_LIKE_A_KEY
 from dbt_dex.sql.type_families import family
@@ -35,7 +34,7 @@ class Measurer:
         baseline: Mapping[str, TableState] | None = None,
         axes: Collection[str] = ("volume", "grain", "semantic"),
     ) -> None:
-        self._project, self._database, self._origins = project, project.database, Origins(project)
+        self._project, self._database, self._config = project, project.database, project.session.config
         self._tables, self._states, self._baseline, self._axes = tables, states, baseline, axes
         self.failures: dict[str, str] = {}
 
@@ -83,9 +82,7 @@ class Measurer:
         return asked
 
     def _has_scale(self, table: ExploredTable, name: str, kind: str) -> bool:
-        return self._baseline is None and not self._origins.project.session.config.is_personal(
-            name, table.short_name, data_type=kind
-        )
+        return self._baseline is None and not self._config.is_personal(name, table.short_name, data_type=kind)
 
     def _keys(self, table: ExploredTable, now: TableState, was: TableState | None) -> list[Key]:
         names = {name.lower() for name in now.columns}

@@ -14,7 +14,7 @@ from dbt.contracts.graph.manifest import Disabled
 from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.graph import ProjectGraph
-from dbt_dex.files.inputs import SAVE_AS_UTF8, yaml_fix
+from dbt_dex.files.inputs import SAVE_AS_UTF8, read_leniently, yaml_fix
 from dbt_dex.files.layout import Layout
 from dbt_dex.privacy import redact
 from dbt_dex.sql.positions import lines_naming
@@ -50,7 +50,7 @@ def parse_error(error: BaseException, root: Path, details: list[str]) -> Finding
     path = next(filter(None, (_in_project(str(name), root) for name in named if name)), None)
     if isinstance(error, UnicodeDecodeError):
         return not_utf8(error, root)
-    text = _text(root, path)
+    text = read_leniently(root / path) if path else ""
     line = jinja_line(error, getattr(node, "raw_code", "") or text.strip(), text) if path else None
     message = f"dbt cannot parse the project: {dbt_message(error).replace(f'{root}/', '')}"
     message = " ".join([message, *(" ".join(detail.split()) for detail in details[:5])])
@@ -106,7 +106,7 @@ def _dangling(manifest: Any, reader: Node, name: str, is_ref: bool, root: Path, 
     known = [other.dbt.name if is_ref else other.name for other in others if other.has_columns]
     function = "ref" if is_ref else "source"
     call = f"{function}({', '.join(map(repr, [name] if is_ref else name.split('.', 1)))})"
-    text = _text(root, reader.path)
+    text = read_leniently(root / reader.path)
     naming = lines_naming(text, name.rpartition(".")[2])
     line = next((line for line in naming if line in lines_naming(text, function)), next(iter(naming), None))
     fix = (None if disabled else did_you_mean(name, known)) or "Correct or remove the call in the same change."
@@ -131,10 +131,6 @@ def _in_project(name: str, root: Path) -> str | None:
         if path
         else None
     )
-
-
-def _text(root: Path, path: str | None) -> str:
-    return (root / path).read_bytes().decode(errors="replace") if path and (root / path).is_file() else ""
 
 
 def not_utf8(error: UnicodeDecodeError, root: Path) -> Finding:

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from yaml.constructor import SafeConstructor
-
 from dbt_dex.yaml.document import Document, Entry
 
 _ON_A_MODEL = ("name", "semantic_model", "agg_time_dimension", "primary_entity", "derived_semantics")
@@ -33,7 +31,7 @@ class Written(NamedTuple):
     @property
     def content(self) -> dict[str, Any]:
         """What it says, whatever the layout. Of a model's entry, only the semantic part."""
-        said: dict[str, Any] = SafeConstructor().construct_document(self.entry.node)
+        said: dict[str, Any] = self.entry.loaded()
         if (self.kind, self.section) != ("semantic model", "models"):
             return said
         columns = [column for column in self.entry["columns"] if column["entity"] or column["dimension"]]

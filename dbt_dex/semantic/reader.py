@@ -55,7 +55,7 @@ class LayerReader:
 
     def refuse(self, reason: str, at: Entry | None = None) -> NoReturn:
         """Give up on the file, which is then reported as unread."""
-        raise _Unreadable(f"{reason} (line {_line(at)})" if at else reason)
+        raise _Unreadable(f"{reason} (line {at.line})" if at else reason)
 
     @staticmethod
     def root_of(text: str) -> Entry:
@@ -109,7 +109,7 @@ class LayerReader:
     def add(self, kind: str, entry: Entry, name: str, expressions: Iterable[Expression] = (), **details: Any) -> Draft:
         """Add a `dataset`, `field`, `join` or `metric`. The details are those of a `Draft`."""
         says = self._plain(entry, _READ_APART) if entry.pairs() else {}
-        draft = Draft(kind, name, self.scope, self._path, _line(entry), entry, says, list(expressions), **details)
+        draft = Draft(kind, name, self.scope, self._path, entry.line, entry, says, list(expressions), **details)
         self._drafts.append(draft)
         return draft
 
@@ -135,8 +135,3 @@ class LayerReader:
 
 def _is_null(entry: Entry) -> bool:
     return not entry.node or entry.node.tag.endswith(":null")
-
-
-def _line(entry: Entry) -> int:
-    assert entry.node and entry.node.start_mark
-    return entry.node.start_mark.line + 1

@@ -147,9 +147,7 @@ class Entry:
 
     @property
     def line(self) -> int:
-        """The line of its key, if it has one, and else its own first line."""
-        node = (self.key or self).node
-        return node.start_mark.line + 1 if node and node.start_mark else 1
+        return self.node.start_mark.line + 1 if self.node and self.node.start_mark else 1
 
     @property
     def is_shared(self) -> bool:

@@ -49,7 +49,7 @@ def _find(entry: Entry, name: str) -> tuple[Entry, int] | None:
     inside = list(_descendants(entry))
     for each in [*_named(entry["columns"], name), *inside]:
         if name.lower() in (each.name.lower(), each["name"].value.lower()):
-            return each, each.line
+            return each, (each.key or each).line
     for each in sorted(inside, key=lambda each: each.name != "expr"):
         if each.is_scalar and (lines := lines_naming(each.document.text[slice(*each.span)], name)):
             return each, each.document.text.count("\n", 0, each.span[0]) + lines[0]

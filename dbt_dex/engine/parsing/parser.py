@@ -29,6 +29,7 @@ from dbt_dex.engine.patches.patch import Misfit
 from dbt_dex.engine.patches.shortcuts import walking_once
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.session import Session
+from dbt_dex.files.inputs import read_leniently
 from dbt_dex.files.state import replace_file, state_dir
 from dbt_dex.privacy import redact
 
@@ -186,8 +187,8 @@ def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any, usua
             """dbt skips YAML whose time is unchanged, which misses `cp -p` and some checkouts."""
             for file in self.saved_manifest.files.values():
                 if isinstance(file, SchemaSourceFile) and file.project_name == self.root_project.project_name:
-                    with suppress(OSError, ValueError):
-                        text = Path(self.root_project.project_root, file.path.original_file_path).read_bytes().decode()
+                    with suppress(OSError):
+                        text = read_leniently(Path(self.root_project.project_root, file.path.original_file_path))
                         if FileHash.from_contents(text.strip()) == file.checksum:
                             continue
                     file.path.modification_time = -1.0
