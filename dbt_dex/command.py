@@ -94,7 +94,7 @@ def command(
 
 @cache
 def commands() -> Sequence[Command]:
-    """Those of every feature. Each imports its work only when it runs, so that `--help` is instant."""
+    """Every feature's commands. Each imports its implementation only when it runs, so `--help` is instant."""
     list(of_each_feature("commands"))
     return _COMMANDS
 
@@ -105,7 +105,7 @@ def of_each_feature(module: str) -> Iterator[ModuleType]:
 
 
 def settling(scope: Scope, work: Callable[[], Report]) -> Report:
-    """Work on the project's files, which must never see a plan half written."""
+    """Recover any interrupted write first, so that a command never sees a half-applied plan."""
     from dbt_dex.files.journal import recover
 
     notes = recover(scope.root())
@@ -115,7 +115,7 @@ def settling(scope: Scope, work: Callable[[], Report]) -> Report:
 
 
 def _reported(work: Callable[[], Report]) -> Report:
-    """Return what keeps a command from running as a report, like any other answer."""
+    """Run the work, and turn an error that stops it into a report."""
 
     def unless_canceled() -> Report:
         cancelling.check()
@@ -132,7 +132,7 @@ def _reported(work: Callable[[], Report]) -> Report:
 
 
 def cancelable(work: Callable[[], Report]) -> Report:
-    """Whatever became of a cancel inside, it is the answer. A program that calls the API then gets the signal too."""
+    """Run the work, and report it as canceled if it was. A program calling the API then gets the signal."""
     with cancelling.command(hand_on=True) as cancellation:
         report = Report()
         with cancellation.catching():

@@ -1,1 +1,1 @@
-"""Serves coding agents over MCP, and holds them to what a person allowed."""
+"""Serves coding agents over MCP, and limits them to what a person has allowed."""

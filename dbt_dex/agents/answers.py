@@ -1,4 +1,4 @@
-"""Turns an envelope into what an agent needs to read of it. The rest is one `read_more` away."""
+"""Shortens a JSON envelope to what an agent needs. The agent can fetch the rest with `read_more`."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -52,7 +52,7 @@ def answer(tool: str, arguments: Mapping[str, Any], envelope: dict[str, Any], pa
 
 
 def _counting_the_fine(data: dict[str, Any], aside: dict[str, Any]) -> dict[str, Any]:
-    """Of the nodes and checks, only those that need attention are listed."""
+    """List only the nodes and checks that need attention, and count the others."""
     shown = {}
     for key, value in data.items():
         if key == "verification" and isinstance(value, dict):
@@ -72,14 +72,14 @@ def _finding(finding: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _outline(table: Mapping[str, Any]) -> dict[str, Any]:
-    """A map is for finding the way. The statistics are in explore_profile."""
+    """The warehouse map without its statistics, which explore_profile gives."""
     columns = (f"{c['name']} {c['type']}{' (personal)' if c['personal'] else ''}" for c in table.get("columns", ()))
     outline = {key: table.get(key) for key in ("name", "kind", "rows", "keys", "broken_keys")}
     return _filled(outline | {"columns": ", ".join(columns) or None})
 
 
 def _layer(layer: Mapping[str, Any]) -> dict[str, Any]:
-    """What it takes to ask for a metric, and to find its definition."""
+    """Only what an agent needs to query a metric and to find its definition."""
     fields: dict[str, list[str]] = {}
     for field in layer["fields"]:
         fields.setdefault(field["role"], []).append(field["name"])

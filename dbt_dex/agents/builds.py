@@ -1,4 +1,4 @@
-"""Keeps personal data from the Jinja of an agent's build, and from the names of the columns that it reads."""
+"""Keeps personal data out of the Jinja and the column names of a build that an agent runs."""
 
 import re
 

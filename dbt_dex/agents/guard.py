@@ -1,4 +1,4 @@
-"""Holds a coding agent to what a person allowed it. It does nothing in a person's own commands."""
+"""The plugin that limits a coding agent to what a person allowed. It does nothing in a person's own commands."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def _unchecked(statement: Statement, project: Project) -> str | None:
 
 
 def _fence_files(project: Project, allowance: Allowance, fenced: WeakSet[Any]) -> None:
-    """DuckDB reads files with our rights. Once told where it may, it lets no statement take that back."""
+    """Limit the folders that DuckDB may read. Once that is set, no statement can undo it."""
     database, session = project.database, project.session
     handle = database.handle()
     with _FENCING:

@@ -1,4 +1,4 @@
-"""Makes a tool of a click command: its description, the schema of its input, and the command line for a call."""
+"""Turns a click command into an MCP tool: its description, its input schema, and the command line for a call."""
 
 import json
 import re
@@ -94,7 +94,7 @@ class Tool:
         return [known[name] for name in self.offer.arguments.split()]
 
     def _inputs(self, parameter: click.Parameter) -> dict[str, dict[str, Any]]:
-        """What a person puts in a file, an agent passes as a value."""
+        """The tool's input schemas. What a person would put in a file, an agent passes as a value."""
         if parameter.name == "edits":
             declares = self.path == "transform plan"
             return {"edits": schemas.EDITS} | ({"declarations": schemas.declarations()} if declares else {})
@@ -123,7 +123,7 @@ def tools_of(root: click.Command) -> dict[str, Tool]:
 
 
 def checked(schema: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments, if they fit. A null stands for one that is left out."""
+    """Validate the arguments against the schema. A null counts as omitted."""
     require_shallow(given, "The arguments")
     given = {name: value for name, value in given.items() if value is not None}
     if not (error := jsonschema.exceptions.best_match(jsonschema.Draft202012Validator(schema).iter_errors(given))):

@@ -1,1 +1,1 @@
-"""Writes new models the way that the project already does."""
+"""Generates new models that follow the project's conventions."""

@@ -1,4 +1,4 @@
-"""What the authoring commands share: write on a workbench, then hand the files to the plan pipeline."""
+"""Runs an authoring command: collects its files in a `Workbench`, then validates and stores them as a plan."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How a project already names and files things, so that what is added looks like the rest."""
+"""Detects a project's naming and folder conventions, so that generated files follow them."""
 
 import re
 from collections import Counter
@@ -131,7 +131,7 @@ def _pattern(model: Node, parent: Node) -> str | None:
 
 
 def _per_source(text: str, parent: Node) -> str:
-    """A name or a path with the source's part left open. Any folder just below staging is that of a source."""
+    """A name or path with a placeholder for the source. A folder directly under staging names a source."""
     if parent.kind != "source":
         return text
     text = re.sub(r"(?<=/staging/)[^/.]+(?=/|$)", "{source}", text)

@@ -69,7 +69,7 @@ def for_yaml(value: Any) -> Any:
 
 
 def comparable(rows: Sequence[Sequence[Any]]) -> list[str]:
-    """Rows in no order, with numbers of different types alike."""
+    """Normalize rows for comparison, ignoring their order and the types of numbers."""
 
     def plain(value: Any) -> Any:
         return (

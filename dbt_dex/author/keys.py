@@ -1,4 +1,4 @@
-"""Proposes a model's primary and foreign keys from its names, and holds them against its rows."""
+"""Proposes a model's primary and foreign keys from its column names, and checks them against its rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

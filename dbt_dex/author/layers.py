@@ -137,7 +137,7 @@ class Timestamps:
 
     @classmethod
     def upstream(cls, project: Project, node: Node) -> tuple[Node, str] | None:
-        """The nearest ancestor that has one, and its name there."""
+        """The nearest ancestor with such a timestamp, and the column's name there."""
         queue, seen = project.parents(node), set[str]()
         for parent in queue:
             if parent.id not in seen and parent.has_columns:

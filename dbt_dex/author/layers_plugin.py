@@ -23,7 +23,7 @@ _CATALOGS = ("information_schema", "pg_catalog")
 
 @hookimpl
 def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None) -> Iterator[Finding]:
-    """A change is refused for what it brings in. What was there before, and all that a build meets, is a warning."""
+    """Violations that a change introduces are errors. Existing ones, and all in a build, are warnings."""
     try:
         layers = Layers.configured(project)
     except DexError as error:

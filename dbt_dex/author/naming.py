@@ -1,4 +1,4 @@
-"""Names as dbt projects write them."""
+"""Derives model, file and key names by dbt's naming conventions."""
 
 import re
 from collections.abc import Iterable
@@ -37,7 +37,7 @@ def own_id_names(table: str) -> list[str]:
 
 
 def matching(name: str, names: Iterable[str]) -> str | None:
-    """That name as it is spelt among others, whatever its case."""
+    """The item of `names` that equals `name` ignoring case, preferring an exact match."""
     spelt = [other for other in names if other.lower() == name.lower()]
     return name if name in spelt else next(iter(spelt), None)
 

@@ -138,7 +138,7 @@ def _layer(bench: Workbench, layers: Layers, request: Request) -> str:
 
 
 def _place(bench: Workbench, request: Request, folder: str) -> tuple[str, str]:
-    """The model's name and path, once any model of that name is dealt with."""
+    """The model's name and path, after resolving any clash with an existing model."""
     name, answer = request.name, request.if_exists
     while True:
         require_plain(name, "a model")
@@ -174,7 +174,7 @@ def _place(bench: Workbench, request: Request, folder: str) -> tuple[str, str]:
 
 
 class _Keys:
-    """The six rules in order, then the rows."""
+    """Finds a model's key: tries six rules in order, then checks the result against the rows."""
 
     def __init__(self, bench: Workbench, project: Project, node: Node, columns: list[str]) -> None:
         self._bench, self._project, self._node, self._columns = bench, project, node, columns

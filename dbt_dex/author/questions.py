@@ -1,4 +1,4 @@
-"""What only a person can decide: a prompt at a terminal, and otherwise a finding with the flag that answers it."""
+"""Asks a person to decide: with a prompt at a terminal, or else with a finding that names the flag to pass."""
 
 from collections.abc import Mapping
 

@@ -77,7 +77,7 @@ class Sources:
 
     @cached_property
     def _production(self) -> set[Relation]:
-        """The schemas in which a table with a node's name is that same node."""
+        """The schemas in which a table with a node's name is taken to be that node."""
         project = self._project
         return {place for target in project.production_targets() for place in project.namespaces_under(target)}
 
@@ -148,7 +148,7 @@ class Sources:
         home: str = "",
         known: Mapping[tuple[str, ...], Readable] | None = None,
     ) -> str:
-        """The SQL with each table that it names outright read through `ref()` or `source()`."""
+        """The SQL with each hard-coded table name replaced by `ref()` or `source()`."""
         found: dict[TableName, str] = {}
         for table in tables_named(sql, self._bench.dialect, jinja=jinja):
             if table.parts[-2:-1] not in (("information_schema",), ("pg_catalog",)):

@@ -82,7 +82,7 @@ def _write_model(bench: Workbench, sources: Sources, raw: Readable) -> _Staged:
 
 
 def _names(bench: Workbench, table: str, columns: list[str]) -> dict[str, str]:
-    """Names that no later model has to quote."""
+    """Column names that downstream models will not have to quote."""
     thing, names = entity(file_name(table)), dict[str, str]()
     for column in columns:
         name = re.sub(r"\W", "_", snake(column), flags=re.ASCII).rstrip("_") if column.isascii() else ""
@@ -97,7 +97,7 @@ def _names(bench: Workbench, table: str, columns: list[str]) -> dict[str, str]:
 
 
 def _candidates(staged: _Staged, columns: list[str]) -> list[Key]:
-    """The keys that names state, then those that only the data could show."""
+    """Candidate keys: first those that column names suggest, then those that only the data can confirm."""
     ids = id_like(columns)
     keys = [*named_keys(staged.model, columns).values(), *named_keys(file_name(staged.raw.name), columns).values()]
     own = [name for name in ids if name.lower() in ("_dlt_id", "_airbyte_raw_id", "uuid", "sku", "code", "key")]

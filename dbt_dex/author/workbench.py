@@ -1,4 +1,4 @@
-"""The files that an authoring command is writing, laid over the project's own."""
+"""Holds the files that an authoring command is generating, as an overlay on the project."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -56,7 +56,7 @@ def sql_of(project: Project, model: Node) -> tuple[str, tuple[Column, ...]]:
 
 
 def call(function: str, *names: str) -> str:
-    """`ref('orders')`, whatever the name holds."""
+    """A Jinja call such as `ref('orders')`, with its arguments safely quoted."""
     return f"{function}({', '.join(map(repr, names))})"
 
 
@@ -180,7 +180,7 @@ class Workbench:
         return {self.conventions.tests_key: [test]}
 
     def grain_test_path(self, model: str) -> str:
-        """Never that of a test which a person wrote."""
+        """The path for a generated grain test. It never overwrites a test that a person wrote."""
         folder = next(iter(self.layout.folders["test"]), "tests")
         paths = (str(PurePosixPath(folder, f"{model}_grain{f'_{n}' if n > 1 else ''}.sql")) for n in count(1))
         return next(path for path in paths if self.read(path)[: len(_GRAIN_NOTE)] in ("", _GRAIN_NOTE))

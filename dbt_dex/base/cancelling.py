@@ -21,7 +21,7 @@ _STOP_SECONDS = 10.0
 
 
 class Cancellation:
-    """One command's. Any thread may use it."""
+    """The cancellation state of one command. Any thread may use it."""
 
     def __init__(self) -> None:
         self.requested = False
@@ -46,7 +46,7 @@ class Cancellation:
 
     @contextmanager
     def catching(self) -> Iterator[None]:
-        """Work that a cancel ends, and after which the caller asks `requested`. Elsewhere a signal is only noted."""
+        """A cancel interrupts this block, and the caller then checks `requested`. Outside, it is only recorded."""
         if self._sockets and not self._watcher.ident:
             self._watcher.start()
         try:
@@ -64,7 +64,7 @@ class Cancellation:
 
     @contextmanager
     def stopped_by(self, stop: Callable[[], None]) -> Iterator[None]:
-        """On a cancel, another thread calls `stop` until the block has ended: it can come before what it is to stop."""
+        """On a cancel, another thread calls `stop` repeatedly until the block ends, as one call may be too early."""
         asked = self._stops[stop] = threading.Event()
         try:
             yield
@@ -150,13 +150,13 @@ _SHIELDED = ContextVar("shielded", default=False)
 
 
 def catchable() -> list[int]:
-    """Not those that are ignored, as under `nohup`."""
+    """The signals to handle, leaving out those that are ignored, as under `nohup`."""
     return [number for number in _SIGNALS if signal.getsignal(number) not in (signal.SIG_IGN, None)]
 
 
 @contextmanager
 def command(*, hand_on: bool = False) -> Iterator[Cancellation]:
-    """All of a command, or a part of the one that is running. With `hand_on`, the caller gets the signal afterwards."""
+    """Make a command, or a part of one, cancelable. With `hand_on`, the caller gets the signal afterwards."""
     if outer := _CURRENT.get():
         yield outer
         return
@@ -172,7 +172,7 @@ def command(*, hand_on: bool = False) -> Iterator[Cancellation]:
 
 
 def current() -> Cancellation:
-    """dbt's threads do not inherit it, so what they use must have taken it beforehand."""
+    """The running command's `Cancellation`. dbt's threads do not inherit it, so fetch it before they start."""
     return _CURRENT.get() or Cancellation()
 
 

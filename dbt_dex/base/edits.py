@@ -1,4 +1,4 @@
-"""File edits: what is asked for, what it comes to, and how it reads as a diff."""
+"""File edits: the requested `Edit`, the resulting `FileChange`, and its diff."""
 
 import re
 from dataclasses import dataclass

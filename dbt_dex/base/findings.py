@@ -1,4 +1,4 @@
-"""What a check has to say about a project."""
+"""`Finding`, the result of a check, and helpers for wording its message."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -44,7 +44,7 @@ class Finding:
 
     @classmethod
     def unchecked(cls, check: str, subject: str, reason: str, **where: Any) -> Self:
-        """Say that a check could not run: unknown is not clean."""
+        """A finding that says a check could not run, so that it is not mistaken for a pass."""
         message = f"{subject} was not checked: {reason}"
         return cls("unchecked", "warning", message, data={"check": check, "reason": reason}, **where)
 

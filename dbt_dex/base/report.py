@@ -31,7 +31,7 @@ class Report:
     canceled: bool = False
 
     def cancel(self, note: str = "") -> Self:
-        """Make it a canceled command's answer. What it had found may be the cancel's doing, so that is left out."""
+        """Mark the report as canceled. Its findings are dropped, since the cancel may have caused them."""
         self.canceled, self.needs_confirmation, self.errors = True, False, [f"Canceled. {note}".strip()]
         self.findings = [finding for finding in self.findings if finding.code == "schema_left"]
         return self

@@ -69,7 +69,7 @@ class Scope:
         return replace(self, spend=replace(self.spend, confirm=True)) if confirm else self
 
     def spending(self, budget: Amount) -> "Scope":
-        """To give a budget is to agree to spend it."""
+        """Passing a budget counts as confirming it."""
         return self if budget is None else replace(self, spend=replace(self.spend, confirm=True, budget=budget))
 
     def chooses(self, field: str) -> bool:

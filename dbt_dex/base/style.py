@@ -1,4 +1,4 @@
-"""Terminal output: colour where it is wanted, and nobody's text taken for a control sequence."""
+"""Terminal output: colours and tables, with control characters in the text made harmless."""
 
 import os
 import re

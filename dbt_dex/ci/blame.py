@@ -1,4 +1,4 @@
-"""Tells the problems that a branch brought from those that the base has too."""
+"""Separates the problems that a branch introduced from those that its base has too."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ def _worse(new: Finding, old: Finding) -> bool:
 
 
 class ExcusingPlugins(Plugins):
-    """A plan answers for all of a file that it writes. A branch answers only for what it made worse."""
+    """Blames a branch only for what it made worse, where a plan is blamed for any fault in its files."""
 
     def add(self, name: str, plugin: object) -> None:
         self._register(name, "dbt-dex", lambda: plugin)

@@ -24,7 +24,7 @@ _LOCAL_STATE = (".dex/cache/", ".dex/spend.json")
 
 
 def same_text(one: str | None, other: str | None) -> bool:
-    """A checkout may have other line ends than its commit."""
+    """Compare ignoring line endings, which a checkout may have converted."""
     return (one and one.replace("\r\n", "\n")) == (other and other.replace("\r\n", "\n"))
 
 
@@ -67,7 +67,7 @@ class Branch:
         return bool(self.changed_packages) or any(file.kind == "packages_yml" for file in self.files)
 
     def unseen(self) -> Iterator[Finding]:
-        """The base is laid over the project file by file, which a changed link or submodule does not allow."""
+        """Changed symlinks and submodules, which the file-by-file overlay of the base cannot represent."""
         layout, seen = Layout.at(self.root), {file.path for file in self.files}
         folders = [self.root / folder for family in layout.folders.values() for folder in family]
         folders += [self.root / str(package["local"]) for package in self._base_packages() if "local" in package]

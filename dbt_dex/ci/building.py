@@ -30,7 +30,7 @@ _OUTSIDE = "outside_review"
 
 
 class Purse:
-    """Each step of a review is a command of its own to the meter, and gets what the earlier ones left."""
+    """One budget for a whole review. Each step is metered separately, and gets what the earlier ones left."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -62,7 +62,7 @@ class Built:
 
 
 class Builder:
-    """Also a plugin of the session, for what must happen inside dbt's run."""
+    """Runs a review's builds. It is also registered as a plugin, for what must happen inside dbt's run."""
 
     def __init__(
         self, session: Session, production: Production, prefix: str, purse: Purse, follow: Callable[[Run | None], None]
@@ -141,7 +141,7 @@ class Builder:
             yield Finding(_OUTSIDE, "error", place, **(project.locate(node) if node else {}))
 
     def _outside(self, statement: Statement, project: Project) -> Iterator[str]:
-        """What it would change that outlives the review. An adapter's own upkeep belongs to no node."""
+        """The writes that would outlive the review. An adapter's own housekeeping belongs to no node."""
         for write in statement.writes:
             place = write.relation
             ours = any((part or "").startswith(self._prefix) for part in (place.database, place.schema))
@@ -168,7 +168,7 @@ def _left_out(refusals: list[Finding]) -> Iterator[Finding]:
 
 @contextmanager
 def turn_at_files(project: Project) -> Iterator[None]:
-    """A database that is a file takes one writer, so reviews queue for it."""
+    """Wait for the lock on a file database, which allows only one writer at a time."""
     with ExitStack() as stack:
         if files := project.database.warehouse.files(project.database.profile):
             name = f"dbt-dex-ci-{sha256(bytes(files[0])).hexdigest()[:16]}.lock"
@@ -179,7 +179,7 @@ def turn_at_files(project: Project) -> Iterator[None]:
 
 @contextmanager
 def leaving_no_file(project: Project) -> Iterator[None]:
-    """An empty database would later pass for the target's real one."""
+    """Remove a database file that the review created: it would be mistaken for the target's real one."""
     files = project.database.warehouse.files(project.database.profile)
     with ExitStack() as stack:
         if files and not files[0].exists():

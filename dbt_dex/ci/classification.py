@@ -1,4 +1,4 @@
-"""Classes each changed model as breaking, changing data, safe or unknown, and says why."""
+"""Classifies each changed model as breaking, changing data, safe or unknown, and says why."""
 
 from __future__ import annotations
 
@@ -247,7 +247,7 @@ def _doubts(selection: Selection, node: Node, rows: MeasuredRows) -> Iterator[Re
 
 
 def _culprits(project: Project, finding: Finding, suspects: set[str], harmless: set[str], columns: Columns) -> set[str]:
-    """The changed models that an error is blamed on: the nearest that can explain it."""
+    """The changed models to blame for an error: the nearest that can explain it."""
     failing = project.nodes.get(finding.node or "")
     if not failing:
         return {key for key in suspects if project.nodes[key].path == finding.path}

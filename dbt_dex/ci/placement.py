@@ -1,4 +1,4 @@
-"""Gives each node that a review touches its place: a throwaway schema, or production's relation, to be read only."""
+"""Assigns each node of a review a relation: in a throwaway schema, or production's, which is only read."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _LONGEST_NAME = 63  # Postgres cuts names there.
 
 
 def new_prefix() -> str:
-    """The random part keeps apart two runs of one pull request, and makes every schema that starts so ours."""
+    """A schema prefix with a random part, so that two runs of one pull request never share a schema."""
     named = [os.environ.get(name, "") for name in _PULL_REQUEST]
     named += re.findall(r"^refs/pull/(\d+)/", os.environ.get("GITHUB_REF", ""))
     number = next((f"pr{text}_" for text in named if re.fullmatch(r"[0-9]{1,9}", text)), "")
@@ -57,7 +57,7 @@ class Placement:
                 self._defer(node)
 
     def complete(self, wanted: Sequence[Node], built: Collection[str] = ()) -> list[Node]:
-        """Add to the wanted nodes what they read and production cannot give. Tests of those are not run."""
+        """Add the upstream nodes that production cannot supply to those wanted. Their tests are not run."""
         project, chosen = self.project, {node.id: node for node in wanted}
         written, seen = self._written_by_hooks(wanted), set(chosen)
         queue = [*wanted, *(node for node in project.nodes.values() if node.kind == "operation")]
@@ -148,7 +148,7 @@ def _is_time_spine(node: Node) -> bool:
 
 
 def onto_sources(project: Project, nodes: Iterable[Node]) -> Iterator[Finding]:
-    """In a throwaway schema such a node would do no harm, and once merged it would."""
+    """Finds nodes that would overwrite a source. That is harmless in a review, but not once merged."""
     sources = {source.relation: source for source in project.sources if source.relation}
     seeds = project.seed_tables()
     for node in nodes:

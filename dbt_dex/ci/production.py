@@ -1,4 +1,4 @@
-"""Where production keeps what a branch does not change: by its manifest, or else by the profile's production target."""
+"""Finds production's relations for unchanged nodes, from its manifest or from the profile's production target."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class Production:
         return {Relation.of(place.database, place.schema) for key, place in places if not key.startswith("source.")}
 
     def attach(self, project: Project) -> None:
-        """On a new connection, reach again what was reached on the first."""
+        """Attach to a new connection the databases that were attached to the first."""
         if self._attached:
             project.database.warehouse.reach(project.database, self._attached)
 

@@ -1,4 +1,4 @@
-"""The steps of a review: parse, place, judge, build and class."""
+"""The steps of a review: parse, assign schemas, validate, build and classify."""
 
 from __future__ import annotations
 
@@ -143,7 +143,7 @@ class Review:
         ]
 
     def _hold_to_ceiling(self, project: Project) -> list[str]:
-        """The job's flags may be the branch's too."""
+        """Enforce the base's spending ceiling, since the branch may have edited the CI job's flags."""
         scope, warehouse, ceiling = self._session.scope, project.database.warehouse, self._session.config.budget.ceiling
         if not warehouse.metered or ceiling is None or scope.spend.budget is None:
             return []

@@ -1,4 +1,4 @@
-"""`ci`: review a branch against its base, by building what it affects in schemas that are then dropped."""
+"""Runs `ci`: reviews a branch against its base, by building what it affects in schemas that are then dropped."""
 
 from __future__ import annotations
 

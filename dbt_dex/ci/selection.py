@@ -71,7 +71,7 @@ class Selection:
         return [node for node in self.changed if node.id in self._certain or not self._is_cosmetic(node)]
 
     def reach(self, nodes: Iterable[Node]) -> list[Node]:
-        """What must run if these nodes change: they, all that is made from them, and their tests."""
+        """What must run if these nodes change: they, their descendants, and their tests."""
         reached = {node.id: node for node in self.after.downstream(nodes) if node.kind in (*BUILT, *TESTS)}
         # dbt runs a unit test only on the way to its model.
         tested = [self.after.parents(node)[0] for node in reached.values() if node.kind == "unit_test"]
@@ -109,7 +109,7 @@ class Selection:
         return not reached.isdisjoint(self._edited_macros) or old.vars_in(whole) != new.vars_in(whole)
 
     def other_increments(self, node: Node) -> bool:
-        """Whether an incremental run departs from a full refresh in another way than before."""
+        """Whether the edit changes how an incremental run differs from a full refresh."""
         assert self.before
         old, new = (_increments(state, state.nodes[node.id]) for state in (self.before, self.after))
         return old is None or old != new

@@ -1,4 +1,4 @@
-"""Edits that may give the same on the review's target and something else in production."""
+"""Finds edits that may have no effect on the review's target, but do have one in production."""
 
 from __future__ import annotations
 

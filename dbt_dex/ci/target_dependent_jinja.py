@@ -1,4 +1,4 @@
-"""Which edits of a piece of Jinja cannot show on the review's target."""
+"""Finds the parts of Jinja that depend on the target or the environment, where a review cannot see an edit."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The text layouts of `ci`."""
+"""The text output of `ci`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

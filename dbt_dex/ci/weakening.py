@@ -1,4 +1,4 @@
-"""A review runs the branch's tests, so it says which of the base's the branch takes away."""
+"""Reports the tests that a branch removes or weakens, since a review runs only the branch's tests."""
 
 from __future__ import annotations
 

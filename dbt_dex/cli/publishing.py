@@ -1,4 +1,4 @@
-"""`--report-dir`, and what GitHub Actions is told."""
+"""Publishes a report: to `--report-dir`, and as GitHub Actions annotations and step summary."""
 
 from contextlib import suppress
 from pathlib import Path

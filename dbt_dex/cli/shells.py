@@ -1,4 +1,4 @@
-"""The script for each shell. The worker is left out, since an answer needs nothing that it holds."""
+"""The completion script for each shell. Completion bypasses the worker, since it does not need dbt."""
 
 # Bash cuts words at `=` and `:`, and replaces only what follows the cut.
 _BASH = r"""_dbt_dex() {

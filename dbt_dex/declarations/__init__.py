@@ -1,1 +1,1 @@
-"""What a model means, said in the payload and kept in its YAML as meta and as tests."""
+"""Declarations: a model's grain, population and column meanings, stored in its YAML as meta and tests."""

@@ -1,4 +1,4 @@
-"""For each model that a plan edits: what can be drafted of its declaration, what is missing, and what does not hold."""
+"""Drafts a declaration for each model that a plan edits, and reports what is missing or contradicted."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Drafts a declaration for each model that a plan edits, and holds what is declared against the planned rows."""
+"""Drafts a declaration for each model that a plan edits, and checks what is declared against the planned rows."""
 
 from __future__ import annotations
 

@@ -104,7 +104,7 @@ def _faults(project: Project, node: Node, declared: Declaration) -> list[tuple[s
 
 
 def _inert(value: Any) -> Any:
-    """dbt renders YAML as Jinja, and these are a person's words."""
+    """Escape Jinja in a person's free text, since dbt renders YAML values."""
     if isinstance(value, dict):
         return {key: _inert(inner) for key, inner in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""`diff MODEL`: its rows and values against a git revision or another target."""
+"""Runs `diff MODEL`: compares its rows and values with a git revision or another target."""
 
 from __future__ import annotations
 

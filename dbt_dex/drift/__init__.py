@@ -1,1 +1,1 @@
-"""What has moved since the baseline, and what to do about it."""
+"""Detects drift from the stored baseline, and plans fixes for it."""

@@ -17,7 +17,7 @@ OLD_DAYS = 30
 
 
 class Joined(BaseModel):
-    """How a foreign key fares in the table that it points at."""
+    """Measurements of how a foreign key matches the table that it references."""
 
     column: str
     to: str

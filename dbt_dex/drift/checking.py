@@ -1,4 +1,4 @@
-"""`maintain snapshot`, `check` with its axes, and `reconcile`."""
+"""Runs `maintain snapshot`, `maintain check` and its single-axis forms, and `maintain reconcile`."""
 
 from __future__ import annotations
 

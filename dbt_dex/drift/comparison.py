@@ -1,4 +1,4 @@
-"""What the checks of `dex_drift` work with: both states, and a way to say what a difference reaches."""
+"""The `Drift` object that `dex_drift` hooks receive: the baseline, the current state, and downstream impact."""
 
 from __future__ import annotations
 
@@ -126,7 +126,7 @@ class Drift:
 
 
 def ranked(project: Project, findings: Sequence[Finding]) -> list[Finding]:
-    """Causes before their echoes downstream, which are folded into them; then the widest reach first."""
+    """Sort root causes first, widest impact on top, and fold their downstream effects into them."""
     causes: dict[tuple[str, str], int] = {}
     order = {node.id: at for at, node in enumerate(project.downstream(project.nodes.values()))} if findings else {}
     kept: list[Finding] = []

@@ -1,4 +1,4 @@
-"""What the project says, in a form that is the same on every checkout and target."""
+"""The project's definitions as a baseline stores them: the same on every checkout and target."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a drifted table or column reaches: by lineage over the columns that the baseline knew, and by binding."""
+"""Finds what is affected downstream of a drifted table or column, by column lineage and by binding."""
 
 from __future__ import annotations
 

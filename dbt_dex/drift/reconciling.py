@@ -109,7 +109,7 @@ class Reconciliation:
         return files
 
     def _judge(self, files: list[FileChange], proposals: list[Proposal]) -> tuple[Report, dict[int, str]]:
-        """The report, and for each proposal that does not hold, why."""
+        """Validate the proposed edits. Returns the report, and the reason for each proposal that fails."""
         broken: list[tuple[str, str, str]] = []
         report, change = judge_change(self._parser, files) if files else (Report(), None)
         for node in change.after.downstream(change.changed) if change else ():

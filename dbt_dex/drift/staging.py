@@ -1,4 +1,4 @@
-"""The edits that make the models which first read a source follow its columns."""
+"""Edits staging models to follow a source's renamed, dropped or added columns."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from dbt_dex.sql.traces import Field, InputTable, Result
 
 
 class ByHand(Exception):
-    """Why an edit is a person's to make."""
+    """The edit cannot be made automatically. The message says why."""
 
 
 class EditedTracer(Tracer):

@@ -32,7 +32,7 @@ def watched(project: Project) -> dict[str, ExploredTable]:
 
 
 def shapes(project: Project, tables: dict[str, ExploredTable]) -> dict[str, TableState]:
-    """Those that exist."""
+    """The columns of the watched tables that exist."""
     read = project.database.columns_of_all({table.sql: table.relation for table in tables.values()}, as_listed=True)
     found = {}
     for key, table in tables.items():

@@ -115,7 +115,7 @@ def _dangling(manifest: Any, reader: Node, name: str, is_ref: bool, root: Path, 
 
 
 def _files_in_hand(error: BaseException) -> list[str | None]:
-    """Some errors name no file, but dbt's frames still hold the one that it was working on. Innermost first."""
+    """The files named in the traceback's frames, innermost first, for errors that name no file."""
     held = [frame.f_locals.get(name) for frame, _ in walk_tb(error.__traceback__) for name in ("block", "node")]
     files = [getattr(item, "path", None) if hasattr(item, "file") else item for item in reversed(held)]
     return [getattr(file, "original_file_path", None) for file in files]

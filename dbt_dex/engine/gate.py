@@ -119,7 +119,7 @@ class Gate(Generic[Command]):
             return self._spending
 
     def settle(self) -> dict[str, Any] | None:
-        """Close the books, and return what there is to say about cost."""
+        """Record the final spend, and return the report's `cost`."""
         if self._spending:
             self._spending.settle()
         return self._spending.cost if self._spending else None

@@ -1,4 +1,4 @@
-"""Has dbt build a parsed project somewhere else than its files say, and drops that place afterwards."""
+"""Has dbt build a parsed project in temporary schemas, and drops them afterwards."""
 
 from __future__ import annotations
 
@@ -83,7 +83,7 @@ def _make_ready(project: Project, node: Node, selected: bool) -> None:
 
 
 def pass_over(project: Project, code: str) -> None:
-    """A statement that is refused only with this finding is left out, and its node goes on."""
+    """Skip a statement that is refused only with this finding, and let its node continue."""
 
     def passing_over(execute: Any, sql: str, *args: Any, **kwargs: Any) -> Any:
         try:

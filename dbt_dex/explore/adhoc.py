@@ -34,7 +34,7 @@ class Vetted:
 
 
 def vet(catalog: Catalog, given: str, rows: int) -> Vetted:
-    """Unless it is refused, its cost is agreed and its SQL is cut at so many `rows`."""
+    """Check a query. Unless it is refused, its cost is authorized and its SQL is limited to `rows`."""
     require_size(len(given.encode(errors="replace")), "The query", MAX_QUERY_BYTES, "Make a model of it.")
     dialect = catalog.database.warehouse.dialect
     sql = _CALL.sub(lambda call: catalog.find(call[1] or f"{call[2]}.{call[3]}").sql, given.strip().rstrip(";"))
@@ -112,7 +112,7 @@ def _untraceable(reason: str) -> Finding:
 
 
 def _by_place(catalog: Catalog, name: tuple[str, ...]) -> ExploredTable | None:
-    """The table that the warehouse would take a name for. One that could be several is none."""
+    """The table that the warehouse would resolve a name to, if that is unambiguous."""
     for tables in catalog.searches():
         matches = [table for table in tables if f".{table.relation}".endswith(f".{'.'.join(name)}")]
         if len(name) > 1 and len({table.relation for table in matches}) == 1:

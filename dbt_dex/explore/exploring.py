@@ -1,4 +1,4 @@
-"""`explore`: what the warehouse holds, from aggregates. Nothing has to be profiled first."""
+"""Runs the `explore` commands, which describe the warehouse's tables from aggregates."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which tables join to which: as tests declare, as names suggest, and as the rows bear out."""
+"""Finds which tables join to which, from `relationships` tests and column names, and checks that on the rows."""
 
 from __future__ import annotations
 

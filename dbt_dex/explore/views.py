@@ -1,4 +1,4 @@
-"""The text output of the commands that read rows."""
+"""The text output of the `explore` commands."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

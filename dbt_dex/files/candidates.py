@@ -1,4 +1,4 @@
-"""The values that an argument can be completed to. They come from files alone: no dbt, no plugin, no connection."""
+"""The values that shell completion offers. They come from files alone: no dbt, no plugin, no connection."""
 
 from collections.abc import Sequence
 

@@ -162,7 +162,7 @@ def _listed(root: Path, *args: str) -> list[str]:
 
 
 def _required(root: Path, *args: str, given: bytes = b"") -> bytes:
-    """For answers whose absence would read as "nothing has changed"."""
+    """Run git and raise if it fails, where empty output would be mistaken for "nothing has changed"."""
     done = _run(root, *args, given=given)
     if done.returncode:
         raise DexError(f"git could not read the repository: {done.stderr.decode(errors='replace').strip()[-300:]}")

@@ -99,7 +99,7 @@ def require_shallow(value: Any, name: str) -> None:
 
 @dataclass(slots=True)
 class _Extent:
-    """How much a YAML node comes to with its aliases written out."""
+    """The size of a YAML node with its aliases expanded."""
 
     anchor: str | None = None
     values: int = 1
@@ -172,7 +172,7 @@ def load_yaml(content: str | bytes, name: str, *, unique_keys: bool = False) -> 
 
 
 def yaml_fix(problem: str) -> str | None:
-    """PyYAML's words for the commonest slips do not say what to do."""
+    """Advice for the most common YAML syntax errors, which PyYAML's messages do not give."""
     return next((fix for sign, fix in _YAML_FIXES if sign in problem), None)
 
 

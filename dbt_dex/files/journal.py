@@ -27,7 +27,7 @@ _IF_DAMAGED = (
 
 @contextmanager
 def locked(root: Path) -> Iterator[list[str]]:
-    """Hold the project's write lock, having settled any interrupted write. Yields what there is to say about that."""
+    """Hold the project's write lock, after recovering any interrupted write. Yields notes about that."""
     with state.lock(root, "apply"):
         yield _settle(root)
 

@@ -82,7 +82,7 @@ def replace_file(path: Path, content: bytes) -> None:
 
 
 def sealed(record: dict[str, Any], key: str) -> dict[str, Any]:
-    """Add a checksum, which `load` verifies, of a part that plugins add to and that so has no fixed shape."""
+    """Add a checksum, which `load` verifies, for a part whose shape is not fixed because plugins extend it."""
     return record | {f"{key}{_SEAL}": _checksum(record[key])}
 
 

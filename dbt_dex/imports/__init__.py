@@ -1,1 +1,1 @@
-"""Plans models from what another tool describes."""
+"""Imports models from other tools: dlt canonical data models and Metabase transforms."""

@@ -1,4 +1,4 @@
-"""Metabase's native SQL transforms as table models."""
+"""Imports Metabase's native SQL transforms as table models."""
 
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
@@ -102,7 +102,7 @@ def _imported(bench: Workbench) -> list[Node]:
 
 
 def _placed(bench: Workbench, transform: Transform, sql: str, others: list[_Import]) -> _Import:
-    """An earlier import is known by Metabase's ids, so that it survives a new name or target there, and a move here."""
+    """Finds an earlier import by its Metabase ids, so that it survives being renamed or moved on either side."""
     if twin := next((other for other in others if _target(other.transform) == _target(transform)), None):
         raise DexError(
             f"`{twin.transform.name}` and `{transform.name}` both write {'.'.join(_target(transform))}.", "Keep one."

@@ -1,4 +1,4 @@
-"""Keeps the index in `.dex/cache`, and tells without dbt whether it is still true."""
+"""Caches the lineage index in `.dex/cache`, and checks without dbt whether it is up to date."""
 
 from __future__ import annotations
 

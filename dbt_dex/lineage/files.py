@@ -1,4 +1,4 @@
-"""The mentions of a whole project, file by file."""
+"""Scans a project's files for mentions of models, columns, macros and vars."""
 
 from __future__ import annotations
 

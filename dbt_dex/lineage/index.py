@@ -1,4 +1,4 @@
-"""The lineage index as it is stored and asked. It imports neither dbt nor sqlglot, so that answers are instant."""
+"""The stored lineage index and its queries. It imports neither dbt nor sqlglot, so that answers are instant."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a file names something. Finding these needs no dbt and no warehouse, so it covers code that never ran."""
+"""Finds the names that a file mentions. This needs no dbt and no warehouse, so it covers code that never ran."""
 
 from __future__ import annotations
 

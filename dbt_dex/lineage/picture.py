@@ -1,4 +1,4 @@
-"""The part of the project that a report draws: what it is about, what that reads, and all that follows from it."""
+"""The subgraph that a report draws: the nodes that it is about, their parents, and their descendants."""
 
 from __future__ import annotations
 

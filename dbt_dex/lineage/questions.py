@@ -1,4 +1,4 @@
-"""`transform references`, `lineage` and `dependencies`: questions that the index answers."""
+"""Runs `transform references`, `lineage` and `dependencies` on the lineage index."""
 
 from __future__ import annotations
 
@@ -117,7 +117,7 @@ def dependencies(scope: Scope, model: str, *, refresh: bool = False) -> Report:
 
 
 def _undeclared(index: Index, key: str) -> list[Finding]:
-    """Relations that the SQL names outright, which dbt will not wait for."""
+    """Hard-coded relations in the SQL, which dbt does not know to be dependencies."""
     entry = index.nodes[key]
     lines = {site[0]: site[2] for site in reversed(entry["sites"]) if site[0] not in (key, *entry["parents"])}
     return [

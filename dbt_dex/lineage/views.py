@@ -1,4 +1,4 @@
-"""The text output of the lineage and refactoring commands."""
+"""The text output of the lineage commands."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""What dbt's YAML files name, by the place that each name has in dbt's schema."""
+"""Finds the names that dbt's YAML files mention, going by each key's meaning in dbt's schema."""
 
 from __future__ import annotations
 

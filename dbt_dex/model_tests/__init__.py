@@ -1,1 +1,1 @@
-"""Writes a model's unit test, and measures its tests."""
+"""Generates a model's unit test, and scores its tests by mutation testing."""

@@ -61,7 +61,7 @@ def measure(bench: Workbench, name: str, most: int) -> dict[str, Any]:
 
 
 def _taking_turns(possible: Sequence[Mutant]) -> list[Mutant]:
-    """So that a cap leaves some of every kind."""
+    """Interleave the kinds of mutant, so that a cap keeps some of each."""
     by_kind = [[mutant for mutant in possible if mutant.operator == kind] for kind in _SUGGESTIONS]
     return [mutant for turn in zip_longest(*by_kind) for mutant in turn if mutant]
 
@@ -204,7 +204,7 @@ class _Run:
         self._bench.findings.append(Finding("test_left_out", "warning", message, "Make it pass first.", **where))
 
     def _stop_unless_its_own(self, error: QueryError) -> None:
-        """A spent budget or a lost connection says nothing about a mutant."""
+        """Raise if the error is a spent budget or a lost connection, and so not the mutant's fault."""
         if has_errors(self._project.gate.findings):
             raise Stop(*self._project.gate.findings) from error
         if isinstance(error, Unreachable):

@@ -143,7 +143,7 @@ class MadeUp:
         return next((kind for kind in kinds if kind != "text"), self._style.text_as or ("text" if needed else None))
 
     def _own(self, cell: Cell, number: int, position: int) -> Any:
-        """A value that no other story has."""
+        """A value that no other story (set of joined rows) has."""
         column, kind, rank = self._columns[cell], self._kind(cell), self._rank[cell]
         name, sizes = re.sub(r"\W+", "_", cell[1]).strip("_"), [int(n) for n in re.findall(r"\d+", column.type)]
         moment = datetime(self._style.year, 1 + rank, 1, 9, 30) + timedelta(days=number - 1, hours=position % 8)

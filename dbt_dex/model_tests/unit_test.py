@@ -1,4 +1,4 @@
-"""A dbt unit test that passes as written: made-up inputs, and the rows that the model makes of them."""
+"""Generates a passing dbt unit test: synthetic input rows, and the rows that the model returns for them."""
 
 import re
 from dataclasses import dataclass
@@ -145,7 +145,7 @@ class _Subject:
         }
 
     def _steady_columns(self, trial: _Trial) -> list[int]:
-        """The columns that a test can pin: not of the clock, of chance or of the order of rows, and plain in type."""
+        """The columns that a test can pin: of simple type, and not time-, random- or order-dependent."""
         again = self._run({name: rows[::-1] for name, rows in trial.given.items()})
         steady = [
             at
@@ -203,7 +203,7 @@ class _Subject:
         return "".join(_SET.findall(self._model.code.partition(call)[0])) + call
 
     def _override_introspection(self) -> None:
-        """In a unit test an input is a CTE, which a macro cannot look up. So it gets its answer now."""
+        """Override macros that inspect an input: in a unit test it is a CTE, which they cannot look up."""
         code = self._model.code
         for text, macro in self._single_calls().items():
             if (

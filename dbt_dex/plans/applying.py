@@ -1,4 +1,4 @@
-"""`transform apply`, `undo`, `plans`, `show` and `discard`. They load dbt only to put a plan to the guards again."""
+"""Runs `transform apply`, `undo`, `plans`, `show` and `discard`. They load dbt only to rerun the guards."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -28,7 +28,7 @@ class Change:
 
     @classmethod
     def none_to(cls, project: Project, nodes: list[Node], edited: set[str]) -> "Change":
-        """Puts nodes through the checks as they are, to learn which faults they have already."""
+        """An empty change to these nodes, for finding the faults that they already have."""
         change = cls([], None, project, edited, nodes)
         change.affected = nodes
         return change

@@ -1,4 +1,4 @@
-"""The commands that judge, store and write a change."""
+"""The commands that validate, store and apply a change."""
 
 from __future__ import annotations
 

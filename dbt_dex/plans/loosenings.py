@@ -1,4 +1,4 @@
-"""What a change takes away from the guards without touching their settings, told from the parsed project."""
+"""Finds changes that weaken a guard without editing its settings, such as removing a source or a PII flag."""
 
 from collections.abc import Iterator, Sequence
 
@@ -26,7 +26,7 @@ def declared_flags(project: Project) -> set[tuple[Place, str]]:
 
 
 def for_a_persons_consent(change: Change) -> Iterator[Finding]:
-    """When a person applies an agent's plan, what the agent would be refused needs that person's word."""
+    """Warnings for a person who applies an agent's plan: what an agent may not do needs `--confirm`."""
     if change.before:
         for finding in (*of_flags(change.before, change.after, change.changed), *of_writes(change)):
             refused = finding.message.removeprefix("An agent may not ").rstrip(".")
@@ -34,7 +34,7 @@ def for_a_persons_consent(change: Change) -> Iterator[Finding]:
 
 
 def of_flags(before: Project, after: Project, changed: Sequence[Node]) -> Iterator[Finding]:
-    """Flags belong to the stored table, whichever nodes describe it before and after."""
+    """Findings for personal-data flags that a change clears. A flag belongs to the table, not to a node."""
     old, new = Origins(before), Origins(after)
     was, now = _by_place(before), _by_place(after)
     flagged = declared_flags(before)
@@ -65,7 +65,7 @@ def of_flags(before: Project, after: Project, changed: Sequence[Node]) -> Iterat
 
 
 def of_writes(change: Change) -> Iterator[Finding]:
-    """The guard knows sources and production's schemas only from the project."""
+    """Findings for sources and production schemas that a change takes out of the guard's protection."""
     before, after = change.before, change.after
     assert before
     kept = {source.relation for source in after.sources}

@@ -1,4 +1,4 @@
-"""`transform plan` and `review`: will this change build?"""
+"""Runs `transform plan` and `review`, which check whether a change will build."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A plan was judged against the project as it was then. Two that are harmless alone may loosen a guard together."""
+"""Reruns the guards when a plan is applied: two plans that are harmless alone may loosen a guard together."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -27,7 +27,7 @@ def stamp_around(scope: Scope, files: Sequence[PlannedFile]) -> str:
 
 
 def has_moved_on(scope: Scope, plan: Plan) -> bool:
-    """A plan may have been stored without a stamp. Then only an agent's is judged again."""
+    """Whether the project has changed since planning. With no stored stamp, only for an agent's plan."""
     return stamp_around(scope, plan.files) != plan.data[STAMP] if STAMP in plan.data else plan.by_agent
 
 

@@ -1,4 +1,4 @@
-"""Lets a refactoring and the plan that judges it share their parses, and all that was compiled from them."""
+"""A parser that caches its results, so that a refactoring and the plan that checks it parse only once."""
 
 from dbt_dex.engine.parsing.overlay import Overlay
 from dbt_dex.engine.parsing.parser import Parsed, Parser, cannot_load

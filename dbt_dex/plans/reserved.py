@@ -1,4 +1,4 @@
-"""The edits that only a person may make. They are told from the files alone, so that dbt never loads one."""
+"""Finds edits that only a person may make, from the files alone, so that dbt never loads such an edit."""
 
 import re
 from collections import Counter
@@ -48,7 +48,7 @@ def _plugin_paths(root: Path) -> Sequence[str]:
 
 
 def unsearchable(root: Path, path: str) -> list[Finding]:
-    """Whether a replacement finds its text tells what a file holds, so an agent gets to search only code."""
+    """Refuse an agent's replacements outside code: whether one matches reveals what the file holds."""
     real = (root / path).resolve().relative_to(root)
     if Allowance.current() and (real.suffix.lower() not in _CODE or any(part.startswith(".") for part in real.parts)):
         return [for_a_person("replace text in this kind of file", path, "Give its whole `content`.")]

@@ -1,4 +1,4 @@
-"""The closing lines of each command's text output, made from its report's `data`."""
+"""The text output of the plan commands."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator

@@ -1,4 +1,4 @@
-"""Finds plugins, and calls their hooks so that one that crashes is reported and never trusted."""
+"""Loads plugins and calls their hooks. A plugin that crashes is reported, and never counts as having passed."""
 
 import sys
 from collections.abc import Callable

@@ -28,7 +28,7 @@ def within(seconds: float, package: str | None, work: Callable[[], Result]) -> R
 
 
 def _in_place(seconds: float, package: str | None, work: Callable[[], Result]) -> Result:
-    """The plugin keeps this thread, and so its connections. A signal ends even a blocking call."""
+    """Run on this thread, so that the plugin keeps its connections. A signal ends even a blocking call."""
     over, due, thread = threading.Event(), threading.Event(), threading.get_ident()
 
     def interrupt(_: int, frame: FrameType | None) -> None:
@@ -53,7 +53,7 @@ def _in_place(seconds: float, package: str | None, work: Callable[[], Result]) -
 
 
 def _aside(seconds: float, package: str | None, work: Callable[[], Result]) -> Result:
-    """No signal reaches another thread, so the plugin gets a thread that can be left behind."""
+    """Run on a new thread that can be abandoned, since only the main thread can receive a signal."""
     over, outcome = threading.Event(), Future[Result]()
 
     def run() -> None:
@@ -86,7 +86,7 @@ def _runs_out(seconds: float, package: str | None, thread: int, over: threading.
 
 
 def _is_its_own(frame: FrameType | None, package: str | None) -> bool:
-    """A library's time belongs to whoever called it."""
+    """Whether the plugin's own code is running. Time in a library counts for whoever called it."""
     while frame and package:
         owner = str(frame.f_globals.get("__name__")).partition(".")[0]
         if owner in (package, "dbt_dex"):

@@ -76,7 +76,7 @@ def is_personal(column: str, table: str = "") -> bool:
 
 
 def _unqualified(pattern: re.Pattern[str], name: str) -> bool:
-    """`email_count` only tells about what it names. In `api_key` the last word is part of the thing itself."""
+    """Whether the pattern matches the thing itself, as in `api_key`, and not a fact about it: `email_count`."""
     about = _A_FACT_ABOUT.search(name)
     return any(not about or 0 < about.start() < found.end() for found in pattern.finditer(name))
 

@@ -1,4 +1,4 @@
-"""Takes the values of rows out of a warehouse's error, by its wording."""
+"""Masks row values in a warehouse's error message, by recognizing its wording."""
 
 import re
 from functools import partial
@@ -45,7 +45,7 @@ _LONGEST_NAME = 63
 
 
 def without_unsaid_names(message: str, said: str) -> str:
-    """A name that was not `said`, as in the whole statement that failed, came from a row: `cast(v as regclass)`."""
+    """Mask names that are not in `said`, the failed SQL: they came from rows, as by `cast(v as regclass)`."""
     if _IN_A_FUNCTIONS_CODE.search(message) and (code := _INNER_QUERY.search(message)):
         said += code[1]
     said = said.lower()
@@ -84,7 +84,7 @@ def without_row_values(message: str, sql: str) -> str:
 
 
 def _without_values(text: str, sql: str) -> str:
-    """What the statement itself says is no row value, and neither is the name of a column or a constraint."""
+    """Text that is in the statement itself is kept, and so are the names of columns and constraints."""
     values = set()
 
     def masked(quoted: re.Match[str]) -> str:
@@ -101,7 +101,7 @@ def _without_values(text: str, sql: str) -> str:
 
 
 def _with_quotes_closed(text: str) -> str:
-    """A value with quotes of its own seems to end early, and leaves its last one over. Take all up to that."""
+    """A value that contains quotes seems to end early, so extend the mask to the unmatched quote."""
     outside = _QUOTED.sub(lambda quoted: " " * len(quoted[0]), text)
     last = max((stray.start() for stray in _STRAY_QUOTE.finditer(outside)), default=0)
     if not last:

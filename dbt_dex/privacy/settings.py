@@ -40,7 +40,7 @@ def is_secret_variable(name: str) -> bool:
 
 
 def may_be_secret(name: str, value: str) -> bool:
-    """Where a wrong guess costs little: all but a variable that plainly is none, as `DBT_SCHEMA` or `CI=true`."""
+    """A cautious guess: true unless the variable is clearly harmless, like `DBT_SCHEMA` or `CI=true`."""
     if is_secret_variable(name) or without_shapes(value) != value:
         return True
     return not (_PLAIN.search(_spaced(name)) or re.fullmatch(r"(?i).{0,3}|true|false|none|prod", value))

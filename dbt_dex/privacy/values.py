@@ -1,4 +1,4 @@
-"""Masks the secrets that are known, and values whose shape gives them away."""
+"""Masks known secrets, and values that look like secrets or personal data."""
 
 import re
 from base64 import b64encode
@@ -66,7 +66,7 @@ def _disguises(secret: str) -> tuple[re.Pattern[str], str, set[str]]:
 
 
 def _unless_a_piece(found: re.Match[str], forms: str) -> str:
-    """A plain word is no giveaway: `analytics` stays, though the password be `analytics2024`."""
+    """An ordinary word is not masked: `analytics` stays even if the password is `analytics2024`."""
     word = found[0].lower().strip(".:")
     mixed = re.search(r"\d", word) and re.search(r"[a-z]", word)
     return MASK if len(word) >= (_PIECE if mixed else _LONG_PIECE) and word in forms else found[0]

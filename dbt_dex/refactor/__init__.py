@@ -1,1 +1,1 @@
-"""Renames, removes and places, with proof."""
+"""Refactorings (rename, remove, add a derived column), each checked to change nothing else."""

@@ -56,7 +56,7 @@ class RunRename:
         return edits
 
     def defining(self, output: Field, is_renamed: Callable[[tuple[str, str]], bool]) -> Edits | None:
-        """The least that gives an output the new name, or `None` when no written part of the model can."""
+        """The smallest edits that rename an output, or `None` when no literal SQL in the model can."""
         for root, change, note in self._definitions(output):
             edits = self.following(is_renamed, root)
             own = {span for span in edits.generated if self._reads(span, root)}

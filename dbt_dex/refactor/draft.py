@@ -1,4 +1,4 @@
-"""The edits of one refactoring as they are gathered, and the reasons to refuse it."""
+"""Collects the edits of one refactoring, and any reasons to refuse it."""
 
 from __future__ import annotations
 

@@ -159,7 +159,7 @@ class Placement:
         return None if None in ways else list(dict.fromkeys(change for way in ways for change in way or ()))
 
     def _through(self, run: Traced, result: Result, parent: Node) -> list[Splice] | None:
-        """The edits that make a select give out the new column of a parent."""
+        """The edits that make a select pass on a parent's new column."""
         if result.table:
             return [] if result.table == parent.id else None
         ways = []
@@ -202,7 +202,7 @@ class Placement:
             draft.edit(path, change, "definition" if self._column in change.text else "")
 
     def _in_final_select(self, run: Traced) -> list[Splice]:
-        """The expression reads the model's outputs, so each name gives way to what that output is made of."""
+        """Rewrite the expression, replacing each output column's name with that column's own expression."""
         result = run.trace.result
         if result.merges_rows and re.search(r"(?i)\bselect\s+distinct\b|\bgroup\s+by\s+all\b", run.sql):
             return []

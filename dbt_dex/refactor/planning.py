@@ -1,4 +1,4 @@
-"""`transform rename`, `remove` and `place`: generated edits that prove themselves before they become a plan."""
+"""Runs `transform rename`, `remove` and `place`: generates edits, verifies them, and stores them as a plan."""
 
 from __future__ import annotations
 

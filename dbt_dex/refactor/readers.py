@@ -1,4 +1,4 @@
-"""Readers that dbt's graph does not know about."""
+"""Finds readers that are not in dbt's graph: disabled nodes, Jinja that did not run, and hard-coded names."""
 
 import re
 from collections.abc import Sequence

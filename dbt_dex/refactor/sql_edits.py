@@ -1,4 +1,4 @@
-"""Ways to change a model's text that several refactorings share."""
+"""Edits to a model's SQL that several refactorings share."""
 
 from __future__ import annotations
 

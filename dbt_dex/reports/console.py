@@ -1,4 +1,4 @@
-"""GitHub Actions takes commands from a step's output. Nothing that a project says, or dbt repeats, may pass for one."""
+"""Escapes text that GitHub Actions would take for a workflow command in a step's output."""
 
 import os
 import re
@@ -18,7 +18,7 @@ def under_actions() -> bool:
 
 
 def defused(text: str) -> str:
-    """The mark is a visible one, since the runner's comparisons can skip those of no width."""
+    """Break up workflow commands with a visible character, since the runner may ignore zero-width ones."""
     return _COMMAND.sub(r"\g<0>\\", text)
 
 

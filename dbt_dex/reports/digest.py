@@ -1,4 +1,4 @@
-"""What every format says about a report, worked out once."""
+"""The summary of a report that all output formats share."""
 
 import os
 from dataclasses import dataclass
@@ -125,7 +125,7 @@ class Digest:
 
     @cached_property
     def facts(self) -> list[tuple[str, str]]:
-        """Which run this was."""
+        """Labelled details that identify the run."""
         data = self.report.data
         named = {"intent": "Intent", "plan_id": "Plan", "base_ref": "Against", "base": "Base", "target": "Target"}
         facts = [(label, data[key]) for key, label in named.items() if data.get(key) and isinstance(data[key], str)]
@@ -134,6 +134,6 @@ class Digest:
 
 
 def name_of(node: str) -> str:
-    """A test's id ends in a hash."""
+    """A node's name from its id, without the hash that ends a test's id."""
     name = node.split(".", 2)[-1]
     return name.partition(".")[0] if node.startswith("test.") else name

@@ -1,4 +1,4 @@
-"""The folder of reports."""
+"""Prepares the `--report-dir` folder and writes files in it."""
 
 import json
 from collections.abc import Callable, Iterator

@@ -63,7 +63,7 @@ def code(text: str, most: int = _MOST_CHARACTERS) -> str:
 
 
 def prose(text: str) -> str:
-    """A message. Its `names` stay code, and so becomes any word that could mean something to GitHub."""
+    """Escape a message: `names` stay code, and any word that GitHub could interpret becomes code."""
     words = re.findall(r"(?:`[^`]+`|\S)+", _line(text, _MOST_CHARACTERS))
     return " ".join(map(_word, words))
 
@@ -99,7 +99,7 @@ def _row(*cells: str) -> str:
 
 
 def _table(title: str, noun: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> _Section:
-    """A heading that ends in a space is that of numbers."""
+    """A heading that ends in a space marks a numeric column."""
     top = _row(*map(str.strip, header)) + _row(*("--:" if name.endswith(" ") else "---" for name in header))
     items = [_row(*cells) for cells in rows]
     return _Section(title, noun, items, top, len(items) > _FOLDED_FROM)

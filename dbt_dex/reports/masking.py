@@ -1,4 +1,4 @@
-"""Reports travel further than a terminal does, so the project's own text is masked in them too."""
+"""Masks secrets in reports, including in the project's own text, since reports get shared."""
 
 import re
 from collections.abc import Callable
@@ -51,7 +51,7 @@ def _in_box(box: dict[str, Any], mask: Callable[[str], str]) -> dict[str, Any]:
 
 
 def _in_diff(unified: str) -> str:
-    """The signs are set aside: they would join an address, and cut a secret of several lines apart."""
+    """Mask a diff without its `+` and `-` signs, which would join an address or split a multi-line secret."""
     lines = split_lines(unified)
     bodies = split_lines(redact("".join(line[1:] for line in lines)))
     if len(bodies) != len(lines):

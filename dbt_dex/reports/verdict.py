@@ -1,4 +1,4 @@
-"""The answer in one line."""
+"""Sums a report up in one line."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -74,7 +74,7 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
 
 
 def _partial(report: Report) -> bool:
-    """Unknown is not clean."""
+    """Mentions checks that could not run, so that they are not mistaken for passes."""
     return bool(
         report.data.get("unchecked")
         or report.data.get("axes_not_scanned")

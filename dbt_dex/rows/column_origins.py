@@ -1,4 +1,4 @@
-"""Where a node's columns come from, as far as questions about data need: personal data, the clock, earlier models."""
+"""Column lineage for data checks: which columns hold personal data, read the clock, or copy a parent's."""
 
 from __future__ import annotations
 
@@ -163,7 +163,7 @@ class Origins:
         return found.unknown or any(self.is_personal(nodes[origin.table], origin.column) for origin in shown)
 
     def reading_the_clock(self, node: Node) -> set[str]:
-        """The columns that differ from one run to the next by themselves, in lower case."""
+        """The columns, in lower case, that differ between runs on the same data, such as `now()`."""
         sql = self._sql_of(node) if node.kind == "model" else None
         marked = _with_clock_marked(sql, node.code, self._dialect, self._one_moment) if sql else None
         own = self._trace(node, marked) if marked != sql and marked else None

@@ -30,7 +30,7 @@ class Models(Protocol):
 
 
 def trail(models: Models, step: Step, steps_left: int = _MOST_STEPS) -> Iterator[Step]:
-    """This step, and each that its column may have come by."""
+    """This step, and each earlier step that its column may have come through."""
     yield step
     block = step.block
     table, _, name = step.column.rpartition(".")

@@ -29,7 +29,7 @@ class Key:
 
     @property
     def binds(self) -> bool:
-        """Whether a single duplicate is a defect. A test may be set to warn, or to allow some."""
+        """Whether a single duplicate is an error. A test may be set to warn, or to allow some."""
         config = self.test.config if self.test else {}
         return str(config.get("severity", "error")).lower() == "error" and config.get("error_if", "!= 0") == "!= 0"
 

@@ -72,7 +72,7 @@ class Profiler:
         return found
 
     def _add_domains(self, rows: str, total: int, described: list[dict[str, Any]]) -> None:
-        """Values are listed only where they repeat. Those are categories; one of a kind may be somebody's."""
+        """List a column's values only if they repeat, as categories do. A unique value may be personal."""
         small = [
             column
             for column in described

@@ -44,7 +44,7 @@ def objected(objection: Finding) -> Report:
 
 
 def offer(project: Project, queries: Sequence[str], flags: str) -> dict[str, Any]:
-    """The price of the part of an answer that was left out because it scans."""
+    """The estimated cost of the checks that were skipped because they scan rows."""
     from dbt_dex.engine.cost.estimates import estimate_queries, quality_of
 
     parts = estimate_queries(project.database, queries)

@@ -1,4 +1,4 @@
-"""When dbt-dex may read rows that nobody asked it to read, and for how long."""
+"""Decides whether checks may scan rows without being asked to, and for how long."""
 
 from __future__ import annotations
 

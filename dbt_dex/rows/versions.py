@@ -26,7 +26,7 @@ class Version:
         return self._stand_ins.select_from(sql, self._stand_ins.inputs(node), with_rows=True)[0]
 
     def borrowing(self, sql: str, node: Node, other: Version) -> str:
-        """For SQL of the other state: write in those of this node's parents that the other one does not read."""
+        """For SQL of the other state: inline the parents of this node that the other version does not read."""
         theirs = other.project.nodes[node.id].parents
         inputs = {name: parent for name, parent in self._stand_ins.inputs(node).items() if parent.id not in theirs}
         return self._stand_ins.inline(sql, inputs)

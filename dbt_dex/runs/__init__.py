@@ -1,1 +1,1 @@
-"""Runs dbt on the record, and jobs."""
+"""Runs dbt commands and records their history, and runs scheduled jobs."""

@@ -1,4 +1,4 @@
-"""Starts a command as a process of its own, and returns once the guards and the cost handshake have let it run."""
+"""Starts a command in the background, and returns once the guards and the cost confirmation have passed."""
 
 import json
 import os

@@ -33,7 +33,7 @@ def list_runs(
 
 
 def show(scope: Scope, run_id: str | None = None, *, wait: bool = False, timeout: float | None = None) -> Report:
-    """Only a caller that waits is asking how the run went, so only then does the exit code say."""
+    """Show a run. The exit code reflects its outcome only if the caller waited for it."""
     if timeout is not None and not (wait and timeout >= 0):
         raise DexError("--timeout goes with --wait, and is a number of seconds.")
     history = History(scope.root())

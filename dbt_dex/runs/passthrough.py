@@ -1,4 +1,4 @@
-"""Any dbt command, guarded. `transform build` and `transform deps` are this too."""
+"""Runs any dbt command under the guards. `transform build` and `transform deps` use it too."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Runs dbt on the record, from before it starts, so that even a crash is on file."""
+"""Records a dbt run in the history, starting before dbt does, so that even a crash leaves a record."""
 
 from __future__ import annotations
 

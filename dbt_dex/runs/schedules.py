@@ -67,7 +67,7 @@ class JobLog:
         return self._read()["last_runs"].get(name)
 
     def is_due(self, name: str, job: Job, now: datetime) -> bool:
-        """However many times were missed, one run serves them all."""
+        """Whether a scheduled time has passed since the last run. One run makes up for all that were missed."""
         served = self._read()["served"].get(f"{self._place}/{name}")
         return not served or datetime.fromisoformat(served) < last_time(job, now)
 

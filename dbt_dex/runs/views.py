@@ -1,4 +1,4 @@
-"""The text layouts of runs and jobs."""
+"""The text output of `runs` and `jobs`."""
 
 import shlex
 from collections import Counter

@@ -1,4 +1,4 @@
-"""Holds a semantic layer, of any vendor, against the warehouse: its columns and types, and its joins' rows."""
+"""Checks a semantic layer of any vendor against the warehouse: its columns, types and join cardinality."""
 
 from collections.abc import Container, Iterator
 from dataclasses import replace
@@ -128,7 +128,7 @@ class _Check:
                 return  # Its fields and joins go without saying.
 
     def dependents(self, findings: list[Finding]) -> Iterator[Finding]:
-        """What breaks with the definitions that are broken. A dataset's own fields go without saying."""
+        """The definitions that depend on the broken ones, apart from a dataset's own fields."""
         # A dataset's lost key column leaves its fields as they are.
         broken = {
             finding.data["definition"]

@@ -65,7 +65,7 @@ class SemanticEdits:
             yield Finding("semantic_removed", "error" if mode == "define" else "warning", message, fix, path)
 
     def misshapen(self) -> Iterator[Finding]:
-        """What the schemas say of each definition, without dbt's parser."""
+        """Validate each definition against dbt's schemas, without dbt's parser."""
         for path, each in (*self.defined, *self.updated):
             stands_alone = each.section == {"saved query": "saved_queries"}.get(each.kind, f"{_key(each)[0]}s")
             if stands_alone and (fault := shape_fault(each.kind, each.content)):

@@ -23,7 +23,7 @@ def dbt_layer(project: Project) -> Layer | None:
 
 
 def _meaning(value: Any) -> Any:
-    """Without prose and defaults, in which the versions of dbt differ."""
+    """A definition without descriptions and default values, which differ between dbt versions."""
     if isinstance(value, list):
         return [_meaning(item) for item in value]
     if not isinstance(value, dict):

@@ -1,4 +1,4 @@
-"""The faults of a semantic layer that our parse lets pass, and on which a later dbt command would stop."""
+"""Finds semantic layer errors that our parse accepts, but that would stop a later dbt command."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Judges edits to a layer's own files: what they define and update, and whether the result holds."""
+"""Validates edits to a vendor's semantic layer files: what they define and update, and the result."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal

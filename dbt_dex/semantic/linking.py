@@ -1,4 +1,4 @@
-"""Settles what the names in a layer's files stand for, once every file has been read."""
+"""Resolves the names in a semantic layer's files, once every file has been read."""
 
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
@@ -133,7 +133,7 @@ class _Scope:
         return value.is_plain and self._column(draft, value.names[0]) == (draft.owner, column)
 
     def _hold(self, dataset: Draft, found: _Found) -> None:
-        """A dataset does not need its own fields, or losing one would lose them all. It only holds on to them."""
+        """A dataset contains its fields but does not depend on them, or losing one would break them all."""
         named = _Found()
         for mention in dataset.mentions:
             self._look_up(dataset, Name(tuple(mention.split(".")), "member"), named)
@@ -192,7 +192,7 @@ class _Scope:
             found.reads.append((walked[-1], first))
 
     def _joins_between(self, left: str, right: str) -> list[str]:
-        """Those on the shortest way, or else the one that is lacking."""
+        """The joins on the shortest path between two datasets, or else the missing join."""
         ways: dict[str, list[str]] = {left: []}
         for at in (queue := [left]):
             for (start, end), join in self._joins.items():

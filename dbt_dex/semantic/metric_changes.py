@@ -132,7 +132,7 @@ class MetricChanges:
         return True
 
     def _sides(self, name: str) -> list[MetricQueries]:
-        """Without the earlier one for a metric that is new, or that could not be queried."""
+        """A metric's queries before and after; only after if it is new, or could not be queried before."""
         key = f"metric:{name}"
         return (
             [self._old, self._new] if key in self._old.definitions and not self._fails(key, self._old) else [self._new]

@@ -1,4 +1,4 @@
-"""The one small model that every semantic layer is read into."""
+"""The vendor-neutral data model that every semantic layer is read into."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

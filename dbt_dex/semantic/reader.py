@@ -1,4 +1,4 @@
-"""What the plugins for layers kept in YAML share. A plugin says what each entry is; linking settles what it names."""
+"""Shared by the plugins that read semantic layers from YAML. They add the entries; `linking` resolves names."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence

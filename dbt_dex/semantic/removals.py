@@ -1,4 +1,4 @@
-"""Splices dangling definitions out of a layer's own files, where that decides nothing for anyone."""
+"""Removes dangling definitions from a semantic layer's files, where no human decision is needed."""
 
 from collections.abc import Iterable, Sequence
 

@@ -1,4 +1,4 @@
-"""What the warehouse holds under a dataset, and, when it holds nothing, how sure that is."""
+"""Looks up a dataset's columns in the warehouse, and tells a dropped table from one that is merely not here."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""What a person allows a coding agent. It travels in the environment, where no argument of the agent's can reach."""
+"""What a person allows a coding agent. It is passed in the environment, which the agent's arguments cannot set."""
 
 import json
 import os

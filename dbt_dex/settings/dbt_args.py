@@ -62,7 +62,7 @@ def needs_project(args: Sequence[str]) -> bool:
 
 
 def take_scope(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
-    """Move the shared flags into a scope, and anchor paths that would shift when the working directory does."""
+    """Move the shared flags into a `Scope`, and make paths absolute, since the working directory changes."""
     rest, words = [], iter(args)
     for word in words:
         if word == "--":

@@ -1,4 +1,4 @@
-"""`doctor`: is everything in place for dbt-dex to work, and what would it protect?"""
+"""Runs `doctor`: checks the installation and the project, and lists what the guards protect."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The way back from a Jinja template's output to its text."""
+"""Maps positions in a Jinja template's output back to the template's source."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def align(template: Template, output: str) -> Alignment:
 
 
 def _between(template: Template, first: int, last: int, literals: Collection[int]) -> list[Piece]:
-    """The pieces on the ways from one literal to another that pass no third."""
+    """The pieces on any path from one literal to another that passes through no third literal."""
     earlier, pending = defaultdict[int, list[int]](list), [first]
     while pending:
         at = pending.pop()

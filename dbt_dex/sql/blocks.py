@@ -70,7 +70,7 @@ class Block:
     filters: dict[str, list[Span]] = field(default_factory=dict)
 
     def within(self, sql: str) -> str:
-        """Put a select where it can read what this block can."""
+        """Wrap a select so that it can read the same CTEs as this block."""
         for scope in reversed(self.scopes):
             sql = f"{scope}\nselect * from ({sql}\n) as dex_block"
         return sql
@@ -116,7 +116,7 @@ class Outline:
         return self.sql[span[0] : span[1]]
 
     def words(self, span: Span) -> tuple[str, ...]:
-        """What a span says, whatever its spacing, comments and letter case."""
+        """A span's tokens, ignoring spacing, comments and letter case."""
         return tuple(token.key or self.text((token.start, token.end)) for token in self.tokens_in(span))
 
     def tokens_in(self, span: Span) -> list[Token]:

@@ -1,4 +1,4 @@
-"""Whether two versions of a file differ only in comments and spacing. When in doubt, they differ in more."""
+"""Whether two versions of a file differ only in comments and whitespace. When in doubt, the answer is no."""
 
 import ast
 from typing import Any

@@ -1,4 +1,4 @@
-"""What a select asks of its inputs' rows: which columns must meet, and which values its conditions look for."""
+"""What input rows need to get through a select: the columns that it joins, and the values that it filters on."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Small faults to plant in a select. Each is a splice found from tokens, so the rest of the SQL stays as it is."""
+"""Generates mutants of a select for mutation testing. Each is one splice, so the rest of the SQL is unchanged."""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""sqlglot's parser, kept from the SQL on which it would crash the process or never finish."""
+"""Wraps sqlglot's parser, and rejects SQL on which it would crash the process or never finish."""
 
 from collections.abc import Iterable
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""The differences between two versions of a select that can change its rows, each of which can be made alone."""
+"""Splits the difference between two versions of a select into separate edits that can each change its rows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The names that are visible in one select, and the reading of expressions against them."""
+"""Name resolution for column lineage: the columns visible in one select, and those an expression reads."""
 
 from __future__ import annotations
 

@@ -71,7 +71,7 @@ class Template:
         return self._next[at] if at >= 0 else [0]
 
     def forcing(self, branches: Mapping[str, bool]) -> str:
-        """The template with some conditions settled, so that a branch can be rendered that would not run."""
+        """The template with some `if` conditions forced, to render a branch that would not otherwise run."""
         parts, at = [], self.span[0]
         for piece in self.pieces:
             if piece.kind in ("if", "elif") and piece.condition in branches and len(piece.words) > 1:

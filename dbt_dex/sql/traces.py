@@ -59,7 +59,7 @@ class Field:
     """Set on the fields of a `from` clause: what their table is called there, as written."""
 
     def naming(self) -> Iterator[Field]:
-        """This field and those that it has its name from, from the outside in."""
+        """This field, and the inner fields that it takes its name from, outermost first."""
         current: Field | None = self
         while current:
             yield current

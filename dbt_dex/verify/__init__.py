@@ -1,1 +1,1 @@
-"""Checks what is built."""
+"""Checks the rows of built models: keys, joins, nulls and declarations."""

@@ -1,4 +1,4 @@
-"""What the checks of `dex_verify` work with: a node's rows, and a record of every verdict, found or not."""
+"""The `Verification` object that `dex_verify` hooks receive: queries on a node's rows, and each check's result."""
 
 from __future__ import annotations
 

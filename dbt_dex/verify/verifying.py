@@ -1,4 +1,4 @@
-"""`maintain verify`: is what is built right? It needs no baseline and no declarations."""
+"""Runs `maintain verify`, which checks built models. It needs no baseline and no declarations."""
 
 from __future__ import annotations
 

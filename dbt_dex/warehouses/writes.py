@@ -1,4 +1,4 @@
-"""A place that a statement changes."""
+"""`Target`: a relation, schema or database that a statement writes to."""
 
 from dataclasses import dataclass
 

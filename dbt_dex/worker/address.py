@@ -56,7 +56,7 @@ def folder() -> str:
 
 
 def socket_path() -> str:
-    """Processes share a worker only if they agree in all that a child could not take over from its client."""
+    """The socket for this environment. Clients share a worker only if all that a fork inherits is equal."""
     import resource
 
     limits = [resource.getrlimit(value) for name, value in vars(resource).items() if name.startswith("RLIMIT_")]

@@ -1,4 +1,4 @@
-"""Makes a fork of the worker into the client's own process in all but name, and runs one command in it."""
+"""Runs one command in a fork of the worker, with the client's streams, environment and working directory."""
 
 import atexit
 import builtins

@@ -1,4 +1,4 @@
-"""Imports code once, so that no command has to, and tells when a new process would import it differently."""
+"""Imports dbt and our modules ahead of commands, and detects when what is loaded has gone stale."""
 
 import os
 import pkgutil

@@ -1,4 +1,4 @@
-"""The text layouts of the worker's commands."""
+"""The text output of the worker's commands."""
 
 from collections.abc import Callable, Iterator
 

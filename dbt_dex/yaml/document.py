@@ -1,4 +1,4 @@
-"""A YAML file's nodes with their places in its text, so that an edit can splice and never has to dump."""
+"""Parses YAML into nodes with text positions, so that an edit can change one span and keep the formatting."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Document:
 
     @cached_property
     def aliases(self) -> dict[tuple[int, int], tuple[int, int]]:
-        """Where each alias is written, by its holder and its position there. Its node has the marks of the anchor."""
+        """The span of each alias, by its parent's id and its index there. PyYAML gives only the anchor's position."""
         found: dict[tuple[int, int], tuple[int, int]] = {}
         holders: list[tuple[yaml.Node | None, Iterator[tuple[int, yaml.Node]]]] = []
         for event in yaml.parse(self.text[self.shift :], YAML_LOADER) if self.shared else ():
@@ -106,7 +106,7 @@ class Entry:
         return own + [entry for entry in merged if all(entry.name != other.name for other in own)]
 
     def written_parts(self) -> list[Entry]:
-        """A list's items or a mapping's values, as the text has them: a merge key is one, and is not followed."""
+        """A list's items or a mapping's values as written: a merge key (`<<`) is listed, and not followed."""
         if not isinstance(self.node, yaml.MappingNode):
             return list(self)
         return [

@@ -1,4 +1,4 @@
-"""The text of new YAML. What a file already holds is never dumped."""
+"""Serializes new values as YAML. Existing content is never serialized again."""
 
 import json
 import re
@@ -26,7 +26,7 @@ def with_short_lists(value: Any) -> Any:
 
 
 def takes_lines(value: Any) -> bool:
-    """Whether it is written below its key."""
+    """Whether the value is written as a block below its key."""
     return bool(value) and isinstance(value, dict | list) and not isinstance(value, OneLine | _OneLineList)
 
 
@@ -50,7 +50,7 @@ def inline(value: Any) -> str:
 
 
 def quoted(value: Any) -> str:
-    """JSON is YAML, but for the characters that YAML takes for line ends or refuses."""
+    """The value as JSON, escaping the characters that YAML rejects or reads as line breaks."""
     text = json.dumps(value, ensure_ascii=False)
     return re.sub("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]", lambda found: f"\\u{ord(found[0]):04x}", text)
 

@@ -1,4 +1,4 @@
-"""Splices that add to and take from a YAML document, in its own style. Comments and other entries keep their bytes."""
+"""Text edits that add, replace and remove YAML entries in the file's own style, keeping comments and formatting."""
 
 import re
 from typing import Any

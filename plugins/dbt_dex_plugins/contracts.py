@@ -1,4 +1,4 @@
-"""Holds a model's planned columns against its enforced contract, as dbt will when it builds."""
+"""Checks a model's planned columns against its enforced contract, as dbt will when it builds."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Refuses, for free, a dev target that disagrees with the config or that dbt could not build in."""
+"""Refuses a dev target that disagrees with the config or that dbt could not build in. It scans nothing."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Has the warehouse check nodes without building them."""
+"""Binding: the warehouse resolves a query's names and types without running it, so nothing has to be built."""

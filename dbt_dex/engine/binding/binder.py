@@ -1,4 +1,4 @@
-"""Has the warehouse check nodes without building them. Each is bound from the sources up, against code, not tables."""
+"""Binds nodes from the sources up, each against its parents' planned columns instead of their stored tables."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -116,7 +116,7 @@ class Binder:
         return f"select {expressions}\nfrom {node.dbt.relation_name or name[0]}", {name: node}
 
     def _without_secrets(self, node: Node) -> Binding:
-        """Jinja can disguise a secret that it reads, so only what is the same with another value may be told."""
+        """Jinja can disguise a secret, so report only what stays the same when the secret is changed."""
         with swapped(self.compiler, "secrets_read", secrets := set[str]()):
             binding = self._attempt(node)
         if not secrets:
@@ -283,7 +283,7 @@ class Binder:
             raise _Stop(Binding(problem=problem))
 
     def _describe(self, node: Node, sql: str, inputs: Mapping[Name, Node]) -> tuple[Column, ...]:
-        """Bind against typed nulls. Before blaming the SQL, try the real thing: stand-ins are not perfect."""
+        """Bind against typed nulls. If that fails, try the real inputs before blaming the SQL."""
         self.project.activate()
         if _SHAPED_BY_DATA.search(sql) and (origin := self.exposure.in_pivots(node, sql)):
             raise _withheld(origin)

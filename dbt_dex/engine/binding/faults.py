@@ -1,4 +1,4 @@
-"""Turns the warehouse's refusal of a node into its cause and a fix, or into why the node is not to blame."""
+"""Turns a warehouse's error about a node into a cause and a fix, or into the reason that it is unchecked."""
 
 import re
 from collections.abc import Mapping

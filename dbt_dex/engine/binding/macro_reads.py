@@ -35,7 +35,7 @@ class MacroReads:
         self._described: dict[str, Sequence[Column]] = {}
 
     def may_ask(self, node: Node) -> bool:
-        """By its text and that of its macros: whether the data may decide what a node compiles to, or its columns."""
+        """Whether the node or its macros may query the warehouse while compiling, judged by their text."""
         config = node.config
         own = [node.code, *node.hooks, config.get("sql_header") or "", f"materialization_{node.materialized}"]
         return config.get("fail_calc", "count(*)") != "count(*)" or bool(_words(" ".join(own)) & self._asking)
@@ -75,7 +75,7 @@ class MacroReads:
 
     @cached_property
     def _asking(self) -> set[str]:
-        """The words that ask the warehouse, and the names of the macros that lead to one."""
+        """The Jinja names that query the warehouse, and the macros that call them."""
         project = self._project
         ours = {project.name, *project.dbt_config.dependencies} - {"dbt", f"dbt_{self._database.type}", "dbt_postgres"}
         uses: dict[str, set[str]] = {}

@@ -1,4 +1,4 @@
-"""What comes of binding a node."""
+"""The result types of binding a node."""
 
 from dataclasses import dataclass
 from typing import Protocol

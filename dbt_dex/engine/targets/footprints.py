@@ -97,7 +97,7 @@ class Footprint:
         return {item for item, certain in found if certain or item not in ours}
 
     def _named_as_ours(self, name: str) -> bool:
-        """After development, this target, or what this machine's environment gives the project."""
+        """Whether a name contains a dev word, this target's name or schema, or an env var's value."""
         project, config = self._project, self._project.dbt_config
         read = {*self._variables_read, *project.manifest.env_vars, *config.project_env_vars}
         given = {word for variable in read for word in _words(os.environ.get(variable, ""))}
@@ -144,7 +144,7 @@ class Footprint:
         self._variables_read |= configs.jinja.variables_read
 
     def _built(self, configs: TargetConfigs) -> Iterator[tuple[Node, Settings]]:
-        """The nodes that it may build, be they switched off here."""
+        """The nodes that the target may build, including those that are disabled on this one."""
         for node in self._nodes:
             if node.kind in _BUILT and (node.kind != "test" or node.relation or configs.sets("store_failures")):
                 settings = configs.settings(node)

@@ -201,7 +201,7 @@ class DbtDatabase:
 
     @property
     def cut(self) -> str | None:
-        """Why the warehouse, which had answered, stopped doing so. A table that seems missing since may well exist."""
+        """Why the connection was lost, if it was. A table that has seemed missing since then may well exist."""
         return self._unreachable if self._answered else None
 
     def require_unbroken(self) -> None:

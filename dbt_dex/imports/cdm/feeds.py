@@ -1,4 +1,4 @@
-"""The tables that dlt loaded, as the warehouse really has them."""
+"""Finds the tables that dlt loaded, and their columns, in the warehouse."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class Feed:
         return name
 
     def own_id(self) -> list[str]:
-        """What the system that it came from calls a row."""
+        """The column that holds a row's id in its source system."""
         return self.primary_key or [name for name in ("id", own_id_names(self.name)[0]) if name in self.columns][:1]
 
     def position(self) -> list[str]:

@@ -69,7 +69,7 @@ class _Files:
         self.paths: dict[str, str] = {}
 
     def add_model(self, folder: str, name: str, sql: str) -> str:
-        """Only what an import wrote is written over."""
+        """Write a model, overwriting only files that an earlier import wrote."""
         bench, header = self._bench, f"{_MARK} {self._model.name}. Importing again rewrites this file.\n"
         earlier = bench.existing(name)
         path = earlier.path if earlier else f"{folder}/{name}.sql"
@@ -151,7 +151,7 @@ class _Files:
 
 
 def _try_keys(bench: Workbench, stars: list[Star], files: _Files) -> dict[str, int]:
-    """Counts each table's rows. A grain that repeats would fail the build, and a link that never matches is wrong."""
+    """Check keys on the data: a repeated grain would fail the build, and a link must match some row."""
     project, work = bench.planned(), []
     nodes = {node.bare_name: node for node in project.nodes.values() if node.kind == "model"}
     for star in stars:

@@ -17,7 +17,7 @@ _HANDLED_BY = DML | words("begin create alter drop truncate call execute set")
 
 
 def plain(tokens: list[Token], dialect: str | None) -> list[Token]:
-    """Without what says nothing of the effects, and with `;` for whatever else joins whole statements."""
+    """The tokens without those that have no effect, and with `;` for any other statement separator."""
     if dialect == "snowflake":
         return [token._replace(key=";") if token.key == "->>" else token for token in tokens]
     if dialect == "databricks":

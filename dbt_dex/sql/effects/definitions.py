@@ -1,4 +1,4 @@
-"""`create`, `alter`, `drop` and their like: the object that they name, and the others that they change with it."""
+"""Reads DDL (`create`, `alter`, `drop`): the object that it names, and the others that change with it."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What reading a script gives."""
+"""The result types of reading a script's effects."""
 
 from dataclasses import dataclass, field
 from typing import Literal

@@ -1,4 +1,4 @@
-"""The name that a statement writes to. It is read whole or not at all, since half of a name is another place."""
+"""Reads the qualified name that a statement writes to, whole or not at all: a partial name is another object."""
 
 import re
 from collections.abc import Sequence

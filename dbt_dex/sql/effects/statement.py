@@ -120,7 +120,7 @@ class Statement:
         self.effects.opaque.append(what or self.verb or "an unknown statement")
 
     def harmless(self, verb: str = "") -> None:
-        """Record what is no read, but changes no place."""
+        """Record a statement that is not a read, but changes no relation or file."""
         self.effects.writes.append(Write(verb or self.verb))
 
     def record(self, write: Write) -> None:

@@ -1,4 +1,4 @@
-"""Hands a statement to the reader for its first words. A statement that has none is opaque."""
+"""Dispatches a statement to a reader by its first keywords. A statement with no reader is opaque."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Whether writing to one path touches the files that another path or pattern stands for."""
+"""Whether writing to a path could affect the files under another path or glob."""
 
 import os
 import re

@@ -100,7 +100,7 @@ def _judge(verification: Verification, node: Node, outline: Outline, block: Bloc
 def _harm(
     verification: Verification, node: Node, outline: Outline, block: Block, join: Join, counts: JoinCounts
 ) -> tuple[str, bool] | None:
-    """Joining one row to many is often the point. This says what it damages, and whether that is proven."""
+    """What a one-to-many join damages, and whether that is proven. Such a join is often intended."""
     earlier = [block.source, *(other.input for other in block.joins[: block.joins.index(join)])]
     listed = " ".join(outline.words(block.clauses["select"]))
     for name in (found.alias.strip('"`').lower() for found in earlier if found and found.alias):
@@ -141,7 +141,7 @@ def _summed_later(verification: Verification, node: Node, outline: Outline, bloc
 
 
 def _summed_from_above(verification: Verification, node: Node, reader: Block, column: str, at: int) -> list[Finding]:
-    """A model may well have one row for each of the many. The fault is then with the one that adds up the rest."""
+    """Finds a sum of values that a join upstream repeated. The model that sums them is at fault."""
 
     def judge(above: Node, block: Block, join: Join) -> Finding | None:
         counts = verification.join_counts(above, block, join)

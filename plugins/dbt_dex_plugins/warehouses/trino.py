@@ -1,4 +1,4 @@
-"""Trino: the path for data beyond one machine, counted in seconds of query time."""
+"""Trino: counted in seconds of query time."""
 
 from __future__ import annotations
 

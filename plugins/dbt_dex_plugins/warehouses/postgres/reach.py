@@ -1,4 +1,4 @@
-"""What Postgres's catalog says that a write reaches besides the relation that it names."""
+"""Queries Postgres's catalog for the other relations that a write affects, such as by cascades and triggers."""
 
 from __future__ import annotations
 
