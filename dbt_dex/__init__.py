@@ -55,7 +55,8 @@ if TYPE_CHECKING:
     from dbt_dex.settings.config import Config
     from dbt_dex.verify.verification import Verification
     from dbt_dex.warehouses.database import Database
-    from dbt_dex.warehouses.description import Destination, PostgresFamily, Warehouse
+    from dbt_dex.warehouses.description import Destination, Warehouse
+    from dbt_dex.warehouses.postgres_family import PostgresFamily
     from dbt_dex.warehouses.writes import Target
 
 _HOMES = {

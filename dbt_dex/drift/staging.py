@@ -83,10 +83,8 @@ def remove_dropped(draft: Draft, source: Node, column: str) -> set[str]:
                 remove_from_sql(draft, run.node, output.name)
     for node, name in gone:
         for path, mention in draft.mentions(name):
-            if (mention.form, mention.name.lower()) == (
-                "yaml_column",
-                name.lower(),
-            ) and mention.owner in node.owner_names:
+            is_entry = mention.form == "yaml_column" and mention.name.lower() == name.lower()
+            if is_entry and mention.owner in node.owner_names:
                 remove_entry(draft, path, mention)
     return {name.lower() for _, name in gone}
 
