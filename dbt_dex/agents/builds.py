@@ -8,7 +8,7 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.engine.gate import Statement
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.rendering import named_by_values
-from dbt_dex.plans.reserved import for_a_person
+from dbt_dex.plans.person_only_edits import for_a_person
 
 _COUNTING_FAILURES = re.compile(
     r"\s*select\s+count\(\*\) as failures,\s+count\(\*\)[\s\d<>=!]+as should_warn,\s+count\(\*\)[\s\d<>=!]+"

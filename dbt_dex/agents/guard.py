@@ -55,7 +55,7 @@ def dex_before_statement(statement: Statement, invocation: Invocation) -> list[F
     allowance, project = Allowance.current(), invocation.project
     if not (allowance and project):
         return []
-    from dbt_dex.plans.reserved import for_a_person
+    from dbt_dex.plans.person_only_edits import for_a_person
 
     known = invocation.state.setdefault("agents", {"fenced": WeakSet()})
     if "production" not in known:

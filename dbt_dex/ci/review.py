@@ -18,7 +18,7 @@ from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
 from dbt_dex.ci.production import Production, State
 from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.trial import Trial
-from dbt_dex.ci.weakening import weakened_tests
+from dbt_dex.ci.weakened_tests import weakened_tests
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run

@@ -25,7 +25,7 @@ def ci(
     progress: Callable[[str], None],
 ) -> Report:
     from dbt_dex.ci.branch import Branch
-    from dbt_dex.plans.reserved import other_rules
+    from dbt_dex.plans.person_only_edits import other_rules
 
     if fail_on not in LEVELS:
         raise DexError(f"--fail-on takes one of: {', '.join(LEVELS)}.", did_you_mean(fail_on, LEVELS) or "")

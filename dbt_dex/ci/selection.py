@@ -14,7 +14,7 @@ from dbt_dex.ci.target_dependent_edits import code_differs, settings_differ
 from dbt_dex.ci.target_dependent_jinja import Macros
 from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
 from dbt_dex.engine.project import Project
-from dbt_dex.sql.cosmetics import same_python, same_sql, same_template
+from dbt_dex.sql.cosmetic_changes import same_python, same_sql, same_template
 
 BUILT = ("model", "seed", "snapshot", "function")
 TESTS = ("test", "unit_test")

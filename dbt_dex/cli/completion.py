@@ -12,7 +12,7 @@ import click
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.scope import Scope
 from dbt_dex.command import commands
-from dbt_dex.files.candidates import Candidates, values_for
+from dbt_dex.files.completions import Candidates, values_for
 from dbt_dex.settings import dbt_args
 
 REQUEST = "__complete"

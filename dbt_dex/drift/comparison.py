@@ -11,7 +11,7 @@ from dbt_dex.base.findings import Finding, Severity, place, some
 from dbt_dex.base.nodes import Node
 from dbt_dex.drift.baseline import Baseline, TableState
 from dbt_dex.drift.definitions import definitions_of, key_of
-from dbt_dex.drift.reach import Reach, Reached, metrics_on
+from dbt_dex.drift.impact import Reach, Reached, metrics_on
 from dbt_dex.drift.tables import UNDECLARED, comparable
 from dbt_dex.engine.project import Project
 from dbt_dex.explore.catalog import ExploredTable

@@ -10,10 +10,10 @@ from dbt_dex.base.edits import FileChange
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
-from dbt_dex.drift import staging
+from dbt_dex.drift import staging_edits as staging
 from dbt_dex.drift.baseline import Baseline
 from dbt_dex.drift.definitions import key_of
-from dbt_dex.drift.staging import ByHand, EditedTracer
+from dbt_dex.drift.staging_edits import ByHand, EditedTracer
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
 from dbt_dex.plans.pipeline import judge_change

@@ -7,7 +7,7 @@ import click
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.command import COVERED, Offer, command
-from dbt_dex.files.candidates import KINDS, nodes
+from dbt_dex.files.completions import KINDS, nodes
 
 _refresh = click.option("--refresh", is_flag=True, help="Build the index again, from the warehouse's columns now.")
 
@@ -30,7 +30,7 @@ def references(
 
     Example: dbt-dex transform references stg_orders.status --usage
     """
-    from dbt_dex.lineage import questions
+    from dbt_dex.lineage import queries as questions
 
     return questions.references(scope, names, kind=kind, usage=usage, refresh=refresh)
 
@@ -61,7 +61,7 @@ def lineage(
 
     Example: dbt-dex transform lineage orders.amount
     """
-    from dbt_dex.lineage import questions
+    from dbt_dex.lineage import queries as questions
 
     direction = direction or (None if upstream == downstream else "upstream" if upstream else "downstream")
     return questions.lineage(scope, name, direction=direction, depth=depth, mermaid=mermaid, refresh=refresh)
@@ -75,6 +75,6 @@ def dependencies(scope: Scope, model: str, *, refresh: bool = False) -> Report:
 
     Example: dbt-dex transform dependencies customers
     """
-    from dbt_dex.lineage import questions
+    from dbt_dex.lineage import queries as questions
 
     return questions.dependencies(scope, model, refresh=refresh)

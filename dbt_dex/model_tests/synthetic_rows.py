@@ -13,7 +13,7 @@ from typing import Any
 
 from dbt_dex.author.fixtures import Kind, Row, has_time_zone, kind_of
 from dbt_dex.base.nodes import Column
-from dbt_dex.sql.demands import Cell, Condition, Demands
+from dbt_dex.sql.input_requirements import Cell, Condition, Demands
 
 MOST_TURNS, MOST_GAPS = 8, 3
 _OWN = object()

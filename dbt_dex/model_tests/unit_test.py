@@ -14,7 +14,7 @@ from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.rendering import asks_warehouse, reading, render
 from dbt_dex.model_tests.synthetic_rows import STYLES, MadeUp, guessed_demands
-from dbt_dex.sql.demands import Demands, demands
+from dbt_dex.sql.input_requirements import Demands, demands
 from dbt_dex.sql.tables import as_plain_text, tables_named
 from dbt_dex.yaml.dump import OneLine
 

@@ -11,8 +11,8 @@ from dbt_dex.base.scope import Scope
 from dbt_dex.files import journal, state
 from dbt_dex.files.inputs import read_text
 from dbt_dex.files.paths import why_unsafe
+from dbt_dex.plans.person_only_edits import for_a_person, reserved
 from dbt_dex.plans.recheck import STAMP, has_moved_on, recheck
-from dbt_dex.plans.reserved import for_a_person, reserved
 from dbt_dex.plans.store import Plan, PlannedFile, PlanStore, Version
 from dbt_dex.settings.allowance import Allowance
 

@@ -7,7 +7,7 @@ from dbt_dex.base.nodes import Node, Relation
 from dbt_dex.engine.binding.personal import said_to_be_personal
 from dbt_dex.engine.project import Project
 from dbt_dex.plans.change import Change
-from dbt_dex.plans.reserved import for_a_person
+from dbt_dex.plans.person_only_edits import for_a_person
 from dbt_dex.privacy import is_personal
 from dbt_dex.rows.column_origins import Origins
 

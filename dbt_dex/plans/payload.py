@@ -16,8 +16,8 @@ from dbt_dex.files.layout import KINDS, Layout
 from dbt_dex.files.limits import require_within_limits
 from dbt_dex.files.paths import why_unsafe
 from dbt_dex.plans.declaration_schema import KEYS, Declaration
+from dbt_dex.plans.person_only_edits import reserved
 from dbt_dex.plans.replacements import as_whole_files
-from dbt_dex.plans.reserved import reserved
 
 MAX_PAYLOAD_BYTES = 64 * 2**20
 MAX_EDITS = 10_000

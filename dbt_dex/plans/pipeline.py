@@ -10,7 +10,7 @@ from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_nam
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
-from dbt_dex.lineage.picture import picture_of_change
+from dbt_dex.lineage.report_graph import picture_of_change
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.privacy import safe_diff
 from dbt_dex.plans.states import already_broken, parse_states

@@ -12,7 +12,7 @@ from dbt_dex.base.scope import Scope
 from dbt_dex.files.inputs import read_text
 from dbt_dex.files.layout import CONFIG_PATH, ROOT_KINDS, Layout
 from dbt_dex.lineage.cache import stamp
-from dbt_dex.plans.reserved import for_a_person
+from dbt_dex.plans.person_only_edits import for_a_person
 from dbt_dex.plans.store import Plan, PlannedFile
 from dbt_dex.settings.allowance import Allowance
 

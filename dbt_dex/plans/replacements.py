@@ -8,7 +8,7 @@ from dbt_dex.base.edits import Edit, with_line_feeds
 from dbt_dex.base.findings import Finding
 from dbt_dex.files.inputs import read_text
 from dbt_dex.files.paths import why_unsafe
-from dbt_dex.plans.reserved import unsearchable
+from dbt_dex.plans.person_only_edits import unsearchable
 
 
 def as_whole_files(root: Path, edits: Sequence[Edit]) -> tuple[list[Edit], list[Finding]]:

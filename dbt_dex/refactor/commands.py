@@ -10,7 +10,7 @@ from dbt_dex.base.edits import Edit
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.command import Offer, command
-from dbt_dex.files.candidates import KINDS, nodes_of_kind
+from dbt_dex.files.completions import KINDS, nodes_of_kind
 from dbt_dex.plans.commands import edits_file
 
 

@@ -31,7 +31,7 @@ def on_project(scope: Scope, command: str, view: str, work: Callable[[Project], 
             raise
         parsed.project.database.require_unbroken()
         if scope.for_reports:
-            from dbt_dex.lineage.picture import picture_of_findings
+            from dbt_dex.lineage.report_graph import picture_of_findings
 
             report.graph = picture_of_findings(parsed.project, report.findings, report.data.get("verified", ()))
         report.cost = parser.gate.settle()

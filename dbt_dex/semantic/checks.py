@@ -8,9 +8,9 @@ from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding, Severity, did_you_mean
 from dbt_dex.engine.project import Project
 from dbt_dex.files.dbt_package import repeated_keys
+from dbt_dex.semantic.dataset_tables import Stored
 from dbt_dex.semantic.files import FileLayer
 from dbt_dex.semantic.model import Dataset, Definition, Field, Layer, Metric, SemanticJoin
-from dbt_dex.semantic.stored import Stored
 from dbt_dex.sql.type_families import family
 
 _DECLARED = {

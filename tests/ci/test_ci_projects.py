@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dbt_dex import Dex
-from dbt_dex.sql.cosmetics import same_template
+from dbt_dex.sql.cosmetic_changes import same_template
 from dbt_dex.testing import PROFILES_FILE, PROJECT_FILE, Sandbox
 from tests.support.branches import branch, classes, commit, contents, fail_on, ran, reasons, start
 from tests.support.common import SHOP, codes, git, only, plain_dbt

@@ -6,7 +6,7 @@ import pytest
 
 from dbt_dex.lineage import entries
 from dbt_dex.lineage.index import ColumnId
-from dbt_dex.lineage.questions import load_index
+from dbt_dex.lineage.queries import load_index
 from dbt_dex.testing import PROJECT_FILE
 from tests.support.common import RAW, codes, only
 from tests.support.refactoring import CUSTOMERS, ORDERS, project
