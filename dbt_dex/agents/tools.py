@@ -94,7 +94,7 @@ class Tool:
         return [known[name] for name in self.offer.arguments.split()]
 
     def _inputs(self, parameter: click.Parameter) -> dict[str, dict[str, Any]]:
-        """The tool's input schemas. What a person would put in a file, an agent passes as a value."""
+        """The schemas for one parameter. What a person would put in a file, an agent passes as a value."""
         if parameter.name == "edits":
             declares = self.path == "transform plan"
             return {"edits": schemas.EDITS} | ({"declarations": schemas.declarations()} if declares else {})

@@ -10,7 +10,7 @@ from dbt_dex.base.edits import FileChange
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
-from dbt_dex.drift import staging_edits as staging
+from dbt_dex.drift import staging_edits
 from dbt_dex.drift.baseline import Baseline
 from dbt_dex.drift.definitions import key_of
 from dbt_dex.drift.staging_edits import ByHand, EditedTracer
@@ -155,21 +155,21 @@ class Reconciliation:
             self._write(source, lambda writer, entry: writer.set(entry, ["identifier"], name))
             return f"The plan points the source at `{name}`."
         if proposal.finding.code == "possible_rename":
-            self._edit(lambda draft: staging.alias_renamed(draft, source, column, data["to"]))
+            self._edit(lambda draft: staging_edits.alias_renamed(draft, source, column, data["to"]))
             columns[columns.index(column)] = data["to"]
             return f"The plan reads `{data['to']} as {column}`, so nothing downstream moves. Check that it is the same."
         if proposal.finding.code == "column_dropped":
-            self._edit(lambda draft: proposal.names.update(staging.remove_dropped(draft, source, column)))
+            self._edit(lambda draft: proposal.names.update(staging_edits.remove_dropped(draft, source, column)))
             columns.remove(column)
             return "The plan removes it from the models that only pass it on, and from their YAML."
         columns.append(column)
         config = self._project.session.config
         if config.is_personal(column, source.bare_name, data_type=data["type"], stored_as=source.place.name):
             raise ByHand("it looks like personal data, so it is not passed on unasked")
-        models = staging.staging_models(self._project, source)
+        models = staging_edits.staging_models(self._project, source)
         for model in models:
             for _ in range(_DEEPEST_SELECT):
-                if not self._edit(lambda draft: staging.pass_on(draft, model, column)):  # noqa: B023
+                if not self._edit(lambda draft: staging_edits.pass_on(draft, model, column)):  # noqa: B023
                     break
         for node in (source, *models):
             typed = {"data_type": data["type"].lower()} if any(node.declared_columns.values()) else {}

@@ -30,9 +30,9 @@ def references(
 
     Example: dbt-dex transform references stg_orders.status --usage
     """
-    from dbt_dex.lineage import queries as questions
+    from dbt_dex.lineage import queries
 
-    return questions.references(scope, names, kind=kind, usage=usage, refresh=refresh)
+    return queries.references(scope, names, kind=kind, usage=usage, refresh=refresh)
 
 
 @command(
@@ -61,10 +61,10 @@ def lineage(
 
     Example: dbt-dex transform lineage orders.amount
     """
-    from dbt_dex.lineage import queries as questions
+    from dbt_dex.lineage import queries
 
     direction = direction or (None if upstream == downstream else "upstream" if upstream else "downstream")
-    return questions.lineage(scope, name, direction=direction, depth=depth, mermaid=mermaid, refresh=refresh)
+    return queries.lineage(scope, name, direction=direction, depth=depth, mermaid=mermaid, refresh=refresh)
 
 
 @command("transform dependencies", tool=COVERED)
@@ -75,6 +75,6 @@ def dependencies(scope: Scope, model: str, *, refresh: bool = False) -> Report:
 
     Example: dbt-dex transform dependencies customers
     """
-    from dbt_dex.lineage import queries as questions
+    from dbt_dex.lineage import queries
 
-    return questions.dependencies(scope, model, refresh=refresh)
+    return queries.dependencies(scope, model, refresh=refresh)

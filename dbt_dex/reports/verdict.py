@@ -74,7 +74,7 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
 
 
 def _partial(report: Report) -> bool:
-    """Mentions checks that could not run, so that they are not mistaken for passes."""
+    """Whether any check could not run, which must not be mistaken for a pass."""
     return bool(
         report.data.get("unchecked")
         or report.data.get("axes_not_scanned")

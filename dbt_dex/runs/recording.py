@@ -32,18 +32,15 @@ _LOOK_EVERY, _SAVE_EVERY = 0.1, 2.0
 _MOST_FINDINGS = 200
 
 
-def run_recorded(session: Session, args: Sequence[str], *, trigger: str = "manual", root: Path | None = None) -> Report:
-    """Run a dbt command under guard. Its record goes to the project's history, or to that of another `root`."""
-    with recording(root or session.root, args, session.config.keep_runs, trigger=trigger) as run:
-        return run.dbt(session, args)
-
-
 def install_packages(session: Session) -> Report | None:
     """Install the packages if some are missing. Returns a report only of failure."""
     from dbt_dex.engine.parsing import packages
 
-    installed = run_recorded(session, ["deps"]) if packages.missing(session.root) else None
-    return installed if installed and not installed.ok else None
+    if not packages.missing(session.root):
+        return None
+    with recording(session.root, ["deps"], session.config.keep_runs) as run:
+        installed = run.dbt(session, ["deps"])
+    return None if installed.ok else installed
 
 
 @contextmanager

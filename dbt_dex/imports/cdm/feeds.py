@@ -63,7 +63,7 @@ class Feed:
         return name
 
     def own_id(self) -> list[str]:
-        """The column that holds a row's id in its source system."""
+        """The columns that identify a row in its source system."""
         return self.primary_key or [name for name in ("id", own_id_names(self.name)[0]) if name in self.columns][:1]
 
     def position(self) -> list[str]:
