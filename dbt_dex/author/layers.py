@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.files.inputs import explain_invalid
 from dbt_dex.files.layout import CONFIG_PATH
@@ -138,13 +139,11 @@ class Timestamps:
     @classmethod
     def upstream(cls, project: Project, node: Node) -> tuple[Node, str] | None:
         """The nearest ancestor with such a timestamp, and the column's name there."""
-        queue, seen = project.parents(node), set[str]()
-        for parent in queue:
-            if parent.id not in seen and parent.has_columns:
-                seen.add(parent.id)
-                if name := cls.best(project.columns(parent) or ()):
-                    return parent, name
-                queue += project.parents(parent)
+        for parent in reachable([node], lambda child: [each for each in project.parents(child) if each.has_columns])[
+            1:
+        ]:
+            if name := cls.best(project.columns(parent) or ()):
+                return parent, name
         return None
 
 

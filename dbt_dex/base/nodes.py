@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from dbt_dex.base.names import RELATIONS
+
 
 @dataclass(frozen=True)
 class Column:
@@ -93,7 +95,18 @@ class Node:
         """Without a source's name or a version."""
         self.source_name: str = getattr(resource, "source_name", "")
         self.version: str | float | None = getattr(resource, "version", None)
+        versioned = self.bare_name if self.version is None else f"{self.bare_name}.v{self.version}"
+        self.name = f"{self.source_name}.{self.bare_name}" if self.kind == "source" else versioned
+        """The name that people use: `shop.orders` for a source, `orders.v2` for a versioned model."""
+        self.label = f"{self.kind.replace('_', ' ')} `{self.name}`"
         self.is_latest: bool = self.version is None or getattr(resource, "is_latest_version", False)
+        self.has_columns = self.kind in RELATIONS
+        """Whether other nodes can select from it."""
+        self.path: str = resource.original_file_path.replace("\\", "/")
+        patch = getattr(resource, "patch_path", None)
+        self.yaml_path: str = patch.split("://", 1)[-1].replace("\\", "/") if patch else self.path
+        """The file that describes the node, or its own file when none does."""
+        self.is_python = str(getattr(resource, "language", "")) == "python"
         self.fqn: list[str] = resource.fqn
         self.tags: list[str] = getattr(resource, "tags", [])
         self.description: str = getattr(resource, "description", None) or ""
@@ -114,22 +127,11 @@ class Node:
         return f"Node({self.id})"
 
     @property
-    def name(self) -> str:
-        """The name that people use: `shop.orders` for a source, `orders.v2` for a versioned model."""
-        if self.kind == "source":
-            return f"{self.source_name}.{self.bare_name}"
-        return self.bare_name if self.version is None else f"{self.bare_name}.v{self.version}"
-
-    @property
     def owner_names(self) -> list[str]:
         """What YAML may call it: `orders` is the latest version, and `orders.*` the entry that all versions share."""
         if self.kind == "source" or not self.has_columns:
             return [self.name]
         return list(dict.fromkeys([self.name, f"{self.bare_name}.*", self.bare_name if self.is_latest else self.name]))
-
-    @property
-    def label(self) -> str:
-        return f"{self.kind.replace('_', ' ')} `{self.name}`"
 
     @property
     def call(self) -> str:
@@ -139,26 +141,12 @@ class Node:
         return f"ref({self.bare_name!r})"
 
     @property
-    def path(self) -> str:
-        return str(self.dbt.original_file_path).replace("\\", "/")
-
-    @property
-    def yaml_path(self) -> str:
-        """The file that describes the node, or its own file when none does."""
-        patch = getattr(self.dbt, "patch_path", None)
-        return patch.split("://", 1)[-1].replace("\\", "/") if patch else self.path
-
-    @property
     def code(self) -> str:
         return getattr(self.dbt, "raw_code", None) or ""
 
     @property
     def compiled_code(self) -> str | None:
         return getattr(self.dbt, "compiled_code", None)
-
-    @property
-    def is_python(self) -> bool:
-        return str(getattr(self.dbt, "language", "")) == "python"
 
     @property
     def materialized(self) -> str | None:
@@ -207,11 +195,6 @@ class Node:
     def hooks(self) -> list[str]:
         config = self.dbt.config
         return [hook.sql for hook in (*getattr(config, "pre_hook", ()), *getattr(config, "post_hook", ()))]
-
-    @property
-    def has_columns(self) -> bool:
-        """Whether other nodes can select from it."""
-        return self.kind in ("model", "seed", "snapshot", "source")
 
     @property
     def place(self) -> Place:

@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from dbt_dex.base.edits import FileChange
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node
 from dbt_dex.ci.production import Production
 from dbt_dex.ci.target_dependent_edits import code_differs, settings_differ
@@ -169,13 +170,7 @@ class Selection:
 
 def upstream(project: Project, nodes: Iterable[Node], within: Collection[str] | None = None) -> list[Node]:
     """The nodes and all that they are made from."""
-    found = {node.id: node for node in nodes}
-    queue = list(found.values())
-    while queue:
-        new = [n for n in inputs(project, queue.pop()) if n.id not in found and (within is None or n.id in within)]
-        found |= {node.id: node for node in new}
-        queue += new
-    return list(found.values())
+    return reachable(nodes, lambda node: [n for n in inputs(project, node) if within is None or n.id in within])
 
 
 def inputs(project: Project, node: Node) -> list[Node]:

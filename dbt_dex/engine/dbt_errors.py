@@ -96,14 +96,14 @@ def find_cycle(project: ProjectGraph) -> Finding | None:
     except CycleError as error:
         ring = [project.nodes[key] for key in error.args[1]]
         message = f"These nodes depend on each other in a circle: {' -> '.join(node.name for node in ring)}."
-        where = project.locate(ring[1], ring[0].dbt.name)
+        where = project.locate(ring[1], ring[0].bare_name)
         return Finding("cycle", "error", message, "Remove one of the `ref` calls.", **where)
     return None
 
 
 def _dangling(manifest: Any, reader: Node, name: str, is_ref: bool, root: Path, *, disabled: bool) -> Finding:
     others = [Node(item) for item in (manifest.nodes if is_ref else manifest.sources).values()]
-    known = [other.dbt.name if is_ref else other.name for other in others if other.has_columns]
+    known = [other.bare_name if is_ref else other.name for other in others if other.has_columns]
     function = "ref" if is_ref else "source"
     call = f"{function}({', '.join(map(repr, [name] if is_ref else name.split('.', 1)))})"
     text = read_leniently(root / reader.path)

@@ -10,6 +10,7 @@ from dbt.adapters.factory import FACTORY
 from dbt.config.renderer import DbtProjectYamlRenderer
 
 from dbt_dex.base.findings import Location
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.names import RELATIONS, Named, Names
 from dbt_dex.base.nodes import Macro, Node, Relation
 from dbt_dex.engine.macro_calls import MacroCalls
@@ -110,12 +111,7 @@ class ProjectGraph:
 
     def downstream(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes and all that depends on them, parents first."""
-        reached = {node.id: node for node in nodes}
-        queue = list(reached.values())
-        while queue:
-            new = [child for child in self.children(queue.pop()) if child.id not in reached]
-            reached.update({child.id: child for child in new})
-            queue += new
+        reached = {node.id: node for node in reachable(nodes, self.children)}
         graph = {key: [parent for parent in reached[key].parents if parent in reached] for key in sorted(reached)}
         return [reached[key] for key in TopologicalSorter(graph).static_order()]
 

@@ -77,9 +77,8 @@ class MacroCalls:
 
     @cached_property
     def _words(self) -> dict[str, set[str]]:
-        return {
-            name: set(_WORD.findall(" ".join(map(self.code.__getitem__, keys)))) for name, keys in self._named.items()
-        }
+        named = self._named.items()
+        return {name: {word for key in keys for word in _WORD.findall(self.code[key])} for name, keys in named}
 
 
 def _called_as(name: str) -> set[str]:

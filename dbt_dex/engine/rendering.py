@@ -22,8 +22,8 @@ def render(project: Project, node: Node, code: str | None = None, *, incremental
 def reading(project: Project, sql: str, instead: Mapping[Node, str]) -> str:
     """Compiled SQL that reads other names in place of some nodes."""
     for node, name in instead.items():
-        if node.kind == "source" and not node.relation and node.dbt.relation_name:  # A file, read in place.
-            sql = sql.replace(node.dbt.relation_name, name)
+        if node.kind == "source" and not node.relation and node.relation_name:  # A file, read in place.
+            sql = sql.replace(node.relation_name, name)
     names = {project.name_in_sql(node): name for node, name in instead.items() if project.name_in_sql(node)}
     return replace_relations(sql, names, project.database.warehouse.dialect)[0]
 

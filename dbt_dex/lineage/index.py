@@ -101,16 +101,13 @@ class Index:
 
     def namesakes(self, column: ColumnId) -> list[ColumnId]:
         """A column, and those downstream that are the same column under the same name."""
-        found = [column]
-        for current in found:
-            passing = (
-                ColumnId(key, name)
-                for key in self.children(current.node)
-                for name, origin in self.nodes[key]["passes"].items()
-                if origin == list(current)
+        return reachable([column], self._passed_on)
+
+    def _passed_on(self, column: ColumnId) -> Iterator[ColumnId]:
+        for key in self.children(column.node):
+            yield from (
+                ColumnId(key, name) for name, origin in self.nodes[key]["passes"].items() if origin == [*column]
             )
-            found += [other for other in passing if other not in found]
-        return found
 
     def all_columns(self, kinds: Iterable[str] = RELATIONS) -> Iterator[ColumnId]:
         kinds = tuple(kinds)

@@ -8,6 +8,7 @@ from typing import Any
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.tracing import Traced, Tracer, column_names
 from dbt_dex.plans.change import Change
@@ -131,11 +132,7 @@ class Placement:
 
     def _lineage(self, target: Node) -> set[Node]:
         """A model and the project's own SQL models above it."""
-        found = [target]
-        for node in found:
-            found += [
-                parent for parent in self._project.parents(node) if parent.kind == "model" and parent not in found
-            ]
+        found = reachable([target], lambda node: [each for each in self._project.parents(node) if each.kind == "model"])
         return {node for node in found if node.package == self._project.name and not node.is_python}
 
     def _routes(self, ancestor: Node) -> dict[str, Route]:

@@ -113,7 +113,7 @@ class Binder:
 
     def _reading(self, node: Node, expressions: str) -> tuple[str, dict[Name, Node]]:
         name = self.project.name_in_sql(node)
-        return f"select {expressions}\nfrom {node.dbt.relation_name or name[0]}", {name: node}
+        return f"select {expressions}\nfrom {node.relation_name or name[0]}", {name: node}
 
     def _without_secrets(self, node: Node) -> Binding:
         """Jinja can disguise a secret, so report only what stays the same when the secret is changed."""

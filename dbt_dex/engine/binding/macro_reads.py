@@ -159,7 +159,7 @@ class _Query:
             return self._reads._exposure.origin(node, name)
         # Without lineage, a model's text could be made from anything.
         unknown = node.kind not in ("source", "seed") and not _WITHOUT_WORDS.fullmatch(column.type)
-        unknown &= not self._project.session.config.clears(node.dbt.name, name)
+        unknown &= not self._project.session.config.clears(node.bare_name, name)
         return f"{node.name}.{name}" if (columns and unknown) or is_marked(self._project, node, column) else None
 
     def _anything_read(self) -> str | None:
@@ -178,7 +178,7 @@ class _Query:
         names = {token.text.lower() for token in tokens if token.kind in ("word", "quoted")}
         whole = any(key == "*" and keys[at - 1] != "(" for at, key in enumerate(keys)) or keys[0] != "select"
         for source in (each for each in self._project.sources if not each.relation):
-            if (source.dbt.relation_name or "\0") in self._sql:
+            if (source.relation_name or "\0") in self._sql:
                 for name in sorted(set(source.declared_columns) & names):
                     if is_marked(self._project, source, Column(name, "")):
                         return f"{source.name}.{name}"

@@ -28,7 +28,7 @@ def said_to_be_personal(node: Node) -> list[str]:
 
 def personal_columns(project: ProjectGraph, node: Node, columns: Iterable[Column]) -> list[Column]:
     """Those that are personal by their own name, type or meta."""
-    said, table = said_to_be_personal(node), node.dbt.name
+    said, table = said_to_be_personal(node), node.bare_name
     stored_as = node.dbt.identifier if node.has_columns else ""
     is_personal = partial(project.session.config.is_personal, stored_as=stored_as)
     return [c for c in columns if is_personal(c.name, table, data_type=c.type, declared=c.name.lower() in said)]
@@ -73,7 +73,7 @@ class Exposure:
         columns = self._binder.columns(node) or ()
         if is_marked(self._project, node, next((each for each in columns if each.name == name), Column(name, ""))):
             return f"{node.name}.{name}"
-        if node.kind in ("source", "seed") or self._project.session.config.clears(node.dbt.name, name):
+        if node.kind in ("source", "seed") or self._project.session.config.clears(node.bare_name, name):
             return None
         sql, names = self._binder.bind(node).sql, [column.name for column in columns]
         traced = self._trace(node, sql) if sql and name in names else None

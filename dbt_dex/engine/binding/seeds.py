@@ -22,7 +22,7 @@ class Seeds:
         """A select with the seed's columns. Inferring types reads the whole file, so a loaded table is preferred."""
         stored = None if seed.id in self._project.unbuilt else self._database.stored_columns(seed)
         if stored and [column.name.lower() for column in stored] == self._header(seed):
-            return f"select * from {seed.dbt.relation_name}"
+            return f"select * from {seed.relation_name}"
         return self._selects(seed, [[None] * len(self._table(seed).column_names)])[0]
 
     def rows(self, seed: Node, *, whole: bool = False) -> str:

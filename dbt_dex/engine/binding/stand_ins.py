@@ -51,7 +51,7 @@ class StandIns:
 
     def rows_of(self, node: Node) -> str:
         name = self._project.name_in_sql(node)
-        return self.select_from(f"select * from {node.dbt.relation_name or name[0]}", {name: node}, with_rows=True)[0]
+        return self.select_from(f"select * from {node.relation_name or name[0]}", {name: node}, with_rows=True)[0]
 
     def inline(self, sql: str, inputs: Mapping[Name, Node]) -> str:
         """Rewrite any read-only statement, such as a macro's `run_query`, to see the planned rows."""

@@ -36,11 +36,8 @@ def nodes_using_changed_names(before: Project, after: Project) -> set[str]:
     if not names:
         return set()
     names = after.macro_calls.mentioning(names, after.vars)
-
-    def words(node: Node) -> set[str]:
-        return set(_WORD.findall(f"{node.code} {' '.join(node.hooks)} {node.test_arguments}"))
-
-    return {key for key, node in after.nodes.items() if words(node) & names}
+    code = {key: f"{node.code} {' '.join(node.hooks)} {node.test_arguments}" for key, node in after.nodes.items()}
+    return {key for key in code if names.intersection(_WORD.findall(code[key]))}
 
 
 def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:

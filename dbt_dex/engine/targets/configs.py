@@ -78,8 +78,8 @@ class TargetConfigs:
 
     def source(self, node: Node) -> dict[str, Any]:
         """The properties, config and meta of a source's table, all as one, where Jinja may change them."""
-        whole = self._entry(node.dbt.file_id, "sources", node.dbt.source_name)
-        table: Any = next((each for each in whole.get("tables") or () if each.get("name") == node.dbt.name), {})
+        whole = self._entry(node.dbt.file_id, "sources", node.source_name)
+        table: Any = next((each for each in whole.get("tables") or () if each.get("name") == node.bare_name), {})
         written: dict[str, Any] = {"enabled": node.dbt.unrendered_config.get("enabled")}
         for entry in (whole, table):
             config = entry.get("config") or {}
@@ -143,7 +143,7 @@ class TargetConfigs:
     def _patch(self, node: Node) -> dict[str, Any]:
         """What YAML sets for the node, as it is written."""
         file = node.dbt.patch_path
-        entry = self._entry(file, f"{node.kind}s", node.dbt.name) if file else {}
+        entry = self._entry(file, f"{node.kind}s", node.bare_name) if file else {}
         wanted = str(getattr(node.dbt, "version", None))
         version: Any = next((each for each in entry.get("versions") or () if str(each.get("v")) == wanted), {})
         config = {**(entry.get("config") or {}), **(version.get("config") or {})}

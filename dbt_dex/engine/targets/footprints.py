@@ -181,8 +181,7 @@ class Footprint:
 
     @cached_property
     def _nodes(self) -> list[Node]:
-        disabled = (Node(each) for same_id in self._project.manifest.disabled.values() for each in same_id)
-        return [*self._project.nodes.values(), *disabled]
+        return [*self._project.nodes.values(), *self._project.disabled]
 
     @cached_property
     def _aliases(self) -> dict[str, Destination]:

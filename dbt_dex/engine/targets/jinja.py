@@ -75,7 +75,7 @@ class TargetJinja:
 
         with self._trying():
             get_rendered(
-                code, self._node_context(node, record, {"alias": node.dbt.name}), node.dbt, capture_macros=True
+                code, self._node_context(node, record, {"alias": node.bare_name}), node.dbt, capture_macros=True
             )
             return Guess(given, certain)
         return None

@@ -127,8 +127,7 @@ class DbtDatabase:
 
     def stored_columns(self, node: Node) -> tuple[Column, ...] | None:
         """The columns that a node has in the warehouse now, or `None` when it cannot be read."""
-        name = getattr(node.dbt, "relation_name", None)
-        return self.columns_of(name) if name else None
+        return self.columns_of(node.relation_name) if node.relation_name else None
 
     def columns_of(self, relation: str) -> tuple[Column, ...] | None:
         if relation not in self._described:
@@ -307,7 +306,7 @@ class DbtDatabase:
 
     def _columns_in(self, node: Node) -> list[Column]:
         with self.querying():
-            relation = self.adapter.get_relation(node.dbt.database, node.dbt.schema, node.dbt.alias)
+            relation = self.adapter.get_relation(*node.place)
             columns = self.adapter.get_columns_in_relation(relation) if relation else []
             return [Column(column.name, column.data_type) for column in columns]
 

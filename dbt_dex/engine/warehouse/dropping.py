@@ -9,7 +9,7 @@ from dbt_dex.engine.warehouse.database import DbtDatabase
 def stored_relation(database: DbtDatabase, node: Node) -> Any:
     """dbt's object for what the warehouse holds under the node's name, or `None`."""
     with database.querying():
-        return database.adapter.get_relation(node.dbt.database, node.dbt.schema, node.dbt.alias)
+        return database.adapter.get_relation(*node.place)
 
 
 def drop(database: DbtDatabase, relation: Any) -> None:
