@@ -1,7 +1,5 @@
 """Drafts a declaration for each model that a plan edits, and reports what is missing or contradicted."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from contextlib import suppress

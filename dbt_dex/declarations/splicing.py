@@ -1,7 +1,5 @@
 """Writes declarations into the YAML that describes each model, changing only what they say."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """`.dex/snapshot.json`: the project's definitions and the warehouse's shape, with no row values and no clock."""
 
-from __future__ import annotations
-
 import json
 import time
 from pathlib import Path

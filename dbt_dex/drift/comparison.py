@@ -1,7 +1,5 @@
 """The `Drift` object that `dex_drift` hooks receive: the baseline, the current state, and downstream impact."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The project's definitions as a baseline stores them: the same on every checkout and target."""
 
-from __future__ import annotations
-
 import json
 from hashlib import sha256
 from typing import Any

@@ -1,7 +1,5 @@
 """Finds what is affected downstream of a drifted table or column, by column lineage and by binding."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

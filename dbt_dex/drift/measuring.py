@@ -1,7 +1,5 @@
 """Scans tables for the few aggregates that a baseline keeps."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """Turns drift into one plan. A fix counts as mechanical only once the project binds with it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

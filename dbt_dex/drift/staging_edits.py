@@ -1,7 +1,5 @@
 """Edits staging models to follow a source's renamed, dropped or added columns."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 
 from dbt_dex.base.nodes import Node

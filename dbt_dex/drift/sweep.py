@@ -1,7 +1,5 @@
 """Takes a baseline, and compares the project and its warehouse with one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """The tables that are watched, and their columns, from the warehouse's metadata."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 

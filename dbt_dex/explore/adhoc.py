@@ -1,7 +1,5 @@
 """Decides whether a query that a person or an agent wrote may run, and whether its result may be shown."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The tables that can be explored, in the project or not, and their profiles, made when first needed and cached."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress

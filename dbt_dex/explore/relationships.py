@@ -1,7 +1,5 @@
 """Finds which tables join to which, from `relationships` tests and column names, and checks that on the rows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Brings the index up to date with the project."""
 
-from __future__ import annotations
-
 import os
 import re
 import time

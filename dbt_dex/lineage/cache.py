@@ -1,7 +1,5 @@
 """Caches the lineage index in `.dex/cache`, and checks without dbt whether it is up to date."""
 
-from __future__ import annotations
-
 import gc
 import hashlib
 import os

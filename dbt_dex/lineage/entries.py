@@ -1,7 +1,5 @@
 """Makes the index's entry for each node, or takes the saved one when nothing that it was made from has changed."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Scans a project's files for mentions of models, columns, macros and vars."""
 
-from __future__ import annotations
-
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """The part of the index around one node or column, as edges and as a Mermaid diagram."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from typing import Any

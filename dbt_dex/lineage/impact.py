@@ -1,7 +1,5 @@
 """What a change reaches: the columns whose values may move, the nodes whose rows may, and the metrics on them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The stored lineage index and its queries. It imports neither dbt nor sqlglot, so that answers are instant."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple, TypedDict

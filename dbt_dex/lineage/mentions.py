@@ -1,7 +1,5 @@
 """Finds the names that a file mentions. This needs no dbt and no warehouse, so it covers code that never ran."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Runs `transform references`, `lineage` and `dependencies` on the lineage index."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Answers "where is this used" from the index."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field

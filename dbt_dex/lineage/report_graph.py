@@ -1,7 +1,5 @@
 """The subgraph that a report draws: the nodes that it is about, their parents, and their descendants."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any

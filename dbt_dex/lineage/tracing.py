@@ -1,7 +1,5 @@
 """Traces dbt nodes: their compiled SQL, against their parents' columns, tied back to their source text."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Finds the names that dbt's YAML files mention, going by each key's meaning in dbt's schema."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

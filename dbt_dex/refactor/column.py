@@ -1,7 +1,5 @@
 """Renames a column where it is defined, and follows the new name through every node and file that it reaches."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dbt_dex.base.errors import DexError

@@ -1,7 +1,5 @@
 """Finds the Jinja strings that become a column in the compiled SQL, by changing each and compiling again."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

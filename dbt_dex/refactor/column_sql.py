@@ -1,7 +1,5 @@
 """The edits that rename a column in one compiled run of a model, mapped back to the model's source."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Collects the edits of one refactoring, and any reasons to refuse it."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping

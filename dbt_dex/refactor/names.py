@@ -1,7 +1,5 @@
 """Renames a model, a seed, a snapshot, a source, a macro or a var."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import partial

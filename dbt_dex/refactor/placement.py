@@ -1,7 +1,5 @@
 """Decides where a derived column is defined, and carries it from there to each model that needs it."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Shows that a refactoring changes nothing but what it means to: the same graph, configs, columns, values and rows."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections import Counter

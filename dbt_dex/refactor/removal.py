@@ -1,7 +1,5 @@
 """Removes a definition. It never rewrites a read: only a person knows what should stand in its place."""
 
-from __future__ import annotations
-
 import re
 from functools import partial
 

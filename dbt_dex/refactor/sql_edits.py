@@ -1,7 +1,5 @@
 """Edits to a model's SQL that several refactorings share."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """The names in dbt's semantic YAML on one side of a change, read from the text so that no parse has to succeed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter

@@ -1,7 +1,5 @@
 """The half of tracing that reads a `from` clause: tables, joins, functions that make rows, and pivots."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 

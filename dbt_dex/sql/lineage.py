@@ -4,8 +4,6 @@ sqlglot's own lineage rewrites the tree first, which loses positions and takes m
 on the tree as it was parsed.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 

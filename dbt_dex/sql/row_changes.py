@@ -1,7 +1,5 @@
 """Splits the difference between two versions of a select into separate edits that can each change its rows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass

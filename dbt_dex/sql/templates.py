@@ -1,7 +1,5 @@
 """A Jinja template as Jinja's own lexer reads it: its pieces, and which may run after which."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections import deque

@@ -1,7 +1,5 @@
 """What dbt-dex needs to know about a warehouse. The defaults serve any dbt adapter; a plugin states what differs."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager

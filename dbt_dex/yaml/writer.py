@@ -1,7 +1,5 @@
 """Edits a dbt properties file (`schema.yml`), finding its models, columns and tests by name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import Any

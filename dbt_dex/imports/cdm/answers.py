@@ -1,7 +1,5 @@
 """What the mapping file says about a canonical model, and the questions that it has yet to answer."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

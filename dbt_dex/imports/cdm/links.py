@@ -1,7 +1,5 @@
 """Works out how each foreign key of a canonical model finds its dimension."""
 
-from __future__ import annotations
-
 import re
 
 from dbt_dex.author.naming import entity

@@ -1,7 +1,5 @@
 """Works out where each column of a canonical model comes from. What is not evident becomes a question."""
 
-from __future__ import annotations
-
 import re
 
 from dbt_dex.author.fixtures import kind_of
