@@ -25,12 +25,10 @@ def authored(
 ) -> Report:
     """`write` returns what the report should say about its files. The view has the command's name."""
     from dbt_dex.author.workbench import Workbench
-    from dbt_dex.engine.session import open_session
     from dbt_dex.plans.pipeline import judge
     from dbt_dex.plans.remembering_parser import RememberingParser
 
-    with open_session(scope) as session:
-        parser = RememberingParser(session, command)
+    with RememberingParser.opened(scope, command) as parser:
         try:
             bench = Workbench(parser)
             data = write(bench)

@@ -21,10 +21,8 @@ def plan_declarations(
 
     from dbt_dex.declarations.splicing import spliced
     from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
 
-    with open_session(scope) as session:
-        parser = Parser(session, "transform plan")
+    with Parser.opened(scope, "transform plan") as parser:
         parsed = parser.parse({file.path: file.after for file in files})
         if not parsed.project:
             return Report({"plan_id": None}, parsed.findings, view="plan")
@@ -33,7 +31,7 @@ def plan_declarations(
             return Report({"plan_id": None}, refusals, view="plan")
         written = [
             FileChange(
-                path, "macro_sql" if path.endswith(".sql") else "schema_yml", read_text(session.root, path), text
+                path, "macro_sql" if path.endswith(".sql") else "schema_yml", read_text(parser.session.root, path), text
             )
             for path, text in texts.items()
         ]

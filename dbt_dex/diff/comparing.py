@@ -33,13 +33,11 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
 
     from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
     from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
     from dbt_dex.plans.states import parse_states
     from dbt_dex.rows.attribution import RowEffects
 
     files, commit = changes_since(scope.root(), base)
-    with open_session(scope) as session:
-        parser = Parser(session, "diff")
+    with Parser.opened(scope, "diff") as parser:
         states = parse_states(parser, {file.path: file.before for file in files}, {}, {file.path for file in files})
         before, after = states.before, states.after
         if not after:

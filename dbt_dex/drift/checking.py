@@ -64,11 +64,9 @@ def reconcile(scope: Scope, axis: str | None = None) -> Report:
         require_choice(axis, AXES, "an axis of drift")
     baseline = _baseline(scope)
     from dbt_dex.drift.reconciling import Reconciliation
-    from dbt_dex.engine.session import open_session
     from dbt_dex.plans.remembering_parser import RememberingParser
 
-    with open_session(scope) as session:
-        parser = RememberingParser(session, "maintain reconcile")
+    with RememberingParser.opened(scope, "maintain reconcile") as parser:
         project = parser.loadable({})
         checked = _check(project, baseline, (), axis)
         project.database.require_unbroken()

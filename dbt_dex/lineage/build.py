@@ -11,7 +11,6 @@ from typing import Any
 from dbt_dex.base.scope import Scope
 from dbt_dex.engine.parsing.parser import Parser, cannot_load
 from dbt_dex.engine.project import Project
-from dbt_dex.engine.session import open_session
 from dbt_dex.files import state
 from dbt_dex.files.inputs import read_leniently
 from dbt_dex.files.layout import Layout
@@ -29,8 +28,8 @@ def rebuild(scope: Scope, saved: Record | None) -> Record:
     # Taken first, so that a file which changes meanwhile makes the index stale.
     stamp = cache.files_stamp(scope, folders, Layout.at(root).packages)
     environment = dict(os.environ)
-    with open_session(scope) as session:
-        parsed = Parser(session, "transform lineage").parse({})
+    with Parser.opened(scope, "transform lineage") as parser:
+        parsed = parser.parse({})
         if not (project := parsed.project):
             raise cannot_load(parsed.findings[0])
         record = _record(project, saved)

@@ -28,10 +28,9 @@ def plan(scope: Scope, intent: str, edits: Sequence[Edit], *, confirm: bool = Fa
         return Report({"plan_id": None}, refusals, view="plan")
 
     from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
 
-    with open_session(scope) as session:
-        return propose(Parser(session, "transform plan"), intent, files, confirm=confirm)
+    with Parser.opened(scope, "transform plan") as parser:
+        return propose(parser, intent, files, confirm=confirm)
 
 
 def propose(parser: Parser, intent: str, files: Sequence[FileChange], *, confirm: bool) -> Report:
@@ -67,11 +66,9 @@ def review(scope: Scope, base: str | None = None, *, confirm: bool = False) -> R
     report = Report()
     if files:
         from dbt_dex.engine.parsing.parser import Parser
-        from dbt_dex.engine.session import open_session
         from dbt_dex.plans.pipeline import judge
 
-        with open_session(scope) as session:
-            parser = Parser(session, "review")
+        with Parser.opened(scope, "review") as parser:
             report = judge(parser, files, written=True)
             _settle(parser, report)
     report.needs_confirmation |= not confirm and any(finding.code == "guard_loosened" for finding in report.findings)

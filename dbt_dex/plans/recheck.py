@@ -55,13 +55,12 @@ def recheck(scope: Scope, plan: Plan, files: Sequence[PlannedFile]) -> list[Find
 
 def _judge(scope: Scope, changes: Sequence[FileChange], *, as_an_agents: bool) -> list[Finding]:
     from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
     from dbt_dex.plans.loosenings import for_a_persons_consent
     from dbt_dex.plans.pipeline import judge
 
-    with open_session(replace(scope, measure=False)) as session:
+    with Parser.opened(replace(scope, measure=False), "transform apply") as parser:
         proof = for_a_persons_consent if as_an_agents else None
-        return judge(Parser(session, "transform apply"), changes, proof=proof).findings
+        return judge(parser, changes, proof=proof).findings
 
 
 def _read_by_dbt(scope: Scope) -> Iterator[Path]:

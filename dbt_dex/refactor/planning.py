@@ -69,12 +69,10 @@ def place(
 
 @contextmanager
 def _drafting(scope: Scope, command: str, given: dict[str, str | None] | None = None) -> Iterator[tuple[Parser, Draft]]:
-    from dbt_dex.engine.session import open_session
     from dbt_dex.plans.remembering_parser import RememberingParser
     from dbt_dex.refactor.draft import Draft
 
-    with open_session(scope) as session:
-        parser = RememberingParser(session, command)
+    with RememberingParser.opened(scope, command) as parser:
         yield parser, Draft(parser.loadable(given or {}), given)
 
 

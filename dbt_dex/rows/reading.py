@@ -17,10 +17,8 @@ if TYPE_CHECKING:
 def on_project(scope: Scope, command: str, view: str, work: Callable[[Project], Report]) -> Report:
     """Parse the project, do read-only work on it, and settle what that cost."""
     from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
 
-    with open_session(scope) as session:
-        parser = Parser(session, command)
+    with Parser.opened(scope, command) as parser:
         parsed = parser.parse({})
         if not parsed.project:
             return Report({"suppressed": [{"check": "all", "reason": "dbt cannot load the project"}]}, parsed.findings)

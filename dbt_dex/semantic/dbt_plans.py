@@ -33,7 +33,6 @@ def author(scope: Scope, mode: Mode, intent: str, edits: Sequence[Edit], *, pars
         return Report({"plan_id": None}, refusals, view="plan")
 
     from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
     from dbt_dex.semantic.dbt_edits import SemanticEdits
     from dbt_dex.semantic.time_spine import time_spine_files
 
@@ -55,8 +54,7 @@ def author(scope: Scope, mode: Mode, intent: str, edits: Sequence[Edit], *, pars
             [*files, *spine],
             [*findings, Finding("time_spine_added", "info", message, fix, spine[0].path)],
         )
-    with open_session(scope) as session:
-        parser = Parser(session, f"semantic {mode}")
+    with Parser.opened(scope, f"semantic {mode}") as parser:
         report = _judged(parser, files, edited) if parse else _unparsed(parser, files, edited)
         report.findings += findings
         report.data |= edited.summary()

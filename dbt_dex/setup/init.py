@@ -157,7 +157,6 @@ def _install(scope: Scope) -> None:
 
 def _occupied(scope: Scope, skeleton: Skeleton, unset: list[str]) -> list[Finding]:
     from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
     from dbt_dex.engine.warehouse.listing import Listing
 
     if not find_spec(f"dbt.adapters.{skeleton.connector}"):
@@ -167,8 +166,8 @@ def _occupied(scope: Scope, skeleton: Skeleton, unset: list[str]) -> list[Findin
     file = skeleton.pinned.path if skeleton.connector == "duckdb" else None
     if file and ":" not in file[2:] and not (scope.root() / file).exists():
         raise DexError(f"{file} does not exist.", "Load the raw tables into it, or correct the path.")
-    with open_session(scope) as session:
-        parsed = Parser(session, "transform init").parse({})
+    with Parser.opened(scope, "transform init") as parser:
+        parsed = parser.parse({})
         if not parsed.project:
             return parsed.findings
         listing, findings = Listing(parsed.project.database), []

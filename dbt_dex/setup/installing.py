@@ -49,10 +49,8 @@ def setup(scope: Scope, git: str | None = None, revision: str | None = None, *, 
         )
 
     from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
 
-    with open_session(scope) as session:
-        parser = Parser(session, "setup")
+    with Parser.opened(scope, "setup") as parser:
         parsed = parser.parse({})
         if not parsed.project:
             return Report({"plan_id": None}, parsed.findings, view="plan")
@@ -61,7 +59,7 @@ def setup(scope: Scope, git: str | None = None, revision: str | None = None, *, 
         wanted = [*_package(parsed.project, origin), *_guards(parsed.project, warnings)]
         if skill:
             wanted.append((SKILL_PATH, "skill", (resources.files("dbt_dex.agents") / "SKILL.md").read_text("utf-8")))
-        files = [FileChange(path, kind, read_text(session.root, path), text) for path, kind, text in wanted]
+        files = [FileChange(path, kind, read_text(parser.session.root, path), text) for path, kind, text in wanted]
         files = [file for file in files if file.before != file.after]
         report = (
             propose(parser, "set up dbt-dex", files, confirm=scope.spend.confirm)

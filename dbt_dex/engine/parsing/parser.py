@@ -2,12 +2,13 @@
 
 import hashlib
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePath
 from traceback import walk_tb
-from typing import Any
+from typing import Any, Self
 
 import dbt.parser.manifest as dbt_parser
 from dbt.adapters.factory import FACTORY
@@ -18,6 +19,7 @@ from dbt.exceptions import DbtProfileError
 
 from dbt_dex.base.errors import DexError, is_disk_full
 from dbt_dex.base.findings import Finding
+from dbt_dex.base.scope import Scope
 from dbt_dex.engine import parse_cache
 from dbt_dex.engine.dbt_errors import dangling_references, find_cycle, parse_error
 from dbt_dex.engine.gate import Gate
@@ -28,7 +30,7 @@ from dbt_dex.engine.patches.lazy_graph import lazily
 from dbt_dex.engine.patches.patch import Misfit
 from dbt_dex.engine.patches.shortcuts import walking_once
 from dbt_dex.engine.project import Invocation, Project
-from dbt_dex.engine.session import Session
+from dbt_dex.engine.session import Session, open_session
 from dbt_dex.files.inputs import read_leniently
 from dbt_dex.files.state import replace_file, state_dir
 from dbt_dex.privacy import redact
@@ -51,6 +53,12 @@ class Parser:
         self.session = session
         self.gate = Gate(Invocation(command, [], True, session.config, session.root), session.plugins)
         self._cache = session.root / ".dex" / "cache" / f"parse-{_cache_key(session)}.2.msgpack"
+
+    @classmethod
+    @contextmanager
+    def opened(cls, scope: Scope, command: str) -> Iterator[Self]:
+        with open_session(scope) as session:
+            yield cls(session, command)
 
     def parse(self, overlay: Overlay) -> Parsed:
         session, notes = self.session, []
