@@ -11,7 +11,7 @@ from hashlib import sha256
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node, Place
 from dbt_dex.ci.production import Production
-from dbt_dex.ci.selection import BUILT, inputs, upstream
+from dbt_dex.ci.selection import BUILT, upstream
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.throwaway import move
 
@@ -62,7 +62,7 @@ class Placement:
         written, seen = self._written_by_hooks(wanted), set(chosen)
         queue = [*wanted, *(node for node in project.nodes.values() if node.kind == "operation")]
         while queue:
-            for parent in inputs(project, queue.pop()):
+            for parent in project.inputs(queue.pop()):
                 if parent.id in seen:
                     continue
                 seen.add(parent.id)
@@ -137,14 +137,10 @@ def involved(states: Iterable[Project], reached: Collection[str]) -> set[str]:
         starts = [node for node in nodes if node.id in reached]
         if any(node.kind in ("semantic_model", "metric") for node in project.downstream(starts)):
             # A metric's query joins other semantic models and a time spine, which dbt does not list as its parents.
-            starts += [node for node in nodes if node.kind == "semantic_model" or _is_time_spine(node)]
+            starts += [node for node in nodes if node.kind == "semantic_model" or node.is_time_spine]
         starts += [node for node in nodes if node.kind == "operation"]
         found |= {node.id for node in upstream(project, starts)}
     return found
-
-
-def _is_time_spine(node: Node) -> bool:
-    return node.is_time_spine
 
 
 def onto_sources(project: Project, nodes: Iterable[Node]) -> Iterator[Finding]:

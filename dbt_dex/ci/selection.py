@@ -170,12 +170,7 @@ class Selection:
 
 def upstream(project: Project, nodes: Iterable[Node], within: Collection[str] | None = None) -> list[Node]:
     """The nodes and all that they are made from."""
-    return reachable(nodes, lambda node: [n for n in inputs(project, node) if within is None or n.id in within])
-
-
-def inputs(project: Project, node: Node) -> list[Node]:
-    seed = project.seed_loading(node) if node.kind == "source" else None
-    return [seed] if seed else project.parents(node)
+    return reachable(nodes, lambda node: [n for n in project.inputs(node) if within is None or n.id in within])
 
 
 def _increments(project: Project, node: Node) -> list[str] | None:

@@ -106,6 +106,11 @@ class ProjectGraph:
     def parents(self, node: Node) -> list[Node]:
         return [self.nodes[key] for key in node.parents if key in self.nodes]
 
+    def inputs(self, node: Node) -> list[Node]:
+        """Its parents; for a source, the seed that loads it."""
+        seed = self.seed_loading(node) if node.kind == "source" else None
+        return [seed] if seed else self.parents(node)
+
     def children(self, node: Node) -> list[Node]:
         return self._children.get(node.id, [])
 
@@ -216,9 +221,8 @@ class ProjectGraph:
     def _children(self) -> dict[str, list[Node]]:
         children: dict[str, list[Node]] = {}
         for node in self.nodes.values():
-            seed = self.seed_loading(node) if node.kind == "source" else None
-            for parent in [seed.id] if seed else node.parents:
-                children.setdefault(parent, []).append(node)
+            for parent in self.inputs(node):
+                children.setdefault(parent.id, []).append(node)
         return children
 
     @cached_property

@@ -32,7 +32,7 @@ class Entries:
     def __getitem__(self, node: Node) -> Entry:
         pending = [node]
         while node.id not in self._made:  # Parents first, without recursion: a chain may be very long.
-            if missing := [parent for parent in self._parents(pending[-1]) if parent.id not in self._made]:
+            if missing := [parent for parent in self._project.inputs(pending[-1]) if parent.id not in self._made]:
                 pending += missing
             elif (current := pending.pop()).id not in self._made:
                 self._made[current.id] = self._entry(current)
@@ -42,10 +42,6 @@ class Entries:
         entry = self._made.get(node.id)
         return InputTable(node.id, (list(entry["columns"]) or None) if entry else column_names(self._project, node))
 
-    def _parents(self, node: Node) -> list[Node]:
-        seed = self._project.seed_loading(node) if node.kind == "source" else None
-        return [seed] if seed else self._project.parents(node)
-
     def _entry(self, node: Node) -> Entry:
         entry = Entry(
             key="",
@@ -54,7 +50,7 @@ class Entries:
             owners=node.owner_names,
             path=self._project.path_of(node),
             materialized=node.materialized,
-            parents=[parent.id for parent in self._parents(node)],
+            parents=[parent.id for parent in self._project.inputs(node)],
             columns={},
             unknown=[],
             rows=[],
@@ -78,7 +74,9 @@ class Entries:
 
     def _key(self, node: Node) -> str:
         parents = [
-            (p.id, p.relation_name, list(self._made[p.id]["columns"])) for p in self._parents(node) if p.has_columns
+            (p.id, p.relation_name, list(self._made[p.id]["columns"]))
+            for p in self._project.inputs(node)
+            if p.has_columns
         ]
         text = self._project.read(self._project.path_of(node)) if node.path.endswith((".sql", ".py")) else node.code
         macros = [self._project.macros[key].code for key in self._project.macro_calls.mentioned(node.code)]

@@ -76,8 +76,7 @@ class Change:
         affected: dict[str, Node] = {}
         reshaped, broken = set[str](), set[str]()
         for node in self.after.downstream(self.changed):
-            seed = self.after.seed_loading(node) if node.kind == "source" else None
-            parents = {seed.id} if seed else set(node.parents)
+            parents = {parent.id for parent in self.after.inputs(node)}
             if parents & broken:
                 broken.add(node.id)
                 continue

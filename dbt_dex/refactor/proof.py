@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node
-from dbt_dex.engine.project import Project
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import COLUMN_CONFIGS
 from dbt_dex.lineage.tracing import Traced, Tracer, Variant, column_names
@@ -78,7 +77,9 @@ class Proof:
             # A generic test with the same id has the same arguments, so only its `where` can differ.
             edited = was.kind == "test" and was.config["where"] != now.config["where"]
             return self._query_fault(was, now, Variant()) if edited else None
-        if {self._old_id(key) for key in _inputs(after, now)} != _inputs(before, was):
+        if {self._old_id(key) for key in {each.id for each in after.inputs(now)}} != {
+            each.id for each in before.inputs(was)
+        }:
             return "it would depend on other nodes than now"
         if was.kind == "source" and was.relation_name != now.relation_name:
             return "it would point at another table"
@@ -186,11 +187,6 @@ def _first_tag(tracer: Tracer, node: Node) -> int:
         p.start for p in template.pieces if p.kind == "output" and p.words[0].text not in ("config", "ref", "source")
     )
     return template.text.count("\n", 0, next(calls, 0)) + 1
-
-
-def _inputs(project: Project, node: Node) -> set[str]:
-    seed = project.seed_loading(node) if node.kind == "source" else None
-    return {seed.id} if seed else set(node.parents)
 
 
 def _names(value: object, word: re.Pattern[str]) -> bool:

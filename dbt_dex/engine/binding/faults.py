@@ -93,9 +93,8 @@ class Faults:
         startup = [other.code for other in self._project.nodes.values() if other.kind in ("operation", "function")]
         startup += [other.name for other in self._project.parents(node) if other.kind == "function"]
         text = " ".join([*startup, *node.hooks, node.config.get("sql_header") or ""])
-        macros = {macro.name: macro.macro_sql for macro in self._project.manifest.macros.values()}
-        for _ in range(3):
-            text += " ".join(macros.pop(word) for word in set(re.findall(r"\w+", text)) if word in macros)
+        calls = self._project.macro_calls
+        text = " ".join([text, *(calls.code[key] for key in calls.mentioned(text) if key not in calls.built_in)])
         mentioned = re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)
         return f"`{name}` does not exist yet, and a hook, header or function may create it" if mentioned else None
 

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from dbt_dex.base.errors import QueryError
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.binding.personal import Exposure, is_marked
 from dbt_dex.engine.binding.results import Bindings
@@ -77,16 +78,14 @@ class MacroReads:
     def _asking(self) -> set[str]:
         """The Jinja names that query the warehouse, and the macros that call them."""
         project = self._project
-        ours = {project.name, *project.dbt_config.dependencies} - {"dbt", f"dbt_{self._database.type}", "dbt_postgres"}
+        ours = {project.name, *project.packages} - {"dbt", f"dbt_{self._database.type}", "dbt_postgres"}
         uses: dict[str, set[str]] = {}
-        for macro in project.manifest.macros.values():
-            if macro.package_name in ours:
+        for macro in project.macros.values():
+            if macro.package in ours:
                 called = macro.name.rpartition("_")[0] if macro.name.startswith("materialization_") else macro.name
-                uses.setdefault(called.rpartition("__")[2].lower(), set()).update(_words(macro.macro_sql))
-        asking = {*_ASKING, *_PIVOTS, "adapter.execute"}
-        while more := {name for name, words in uses.items() if name not in asking and words & asking}:
-            asking |= more
-        return asking
+                uses.setdefault(called.rpartition("__")[2].lower(), set()).update(_words(macro.code))
+        start = {*_ASKING, *_PIVOTS, "adapter.execute"}
+        return set(reachable(start, lambda asking: [name for name, words in uses.items() if asking in words]))
 
 
 class _Query:

@@ -37,10 +37,9 @@ class Listing:
     @cached_property
     def schemas(self) -> list[str]:
         named = self._adapter.Relation.create(database=self.name, quote_policy=self._adapter.config.quoting)
+        as_sql = self.name and self._warehouse.lists_schemas_by_sql
         with self._database.querying():
-            found = self._adapter.list_schemas(
-                str(named) if self.name and self._warehouse.lists_schemas_by_sql else self.name
-            )
+            found = self._adapter.list_schemas(str(named) if as_sql else self.name)
         return sorted({name for name in found if name.lower() not in _SYSTEM and not name.startswith("pg_")})
 
     def tables(self, schema: str | None = None) -> list[ListedTable]:
@@ -56,9 +55,8 @@ class Listing:
 
     def sql_name(self, table: ListedTable) -> str:
         parts = filter(None, (table.database, table.schema, table.name))
-        return ".".join(
-            part if part == self.name and self._warehouse.folds_upper else self._database.quote(part) for part in parts
-        )
+        unquoted = self.name if self._warehouse.folds_upper else None
+        return ".".join(part if part == unquoted else self._database.quote(part) for part in parts)
 
     def _tables_in(self, schema: str) -> list[ListedTable]:
         if schema not in self._tables:

@@ -58,10 +58,8 @@ def _filter(verification: Verification, node: Node, rule: dict[str, Any]) -> Fin
 
 
 def _parent(verification: Verification, node: Node, declared: dict[str, Any]) -> Finding | str | None:
-    named = (
-        other for other in verification.project.nodes.values() if other.has_columns and other.name == declared["model"]
-    )
-    parent = next(named, None)
+    named = verification.project.names.find(str(declared["model"]))
+    parent = verification.project.nodes[named[0]] if named else None
     if not parent or not verification.columns(parent):
         raise QueryError(f"its parent `{declared['model']}` is not in the warehouse")
     key = {

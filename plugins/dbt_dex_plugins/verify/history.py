@@ -17,12 +17,8 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
     history = verification.declared(node).get("history") if node.kind == "model" else None
     if not history or not verification.columns(node):
         return
-    named = (
-        other
-        for other in verification.project.nodes.values()
-        if other.kind == "snapshot" and other.name == history["snapshot"]
-    )
-    snapshot = next(named, None)
+    named = verification.project.names.find(str(history["snapshot"]), ["snapshot"])
+    snapshot = verification.project.nodes[named[0]] if named else None
     yield from verification.check(
         "temporal_contracts", node, "transitions", partial(_transitions, verification, node, snapshot, history)
     )
