@@ -400,7 +400,7 @@ def test_splicing_keeps_the_rest_and_doing_it_again_changes_nothing(text, ending
     declared = Declaration(
         model="m", description=words, grain=grain, population={"rule": words}, columns={"a": {"unit": "count"}}
     )
-    project, node = SimpleNamespace(columns=lambda _: ()), SimpleNamespace(kind="model", dbt=SimpleNamespace(name="m"))
+    project, node = SimpleNamespace(columns=lambda _: ()), SimpleNamespace(kind="model", bare_name="m")
     once = _Writer(text.replace("\n", ending), project, node, declared, "dex_").write()
     entry = next(model for model in yaml.safe_load(once)["models"] if model["name"] == "m")
     meta = entry.get("meta") or entry["config"]["meta"]
