@@ -77,9 +77,7 @@ class Proof:
             # A generic test with the same id has the same arguments, so only its `where` can differ.
             edited = was.kind == "test" and was.config["where"] != now.config["where"]
             return self._query_fault(was, now, Variant()) if edited else None
-        if {self._old_id(key) for key in {each.id for each in after.inputs(now)}} != {
-            each.id for each in before.inputs(was)
-        }:
+        if {self._old_id(each.id) for each in after.inputs(now)} != {each.id for each in before.inputs(was)}:
             return "it would depend on other nodes than now"
         if was.kind == "source" and was.relation_name != now.relation_name:
             return "it would point at another table"
