@@ -1,20 +1,19 @@
 """Runs an authoring command: collects its files in a `Workbench`, then validates and stores them as a plan."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt_dex.author.questions import Stop
+from dbt_dex.author.staging import scaffold
+from dbt_dex.author.workbench import Workbench
 from dbt_dex.base.edits import Edit
 from dbt_dex.base.findings import has_errors
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.plans.payload import resolve
+from dbt_dex.plans.pipeline import judge
 from dbt_dex.plans.planning import store
-
-if TYPE_CHECKING:
-    from dbt_dex.author.workbench import Workbench
+from dbt_dex.plans.remembering_parser import RememberingParser
 
 
 def authored(
@@ -24,10 +23,6 @@ def authored(
     write: Callable[[Workbench], dict[str, Any]],
 ) -> Report:
     """`write` returns what the report should say about its files. The view has the command's name."""
-    from dbt_dex.author.workbench import Workbench
-    from dbt_dex.plans.pipeline import judge
-    from dbt_dex.plans.remembering_parser import RememberingParser
-
     with RememberingParser.opened(scope, command) as parser:
         try:
             bench = Workbench(parser)
@@ -47,8 +42,6 @@ def authored(
 
 
 def plan_scaffold(scope: Scope, intent: str, tables: Sequence[str], edits: Sequence[Edit]) -> Report:
-    from dbt_dex.author.staging import scaffold
-
     files, refusals = resolve(scope.root(), edits)
     if refusals:
         return Report({"plan_id": None}, refusals, view="plan")

@@ -1,7 +1,5 @@
 """Separates the problems that a branch introduced from those that its base has too."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

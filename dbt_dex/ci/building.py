@@ -1,7 +1,5 @@
 """Builds nodes into a review's throwaway schemas, on one budget, and drops the schemas whatever happens."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace

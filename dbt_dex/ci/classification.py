@@ -1,7 +1,5 @@
 """Classifies each changed model as breaking, changing data, safe or unknown, and says why."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath

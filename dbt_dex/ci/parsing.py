@@ -1,7 +1,5 @@
 """Parses the branch and its base once each: the first fully, and the second from the first's saved parse."""
 
-from __future__ import annotations
-
 from dbt_dex.base.edits import FileChange
 from dbt_dex.base.findings import Finding
 from dbt_dex.ci.branch import Branch

@@ -1,7 +1,5 @@
 """Assigns each node of a review a relation: in a throwaway schema, or production's, which is only read."""
 
-from __future__ import annotations
-
 import os
 import re
 import secrets

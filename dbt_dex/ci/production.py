@@ -1,7 +1,5 @@
 """Finds production's relations for unchanged nodes, from its manifest or from the profile's production target."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Iterable
 from functools import cached_property

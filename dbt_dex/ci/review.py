@@ -1,7 +1,5 @@
 """The steps of a review: parse, assign schemas, validate, build and classify."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

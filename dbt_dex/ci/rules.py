@@ -1,7 +1,5 @@
 """The base's config, plugins, guard vars and profile, by which a branch is reviewed whatever it says itself."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace

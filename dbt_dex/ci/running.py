@@ -1,7 +1,5 @@
 """Runs `ci`: reviews a branch against its base, by building what it affects in schemas that are then dropped."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,21 +10,14 @@ from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, did_you_mean
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope, StrPath
+from dbt_dex.ci.branch import Branch
 from dbt_dex.ci.verdict import LEVELS, conclude
+from dbt_dex.plans.person_only_edits import other_rules
 
 
 def ci(
-    scope: Scope,
-    base: str,
-    state: StrPath | None,
-    fail_on: str,
-    *,
-    confirm: bool,
-    progress: Callable[[str], None],
+    scope: Scope, base: str, state: StrPath | None, fail_on: str, *, confirm: bool, progress: Callable[[str], None]
 ) -> Report:
-    from dbt_dex.ci.branch import Branch
-    from dbt_dex.plans.person_only_edits import other_rules
-
     if fail_on not in LEVELS:
         raise DexError(f"--fail-on takes one of: {', '.join(LEVELS)}.", did_you_mean(fail_on, LEVELS) or "")
     branch, notes = Branch.at(scope.root(), base), list[Finding]()

@@ -1,7 +1,5 @@
 """Which of a branch's changes can matter, and so which nodes are built."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from difflib import ndiff
 from functools import cache, cached_property

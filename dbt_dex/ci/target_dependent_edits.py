@@ -1,7 +1,5 @@
 """Finds edits that may have no effect on the review's target, but do have one in production."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from typing import Any
 

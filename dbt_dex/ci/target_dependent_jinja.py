@@ -1,7 +1,5 @@
 """Finds the parts of Jinja that depend on the target or the environment, where a review cannot see an edit."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from functools import cache

@@ -1,7 +1,5 @@
 """Builds and tests what a branch affects, and then the base's version of whatever showed a fault."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Reports the tests that a branch removes or weakens, since a review runs only the branch's tests."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

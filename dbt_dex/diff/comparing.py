@@ -1,22 +1,23 @@
 """Runs `diff MODEL`: compares its rows and values with a git revision or another target."""
 
-from __future__ import annotations
-
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
+from dbt_dex.engine.parsing.parser import Parser
+from dbt_dex.engine.project import Project
 from dbt_dex.files.git import changes_since
+from dbt_dex.plans.states import parse_states
+from dbt_dex.rows.attribution import RowEffects, findings_for
+from dbt_dex.rows.column_origins import Origins
+from dbt_dex.rows.comparison import Comparison, Side
 from dbt_dex.rows.reading import objected, on_project
-
-if TYPE_CHECKING:
-    from dbt_dex.base.nodes import Node
-    from dbt_dex.engine.project import Project
-    from dbt_dex.rows.column_origins import Origins
-    from dbt_dex.rows.comparison import Comparison
+from dbt_dex.rows.screening import Screen
+from dbt_dex.rows.versions import Version, comparison
 
 MOST_SAMPLES = 100
 
@@ -30,11 +31,6 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
         return on_project(
             scope, "diff", "diff", lambda project: _against(project, project.node(model), against, sample)
         )
-
-    from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
-    from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.plans.states import parse_states
-    from dbt_dex.rows.attribution import RowEffects
 
     files, commit = changes_since(scope.root(), base)
     with Parser.opened(scope, "diff") as parser:
@@ -70,9 +66,6 @@ def _require_sql(project: Project, node: Node, when: str) -> None:
 
 
 def _against(project: Project, node: Node, name: str, sample: int) -> Report:
-    from dbt_dex.rows.comparison import Side
-    from dbt_dex.rows.versions import Version, comparison
-
     database, targets = project.database, {target.name: target for target in project.other_targets()}
     if name not in targets:
         fix = did_you_mean(name, targets) or f"The others are: {', '.join(targets) or 'none'}."
@@ -98,9 +91,6 @@ def _against(project: Project, node: Node, name: str, sample: int) -> Report:
 def _measured(
     project: Project, node: Node, comparison: Comparison, origins: list[Origins], sample: int, **other_side: str | None
 ) -> Report:
-    from dbt_dex.rows.attribution import findings_for
-    from dbt_dex.rows.screening import Screen
-
     if not comparison.has_shared:
         before, after = (", ".join(column.name for column in side.columns[:5]) for side in comparison.sides)
         raise DexError(

@@ -1,39 +1,33 @@
 """Runs `maintain snapshot`, `maintain check` and its single-axis forms, and `maintain reconcile`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from dbt_dex.base.errors import DexError
-from dbt_dex.base.findings import require_choice
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.drift import AXES, baseline
+from dbt_dex.drift.baseline import Baseline
+from dbt_dex.drift.definitions import key_of
+from dbt_dex.drift.reconciling import Reconciliation
+from dbt_dex.drift.sweep import compare, take
+from dbt_dex.engine.project import Project
 from dbt_dex.files import state
 from dbt_dex.plans.planning import store
+from dbt_dex.plans.remembering_parser import RememberingParser
 from dbt_dex.rows.reading import objected, offer, on_project
+from dbt_dex.rows.scanning import Scanning
 
-if TYPE_CHECKING:
-    from dbt_dex.drift.baseline import Baseline
-    from dbt_dex.engine.project import Project
-
-AXES = ("schema", "volume", "grain", "semantic")
 _FLAGS = "--confirm --budget AMOUNT"
 
 
 def snapshot(scope: Scope, *, project_only: bool = False) -> Report:
-    from dbt_dex.drift import baseline
-
     if project_only:
         baseline.load(scope.root())  # A damaged one must be refused before any work.
     with suppress(FileNotFoundError, state.Damaged):
         state.load(scope.root() / baseline.PATH)  # One in a newer format is a colleague's, and is not replaced.
 
     def work(project: Project) -> Report:
-        from dbt_dex.drift.sweep import take
-        from dbt_dex.rows.scanning import Scanning
-
         scanning = None if project_only else Scanning(project, "--confirm", asked=True)
         taken, swept = take(project, scanning)
         if scanning and scanning.objection:
@@ -59,12 +53,8 @@ def check(scope: Scope, objects: Sequence[str] = (), axis: str | None = None) ->
     return on_project(scope, f"maintain {axis or 'check'}", "drift", lambda p: _check(p, baseline, objects, axis))
 
 
-def reconcile(scope: Scope, axis: str | None = None) -> Report:
-    if axis:
-        require_choice(axis, AXES, "an axis of drift")
+def reconcile(scope: Scope, axis: str | None) -> Report:
     baseline = _baseline(scope)
-    from dbt_dex.drift.reconciling import Reconciliation
-    from dbt_dex.plans.remembering_parser import RememberingParser
 
     with RememberingParser.opened(scope, "maintain reconcile") as parser:
         project = parser.loadable({})
@@ -85,8 +75,6 @@ def reconcile(scope: Scope, axis: str | None = None) -> Report:
 
 
 def _baseline(scope: Scope) -> Baseline:
-    from dbt_dex.drift import baseline
-
     if found := baseline.load(scope.root()):
         return found
     fix = "Take one after a good build: `dbt-dex maintain snapshot`. `dbt-dex maintain verify` needs none."
@@ -94,10 +82,6 @@ def _baseline(scope: Scope) -> Baseline:
 
 
 def _check(project: Project, baseline: Baseline, objects: Sequence[str], axis: str | None) -> Report:
-    from dbt_dex.drift.definitions import key_of
-    from dbt_dex.drift.sweep import compare
-    from dbt_dex.rows.scanning import Scanning
-
     scope, axes = project.session.scope, [axis] if axis else list(AXES)
     chosen = {key_of(project, project.node(name)) for name in objects}
     asked = not project.database.warehouse.metered or scope.spend.confirm or axis == "grain"

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import click
 
+from dbt_dex.base.findings import require_choice
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.command import COVERED, Offer, command
+from dbt_dex.drift import AXES
 
-AXES = ("schema", "volume", "grain", "semantic")
 _tables = click.argument("objects", metavar="[TABLE]...", nargs=-1)
 
 
@@ -69,6 +70,8 @@ def reconcile(scope: Scope, axis: str | None = None) -> Report:
 
     Example: dbt-dex maintain reconcile schema
     """
+    if axis:
+        require_choice(axis, AXES, "an axis of drift")
     from dbt_dex.drift import checking
 
     return checking.reconcile(scope, axis)

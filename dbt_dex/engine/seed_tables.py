@@ -1,7 +1,5 @@
 """Whether the table that a seed would replace is the seed's own. Only aggregates leave the warehouse."""
 
-from __future__ import annotations
-
 import csv
 import io
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Has dbt build a parsed project in temporary schemas, and drops them afterwards."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial

@@ -14,14 +14,8 @@ GROUPS["explore"] = "See what the warehouse holds."
 DEFAULT_ROWS = 100
 _refresh = click.option("--refresh", is_flag=True, help="Scan again, even if a cached profile looks current.")
 _full = click.option("--full", is_flag=True, help="Describe every table, not only the 50 that are read most.")
-row_limit = click.option(
-    "--limit",
-    type=int,
-    metavar="N",
-    default=DEFAULT_ROWS,
-    show_default=True,
-    help="The most rows to return, up to 1,000.",
-)
+_ROWS = "The most rows to return, up to 1,000."
+row_limit = click.option("--limit", type=int, metavar="N", default=DEFAULT_ROWS, show_default=True, help=_ROWS)
 
 
 @command("explore map", tool=Offer("reads", "full verify"), method="map")

@@ -1,20 +1,21 @@
 """Runs the `explore` commands, which describe the warehouse's tables from aggregates."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.engine.project import Project
+from dbt_dex.explore import relationships as joins
+from dbt_dex.explore.adhoc import vet
+from dbt_dex.explore.catalog import Catalog, ExploredTable
+from dbt_dex.explore.relationships import links, mermaid
+from dbt_dex.rows.profiles import plain
 from dbt_dex.rows.reading import objected, offer, on_project
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.project import Project
-    from dbt_dex.explore.catalog import Catalog, ExploredTable
+from dbt_dex.rows.scanning import Scanning
 
 MOST_PROFILED = 50
 MOST_ROWS, QUERY_SECONDS, MOST_CHARACTERS = 1000, 30, 500
@@ -22,8 +23,6 @@ MOST_ROWS, QUERY_SECONDS, MOST_CHARACTERS = 1000, 30, 500
 
 def profile(scope: Scope, objects: Sequence[str], *, refresh: bool = False) -> Report:
     def work(project: Project) -> Report:
-        from dbt_dex.explore.catalog import Catalog
-
         catalog = Catalog(project, refresh=refresh)
         tables = [catalog.find(name) for name in objects]
         if (due := catalog.queries(tables)) and (objection := project.authorize(due)):
@@ -39,8 +38,6 @@ def warehouse_map(scope: Scope, *, full: bool = False, refresh: bool = False) ->
 
 def diagram(scope: Scope, *, full: bool = False) -> Report:
     def work(project: Project) -> Report:
-        from dbt_dex.explore.relationships import mermaid
-
         report = _map(project, full, refresh=False)
         drawn = [table for table in report.data.get("tables", ()) if "columns" in table]
         report.data = {"mermaid": mermaid(drawn, report.data["relationships"])} if report.data else {}
@@ -51,9 +48,6 @@ def diagram(scope: Scope, *, full: bool = False) -> Report:
 
 def relationships(scope: Scope) -> Report:
     def work(project: Project) -> Report:
-        from dbt_dex.explore import relationships as joins
-        from dbt_dex.explore.catalog import Catalog
-
         catalog = Catalog(project)
         links = joins.links(catalog, catalog.stored)
         described = [link.described() for link in links]
@@ -78,10 +72,6 @@ def query(scope: Scope, sql: str, limit: int) -> Report:
 
 
 def _map(project: Project, full: bool, refresh: bool) -> Report:
-    from dbt_dex.explore.catalog import Catalog
-    from dbt_dex.explore.relationships import links
-    from dbt_dex.rows.scanning import Scanning
-
     catalog, report = Catalog(project, refresh=refresh), Report()
     chosen = catalog.stored if full else catalog.stored[:MOST_PROFILED]
     if len(chosen) < len(catalog.stored):
@@ -116,9 +106,6 @@ def _described(catalog: Catalog, table: ExploredTable, may_scan: bool, findings:
 
 
 def run_query(project: Project, sql: str, limit: int) -> Report:
-    from dbt_dex.explore.adhoc import vet
-    from dbt_dex.explore.catalog import Catalog
-
     database = project.database
     database.deadline = (time.monotonic() + QUERY_SECONDS, f"The query was stopped after {QUERY_SECONDS} s.")
     vetted = vet(Catalog(project), sql, limit + 1)
@@ -142,7 +129,5 @@ def run_query(project: Project, sql: str, limit: int) -> Report:
 
 
 def _cell(value: Any, redact: Callable[[str], str]) -> Any:
-    from dbt_dex.rows.profiles import plain
-
     shown = plain(value)
     return redact(shown[: 2 * MOST_CHARACTERS])[:MOST_CHARACTERS] if isinstance(shown, str) else shown

@@ -64,7 +64,7 @@ def lineage(
     from dbt_dex.lineage import queries
 
     direction = direction or (None if upstream == downstream else "upstream" if upstream else "downstream")
-    return queries.lineage(scope, name, direction=direction, depth=depth, mermaid=mermaid, refresh=refresh)
+    return queries.lineage(scope, name, direction, depth, mermaid=mermaid, refresh=refresh)
 
 
 @command("transform dependencies", tool=COVERED)

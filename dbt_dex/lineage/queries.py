@@ -29,9 +29,7 @@ def load_index(scope: Scope, *, refresh: bool = False) -> Index:
     return Index(rebuild(scope, record))
 
 
-def references(
-    scope: Scope, names: Sequence[str], *, kind: str | None = None, usage: bool = False, refresh: bool = False
-) -> Report:
+def references(scope: Scope, names: Sequence[str], *, kind: str | None, usage: bool, refresh: bool) -> Report:
     if not names or not all(name.strip(". ") for name in names):
         raise DexError("A name is missing.", "Give at least one, such as orders or orders.status.")
     if kind:
@@ -71,13 +69,7 @@ def _usage(root: Path, found: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def lineage(
-    scope: Scope,
-    name: str,
-    *,
-    direction: str | None = None,
-    depth: int | None = None,
-    mermaid: bool = False,
-    refresh: bool = False,
+    scope: Scope, name: str, direction: str | None, depth: int | None, *, mermaid: bool, refresh: bool
 ) -> Report:
     if direction:
         require_choice(direction, DIRECTIONS, "a direction")

@@ -1,23 +1,24 @@
 """Runs `transform rename`, `remove` and `place`: generates edits, verifies them, and stores them as a plan."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from dbt_dex.base.edits import Edit
 from dbt_dex.base.findings import Finding, require_choice
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.engine.parsing.parser import Parser
+from dbt_dex.plans.change import Change
 from dbt_dex.plans.payload import resolve
+from dbt_dex.plans.pipeline import judge
 from dbt_dex.plans.planning import store
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.plans.change import Change
-    from dbt_dex.refactor.draft import Draft
-    from dbt_dex.refactor.proof import Intent
+from dbt_dex.plans.remembering_parser import RememberingParser
+from dbt_dex.refactor import column, names
+from dbt_dex.refactor.draft import Draft
+from dbt_dex.refactor.placement import Placement
+from dbt_dex.refactor.proof import Intent, Proof
+from dbt_dex.refactor.removal import remove_definition
+from dbt_dex.sql.templates import whole_word
 
 KINDS = ("column", "model", "seed", "snapshot", "source", "macro", "var")
 # What a plan would say of a rename, which it takes for one column lost and another gained.
@@ -26,7 +27,6 @@ _SAID_BETTER = ("column_added", "column_removed", "incremental_schema_change", "
 
 def rename(scope: Scope, kind: str, old: str, new: str, *, confirm: bool = False) -> Report:
     require_choice(kind, KINDS, "a kind that can be renamed")
-    from dbt_dex.refactor import column, names
 
     with _drafting(scope, "transform rename") as (parser, draft):
         by_kind = {
@@ -44,7 +44,6 @@ def remove(scope: Scope, kind: str, name: str, edits: Sequence[Edit] = (), *, co
     files, refusals = resolve(scope.root(), edits)
     if refusals:
         return Report({"plan_id": None}, refusals, view="plan")
-    from dbt_dex.refactor.removal import remove_definition
 
     with _drafting(scope, "transform remove", {file.path: file.after for file in files}) as (parser, draft):
         report = _offer(
@@ -54,11 +53,7 @@ def remove(scope: Scope, kind: str, name: str, edits: Sequence[Edit] = (), *, co
     return report
 
 
-def place(
-    scope: Scope, column: str, targets: Sequence[str], expr: str, *, explain: bool = False, confirm: bool = False
-) -> Report:
-    from dbt_dex.refactor.placement import Placement
-
+def place(scope: Scope, column: str, targets: Sequence[str], expr: str, *, explain: bool, confirm: bool) -> Report:
     with _drafting(scope, "transform place") as (parser, draft):
         placement = Placement(draft, column, targets, expr)
         data = placement.decide()
@@ -69,17 +64,12 @@ def place(
 
 @contextmanager
 def _drafting(scope: Scope, command: str, given: dict[str, str | None] | None = None) -> Iterator[tuple[Parser, Draft]]:
-    from dbt_dex.plans.remembering_parser import RememberingParser
-    from dbt_dex.refactor.draft import Draft
-
     with RememberingParser.opened(scope, command) as parser:
         yield parser, Draft(parser.loadable(given or {}), given)
 
 
 def _unread_mentions(draft: Draft, kind: str, name: str, findings: Sequence[Finding]) -> Iterator[Finding]:
     """A file that dbt cannot parse was set aside, and would keep the old name."""
-    from dbt_dex.sql.templates import whole_word
-
     is_node = draft.project.names.find(name, (kind,))
     word = draft.project.node(name, (kind,)).bare_name if is_node else name.rpartition(".")[2]
     for path in (f.path for f in findings if f.code == "already_broken" and f.data.get("code") == "parse_failed"):
@@ -102,9 +92,6 @@ def _offer(
     also: Callable[[Change], Iterator[Finding]] | None = None,
     about: tuple[str, str] | None = None,
 ) -> Report:
-    from dbt_dex.plans.pipeline import judge
-    from dbt_dex.refactor.proof import Proof
-
     proven = False
 
     def proof(change: Change) -> list[Finding]:

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import click
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
-
-if TYPE_CHECKING:
-    from dbt_dex.reports.digest import Digest
+from dbt_dex.plugin_host.manager import Plugins, load_plugins
+from dbt_dex.reports.digest import Digest
+from dbt_dex.reports.files import write
+from dbt_dex.reports.masking import masked
+from dbt_dex.reports.text import VIEWS
+from dbt_dex.settings.config import Config
 
 
 def write_reports(scope: Scope, report: Report, folder: Path, command: str) -> Digest:
     """Plugins write first, so that what they have to say is in the built-in reports."""
-    from dbt_dex.plugin_host.manager import Plugins, load_plugins
-    from dbt_dex.reports.files import write
-    from dbt_dex.reports.masking import masked
-    from dbt_dex.settings.config import Config
-
     # `ci` never runs a branch's own plugins, and a report that names no command may be a refusal of `ci`.
     trusted = command not in ("ci", "")
     try:
@@ -36,12 +35,6 @@ def write_reports(scope: Scope, report: Report, folder: Path, command: str) -> D
 
 
 def digest_of(scope: Scope, report: Report, command: str) -> Digest:
-    import click
-
-    from dbt_dex.reports.digest import Digest
-    from dbt_dex.reports.masking import masked
-    from dbt_dex.reports.text import VIEWS
-
     root, report = None, masked(report)
     with suppress(DexError):
         root = scope.root()

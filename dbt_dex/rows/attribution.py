@@ -1,7 +1,5 @@
 """What a change does to the rows: each model's net change, the edits that cause it, and the values that move."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any

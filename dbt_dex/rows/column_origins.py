@@ -1,7 +1,5 @@
 """Column lineage for data checks: which columns hold personal data, read the clock, or copy a parent's."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress

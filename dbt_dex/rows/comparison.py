@@ -1,7 +1,5 @@
 """Compares two sets of rows in the warehouse: by a key, or without one as multisets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import permutations

@@ -1,7 +1,5 @@
 """What a project says about a node: its `dex` meta, and the keys that its tests, configs and constraints imply."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Measures one join of a model as it is written: how many rows go in, find a match, and come out."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Profiles rows: one scan of every column, then a narrow look at the few that may be keys or categories."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Sequence
 from decimal import Decimal

@@ -1,7 +1,5 @@
 """Decides whether checks may scan rows without being asked to, and for how long."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

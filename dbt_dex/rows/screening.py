@@ -1,8 +1,6 @@
 """Judges values in the warehouse before any is shown. A table may have been built from code that is gone, so
 lineage alone cannot clear it. Only counts leave the warehouse."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

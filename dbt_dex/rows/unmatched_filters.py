@@ -1,7 +1,5 @@
 """Finds a filter that compares a column with a text that no row has, and the real value nearest to it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from difflib import get_close_matches

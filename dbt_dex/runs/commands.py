@@ -13,8 +13,13 @@ from dbt_dex.command import ABOUT_DEPLOYMENT, COVERED, GROUPS, Offer, command
 
 GROUPS["runs"] = "See, wait for and cancel runs. Add --detach to a build to run it in the background."
 GROUPS["jobs"] = "Build tagged models on a schedule."
-_STATUSES = ("running", "succeeded", "failed", "timeout", "canceled")
 _force_refresh = click.option("--force-refresh", is_flag=True, help="Build the dependencies that are still fresh too.")
+
+
+def _statuses(*_: object) -> dict[str, str]:
+    from dbt_dex.runs.history import STATUSES
+
+    return dict.fromkeys(STATUSES, "")
 
 
 def _latest_runs(scope: Scope, _: Sequence[str]) -> dict[str, str]:
@@ -75,7 +80,7 @@ def drop_table(scope: Scope, model: str, *, yes: bool = False) -> Report:
 
 
 @command(
-    "runs list", tool=Offer("reads", "model status limit offset"), reads_project=False, completes={"status": _STATUSES}
+    "runs list", tool=Offer("reads", "model status limit offset"), reads_project=False, completes={"status": _statuses}
 )
 @click.option("--model", metavar="NAME", help="Only runs that selected this model, seed or snapshot.")
 @click.option("--status", metavar="STATUS", help="running, succeeded, failed, timeout or canceled.")
@@ -97,7 +102,7 @@ def runs_list(
     """
     from dbt_dex.runs import inspecting
 
-    return inspecting.list_runs(scope, model=model, status=status, job=job, limit=limit, offset=offset)
+    return inspecting.list_runs(scope, model, status, job, limit, offset)
 
 
 @command(

@@ -1,19 +1,16 @@
 """`transform drop-table`: removes what a model built in dev, and keeps the model."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import Finding, has_errors
+from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.engine.parsing.parser import Parser
+from dbt_dex.engine.project import Project
+from dbt_dex.engine.session import open_session
+from dbt_dex.engine.warehouse import dropping
 from dbt_dex.runs.recording import recording
 from dbt_dex.settings.config import Config
-
-if TYPE_CHECKING:
-    from dbt_dex.base.nodes import Node
-    from dbt_dex.engine.project import Project
 
 _NEVER = {
     "source": "a source, which dbt cannot build again",
@@ -22,9 +19,6 @@ _NEVER = {
 
 
 def drop_table(scope: Scope, model: str, *, yes: bool = False) -> Report:
-    from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
-
     root = scope.root()
     with recording(root, ["drop-table", model], Config.load(root).keep_runs) as run, open_session(scope) as session:
         parser = Parser(session, "drop-table")
@@ -39,8 +33,6 @@ def drop_table(scope: Scope, model: str, *, yes: bool = False) -> Report:
 
 
 def _drop(project: Project, node: Node, *, yes: bool) -> Report:
-    from dbt_dex.engine.warehouse import dropping
-
     if findings := _refusals(project, node):
         return Report({"dropped": False}, findings)
     database = project.database

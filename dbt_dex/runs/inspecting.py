@@ -13,15 +13,7 @@ from dbt_dex.runs.history import STATUSES, History, Record, summary
 _CANCEL_SECONDS = 30
 
 
-def list_runs(
-    scope: Scope,
-    *,
-    model: str | None = None,
-    status: str | None = None,
-    job: str | None = None,
-    limit: int = 20,
-    offset: int = 0,
-) -> Report:
+def list_runs(scope: Scope, model: str | None, status: str | None, job: str | None, limit: int, offset: int) -> Report:
     if status not in (None, *STATUSES):
         raise DexError(f"`{status}` is not a status.", f"Choose one of {', '.join(STATUSES)}.")
     if not (0 < limit < 1e9 and 0 <= offset < 1e9):

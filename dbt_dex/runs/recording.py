@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import CANCELED
+from dbt_dex.base.nodes import NodeResult
 from dbt_dex.base.report import Report
 from dbt_dex.files import state
 from dbt_dex.privacy import redact
@@ -22,7 +23,6 @@ from dbt_dex.runs.history import RUN_ID, History, Record, blank, holding, new_id
 from dbt_dex.settings.dbt_args import READ_ONLY, command_of, without_values
 
 if TYPE_CHECKING:
-    from dbt_dex.base.nodes import NodeResult
     from dbt_dex.engine.runner import Run
     from dbt_dex.engine.session import Session
 

@@ -1,27 +1,27 @@
 """`semantic define`, `update` and `plan` for dbt's own layer, and `explore semantic`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dbt_dex.base.edits import Edit, FileChange
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, did_you_mean, has_errors
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.engine.parsing.parser import Parser
+from dbt_dex.engine.project import Project
 from dbt_dex.explore import exploring as explore
 from dbt_dex.files.inputs import load_yaml_mapping
 from dbt_dex.files.layout import Layout
 from dbt_dex.plans.payload import resolve
+from dbt_dex.plans.pipeline import judge
 from dbt_dex.plans.planning import store
+from dbt_dex.plans.privacy import safe_diff
 from dbt_dex.rows.reading import on_project
-
-if TYPE_CHECKING:
-    from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.project import Project
-    from dbt_dex.semantic.dbt_edits import Mode, SemanticEdits
+from dbt_dex.semantic.dbt_edits import Mode, SemanticEdits
+from dbt_dex.semantic.layers import layers_of
+from dbt_dex.semantic.time_spine import time_spine_files
 
 
 def author(scope: Scope, mode: Mode, intent: str, edits: Sequence[Edit], *, parse: bool = True) -> Report:
@@ -31,10 +31,6 @@ def author(scope: Scope, mode: Mode, intent: str, edits: Sequence[Edit], *, pars
     refusals += [fault for file in files if (fault := _yaml_fault(file))]
     if refusals:
         return Report({"plan_id": None}, refusals, view="plan")
-
-    from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.semantic.dbt_edits import SemanticEdits
-    from dbt_dex.semantic.time_spine import time_spine_files
 
     # A payload that changes no file still names what it is about.
     texts = {file.path: file.after for file in files} or {edit.path: edit.content for edit in edits}
@@ -78,8 +74,6 @@ def _yaml_fault(file: FileChange) -> Finding | None:
 
 
 def _judged(parser: Parser, files: Sequence[FileChange], edited: SemanticEdits) -> Report:
-    from dbt_dex.plans.pipeline import judge
-
     report = judge(parser, files)
     # dbt stops at the first fault, and says neither its line nor what would mend it.
     others = [finding for finding in report.findings if finding.code != "parse_failed"]
@@ -89,8 +83,6 @@ def _judged(parser: Parser, files: Sequence[FileChange], edited: SemanticEdits) 
 
 
 def _unparsed(parser: Parser, files: Sequence[FileChange], edited: SemanticEdits) -> Report:
-    from dbt_dex.plans.privacy import safe_diff
-
     plugins, config = parser.session.plugins, parser.session.config
     findings = plugins.findings("dex_validate_files", files=files, project=None, config=config)
     findings += [*edited.misshapen(), *edited.after.unresolved()]
@@ -100,8 +92,6 @@ def _unparsed(parser: Parser, files: Sequence[FileChange], edited: SemanticEdits
 
 def listing(scope: Scope) -> Report:
     def work(project: Project) -> Report:
-        from dbt_dex.semantic.layers import layers_of
-
         report = Report({"layers": []})
         for layer in layers_of(project):
             kinds: dict[str, list[Any]] = {"datasets": [], "fields": [], "joins": [], "metrics": []}

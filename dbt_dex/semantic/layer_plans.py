@@ -1,28 +1,21 @@
 """`semantic ossie|slayer|cube define|update|plan`: plans that write another vendor's semantic layer."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from dbt_dex.base.edits import Edit
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.engine.parsing.parser import Parser
+from dbt_dex.engine.session import open_session
 from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.planning import store
 from dbt_dex.plans.privacy import safe_diff
-
-if TYPE_CHECKING:
-    from dbt_dex.semantic.layer_edits import Mode
+from dbt_dex.semantic.files import kind_of
+from dbt_dex.semantic.layer_edits import LayerEdit, Mode
 
 
 def author(scope: Scope, vendor: str, mode: Mode, intent: str, edits: Sequence[Edit]) -> Report:
-    from dbt_dex.engine.parsing.parser import Parser
-    from dbt_dex.engine.session import open_session
-    from dbt_dex.semantic.files import kind_of
-    from dbt_dex.semantic.layer_edits import LayerEdit
-
     if not edits:
         raise DexError("The payload holds no edits.", "Give at least one in `edits`.")
     files, refusals = resolve(scope.root(), edits, kind_of(vendor))

@@ -80,15 +80,8 @@ def init(
     """
     from dbt_dex.setup import init
 
-    return init.init(
-        scope,
-        name,
-        connector,
-        None if path is None else fspath(path),
-        database,
-        schema,
-        layered_schemas=layered_schemas,
-    )
+    file = None if path is None else fspath(path)
+    return init.init(scope, name, connector, file, database, schema, layered_schemas=layered_schemas)
 
 
 @command("transform macro", tool=A_PERSONS_DECISION, reads_project=False)

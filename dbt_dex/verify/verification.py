@@ -1,7 +1,5 @@
 """The `Verification` object that `dex_verify` hooks receive: queries on a node's rows, and each check's result."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar

@@ -1,20 +1,17 @@
 """Runs `maintain verify`, which checks built models. It needs no baseline and no declarations."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.engine.project import Project
 from dbt_dex.rows.reading import offer, on_project
-
-if TYPE_CHECKING:
-    from dbt_dex.base.nodes import Node
-    from dbt_dex.engine.project import Project
+from dbt_dex.rows.scanning import Scanning
+from dbt_dex.verify.verification import Verification
 
 
 def verify(scope: Scope, objects: Sequence[str] = ()) -> Report:
@@ -22,9 +19,6 @@ def verify(scope: Scope, objects: Sequence[str] = ()) -> Report:
 
 
 def _verify(project: Project, objects: Sequence[str]) -> Report:
-    from dbt_dex.rows.scanning import Scanning
-    from dbt_dex.verify.verification import Verification
-
     scope = project.session.scope
     chosen = {project.node(name).id for name in objects}
     nodes = [

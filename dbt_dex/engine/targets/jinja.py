@@ -1,7 +1,5 @@
 """Renders a project's Jinja as it would be under another target, without that target's secrets or a connection."""
 
-from __future__ import annotations
-
 import copy
 import os
 import re

@@ -1,7 +1,5 @@
 """Follows a statement's writes to all that they reach: through views, cascades, triggers and stored code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
