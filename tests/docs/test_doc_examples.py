@@ -27,6 +27,8 @@ PAGES = {
     page.name: page.read_text() for page in (*REPO.glob("*.md"), *REPO.glob("docs/*.md"), *REPO.glob("dbt_dex/*/*.md"))
 }
 PAGES["commands.md"] = re.sub(r"(?m)^(Usage:|##) .*", "", commands_page())
+# The command that it teaches to write exists only in the test of that example.
+PAGES["CONTRIBUTING.md"] = PAGES["CONTRIBUTING.md"].replace("dbt-dex explore sources", "")
 FENCED = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```")
 
 

@@ -1,6 +1,7 @@
 """Personal data that names and lineage do not give away: in stale tables, in column names, and in errors."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -60,7 +61,7 @@ def test_a_stale_table_is_judged_by_its_values(engine, cli):
     assert [column["name"].lower() for column in child["columns"] if column["personal"]] == ["who", "greeting", "n"]
     assert not any(column["personal"] for column in rebuilt["columns"]) and "Gold" in tiers["columns"][0]["values"]
     stored = "".join(path.read_text() for path in project.root.glob(".dex/cache/profiles/*"))
-    assert "NL" in stored and not any(value in stored for value in ("Zelda", "adleZ", "52007"))
+    assert "NL" in stored and not re.search(r"Zelda|adleZ|(?<![\w.])52007", stored)  # Not within a hash or a time.
     assert run("explore", "query", "select count(who), max(country) from child")["data"]["rows"] == [[8, "NL"]]
 
 
