@@ -52,7 +52,7 @@ def relationships(scope: Scope, *, verify: bool = False) -> Report:
     """
     from dbt_dex.explore import exploring
 
-    return exploring.relationships(replace(scope, measure=verify or None))
+    return exploring.relationships(replace(scope, measure=True) if verify else scope)
 
 
 @command("explore diagram", tool=NO_HELP_TO_AN_AGENT)

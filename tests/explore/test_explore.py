@@ -166,3 +166,13 @@ def test_a_table_keeps_its_letter_case(project):
 def test_an_inline_write_is_told_to_be_a_select(project):
     [finding] = project.dex.dbt("show", "--inline", "delete from raw.orders").findings
     assert (finding.code, finding.path) == ("read_only", None) and "--inline one select" in finding.fix
+
+
+def test_the_command_line_measures_relationships_only_with_verify(project, cli):
+    def measured(*flags):
+        return {
+            "orphans" in link
+            for link in cli(project, "explore", "relationships", *flags, "--json")[1]["data"]["relationships"]
+        }
+
+    assert measured("--verify") == {True} and measured() == {False}
