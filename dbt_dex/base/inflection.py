@@ -10,6 +10,7 @@ _IRREGULAR = dict(
     ).split()
 )
 _PLURAL_ENDING = re.compile(r"((?<=ss|sh)|(?<=[^a]ch)|(?<=[eo]ach)|(?<=x)|(?<=[lnprt]us))es$|(?<=\w\w)s$")
+_OTHER_READINGS = ((r"(?<!s)(?<!new)s$", ""), (r"((?<=[sxzo])|(?<=ch))es$", ""), (r"(?<=s)es$", "is"))
 
 
 def singular(name: str) -> str:
@@ -18,3 +19,8 @@ def singular(name: str) -> str:
     if word in _IRREGULAR or word.endswith(("ss", "us", "is", "series", "news")):
         return head + mark + _IRREGULAR.get(word, word)
     return f"{name[:-3]}y" if word.endswith("ies") and len(word) > 4 else _PLURAL_ENDING.sub("", name)
+
+
+def singulars(name: str) -> list[str]:
+    """Spelling cannot tell `tranches` from `branches`, so these are all that it may be, the likeliest first."""
+    return list(dict.fromkeys([singular(name), *(re.sub(plural, end, name) for plural, end in _OTHER_READINGS)]))

@@ -8,7 +8,7 @@ from typing import Any
 from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.explore.catalog import Catalog, ExploredTable
 from dbt_dex.files.dbt_package import rows_by_key_sql
-from dbt_dex.rows.declared import entity_of, keys_of, tests_of
+from dbt_dex.rows.declared import entities_of, key_names, keys_of, tests_of
 from dbt_dex.sql.type_families import family
 
 
@@ -107,19 +107,14 @@ def _inferred(catalog: Catalog, tables: Sequence[ExploredTable]) -> Iterator[Lin
     """`customer_id` points at the nearest table of customers: one in the same folder or schema, then the same layer."""
     owners: dict[str, list[tuple[ExploredTable, str]]] = {}
     for table in tables:
-        entity = entity_of(table.short_name)
         declared = (
             [key.columns[0] for key in keys_of(catalog.project, table.node) if len(key.columns) == 1]
             if table.node
             else []
         )
-        key = next(
-            filter(
-                None, (_spelled(catalog, table, name) for name in (f"{entity}_id", f"{entity}_key", "id", *declared))
-            ),
-            None,
-        )
-        for name in {entity, entity.rpartition("_")[2]} if key else ():
+        spelled = (_spelled(catalog, table, name) for name in (*key_names(table.short_name), "id", *declared))
+        key, entities = next(filter(None, spelled), None), entities_of(table.short_name)
+        for name in {*entities, *(entity.rpartition("_")[2] for entity in entities)} if key else ():
             owners.setdefault(name, []).append((table, key or ""))
     for table in tables:
         kinds = {column.name: family(column.type) for column in catalog.columns(table)}

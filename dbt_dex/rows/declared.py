@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dbt_dex.base.inflection import singular
+from dbt_dex.base.inflection import singulars
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 
@@ -65,13 +65,16 @@ def keys_of(project: Project, node: Node) -> list[Key]:
     return list(keys.values())
 
 
-def entity_of(name: str) -> str:
-    """What one row of a table is, going by its name: `stg_shop__order_items` holds an `order_item`."""
+def entities_of(name: str) -> list[str]:
+    """What one row of a table may be, going by its name: `stg_shop__order_items` holds an `order_item`."""
     words = re.sub(r"^(stg|int|fct|fact|dim|raw|base|src|mart)_+", "", name.lower()).rpartition("__")[2]
-    return singular(words)
+    return singulars(words)
+
+
+def key_names(table: str) -> list[str]:
+    return [f"{entity}_{ending}" for entity in entities_of(table) for ending in ("id", "key")]
 
 
 def likely_key(table: str, columns: Collection[str]) -> str | None:
     """The column that is named after a table's rows. Names are in lower case."""
-    entity = entity_of(table)
-    return next((name for name in ("id", f"{entity}_id", f"{entity}_key") if name in columns), None)
+    return next((name for name in ("id", *key_names(table)) if name in columns), None)

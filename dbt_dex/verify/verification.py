@@ -11,7 +11,7 @@ from dbt_dex.engine.project import Project
 from dbt_dex.files.dbt_package import generic_test_sql, repeated_keys
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.column_trails import Step, trail
-from dbt_dex.rows.declared import Key, entity_of, keys_of, likely_key
+from dbt_dex.rows.declared import Key, entities_of, keys_of, likely_key
 from dbt_dex.rows.join_counts import JoinCounts, measure_join
 from dbt_dex.rows.scanning import Scanning
 from dbt_dex.rows.screening import Screen
@@ -159,14 +159,14 @@ class Verification:
         """
         if declared := keys_of(self.project, node):
             return declared, True
-        entity = entity_of(node.bare_name)
+        entities = set(entities_of(node.bare_name))
         names = {column.name.lower() for column in self.columns(node) or ()}
         guess = likely_key(node.bare_name, names)
         # A namesake that is known to have a finer key, which this node carries on, shows the name to mislead.
         namesakes = (
             parent
             for parent in self.project.parents(node)
-            if parent.has_columns and entity_of(parent.bare_name) == entity
+            if parent.has_columns and entities.intersection(entities_of(parent.bare_name))
         )
         finer = any(
             guess not in key.columns and names >= set(key.columns)
