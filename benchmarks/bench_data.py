@@ -8,10 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.engines import start_postgres
-
 from benchmarks.harness import Row, compare, run, warm
 from benchmarks.peer import peer
+from tests.support.engines import start_postgres
 
 ROWS = 10_000_000
 PACKAGES = "BENCH_PACKAGES"

@@ -16,6 +16,13 @@ os.environ["DO_NOT_TRACK"] = "1"
 os.environ["DBT_DEX_WORKER"] = "0"
 os.environ.pop("GITHUB_ACTIONS", None)
 os.environ["DBT_DEX_TRACEBACK"] = "1"
+# The suite writes 2 GB in small files, many with fsync, so it runs in memory where there is ample room.
+if (
+    os.path.isdir("/dev/shm")
+    and shutil.disk_usage("/dev/shm").free > 8e9
+    and not os.statvfs("/dev/shm").f_flag & os.ST_NOEXEC
+):
+    os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 
