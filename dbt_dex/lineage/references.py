@@ -1,7 +1,7 @@
 """Answers "where is this used" from the index."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -101,16 +101,20 @@ def _named(index: Index, answer: Answer) -> Answer:
     return answer
 
 
+def _as_spelled(name: str, known: Collection[str]) -> str:
+    return name if name in known else next((each for each in known if each.lower() == name.lower()), name)
+
+
 def _relation(index: Index, answer: Answer) -> Answer:
     name, is_source = answer.name, answer.kind == "source"
     ids = index.names.find(name, [answer.kind]) or index.names.find(f"{name}.*", [answer.kind])
     ids += [key for key in index.names.find(f"{name}.*", [answer.kind]) if key not in ids]
     if is_source and not ids:
-        ids = [
-            key
-            for key, entry in index.nodes.items()
-            if entry["kind"] == "source" and entry["name"].split(".")[0] == name
-        ]
+        held = {key: key.split(".")[2] for key, entry in index.nodes.items() if entry["kind"] == "source"}
+        name = _as_spelled(name, held.values())
+        ids = [key for key, source in held.items() if source == name]
+    elif not ids:
+        name = _as_spelled(name, index.disabled.values())
     if not ids and (is_source or answer.kind != "model" or name not in index.disabled.values()):
         return answer
     written = ids[0].split(".")[2] if ids else name

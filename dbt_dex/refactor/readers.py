@@ -24,6 +24,7 @@ def refuse_readers_that_do_not_run(draft: Draft, holders: Sequence[Node], column
     for path in (path for path in draft.paths if path.endswith((".sql", ".py")) and word.search(draft.read(path))):
         text, ran = draft.read(path), {called(p) for node in at_path.get(path, ()) for p in project.parents(node)}
         reads = [found for found in draft.mentions_in(path) if found.form in ("ref", "source")]
+        reads = [found for found in reads if found.form == "ref" or "." in found.name]  # Not a source's first name.
         for read in (read for read in reads if read.name in relations and read.name not in ran):
             if read.name in renamed and not (ran & renamed and path in draft.splices):
                 starts = [0, *(p.start for p in Template(text).pieces if p.kind in ("macro", "test")), len(text)]

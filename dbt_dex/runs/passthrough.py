@@ -10,6 +10,8 @@ from dbt_dex.settings.dbt_args import WRITING, command_of, needs_project, split_
 
 
 def dbt(scope: Scope, args: Sequence[str]) -> Report:
+    if not args:
+        raise DexError("No dbt command was given.", "Name one, such as `build`.")
     if not needs_project(args):
         from dbt_dex.engine.runner import run_without_project
 

@@ -49,11 +49,17 @@ def _find(entry: Entry, name: str) -> tuple[Entry, int] | None:
     inside = list(_descendants(entry))
     for each in [*_named(entry["columns"], name), *inside]:
         if name.lower() in (each.name.lower(), each["name"].value.lower()):
-            return each, (each.key or each).line
+            return each, _line_of_alias(each) or (each.key or each).line
     for each in sorted(inside, key=lambda each: each.name != "expr"):
         if each.is_scalar and (lines := lines_naming(each.document.text[slice(*each.span)], name)):
-            return each, each.document.text.count("\n", 0, each.span[0]) + lines[0]
+            return each, _line_of_alias(each) or each.document.text.count("\n", 0, each.span[0]) + lines[0]
     return None
+
+
+def _line_of_alias(entry: Entry) -> int | None:
+    """What an alias stands for is written in another entry, which is not the one to fix."""
+    own = entry.document.text.count("\n", 0, entry.written_start) + 1 if entry.is_alias else None
+    return (_line_of_alias(entry.parent) if entry.parent else None) or own
 
 
 def _descendants(entry: Entry) -> Iterator[Entry]:

@@ -68,3 +68,18 @@ def test_an_exact_match_and_the_root_project_come_first():
     for name, refusal in {"b": "could be", "cc": "could be", "off": "is disabled", "z": "not in this project"}.items():
         with pytest.raises(DexError, match=refusal):
             names.one(name)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("shop", "source"), ("off", "model")])
+def test_references_takes_a_whole_source_and_a_disabled_model_in_any_case(shop, name, kind):
+    dex = shop({"models/off.sql": "{{ config(enabled=false) }} select 1 as id"}).dex
+
+    def places(spelling):
+        return [target["references"] for target in dex.references(spelling, kind=kind).data["results"]]
+
+    assert places(name.upper()) == places(name) != [[]]
+
+
+def test_a_model_may_have_the_name_of_a_source(shop):
+    dex = shop({"models/shop.sql": "select 1 as status"}).dex
+    assert dex.rename("column", "shop.status", "state").ok

@@ -236,3 +236,7 @@ def test_the_database_file_is_free_after_a_command_that_left_a_cursor_open(shop,
     project = shop(plugins=[plugin])
     assert_clean(project.plan({"models/one.sql": "select 1 as id"}))
     assert project.sql("create table unlocked as select 1") == [(1,)]
+
+
+def test_the_python_api_asks_for_a_dbt_command(shop):
+    assert shop().dex.dbt().errors == ["No dbt command was given. Name one, such as `build`."]

@@ -18,9 +18,11 @@ sources:
 models:
   - name: customers
     description: "orders: one for each id"
-    columns:
+    columns: &listed
       - name: orders
-      - name: id
+      - name: id  # anchored
+  - name: aliasing
+    columns: *listed  # alias
   - name: orders  # model
     description: |
       id: the key
@@ -46,7 +48,7 @@ models:
 
 
 def test_each_place_is_in_the_entry_of_its_own_node(dex_project):
-    models = ("customers", "orders", "flowing", "prices_v1", "prices_v2")
+    models = ("customers", "aliasing", "orders", "flowing", "prices_v1", "prices_v2")
     sandbox = dex_project({"models/schema.yml": SCHEMA} | {f"models/{name}.sql": "select 1 as id" for name in models})
     with open_session(sandbox.dex.scope) as session:
         project = Parser(session, "test").parse({}).project
@@ -62,6 +64,8 @@ def test_each_place_is_in_the_entry_of_its_own_node(dex_project):
             ("orders", "materialized"): "config",
             ("orders", "amount"): "model",
             ("not_null_orders",): "column",
+            ("customers", "id"): "anchored",
+            ("aliasing", "id"): "alias",
             ("flowing",): "flow",
             ("flowing", "id"): "flow column",
             ("prices.v2",): "version",
