@@ -2,6 +2,7 @@ import gc
 import json
 import os
 import shutil
+import signal
 
 import pytest
 from hypothesis import settings
@@ -23,6 +24,10 @@ if (
     and not os.statvfs("/dev/shm").f_flag & os.ST_NOEXEC
 ):
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+# A background job or `nohup` inherits these as ignored, and the tests that send them would wait in vain.
+for number, handler in {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}.items():
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 
