@@ -47,10 +47,10 @@ demo: .venv/.installed
 # The tests start hundreds of processes, and where Python may not write bytecode each would compile our source.
 test: .venv/.installed
 	$(BIN)/python -m compileall -q dbt_dex plugins
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --quiet
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
 
 test-dbt-1.12: .venv-dbt-1.12/.installed
-	.venv-dbt-1.12/bin/pytest --numprocesses auto --maxprocesses 4 --quiet
+	.venv-dbt-1.12/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
 
 # With loopback as its only network, dbt 2 can download nothing.
 test-dbt-2: .venv-dbt-2/.installed
