@@ -11,7 +11,7 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.ci.production import Production
 from dbt_dex.ci.target_dependent_edits import code_differs, settings_differ
 from dbt_dex.ci.target_dependent_jinja import Macros
-from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
+from dbt_dex.engine.parsing.changes import edited_nodes, nodes_reading_changes
 from dbt_dex.engine.project import Project
 from dbt_dex.sql.cosmetic_changes import same_python, same_sql, same_template
 
@@ -31,7 +31,7 @@ class Selection:
         self.starts_project = any(file.path == "dbt_project.yml" and file.before is None for file in files)
         earlier = before.nodes if before else {}
         edited = edited_nodes(before, after) if before else set(after.nodes)
-        self._through_names = nodes_using_changed_names(before, after) if before else set()
+        self._through_names = nodes_reading_changes(before, after) if before else set()
         edited |= {key for key, node in after.nodes.items() if node.kind == "seed" and node.path in self._paths}
         self.moved = {key for key in edited & earlier.keys() if _address(earlier[key]) != _address(after.nodes[key])}
         renaming = any(".generate_" in key and key.endswith("_name") for key in self._edited_macros)

@@ -7,7 +7,7 @@ from dbt_dex.base.findings import did_you_mean
 from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
-from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
+from dbt_dex.engine.parsing.changes import edited_nodes, nodes_reading_changes
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
 from dbt_dex.files.git import changes_since
@@ -44,7 +44,7 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
                 f"`{node.name}` is new since {base or 'HEAD'}, or dbt cannot load that revision.",
                 "Choose another with --base.",
             )
-        changed = {node.id, *edited_nodes(before, after), *nodes_using_changed_names(before, after)}
+        changed = {node.id, *edited_nodes(before, after), *nodes_reading_changes(before, after)}
         effects = RowEffects(before, after, [after.nodes[key] for key in changed])
         for state, when in ((after, "now"), (before, f"at {base or 'HEAD'}")):
             _require_sql(state, state.nodes[node.id], when)

@@ -52,6 +52,16 @@ class MacroCalls:
         adapters = get_adapter_package_names(self._adapter_type)
         return {key for key in self.code if key.split(".")[1] in adapters}
 
+    @cached_property
+    def own(self) -> dict[str, str]:
+        """The code of the project's and its packages' macros, without dbt-dex's."""
+        others = self.code.keys() - self.built_in
+        return {key: self.code[key] for key in others if not key.startswith("macro.dbt_dex.")}
+
+    def may_query(self, code: str) -> bool:
+        """Whether compiling this code may read rows."""
+        return "adapter.execute" in self.with_own_macros(code) or "macro.dbt.statement" in self.reached(code)
+
     def _called(self, code: str) -> set[str]:
         return {key for name in names_called(code) for key in self._named.get(name, ())}
 

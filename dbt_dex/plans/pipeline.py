@@ -6,7 +6,7 @@ from dbt_dex.base.edits import FileChange
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.base.report import Report
-from dbt_dex.engine.parsing.changes import edited_nodes, nodes_using_changed_names
+from dbt_dex.engine.parsing.changes import edited_nodes, nodes_reading_changes
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
@@ -66,7 +66,7 @@ def _change(files: Sequence[FileChange], before: Project | None, after: Project)
     paths = {file.path for file in files}
     # dbt does not hash the content of a large seed.
     edited |= {key for key, node in after.nodes.items() if node.kind == "seed" and node.path in paths}
-    changed = edited | (nodes_using_changed_names(before, after) if before else set())
+    changed = edited | (nodes_reading_changes(before, after) if before else set())
     after.unbuilt = changed
     if before:
         before.unbuilt = {key for key in edited if key.startswith("seed.")}
