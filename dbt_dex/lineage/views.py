@@ -51,8 +51,12 @@ def _lineage(report: Report) -> Iterator[str]:
             branches: dict[str, list[tuple[str, str | None]]] = {}
             for edge in data[direction]:
                 branches.setdefault(edge[near], []).append((edge[far], edge["how"]))
-            title = f"{direction.capitalize()} of {data['nodes'][data['root']]['label']}"
-            yield styled(title if branches else f"{title}: nothing", bold=True)
+            root = data["nodes"][data["root"]]
+            title = f"{direction.capitalize()} of {root['label']}"
+            if root["unknown"] and direction == "upstream":
+                yield styled(title, bold=True) + styled("  (not fully traced)", dim=True)
+            else:
+                yield styled(title if branches else f"{title}: nothing", bold=True)
             yield from _tree(data["root"], branches, data["nodes"])
 
 

@@ -25,6 +25,18 @@ _SELF_CONTAINED = (
 _KEYS_STAY_IN_PLACE = ("duckdb", "clickhouse")
 
 
+def _holds_tables(node: exp.Expr) -> bool:
+    """Whether parentheses hold entries of a `from` clause, and not a query."""
+    if not isinstance(node, exp.Subquery):
+        return False
+    inner = node.this
+    if isinstance(inner, exp.Subquery):
+        return bool(inner.args.get("joins") or inner.args.get("alias")) or _holds_tables(inner)
+    return isinstance(inner, exp.Table | exp.Unnest | exp.Lateral) or (
+        isinstance(inner, exp.Values) and bool(inner.args.get("joins"))
+    )
+
+
 class FromClauses(ABC):
     def __init__(self, sql: str, dialect: str | None, tables: Tables) -> None:
         self._dialect, self._tables = dialect, tables
@@ -68,16 +80,16 @@ class FromClauses(ABC):
         result.other = other
 
     def _join(self, join: exp.Join, scope: Scope, result: Result, rows: Reading) -> int:
-        left = list(scope.visible)
+        left, earlier = list(scope.visible), list(scope.sources)
         shape = self._enter(join.this, scope, result, rows)
-        right, conditions = scope.sources[-1], []
+        right, conditions = Scope({}, None, scope.sources[len(earlier) :], scope.visible[len(left) :]), []
         keys = [key.this if isinstance(key, exp.Column) else key for key in join.args.get("using") or ()]
         if join.method == "NATURAL":
             shared = [found.name for found in left if right.find(found.key)]
             keys = [exp.to_identifier(name, quoted=True) for name in shared]
         using, merged = Using([], join.side.lower()), []
         for key in keys:
-            sides = (Scope({}, None, scope.sources[:-1], left), Scope({}, None, [right], right.fields))
+            sides = (Scope({}, None, earlier, left), right)
             first, second = (self.names.column(exp.Column(this=key), side, "join")[0] for side in sides)
             conditions.append(hash(("eq", rows.add(first, "derived"), rows.add(second, "derived"))))
             if join.side == "FULL":
@@ -98,16 +110,28 @@ class FromClauses(ABC):
             parts = condition.flatten() if isinstance(condition, exp.And) else [condition]
             conditions += [self.names.read(part, scope, "join", rows) for part in parts]
         if join.kind in ("SEMI", "ANTI"):
-            scope.visible = [found for found in scope.visible if found not in right.fields]
+            scope.visible = [found for found in scope.visible if found not in right.visible]
         return hash((shape, join.side, join.kind.replace("OUTER", "").replace("INNER", ""), join.method, *conditions))
 
     def _enter(self, node: exp.Expr, scope: Scope, result: Result, rows: Reading) -> int:
         """Add an entry of the `from` clause to the scope, and return the shape of its rows."""
+        if not (joins := node.args.get("joins")):
+            return self._enter_one(node, scope, result, rows)
+        # Nested joins have a scope of their own, so that their `using` does not see the tables to their left.
+        nested = Scope(scope.ctes, scope, joins=True)
+        shapes = [self._enter_one(node, nested, result, rows), *(self._join(j, nested, result, rows) for j in joins)]
+        scope.sources += nested.sources
+        scope.visible = scope.visible + nested.visible
+        return hash(tuple(shapes))
+
+    def _enter_one(self, node: exp.Expr, scope: Scope, result: Result, rows: Reading) -> int:
         alias, written = node.args.get("alias"), None
         inner = node.this
-        if isinstance(node, exp.Subquery) and isinstance(inner, exp.Table) and not alias:  # (a join b on ...)
+        if _holds_tables(node) and not alias and not node.args.get("pivots"):
             return self._enter(inner, scope, result, rows)
-        if isinstance(node, exp.Table) and isinstance(inner, exp.Identifier):
+        if _holds_tables(node):
+            read = self._as_one_table(inner, scope)
+        elif isinstance(node, exp.Table) and isinstance(inner, exp.Identifier):
             read, written = self._table(node, scope)
         elif isinstance(node, exp.Subquery | exp.Values):
             read = self.query(node, scope)
@@ -126,8 +150,16 @@ class FromClauses(ABC):
         scope.visible = scope.visible + source.fields
         result.sources.append((source.qualifier, read))
         rows.origins |= read.row_origins
-        joined = [self._join(join, scope, result, rows) for join in node.args.get("joins") or ()]
-        return hash((read.rows, *joined)) if joined else read.rows
+        return read.rows
+
+    def _as_one_table(self, joined: exp.Expr, outer: Scope) -> Result:
+        """`(a join b on ...) as t`, which hides the names of its tables."""
+        scope, result, rows = Scope(outer.ctes, outer), Result([]), Reading()
+        result.rows = self._enter(joined, scope, result, rows)
+        result.fields, result.row_origins = scope.visible, frozenset(rows.origins)
+        if others := [source.other for source in scope.sources if source.other]:
+            self._unlisted(result, others)
+        return result
 
     def _source(self, read: Result, scope: Scope, label: exp.Expr | None, columns: Sequence[exp.Expr]) -> Source:
         key, qualifier = (self.names.key_of(label), self.names.written(label)) if label else ("", "")

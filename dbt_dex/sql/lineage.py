@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from sqlglot import exp
 from sqlglot.errors import SqlglotError
 
+from dbt_dex.sql.column_patterns import aliased, patterns_in, picked
 from dbt_dex.sql.from_clauses import FromClauses, Tables
 from dbt_dex.sql.parsing import TooDeep, parse
 from dbt_dex.sql.scopes import Reading, Scope, combined, span_of
@@ -185,8 +186,8 @@ class _Tracer(FromClauses):
             yield from self._star(value, scope, result)
         elif isinstance(item, exp.Columns) and isinstance(item.this, exp.Star):
             yield from self._star(item.this, scope, result)
-        elif isinstance(item, exp.Columns) and item.this.is_string:
-            yield from map(self._passing, self.names.matching(item, scope))
+        elif (repetitions := self._repeated(item, scope, reading)) is not None:
+            yield from repetitions
         elif self._expands(value):
             self._unlisted(result, [self._computed("", [value], scope, reading)])
         else:
@@ -205,13 +206,36 @@ class _Tracer(FromClauses):
                 scope.aliases[self._name(made, item.args["alias"]).key] = made
             yield made
 
+    def _repeated(self, item: exp.Expr, scope: Scope, reading: Reading) -> list[Field] | None:
+        """One field for each column that `columns(...)` picks, where those are known."""
+        value = item.unalias()
+        patterns = patterns_in(value) if self._dialect == "duckdb" or isinstance(item, exp.Columns) else []
+        if not patterns or scope.open_sources:
+            return None
+        chooser, fields = patterns[0].this, picked(patterns[0], scope.visible)
+        if isinstance(chooser.this if isinstance(chooser, exp.Column) else chooser, exp.Star):
+            fields = None if chooser.find(exp.Alias) else list(self._star(chooser, scope, Result([])))
+        if fields is None:
+            return None
+        repetitions = []
+        for found in fields:
+            scope.repeated_for, own = found, Reading()
+            made = self._passing(found) if value is patterns[0] else self._computed(found.name, [value], scope, own)
+            made.key, made.named_by = found.key, found
+            found.star = None  # It cannot be edited as the star of a select list can.
+            if item.alias:
+                made.name, made.named_by = aliased(item.alias, patterns[0], found.name), None
+                made.key = self.names.key(made.name)
+            reading.aggregates |= own.aggregates
+            repetitions.append(made)
+        scope.repeated_for = None
+        return repetitions
+
     def _expands(self, value: exp.Expr) -> bool:
         """Whether one item makes several columns, which only the warehouse can name."""
         if isinstance(value, exp.Dot):
             return isinstance(value.expression, exp.Star)
-        return self._dialect in ("duckdb", "clickhouse") and any(
-            not found.args.get("unpack") for found in value.find_all(exp.Columns)
-        )
+        return self._dialect in ("duckdb", "clickhouse") and bool(patterns_in(value))
 
     def _star(self, node: exp.Expr, scope: Scope, result: Result) -> Iterator[Field]:
         names, star_node = self.names, node.this if isinstance(node, exp.Column) else node

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from sqlglot import Dialect, exp
 
+from dbt_dex.sql.column_patterns import picked
 from dbt_dex.sql.splices import Span
 from dbt_dex.sql.traces import HOWS, Field, How, Origin, Result, TableUse, Use, through
 
@@ -48,6 +48,8 @@ class Scope:
     totals: dict[str, Field] = field(default_factory=dict)
     """While `having` is read, the aggregates of the select list, whose aliases hide columns there."""
     joins: bool = False
+    repeated_for: Field | None = None
+    """While an expression around `columns(...)` is read, the column that it is read for."""
 
     @property
     def all_sources(self) -> list[Source]:
@@ -148,9 +150,12 @@ class Expressions:
         if isinstance(node, exp.Column | exp.Star | exp.Columns):
             if isinstance(node, exp.Star) and isinstance(node.parent, exp.Count):
                 return 0
+            if isinstance(node, exp.Columns) and scope.repeated_for and not node.args.get("unpack"):
+                return into.add(scope.repeated_for, how)
             into.unknown |= bool(scope.open_sources)
             # Such values may hold the names of their columns, as keys.
-            return hash(tuple((found.key, into.add(found, how)) for found in self.matching(node, scope)))
+            shapes = [(found.key, into.add(found, how)) for found in self.matching(node, scope)]
+            return hash((*shapes, _unread_choice(node, scope)))
         if isinstance(node, exp.PositionalColumn) and 0 < int(node.name) <= len(scope.visible):
             return into.add(scope.visible[int(node.name) - 1], how)
         if isinstance(node, exp.Dot) and (receiver := _receiver(node, scope, self.key_of)):
@@ -175,11 +180,8 @@ class Expressions:
         """The fields that `*`, `t.*` or `columns(...)` may stand for, before any `exclude`."""
         if isinstance(node, exp.Column) and (source := scope.source(self.key_of(node.parts[-2]))):
             return source.fields
-        if isinstance(node, exp.Columns) and node.this.is_string:
-            try:
-                return [found for found in scope.visible if re.search(node.this.name, found.name)]
-            except re.error:
-                pass
+        if isinstance(node, exp.Columns) and (fields := picked(node, scope.visible)) is not None:
+            return fields
         return scope.visible
 
     def _parts(self, node: exp.Expr, scope: Scope, clause: str, into: Reading, how: How) -> int:
@@ -212,6 +214,13 @@ class Expressions:
         if source.written:
             source.written.needs_name = True
         return row
+
+
+def _unread_choice(node: exp.Expr, scope: Scope) -> str:
+    """The text that chooses among the fields that `matching` gives, such as a lambda or an `exclude`."""
+    if isinstance(node, exp.Columns):
+        return node.this.sql() if picked(node, scope.visible) is None else ""
+    return (node.this if isinstance(node, exp.Column) else node).sql()
 
 
 def _receiver(call: exp.Dot, scope: Scope, key_of: Callable[[exp.Expr], str]) -> exp.Column | None:

@@ -1,7 +1,12 @@
+import itertools
+import random
+
+import duckdb
 import pytest
 
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.traces import InputTable, Untraceable
+from tests.support.refactoring import side
 
 TABLES = {"a": ["id", "x", "s", "arr"], "b": ["id", "y", "z"], "mixed": ["Name", "name", "NAME"], "open": None}
 
@@ -41,6 +46,17 @@ CASES = [
     ),
     ("select to_json(b) as j from b", {"j": "b.id~ b.y~ b.z~"}),
     ("select columns('^[yz]') from b", {"y": "b.y", "z": "b.z"}),
+    ("select id, max(columns('^[yz]')) from b group by all", {"id": "b.id", "y": "b.y+", "z": "b.z+"}),
+    ("select columns(* exclude (id)) + id from b", {"y": "b.id~ b.y~", "z": "b.id~ b.z~"}),
+    ("select min(columns(b.*)) from a join b using (id)", {"id": "b.id+", "y": "b.y+", "z": "b.z+"}),
+    (r"""select min(columns('([yz])')) as "low_\1" from b""", {"low_y": "b.y+", "low_z": "b.z+"}),
+    ("select columns(['Z', 'y'])::text from b", {"y": "b.y~", "z": "b.z~"}),
+    ("select coalesce(*columns('[yz]')) as c from b", {"c": "b.y~ b.z~"}),
+    ("select x, c.z from (((a join b on true)) join b as c on true)", {"x": "a.x", "z": "b.z"}),
+    ("select t.x, t.y from ((a join b using (id))) as t", {"x": "a.x", "y": "b.y"}),
+    ("select w, y from (((select x as w from a) s join b on true) cross join a)", {"w": "a.x", "y": "b.y"}),
+    ("select id from a right join (b join (select 1 as k) c on true) using (id)", {"id": "b.id"}),
+    ("select c.id from a join b full join (select x as id from a) c using (id) on true", {"id": "a.x"}),
     ("with a as (select y as x from b) select x from a", {"x": "b.y"}),
     ("with recursive r(p, q) as (select id, x from a union select q, p from r) select p from r", {"p": "a.id a.x"}),
     ("select k from (values (1), (2)) as t(k)", {"k": ""}),
@@ -114,6 +130,39 @@ def test_uses_have_their_place_and_clause():
 def test_shapes_ignore_names_and_nothing_else(other, same):
     first, second = traced("select y from b join a using (id)"), traced(other)
     assert ((first.outputs[0].shape, first.result.rows) == (second.outputs[0].shape, second.result.rows)) is same
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select t.x from (a «|left »join b on true) as t",
+        "select x from ((a join b on y > «1|2») join b as c on true)",
+        "select max(columns(c -> c like '«y|z»')) from b",
+        "select struct_pack(*columns(* exclude («y|z»))) as s from b",
+        "select «max|min»(columns('y')) from b",
+    ],
+)
+def test_a_difference_shows_in_the_shapes(sql):
+    runs = [traced(side(sql, which)) for which in (1, 2)]
+    assert len({(run.outputs_named(["x"])[0].shape, run.result.rows) for run in runs}) == 2
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_joins_nested_at_random_have_the_columns_that_duckdb_gives(seed):
+    rng, count = random.Random(seed), itertools.count()
+
+    def entry(depth):
+        if not depth or rng.random() < 0.2:
+            at = next(count)
+            return f"(select id, y as y{at} from b) as t{at}"
+        joined = f"({entry(depth - 1)} {rng.choice(['', 'left', 'right'])} join {entry(depth - 1)} using (id))"
+        return rng.choice([joined, f"({joined})", f"{joined} as g{next(count)}"])
+
+    sql = f"select * from {entry(3)}"
+    names = duckdb.sql(f"with b as (select 1 as id, 2 as y) {sql}").columns
+    assert [(each.name, origins(each)) for each in traced(sql).outputs] == [
+        (name, "b.id" if name == "id" else "b.y") for name in names
+    ]
 
 
 def test_a_long_union_needs_no_recursion():
