@@ -1,30 +1,42 @@
 """Renames a column where it is defined, and follows the new name through every node and file that it reaches."""
 
-from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from dbt_dex.base.errors import DexError
+from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node
-from dbt_dex.lineage import files
+from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.lineage.entries import is_written_in_sql
-from dbt_dex.lineage.mentions import Mention, csv_header
+from dbt_dex.lineage.mentions import csv_header
 from dbt_dex.lineage.tracing import Traced, column_names, snapshot_columns
 from dbt_dex.refactor.column_jinja import rename_in_jinja
-from dbt_dex.refactor.column_sql import Edits, RunRename
+from dbt_dex.refactor.column_macros import MacroRename
+from dbt_dex.refactor.column_sql import BY_NAME, Edits, RunRename
+from dbt_dex.refactor.column_unions import is_split_by_a_union
+from dbt_dex.refactor.column_yaml import rename_mentions
 from dbt_dex.refactor.draft import Draft, require_plain_name
+from dbt_dex.refactor.other_vars import WithVars, follow_into_other_vars
 from dbt_dex.refactor.proof import Intent
-from dbt_dex.refactor.readers import TURN_IT_ON, called, refuse_hard_coded_readers, refuse_readers_that_do_not_run
+from dbt_dex.refactor.readers import called, note_readers_that_do_not_run, refuse_hard_coded_readers
 from dbt_dex.refactor.sql_edits import all_runs, identifier, wrapping
 from dbt_dex.sql.splices import Splice
 from dbt_dex.sql.templates import whole_word
-from dbt_dex.sql.traces import Untraceable
-from dbt_dex.yaml import splices as yaml_edits
-from dbt_dex.yaml.document import Document, Entry
-from dbt_dex.yaml.dump import OneLine
+from dbt_dex.sql.traces import Field, Untraceable
 
 _BY_HAND = "Rewrite that part so that it does not name the column, or write the edits for `dbt-dex transform plan`."
 
 
-def rename_column(draft: Draft, name: str, new: str) -> Intent:
+@dataclass
+class _Choices:
+    """What must come out the same with any vars, by node id."""
+
+    follows: dict[str, bool] = field(default_factory=dict)
+    """Whether a reader's own column gets the new name."""
+    shielded: set[str] = field(default_factory=set)
+    """The readers that cannot take the new name, and get the old one back where they select from the table."""
+
+
+def rename_column(parser: Parser, draft: Draft, name: str, new: str) -> tuple[Intent, list[WithVars]]:
     node, old = draft.column(name)
     owner, _, new = new.rpartition(".")
     if owner and node.id not in draft.project.names.find(owner):
@@ -38,11 +50,42 @@ def rename_column(draft: Draft, name: str, new: str) -> Intent:
         )
     if old.lower() in snapshot_columns(node):
         raise DexError(f"dbt itself adds `{old}` to a snapshot.", "Set `snapshot_meta_column_names` instead.")
-    return _ColumnRename(draft, node, old, new).run()
+    choices = _Choices()
+    intent = _drafted(draft, node, old, new, choices)
+
+    def redo(other: Draft) -> Intent:
+        if not (origin := other.project.nodes.get(node.id)) or not other.column_of(origin, old):
+            raise DexError(f"`{node.name}.{old}` is not there.")
+        for reader in draft.project.nodes.keys() & {each.id for each in other.project.downstream([origin])}:
+            if draft.project.nodes[reader].has_columns and draft.column_of(draft.project.nodes[reader], old):
+                choices.follows.setdefault(reader, reader in intent.holders)
+        return _drafted(other, origin, old, new, choices)
+
+    return intent, follow_into_other_vars(parser, draft, redo)
+
+
+def _drafted(draft: Draft, origin: Node, old: str, new: str, choices: _Choices) -> Intent:
+    """Draft again for as long as there is a reader that refuses the new name and has not been shielded from it."""
+    settled, causes = dict(choices.follows), list[Finding]()
+    while True:
+        intent = _ColumnRename(draft, origin, old, new, choices).run()
+        stuck = [each for each in draft.refusals if each.code == "not_editable"]
+        nodes = [draft.project.nodes[key] for key in {each.node or "" for each in stuck} - choices.shielded - {""}]
+        # A reader below a shielded one may never meet the new name.
+        below = draft.project.downstream(child for node in nodes for child in draft.project.children(node))
+        first = {node.id for node in nodes if node not in below}
+        if not first:
+            draft.suspects += causes
+            return intent
+        choices.shielded |= first
+        choices.follows = dict(settled)
+        causes += [each for each in stuck if each.node in first]
+        draft.start_over()
 
 
 class _ColumnRename:
-    def __init__(self, draft: Draft, origin: Node, old: str, new: str) -> None:
+    def __init__(self, draft: Draft, origin: Node, old: str, new: str, choices: _Choices) -> None:
+        self._choices, self._macros = choices, MacroRename(draft, old, new)
         self.draft, self.project, self.tracer = draft, draft.project, draft.tracer
         self.origin, self.old, self.new, self.word = origin, old, new, whole_word(old)
         self.intent = Intent(old, new)
@@ -50,21 +93,25 @@ class _ColumnRename:
 
     def run(self) -> Intent:
         self.holders.add(self.origin.id)
-        for node in self.project.downstream([self.origin]):
+        following = [
+            self.project.nodes[key] for key, yes in self._choices.follows.items() if yes and key in self.project.nodes
+        ]
+        for node in self.project.downstream([self.origin, *following]):
             seed = self.project.seed_loading(node) if node.kind == "source" else None
             if seed and seed.id in self.holders:
                 self.holders.add(node.id)
             elif node.kind == "seed":
                 self._rename_header(node)
-            elif node is self.origin or self.holders.intersection(node.parents):
+            elif node is self.origin or node in following or self.holders.intersection(node.parents):
                 self._refuse_hooks(node)
                 if is_written_in_sql(node):
                     self._rename_in(node)
         holders = [self.project.nodes[key] for key in sorted(self.holders)]
         for node in holders:
             self._settle(node)
-        self._rename_mentions(holders)
-        refuse_readers_that_do_not_run(self.draft, holders, self.old)
+        self._macros.settle()
+        rename_mentions(self.draft, holders, self.old, self.new)
+        note_readers_that_do_not_run(self.draft, holders, self.old)
         refuse_hard_coded_readers(self.draft, holders, self.old)
         exposures = {
             child.name for node in holders for child in self.project.children(node) if child.kind == "exposure"
@@ -83,34 +130,63 @@ class _ColumnRename:
 
     def _rename_in(self, node: Node) -> None:
         path, defines = self.project.path_of(node), node is self.origin
-        named = bool(self.word.search(self.tracer.template(node).text))
+        named = bool(self.word.search(self.tracer.template(node).text) or self._macros.spellings(node.code))
         try:
             found = list(all_runs(self.tracer, node, self.word, every=defines or named))
         except Untraceable as error:
             self._pass_through(node, str(error))
             return
-        for offset in (each for each in found if isinstance(each, int)):
-            message = f"`{self.old}` is named in a branch that does not run now, and that cannot be compiled."
-            self.draft.refuse("branch_not_run", message, TURN_IT_ON, path, offset, node)
+        self._note_branches(node, [each for each in found if isinstance(each, int)])
         runs = [each for each in found if isinstance(each, Traced)]
         self.intent.variants[node.id] = {run.variant for run in runs}
         renames = [RunRename(self.tracer, run, self.old, self.new) for run in runs]
-        if not defines and node.has_columns:
-            # An incremental model reads itself, so whether its own column follows must be known first.
-            renamed = renames[0].following(self._is_renamed).renamed
-            outputs = self.tracer.outputs(runs[0]).values()
-            self.holders |= {node.id} if any(renamed.intersection(output.naming()) for output in outputs) else set()
-        all_edits = self._defining(runs, renames) if defines else [each.following(self._is_renamed) for each in renames]
+        all_edits = self._defining(runs, renames) if defines else self._reading(node, runs, renames)
         for run, edits in zip(runs, all_edits, strict=True):
             self._record(run, edits)
         if not defines and node.id in self.holders and path not in self.draft.splices:
             self.draft.notes.append(f"`{node.name}` gets the new name with no edit, through `*` or a macro.")
 
+    def _note_branches(self, node: Node, not_run: list[int]) -> None:
+        path, message = self.project.path_of(node), f"`{self.old}` is named in a branch that does not run now"
+        for piece in (piece for piece in self.tracer.template(node).pieces if piece.branches):
+            if (offset := next((at for at in not_run if piece.start <= at < piece.end), None)) is None:
+                self.draft.ran.add((path, piece.start))
+            else:
+                self.draft.note_not_run((path, piece.start), f"{message}, and that cannot be compiled.", offset, node)
+
+    def _reading(self, node: Node, runs: list[Traced], renames: list[RunRename]) -> list[Edits]:
+        """However a reader compiles, its column has one name: the one that it gets in the first run."""
+        if node.id in self._choices.shielded:
+            shielding = [edits for rename in renames if (edits := rename.keeping_throughout(self._is_renamed))]
+            if len(shielding) == len(runs):
+                self._choices.follows[node.id] = False
+                self.draft.notes.append(f"`{node.name}` cannot take the new name, so it reads it `as {self.old}`.")
+                return shielding
+        outputs = [self._output(run) if node.has_columns else None for run in runs]
+        if any(outputs):
+            # An incremental model reads itself, so whether its own column follows must be known first.
+            renamed = renames[0].following(self._is_renamed).renamed
+            follows = self._choices.follows.setdefault(node.id, bool(outputs[0]) and outputs[0] in renamed)
+            self.holders |= {node.id} if follows else set()
+        chosen = []
+        for rename, output in zip(renames, outputs, strict=True):
+            edits = rename.following(self._is_renamed)
+            if output and (output in edits.renamed) != (node.id in self.holders):
+                conform = rename.giving if node.id in self.holders else rename.keeping
+                edits = conform(output, self._is_renamed) or edits
+            chosen.append(edits)
+        return chosen
+
+    def _output(self, run: Traced) -> Field | None:
+        listed = next((output for output in run.trace.outputs if output.name.lower() == self.old.lower()), None)
+        if listed or run.variant.branches:
+            return listed
+        return next((each for name, each in self.tracer.outputs(run).items() if name.lower() == self.old.lower()), None)
+
     def _defining(self, runs: list[Traced], renames: list[RunRename]) -> list[Edits]:
         chosen = []
         for run, rename in zip(runs, renames, strict=True):
-            listed = [output for output in run.trace.outputs if output.name.lower() == self.old.lower()]
-            output = listed[0] if listed else None if run.variant.branches else self.tracer.outputs(run)[self.old]
+            output = self._output(run)
             chosen.append(rename.defining(output, self._is_renamed) if output else rename.following(self._is_renamed))
         if all(chosen):
             found = list(filter(None, chosen))
@@ -145,16 +221,18 @@ class _ColumnRename:
         path = self.project.path_of(run.node)
         for change, form in edits.splices.items():
             self.draft.edit(path, change, form)
-        for span, reason in edits.stuck:
+        for span, reason, fix in edits.stuck:
             offset = run.alignment.place(span, self.old)[0]
-            fix = "Write it as an `on` join between aliased tables first."
             self.draft.refuse("not_editable", f"In the {run.node.label}, {reason}.", fix, path, offset, run.node)
         self.draft.notes += edits.notes
         inputs = [*self.project.parents(run.node), *([run.node] if run.variant.incremental else [])]
         read = [node for node in inputs if node.id in self.holders]
         if read or edits.generated:
-            names = set(map(called, read))
-            rename_in_jinja(self.draft, run, edits.generated, self.old, self.new, names)
+            left = rename_in_jinja(self.draft, run, edits.generated, self.old, self.new, set(map(called, read)))
+            self._macros.follow(run, left)
+            if left and is_split_by_a_union(run.trace, edits.renamed):
+                message, offset = f"In the {run.node.label}, {BY_NAME[0]}.", run.alignment.place(min(left), self.old)[0]
+                self.draft.suspect("not_editable", message, BY_NAME[1], path, offset, run.node)
 
     def _pass_through(self, node: Node, reason: str) -> None:
         """A node that cannot be traced blocks the rename only if it could depend on the name."""
@@ -206,43 +284,3 @@ class _ColumnRename:
         elif node.kind == "seed":
             message = f"The stored table of the {node.label} still has `{self.old}`."
             draft.advise(node, message, f"Load it once with: dbt-dex seed --full-refresh --select {node.name}")
-
-    def _column_mentions(self) -> Iterator[tuple[str, Mention]]:
-        found = list(self.draft.mentions(self.old, "fixture"))
-        fixtures = [mention for _, mention in found if mention.kind == "fixture"]
-        for path, mention in (*found, *files.in_fixtures(fixtures, self.draft.paths, self.draft.read)):
-            if mention.kind == "column" and mention.name.lower() == self.old.lower():
-                yield path, mention
-
-    def _rename_mentions(self, holders: list[Node]) -> None:
-        owners = {name for node in holders for name in (*node.owner_names, self.project.path_of(node))}
-        siblings = [n for n in self.project.nodes.values() if n.has_columns and n.id not in self.holders]
-        shared = {
-            name for n in siblings for name in owners.intersection(n.owner_names) if self.draft.column_of(n, self.old)
-        }
-        found = list(self._column_mentions())
-        others = {(path, mention.start) for path, mention in found if (mention.owner or path) not in owners - shared}
-        chosen = []
-        for path, mention in (each for each in found if (each[1].owner or each[0]) in owners):
-            if (path, mention.start) in others:
-                self.draft.refuse_shared(path, mention.start)
-            elif mention.form.startswith(("implied_", "names_")):
-                self._keep_name(path, mention)
-            else:
-                chosen.append((path, mention))
-        self.draft.replace(chosen, lambda _: self.new)
-
-    def _keep_name(self, path: str, mention: Mention) -> None:
-        """A dimension, an entity or a measure keeps its name, since queries outside the project use it."""
-        element: Entry | None = Document(self.draft.read(path)).scalars_at(mention.start)[0].parent
-        how, _, key = mention.form.partition("_")
-
-        def make() -> Splice:
-            assert element
-            if how == "implied":
-                return yaml_edits.add_key(element, key, self.new, after="name")
-            if element[key].is_scalar:
-                return yaml_edits.set_value(element[key], OneLine(name=mention.name, type=element[key].value))
-            return yaml_edits.add_key(element[key], "name", mention.name, after="type")
-
-        self.draft.edit_yaml(path, mention.start, make, "semantic")

@@ -1,13 +1,26 @@
 """The edits that rename a column in one compiled run of a model, mapped back to the model's source."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from dbt_dex.lineage.tracing import Traced, Tracer
+from dbt_dex.refactor.column_unions import aliases_that_follow
 from dbt_dex.refactor.sql_edits import identifier, renaming_in_star
 from dbt_dex.sql.splices import Span, Splice
 from dbt_dex.sql.traces import Field, Star, Using
+
+IsRenamed = Callable[[tuple[str, str]], bool]
+"""Says it of a table's column."""
+
+_USING = (
+    "a `using` join has to become an `on` join, and this part of it cannot be rewritten",
+    "Write it as an `on` join between aliased tables first.",
+)
+BY_NAME = (
+    "a union matches columns by name, and another of its tables has this column too",
+    "Select from that table, or from this one, with an alias for the column.",
+)
 
 
 @dataclass
@@ -17,8 +30,8 @@ class Edits:
     """In the source, each with the form of the use."""
     generated: set[Span] = field(default_factory=set)
     """The places in the compiled SQL that must change and that Jinja writes."""
-    stuck: list[tuple[Span, str]] = field(default_factory=list)
-    """The places that must change and cannot, with the reason."""
+    stuck: list[tuple[Span, str, str]] = field(default_factory=list)
+    """The places that must change and cannot, with the reason and the fix."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -26,18 +39,22 @@ class RunRename:
     def __init__(self, tracer: Tracer, run: Traced, old: str, new: str) -> None:
         self._tracer, self._run, self._old, self._new = tracer, run, old.lower(), new
 
-    def following(self, is_renamed: Callable[[tuple[str, str]], bool], *roots: Field) -> Edits:
-        """The edits that follow from renamed columns of tables, and from fields that are given the new name."""
+    def following(self, is_renamed: IsRenamed, *roots: Field, stops: Collection[Field] = ()) -> Edits:
+        """The edits that follow from renamed columns of tables, and from fields that are given the new name.
+
+        The fields in `stops` keep the old name.
+        """
         run, literal = self._run, self._run.alignment.literal
         edits = Edits(set(roots))
-        for each in run.trace.fields:
-            if each.named_by in edits.renamed or (each.column and is_renamed(each.column)):
-                edits.renamed.add(each)
-            elif each.name.lower() == self._old and edits.renamed.intersection(each.reads):
-                # A macro that writes `f(x) as x` for the name that it is given will write the new name twice.
-                generated = {each.span} if each.span and not literal(each.span) else set()
-                edits.renamed |= {each} if generated else set()
-                edits.generated |= generated
+        named = [each for each in run.trace.fields if each.name.lower() == self._old and each not in stops]
+        self._spread(edits, named, is_renamed)
+        for united in (each for each in named if each.union):
+            aliases = aliases_that_follow(united, edits.renamed)
+            if aliases is None:
+                edits.stuck.append((next((f.span for f in united.naming() if f.span), (0, 1)), *BY_NAME))
+            elif aliases:
+                self._rename_aliases(edits, aliases)
+                self._spread(edits, named, is_renamed)
         joins = _Joins(self, edits)
         for use in run.trace.uses:
             if use.span in joins.rewritten_keys:
@@ -53,18 +70,73 @@ class RunRename:
             joins.keep_columns_of(star)
         return edits
 
-    def defining(self, output: Field, is_renamed: Callable[[tuple[str, str]], bool]) -> Edits | None:
+    def _spread(self, edits: Edits, named: list[Field], is_renamed: IsRenamed) -> None:
+        for each in named:
+            if each.named_by in edits.renamed or (each.column and is_renamed(each.column)):
+                edits.renamed.add(each)
+            elif edits.renamed.intersection(each.reads) and each.span and not self._run.alignment.literal(each.span):
+                # A macro that writes `f(x) as x` for the name that it is given will write the new name twice.
+                self._rename_aliases(edits, [each])
+
+    def _rename_aliases(self, edits: Edits, aliases: list[Field]) -> None:
+        edits.renamed.update(aliases)
+        for span in filter(None, (each.span for each in aliases)):
+            if written := self._run.alignment.literal(span):
+                edits.splices[Splice(*written, self._new)] = "select"
+            else:
+                edits.generated.add(span)
+
+    def giving(self, output: Field, is_renamed: IsRenamed) -> Edits | None:
+        """As `defining`, where the alias may also be one that a macro writes."""
+        *_, first = output.naming()
+        if (edits := self.defining(output, is_renamed)) or not first.span:
+            return edits
+        edits = self.following(is_renamed, first)
+        self._rename_aliases(edits, [first])
+        return edits
+
+    def keeping(self, output: Field, is_renamed: IsRenamed) -> Edits | None:
+        """The edits that read the new name and still give out the old one."""
+        stopped = (self._stopping([step], is_renamed) for step in output.naming() if step.named_by)
+        return next((edits for edits in stopped if edits and output not in edits.renamed), None)
+
+    def keeping_throughout(self, is_renamed: IsRenamed) -> Edits | None:
+        """The edits that give the column its old name back in each select that takes it from its table."""
+        taking = [
+            each
+            for each in self._run.trace.fields
+            if (entered := each.named_by) and (own := entered.named_by) and own.column and is_renamed(own.column)
+        ]
+        edits = self._stopping(taking, is_renamed)
+        return edits if edits and not edits.generated and not edits.stuck else None
+
+    def _stopping(self, stops: list[Field], is_renamed: IsRenamed) -> Edits | None:
+        edits = self.following(is_renamed, stops=stops)
+        for step in stops:
+            old, span = identifier(self._tracer, step.name), step.span and self._run.alignment.literal(step.span)
+            in_star = renaming_in_star(self._tracer, self._run, step, f"{self._new} as {old}")
+            if not (change := Splice(span[1], span[1], f" as {old}") if span else in_star):
+                return None
+            edits.splices[change] = "alias"
+            edits.notes += self._written_out() if in_star else []
+        return edits
+
+    def _written_out(self) -> list[str]:
+        note = f"A `*` in `{self._run.node.name}` is written out, so it will not pick up new columns."
+        return [] if self._tracer.warehouse.star_rename else [note]
+
+    def defining(self, output: Field, is_renamed: IsRenamed) -> Edits | None:
         """The smallest edits that rename an output, or `None` when no literal SQL in the model can."""
-        for root, change, note in self._definitions(output):
+        for root, change, notes in self._definitions(output):
             edits = self.following(is_renamed, root)
             own = {span for span in edits.generated if self._reads(span, root)}
             if not own and not edits.stuck:
                 edits.splices[change] = "definition"
-                edits.notes += filter(None, [note])
+                edits.notes += notes
                 return edits
         return None
 
-    def add_shared(self, edits: Edits, ends: set[int], is_renamed: Callable[[tuple[str, str]], bool]) -> None:
+    def add_shared(self, edits: Edits, ends: set[int], is_renamed: IsRenamed) -> None:
         """Follow the names that another run's definition changes, which end at these offsets of the source."""
         spans = ((each, each.span and self._run.alignment.literal(each.span)) for each in self._run.trace.fields)
         more = self.following(is_renamed, *edits.renamed, *(each for each, span in spans if span and span[1] in ends))
@@ -79,24 +151,21 @@ class RunRename:
         if literal and text:
             edits.splices[Splice(*literal, text)] = form
         else:
-            edits.stuck.append(
-                (span, "a `using` join has to become an `on` join, and this part of it cannot be rewritten")
-            )
+            edits.stuck.append((span, *_USING))
 
     def _reads(self, span: Span, root: Field) -> bool:
         return any(use.span == span and root in use.field.naming() for use in self._run.trace.uses)
 
-    def _definitions(self, output: Field) -> Iterator[tuple[Field, Splice, str | None]]:
+    def _definitions(self, output: Field) -> Iterator[tuple[Field, Splice, list[str]]]:
         run, new = self._run, self._new
         naming = list(output.naming())
         explicit = next((step for step in naming if step.span), None)
         if explicit and explicit.span and (span := run.alignment.literal(explicit.span)):
-            yield explicit, Splice(span[1], span[1], f" as {new}") if explicit.named_by else Splice(*span, new), None
+            yield explicit, Splice(span[1], span[1], f" as {new}") if explicit.named_by else Splice(*span, new), []
         for step in naming[: naming.index(explicit) if explicit else None]:
             old = identifier(self._tracer, step.named_by.name) if step.named_by else ""
             if change := renaming_in_star(self._tracer, run, step, f"{old} as {new}"):
-                note = f"A `*` in `{run.node.name}` is written out, so it will not pick up new columns."
-                yield step, change, None if self._tracer.warehouse.star_rename else note
+                yield step, change, self._written_out()
 
 
 class _Joins:

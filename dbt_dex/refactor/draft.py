@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import PurePosixPath
 
@@ -24,21 +25,33 @@ from dbt_dex.yaml.document import Document
 from dbt_dex.yaml.splices import SharedEntry
 
 _YAML_WORDS = ("true", "false", "yes", "no", "on", "off", "null")
+_TURN_IT_ON = "Run the rename with the --vars or the --target that make it run, or take it out first."
+
+Place = tuple[str, int]
+"""A file, and an offset in it."""
 
 
 class Draft:
     def __init__(self, project: Project, given: Mapping[str, str | None] | None = None) -> None:
         """`given` holds the user's own edits, which `project` has laid over it already."""
         self.project, self.tracer, self.layout = project, Tracer(project), Layout.at(project.root)
+        self._given = given or {}
+        self._mentions: dict[str, list[Mention]] = {}
+        self._texts = {path: text or "" for path, text in self._given.items()}
+        self.start_over()
+
+    def start_over(self) -> None:
         self.refusals: list[Finding] = []
+        self.suspects: list[Finding] = []
+        """Reasons to give for a node if its proof fails, since the proof can tell only what would differ."""
+        self.not_run: dict[Place, Finding] = {}
+        """Places that may name what changes and did not run, each with its refusal unless some run reaches it."""
+        self.ran: set[Place] = set()
         self.advice: list[Finding] = []
         self.notes: list[str] = []
         self.splices: dict[str, dict[Splice, str]] = {}
         self.moves: dict[str, str | None] = {}
         """The new path of a file, or `None` to delete it."""
-        self._given = given or {}
-        self._mentions: dict[str, list[Mention]] = {}
-        self._texts = {path: text or "" for path, text in self._given.items()}
 
     def read(self, path: str) -> str:
         if path not in self._texts:
@@ -132,6 +145,24 @@ class Draft:
     ) -> None:
         finding = Finding(code, "error", message, fix, path, line, node.id if node else None)
         self.refusals += [] if finding in self.refusals else [finding]
+
+    def suspect(self, code: str, message: str, fix: str, path: str, offset: int, node: Node) -> None:
+        self.suspects.append(Finding(code, "error", message, fix, path, line_at(self.read(path), offset), node.id))
+
+    def explained(self, findings: list[Finding]) -> list[Finding]:
+        """With its likely cause before a node's error, and no `unproven` for a node that has a better one."""
+        failed = {finding.node for finding in findings if finding.severity == "error"}
+        suspects = (each for at, each in enumerate(self.suspects) if each not in (*self.suspects[:at], *findings))
+        causes = [each for each in suspects if each.node in failed]
+        fixes = {cause.node: cause.fix for cause in causes}
+        findings = [*causes, *(replace(each, fix=each.fix or fixes.get(each.node)) for each in findings)]
+        better = {f.node for f in findings if f.severity == "error" and f.code != "unproven" and f.node}
+        return [finding for finding in findings if not (finding.code == "unproven" and finding.node in better)]
+
+    def note_not_run(self, place: Place, message: str, offset: int, node: Node | None = None) -> None:
+        path, line = place[0], line_at(self.read(place[0]), offset)
+        finding = Finding("branch_not_run", "error", message, _TURN_IT_ON, path, line, node.id if node else None)
+        self.not_run.setdefault(place, finding)
 
     def refuse_shared(self, path: str, offset: int) -> None:
         message = "This text also serves another place, which must not change."

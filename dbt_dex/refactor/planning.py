@@ -15,6 +15,7 @@ from dbt_dex.plans.planning import store
 from dbt_dex.plans.remembering_parser import RememberingParser
 from dbt_dex.refactor import column, names
 from dbt_dex.refactor.draft import Draft
+from dbt_dex.refactor.other_vars import WithVars
 from dbt_dex.refactor.placement import Placement
 from dbt_dex.refactor.proof import Intent, Proof
 from dbt_dex.refactor.removal import remove_definition
@@ -29,14 +30,14 @@ def rename(scope: Scope, kind: str, old: str, new: str, *, confirm: bool = False
     require_choice(kind, KINDS, "a kind that can be renamed")
 
     with _drafting(scope, "transform rename") as (parser, draft):
-        by_kind = {
-            "column": column.rename_column,
-            "source": names.rename_source,
-            "macro": names.rename_macro,
-            "var": names.rename_var,
-        }
-        intent = by_kind[kind](draft, old, new) if kind in by_kind else names.rename_node(draft, kind, old, new)
-        return _offer(parser, draft, f"rename {kind} {old} to {intent.new}", intent, confirm, about=(kind, old))
+        by_kind = {"source": names.rename_source, "macro": names.rename_macro, "var": names.rename_var}
+        others: list[WithVars] = []
+        if kind == "column":
+            intent, others = column.rename_column(parser, draft, old, new)
+        else:
+            intent = by_kind[kind](draft, old, new) if kind in by_kind else names.rename_node(draft, kind, old, new)
+        title = f"rename {kind} {old} to {intent.new}"
+        return _offer(parser, draft, title, intent, confirm, about=(kind, old), others=others)
 
 
 def remove(scope: Scope, kind: str, name: str, edits: Sequence[Edit] = (), *, confirm: bool = False) -> Report:
@@ -91,6 +92,7 @@ def _offer(
     data: dict[str, object] | None = None,
     also: Callable[[Change], Iterator[Finding]] | None = None,
     about: tuple[str, str] | None = None,
+    others: Sequence[WithVars] = (),
 ) -> Report:
     proven = False
 
@@ -101,13 +103,15 @@ def _offer(
         return findings
 
     files = draft.changes()
+    # These come first, so that what the last parse leaves behind is the project's own.
+    with_other_vars = [] if draft.refusals else [fault for other in others for fault in other.faults(files)]
     report = Report(findings=draft.refusals) if draft.refusals else judge(parser, files, proof=proof)
+    report.findings[:0] = with_other_vars if report.ok else []
     if report.ok and not proven:
         message = "The project does not load after these edits, so nothing could be proven."
         report.findings.insert(0, Finding("unproven", "error", message, "Make `dbt parse` pass first."))
     report.findings[:0] = list(_unread_mentions(draft, *about, report.findings)) if about else []
-    explained = {f.node for f in report.findings if f.severity == "error" and f.code != "unproven" and f.node}
-    report.findings = [f for f in report.findings if not (f.code == "unproven" and f.node in explained)]
+    report.findings = draft.explained(report.findings)
     if intent.renames:
         report.findings = [finding for finding in report.findings if finding.code not in _SAID_BETTER]
         report.data.pop("impact", None)

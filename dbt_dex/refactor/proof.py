@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -12,6 +11,7 @@ from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import COLUMN_CONFIGS
 from dbt_dex.lineage.tracing import Traced, Tracer, Variant, column_names
 from dbt_dex.plans.change import Change
+from dbt_dex.refactor.names_as_text import checks_the_same
 from dbt_dex.sql.templates import whole_word
 from dbt_dex.sql.traces import InputTable, Untraceable
 
@@ -34,6 +34,10 @@ class Intent:
     @property
     def renames(self) -> bool:
         return bool(self.old and self.new)
+
+    @property
+    def renames_column(self) -> bool:
+        return self.renames and bool(self.holders)
 
 
 class Proof:
@@ -74,9 +78,7 @@ class Proof:
             if self._breaks(now):
                 return "it would no longer compile or bind"
         if was.kind in ("test", "unit_test") and not is_written_in_sql(was):
-            # A generic test with the same id has the same arguments, so only its `where` can differ.
-            edited = was.kind == "test" and was.config["where"] != now.config["where"]
-            return self._query_fault(was, now, Variant()) if edited else None
+            return self._query_fault(was, now, Variant()) if was.kind == "test" and self._differs(was, now) else None
         if {self._old_id(each.id) for each in after.inputs(now)} != {each.id for each in before.inputs(was)}:
             return "it would depend on other nodes than now"
         if was.kind == "source" and was.relation_name != now.relation_name:
@@ -89,6 +91,13 @@ class Proof:
             {*self._before.variants(was), *self._intent.variants.get(was.id, ())} if is_written_in_sql(was) else ()
         )
         return next(filter(None, (self._query_fault(was, now, variant) for variant in sorted(variants, key=str))), None)
+
+    def _differs(self, was: Node, now: Node) -> bool:
+        """A generic test with the same id has the same arguments. Its `where` can differ, or the columns it lists."""
+        if was.config["where"] != now.config["where"]:
+            return True
+        before, after = self._before.project, self._change.after
+        return self._intent.renames_column and before.bind(was).sql != after.bind(now).sql
 
     def _breaks(self, now: Node) -> bool:
         was = self._before.project.nodes.get(self._old_id(now.id))
@@ -143,7 +152,15 @@ class Proof:
                     return f"{when}its column `{name}` would not be computed as it is now"
         elif len(new.trace.unresolved) > len(old.trace.unresolved):
             return f"{when}it would name a column that is not there"
-        return None if old.trace.result.rows == new.trace.result.rows else f"{when}it could return other rows"
+        same = old.trace.result.rows == new.trace.result.rows or self._differs_by_name_as_text(old, new)
+        return None if same else f"{when}it could return other rows"
+
+    def _differs_by_name_as_text(self, old: Traced, new: Traced) -> bool:
+        intent, nodes = self._intent, self._before.project.nodes
+        if old.node.kind != "test" or not intent.renames_column:
+            return False
+        tables = {nodes[key].place.name.lower() for key in intent.holders}
+        return checks_the_same((self._before, old, intent.old), (self.after, new, intent.new), tables)
 
     def _same_text(self, was: Node, now: Node, variant: Variant) -> bool:
         def words(tracer: Tracer, node: Node) -> list[str] | None:
@@ -162,10 +179,19 @@ class Proof:
         before, after = self._before.project, self._change.after
         gone = [node for key, node in before.nodes.items() if self._intent.ids.get(key, key) not in after.nodes]
         come = [node for key, node in after.nodes.items() if self._old_id(key) not in before.nodes]
-        available = Counter(_signature(self.after, node) for node in come)
+        available = {node: _signature(self.after, node) for node in come}
+        unpaired = []
         for node in gone:
-            available[signature := _signature(self._before, node)] -= 1
-            if available[signature] < 0:
+            signature = _signature(self._before, node)
+            if twin := next((other for other, theirs in available.items() if theirs == signature), None):
+                del available[twin]
+            else:
+                unpaired.append(node)
+        for node in unpaired:
+            alike = (other for other in available if node.test_name and other.test_name == node.test_name)
+            if twin := next((other for other in alike if not self._query_fault(node, other, Variant())), None):
+                del available[twin]
+            else:
                 yield self._unproven(node, "it would be lost, or would check something else")
 
     def _unproven(self, node: Node, fault: str) -> Finding:

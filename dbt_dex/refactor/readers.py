@@ -3,43 +3,86 @@
 import re
 from collections.abc import Sequence
 
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import Mention
-from dbt_dex.refactor.draft import Draft
+from dbt_dex.refactor.column_yaml import column_mentions
+from dbt_dex.refactor.draft import Draft, Place
 from dbt_dex.sql.templates import Template, whole_word
 from dbt_dex.sql.traces import Untraceable
 
-TURN_IT_ON = "Run the rename with the --vars or the --target that make it run, or take it out first."
+_PASSES_ALL = re.compile(r"\*|[(\[=]\s*(ref|source)\s*\(")
+"""A star, or a relation that is handed to a macro."""
 
 
-def refuse_readers_that_do_not_run(draft: Draft, holders: Sequence[Node], column: str) -> None:
+def note_readers_that_do_not_run(draft: Draft, holders: Sequence[Node], column: str) -> None:
     """A disabled node, a macro or a `ref` that did not run reads a column where no compile shows it."""
-    word, project = whole_word(column), draft.project
+    project, naming = draft.project, _naming(draft, column)
     relations = {called(node): node for node in project.nodes.values() if node.has_columns}
     renamed = {called(node) for node in holders}
+    carriers = _with_disabled_carriers(draft, renamed, naming)
+    owners = {mention.owner for _, mention in column_mentions(draft, column)}
+    described = {project.path_of(n) for n in (*relations.values(), *project.disabled) if owners & {*n.owner_names}}
     at_path: dict[str, list[Node]] = {}
     for node in project.nodes.values():
-        at_path.setdefault(draft.project.path_of(node), []).append(node)
-    for path in (path for path in draft.paths if path.endswith((".sql", ".py")) and word.search(draft.read(path))):
-        text, ran = draft.read(path), {called(p) for node in at_path.get(path, ()) for p in project.parents(node)}
-        reads = [found for found in draft.mentions_in(path) if found.form in ("ref", "source")]
-        reads = [found for found in reads if found.form == "ref" or "." in found.name]  # Not a source's first name.
-        for read in (read for read in reads if read.name in relations and read.name not in ran):
-            if read.name in renamed and not (ran & renamed and path in draft.splices):
-                starts = [0, *(p.start for p in Template(text).pieces if p.kind in ("macro", "test")), len(text)]
-                block = max(at for at in starts if at <= read.start), min(at for at in starts if at > read.start)
-                if hit := word.search(text, *block):
-                    message = f"This names `{column}`, in code that reads `{read.name}` but does not run now."
-                    draft.refuse("branch_not_run", message, TURN_IT_ON, path, hit.start())
+        at_path.setdefault(project.path_of(node), []).append(node)
+    for path in (path for path in draft.paths if path.endswith((".sql", ".py"))):
+        text, nodes = draft.read(path), at_path.get(path, [])
+        ran = {called(parent) for node in nodes for parent in project.parents(node)}
+        for read in _reads(draft, path) if path in described or naming.search(text) else ():
+            if read.name in ran:
+                draft.ran.add((path, read.start))
+            elif read.name in carriers and not (read.name in renamed and ran & renamed and path in draft.splices):
+                hit = naming.search(text, *_block_around(text, read.start))
+                if hit or (path in described and _PASSES_ALL.search(text)):
+                    message = f"This may use `{column}`, in code that reads `{read.name}` but does not run now."
+                    _note(draft, (path, read.start), message, hit.start() if hit else read.start, nodes)
             elif (
                 read.name not in renamed
                 and _replaces(draft, path, read, renamed & ran)
-                and draft.column_of(relations[read.name], column)
+                and (read.name not in relations or draft.column_of(relations[read.name], column))
             ):
-                message = f"With other settings this reads `{read.name}` instead, which keeps the name `{column}`."
-                fix = "Rename the column in a model that feeds both, or remove the alternative."
-                draft.refuse("branch_not_run", message, fix, path, read.start)
+                message = f"With other settings this reads `{read.name}` instead, where `{column}` is not renamed."
+                _note(draft, (path, read.start), message, read.start, nodes)
+
+
+def _note(draft: Draft, place: Place, message: str, offset: int, nodes: Sequence[Node]) -> None:
+    draft.note_not_run(place, message, offset)
+    for node in nodes:
+        fix = "Give each alternative a select of its own, or rename the column in a model that feeds both."
+        draft.suspect("branch_not_run", message, fix, place[0], offset, node)
+
+
+def _block_around(text: str, offset: int) -> tuple[int, int]:
+    """The macro that holds an offset, or else the file."""
+    starts = [0, *(piece.start for piece in Template(text).pieces if piece.kind in ("macro", "test")), len(text)]
+    return max(at for at in starts if at <= offset), min(at for at in starts if at > offset)
+
+
+def _naming(draft: Draft, column: str) -> re.Pattern[str]:
+    """Finds the column, and calls of the project's macros that spell it out."""
+    word, project = whole_word(column), draft.project
+    own = [macro for macro in project.macros.values() if macro.package == project.name]
+    spelling = project.macro_calls.mentioning([macro.name for macro in own if word.search(macro.code)], {})
+    calls = (rf"\b{re.escape(macro.name)}\s*\(" for macro in own if macro.name in spelling)
+    return re.compile("|".join([word.pattern, *calls]), re.IGNORECASE)
+
+
+def _reads(draft: Draft, path: str) -> list[Mention]:
+    found = draft.mentions_in(path)  # A source has a mention of its first name too.
+    return [each for each in found if each.form == "ref" or (each.form == "source" and "." in each.name)]
+
+
+def _with_disabled_carriers(draft: Draft, renamed: set[str], naming: re.Pattern[str]) -> set[str]:
+    """These names, and those of the disabled nodes that may pass the column on."""
+    passing = [node for node in draft.project.disabled if _PASSES_ALL.search(node.code) or naming.search(node.code)]
+
+    def readers(name: str) -> list[str]:
+        near = (node for node in passing if node.has_columns and name.rpartition(".")[2] in node.code)
+        return [called(n) for n in near if any(read.name == name for read in _reads(draft, draft.project.path_of(n)))]
+
+    return set(reachable(renamed, readers))
 
 
 def _replaces(draft: Draft, path: str, read: Mention, renamed: set[str]) -> bool:

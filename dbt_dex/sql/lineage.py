@@ -106,7 +106,7 @@ class _Tracer(FromClauses):
         fields = []
         for group in groups:
             made = combined(group[0].name, group[0].key, group, "copied", unknown=unlisted)
-            made.named_by = group[0]
+            made.named_by, made.union = group[0], "name" if step.args.get("by_name") else "position"
             made.origins = made.origins if isinstance(step, exp.Union) else group[0].origins
             fields.append(self._keep(made))
         compared = left.fields + right.fields if step.args.get("distinct") or not isinstance(step, exp.Union) else []
@@ -200,6 +200,7 @@ class _Tracer(FromClauses):
                     made.shape = hash((found.shape, *(member.name.lower() for member in members)))
             else:
                 made = self._computed(value.output_name, [value], scope, reading)
+                made.is_null = isinstance((bare.this if isinstance(bare, exp.Cast) else bare).unnest(), exp.Null)
                 if self._dialect in ("postgres", "redshift") and isinstance(value, exp.Cast) and value.this.output_name:
                     made.named_by = reading.fields[0] if reading.fields else None
             if isinstance(item, exp.Alias):

@@ -57,6 +57,10 @@ class Field:
     star: Star | None = None
     qualifier: str = ""
     """Set on the fields of a `from` clause: what their table is called there, as written."""
+    union: Literal["position", "name"] | None = None
+    """Set on the fields of a set operation: how it matches those that it `reads`."""
+    is_null: bool = False
+    """Whether it is written as `null`, with or without a cast."""
 
     def naming(self) -> Iterator[Field]:
         """This field, and the inner fields that it takes its name from, outermost first."""

@@ -1,0 +1,58 @@
+"""Renames a column wherever YAML, a config or a unit test's fixture names it."""
+
+from collections.abc import Iterator, Sequence
+
+from dbt_dex.base.nodes import Node
+from dbt_dex.lineage import files
+from dbt_dex.lineage.mentions import Mention
+from dbt_dex.refactor.draft import Draft
+from dbt_dex.refactor.sql_edits import identifier
+from dbt_dex.sql.splices import Splice
+from dbt_dex.yaml import splices as yaml_edits
+from dbt_dex.yaml.document import Document, Entry
+from dbt_dex.yaml.dump import OneLine
+
+
+def column_mentions(draft: Draft, name: str) -> Iterator[tuple[str, Mention]]:
+    found = list(draft.mentions(name, "fixture"))
+    fixtures = [mention for _, mention in found if mention.kind == "fixture"]
+    for path, mention in (*found, *files.in_fixtures(fixtures, draft.paths, draft.read)):
+        if mention.kind == "column" and mention.name.lower() == name.lower():
+            yield path, mention
+
+
+def rename_mentions(draft: Draft, holders: Sequence[Node], old: str, new: str) -> None:
+    owners = {name for node in holders for name in (*node.owner_names, draft.project.path_of(node))}
+    siblings = [node for node in draft.project.nodes.values() if node.has_columns and node not in holders]
+    shared = {name for n in siblings for name in owners.intersection(n.owner_names) if draft.column_of(n, old)}
+    found = list(column_mentions(draft, old))
+    others = {(path, mention.start) for path, mention in found if (mention.owner or path) not in owners - shared}
+    chosen = []
+    for path, mention in (each for each in found if (each[1].owner or each[0]) in owners):
+        if (path, mention.start) in others:
+            draft.refuse_shared(path, mention.start)
+        elif mention.form.startswith(("implied_", "names_")):
+            _keep_name(draft, path, mention, new)
+        else:
+            chosen.append((path, mention))
+    # A test may compare its argument as text with the names in capitals, unless those are the column's quoted name.
+    folds = identifier(draft.tracer, old) == old
+    capitals = [each for each in chosen if each[1].form == "test_argument" and each[1].name.isupper() and folds]
+    draft.replace(capitals, lambda _: new.upper())
+    draft.replace([each for each in chosen if each not in capitals], lambda _: new)
+
+
+def _keep_name(draft: Draft, path: str, mention: Mention, new: str) -> None:
+    """A dimension, an entity or a measure keeps its name, since queries outside the project use it."""
+    element: Entry | None = Document(draft.read(path)).scalars_at(mention.start)[0].parent
+    how, _, key = mention.form.partition("_")
+
+    def make() -> Splice:
+        assert element
+        if how == "implied":
+            return yaml_edits.add_key(element, key, new, after="name")
+        if element[key].is_scalar:
+            return yaml_edits.set_value(element[key], OneLine(name=mention.name, type=element[key].value))
+        return yaml_edits.add_key(element[key], "name", mention.name, after="type")
+
+    draft.edit_yaml(path, mention.start, make, "semantic")

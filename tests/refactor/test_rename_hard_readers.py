@@ -1,0 +1,136 @@
+"""Readers that a rename reaches through a macro, a union, other vars or a test's strings."""
+
+import pytest
+
+from tests.support.refactoring import applied, before, build, contents, project, refusals, side
+
+THINGS, OTHERS = "{{ ref('things') }}", "{{ ref('others') }}"
+SHARED = {
+    "models/others.sql": "select 2 as id, 'cet' as zone",
+    "models/plain.sql": "select 3 as id",
+    "macros/shared.sql": """
+{% macro loud() %}upper(zone){% endmacro %}
+{% macro stacked(relations) %}{% if execute %}{% set types = {} %}
+  {% for r in relations %}{% for c in adapter.get_columns_in_relation(r) %}{% do types.update({c.name: c.dtype}) %}{% endfor %}{% endfor %}
+  {% for r in relations %}{% set own = adapter.get_columns_in_relation(r) | map(attribute='name') | list %}
+    (select {% for n, t in types.items() %} cast({{ n if n in own else 'null' }} as {{ t }}) as "{{ n }}", {% endfor %} from {{ r }})
+    {{ 'union all' if not loop.last }}
+  {% endfor %}
+{% endif %}{% endmacro %}
+{% macro listing(model) %}(
+  {% for c in adapter.get_columns_in_relation(model) if execute %}select '{{ c.name | upper }}' as col, '{{ c.dtype }}' as kind {{ 'union all' if not loop.last }} {% endfor %}
+) as t{% endmacro %}
+{% test has_type(model, column_name) %}select * from {{ listing(model) }} where col = '{{ column_name | upper }}' and kind <> 'VARCHAR'{% endtest %}
+{% test has_only(model, names) %}select * from {{ listing(model) }} where col not in ('{{ names | join("', '") }}'){% endtest %}
+{% test in_catalog(model, column_name) %}select * from information_schema.columns where table_name = '{{ model.identifier }}' and column_name = '{{ column_name }}' and data_type <> 'VARCHAR'{% endtest %}
+{% test labelled(model, column_name) %}select '{{ column_name }}' as label, count(*) as n from {{ model }} where {{ column_name }} is null group by 1{% endtest %}
+""",
+}
+# `things.zone` becomes `tz`. «old|new» marks what must change.
+READERS = {
+    "things": "select 1 as id, 'utc' as «zone|tz»",
+    "listed": f"select {{% for c in column_list() %}}{{{{ c.name }}}}, {{% endfor %}} from {THINGS}",
+    "macro_branch": f"select {{{{ either() }}}} from {THINGS}",
+    "dispatched": f"select {{{{ quiet() }}}} as q from {THINGS}",
+    "dispatched_too": f"select {{{{ quiet() }}}} as r from {THINGS}",
+    "macro_turned_off": f"select id {{{{ optional() }}}} from {THINGS}",
+    "ternary": f"select {{{{ 'upper(«zone|tz»)' if var('more', false) else 'null' }}}} as z from {THINGS}",
+    "padded_first": f"select id, cast(null as text) as «zone|tz» from {OTHERS} union all select id, «zone|tz» from {THINGS}",
+    "padded_by_name": f"with p as (select null as «zone|tz», 5 as id) select * from {THINGS} union all by name select * from p",
+    "padded_by_macro": "{{ stacked([ref('plain'), ref('things')]) }}",
+    "after_padding": "select «zone|tz» from {{ ref('padded_by_macro') }} where «zone|tz» is not null",
+    "padded_branch": f"select {{% if not var('more', false) %}} «zone|tz» {{% else %}} null::text as «zone|tz» {{% endif %}} from {THINGS}",
+    "only_in_a_branch": f"select {{% if var('more', false) %}} «zone|tz as zone» {{% else %}} '' as zone {{% endif %}} from {THINGS}",
+    "by_name": f"select id, «zone|tz as zone» from {THINGS} union all by name select * from {OTHERS}",
+    "shielded": f"with t as (select «*|* rename (tz as zone)» from {THINGS}) select {{{{ loud() }}}} as loud from t",
+    "other_caller": f"select {{{{ loud() }}}} as loud from {OTHERS}",
+    "history": "{{ config(enabled=var('more', false)) }} select 4 as id, 'old' as zone",
+    "with_history": f"select id, «zone|tz» from {THINGS} {{% if var('more', false) %}} union all select id, zone from {{{{ ref('history') }}}} {{% endif %}}",
+    "off": f"{{{{ config(enabled=var('more', false)) }}}} select * from {THINGS}",
+    "below_off": "{% set on = var('more', false) %}{{ config(enabled=on) }} select «zone|tz» from {{ ref('off') }}",
+}
+MARKED = {f"models/{name}.sql": sql for name, sql in READERS.items()} | {
+    "macros/own.sql": """
+{% macro column_list() %}{{ return([{'name': 'id'}, {'name': '«zone|tz»'}]) }}{% endmacro %}
+{% macro either() %}{% if not var('more', false) %}id, «zone|tz»{% else %}null::text as «zone|tz»{% endif %}{% endmacro %}
+{% macro optional() %}{% if var('more', false) %}, upper(«zone|tz») as z{% endif %}{% endmacro %}
+{% macro quiet() %}{{ adapter.dispatch('quiet')() }}{% endmacro %}
+{% macro default__quiet() %}lower(«zone|tz»){% endmacro %}
+""",
+    "models/_things.yml": """\
+models:
+  - name: things
+    data_tests: [{has_only: {arguments: {names: [ID, «ZONE|TZ»]}}}]
+    columns:
+      - {name: «zone|tz», data_tests: [has_type, in_catalog, labelled]}
+  - {name: "off", columns: [{name: «zone|tz», data_tests: [not_null]}]}
+""",
+}
+MORE = ("--vars", "{more: true}")
+
+
+@pytest.fixture(scope="module")
+def renamed(tmp_path_factory, parse_cache):
+    sandbox = project(tmp_path_factory, parse_cache, SHARED | before(MARKED))
+    build(sandbox, *MORE)
+    data = contents(sandbox)
+    return sandbox, data, applied(sandbox, sandbox.dex.rename("column", "things.zone", "tz"))
+
+
+@pytest.mark.parametrize("path", [*MARKED, *SHARED])
+def test_only_the_bytes_that_must_change_do(renamed, path):
+    assert renamed[0].read(path) == side((MARKED | SHARED)[path], 2)
+
+
+def test_it_builds_the_same_rows_with_the_other_vars_too(renamed):
+    sandbox, data, report = renamed
+    build(sandbox, *MORE)
+    assert {name: rows for name, (_, rows) in contents(sandbox).items()} == {n: rows for n, (_, rows) in data.items()}
+    assert not report.findings
+    assert any("""--vars '{"more": true}'""" in note for note in report.data["notes"])
+
+
+# Each is in the way of another column of `things`.
+UNSAFE = {
+    "models/things.sql": "select 1 as a, 1 as b, 1 as c, 1 as d, 1 as e, 1 as f, 1 as g, 1 as h",
+    "models/others.sql": "select 2 as a, 'b' as checked",
+    "models/both.sql": "{{ stacked([ref('things'), ref('others')]) }}",
+    "models/variant.sql": f"select {{{{ by_adapter() }}}} as v from {THINGS}",
+    "models/first.sql": f"select {{{{ twice() }}}} as v from {THINGS}",
+    "models/never.sql": "{{ config(enabled=false) }} select {{ twice() }} as v from elsewhere",
+    "models/captured.sql": f"{{{{ config(enabled=var('mode', 'x') == 'y') }}}} select 1 as k from {THINGS} where exists\n(select 1 from (select 1 as fresh) t where fresh = f)",
+    "models/starred.sql": "{{ config(enabled=false) }} select * from {{ ref('narrow') }}",
+    "models/narrow.sql": f"select g from {THINGS}",
+    "models/below.sql": "{{ config(enabled=false) }}\nselect g from {{ ref('starred') }}",
+    "macros/unsafe.sql": """{% macro by_adapter() %}{{ adapter.dispatch('by_adapter')() }}{% endmacro %}
+{% macro default__by_adapter() %}d + 1{% endmacro %}{% macro bigquery__by_adapter() %}d + 2{% endmacro %}
+{% macro twice() %}e * 2{% endmacro %}
+{% test audited(model, column_name) %}select * from {{ ref('others') }} where checked <> '{{ column_name }}'{% endtest %}
+{% test fixed(model) %}select * from {{ listing(model) }} where col = 'C' and kind <> 'INTEGER'{% endtest %}
+{% test short(model, column_name) %}select 1 as x where length('{{ column_name }}') > 1{% endtest %}
+""",
+    "models/_m.yml": "models:\n- name: things\n  data_tests: [fixed]\n  columns:\n  - {name: b, data_tests: [audited]}\n  - {name: h, data_tests: [short]}",
+}
+REFUSED = {
+    "a": ("not_editable", "models/both.sql", "a union matches columns by name"),
+    "b": ("unproven", "models/_m.yml", "would check something else"),
+    "c": ("unproven", "models/_m.yml", "`fixed_things_`"),
+    "d": ("not_editable", "macros/unsafe.sql", "an adapter's variant"),
+    "e": ("not_editable", "macros/unsafe.sql", "models/never.sql"),
+    "f": ("unproven", "models/captured.sql", """With --vars '{"mode": "y"}'"""),
+    "g": ("branch_not_run", "models/below.sql", "reads `starred`"),
+    "h": ("unproven", "models/_m.yml", "`short_things_h`"),
+}
+
+
+@pytest.fixture(scope="module")
+def unsafe(tmp_path_factory, parse_cache):
+    return project(tmp_path_factory, parse_cache, {"macros/shared.sql": SHARED["macros/shared.sql"], **UNSAFE})
+
+
+@pytest.mark.parametrize("column", REFUSED)
+def test_the_unsafe_neighbour_is_refused_with_its_reason(unsafe, column):
+    code, path, said = REFUSED[column]
+    report = unsafe.dex.rename("column", f"things.{column}", "fresh")
+    assert refusals(report)
+    assert any((f.code, f.path) == (code, path) and said in f.message for f in report.findings), report.findings
