@@ -6,7 +6,8 @@ from typing import NamedTuple
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
 
-RELATIONS = ("model", "seed", "snapshot", "source")
+REFABLE = ("model", "seed", "snapshot")
+RELATIONS = (*REFABLE, "source")
 
 
 class Named(NamedTuple):
@@ -16,6 +17,17 @@ class Named(NamedTuple):
     path: str
     owners: list[str]
     """As `Node.owner_names`."""
+
+
+def spelled_like(name: str, known: Iterable[str]) -> str:
+    """For a name that is no node's, such as a whole source's: an exact match, or else one in another letter case."""
+    alike = [each for each in known if each.lower() == name.lower()]
+    return name if name in alike or not alike else alike[0]
+
+
+def package_of(path: str, packages: str) -> str:
+    """The installed package that a file belongs to; empty for the project's own."""
+    return path.removeprefix(f"{packages}/").partition("/")[0] if path.startswith(f"{packages}/") else ""
 
 
 class Names:
@@ -36,6 +48,20 @@ class Names:
         found = [node for node in found if name in (node.id, node.path, *node.owners)] or found
         found = [node for node in found if node.id.split(".")[1] == self._project] or found
         return [node.id for node in found]
+
+    def called(self, kind: str, name: str, package: str = "", version: str = "", caller: str = "") -> list[str]:
+        """The ids that a `ref` or a `source` may mean, in a file of the package `caller`.
+
+        There are several when the version is computed, or where a flag of dbt's decides between two packages.
+        """
+        kinds = ("source",) if kind == "source" else REFABLE
+
+        def spelled(owner: str) -> list[str]:
+            return [n.id for n in self._spelled.get(owner.lower(), ()) if n.kind in kinds and owner in n.owners]
+
+        found = (spelled(f"{name}.v{version}") or spelled(f"{name}.*")) if version else spelled(name)
+        nearest = [key for key in found if key.split(".")[1] in ([package] if package else [self._project, caller])]
+        return nearest if nearest or package else found
 
     def one(self, name: str, kinds: Collection[str] = RELATIONS) -> str:
         found = self.find(name, kinds)

@@ -84,7 +84,7 @@ def _mentions(project: Project, saved: Record | None) -> tuple[dict[str, list[li
 
     def rows(text: str, found: list[Mention]) -> Iterator[list[Any]]:
         line_at = files.line_finder(text)
-        return ([each.kind, each.name, each.form, line_at(each.start), each.owner] for each in found)
+        return ([each.kind, each.name, each.form, line_at(each.start), each.owner, each.version] for each in found)
 
     paths, mentions, digests = [path for path in files.paths(root) if (root / path).is_file()], {}, {}
     for path in filter(files.is_scanned, paths):
@@ -93,7 +93,7 @@ def _mentions(project: Project, saved: Record | None) -> tuple[dict[str, list[li
             known = saved["mentions"][path] if saved and saved["digests"].get(path) == digests[path] else None
             mentions[path] = list(rows(text, files.scan(path, text))) if known is None else known
     listed = chain.from_iterable(mentions.values())
-    fixtures = [Mention(kind, name, form, 0, 0, owner) for kind, name, form, _, owner in listed if kind == "fixture"]
+    fixtures = [Mention(kind, name, form, 0, 0, owner) for kind, name, form, _, owner, _ in listed if kind == "fixture"]
     for path, found in files.in_fixtures(fixtures, paths, read):
         mentions.setdefault(path, []).extend(rows(read(path), [found]))
     return mentions, digests

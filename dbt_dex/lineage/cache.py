@@ -21,7 +21,7 @@ _ROOT_FILES = (
     *("dbt_project.yml", "packages.yml", "dependencies.yml", "package-lock.yml", "selectors.yml", "vars.yml"),
     *(".dbtignore", ".env", CONFIG_PATH),
 )
-_VERSION = f"{state.FORMAT}/{__version__}/4"
+_VERSION = f"{state.FORMAT}/{__version__}/5"
 
 
 def saved(scope: Scope) -> Record | None:

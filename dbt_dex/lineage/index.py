@@ -56,7 +56,7 @@ class Index:
     def __init__(self, record: dict[str, Any]) -> None:
         self.nodes: dict[str, Entry] = record["nodes"]
         self.mentions: dict[str, list[list[Any]]] = record["mentions"]
-        """For each file, its `[kind, name, form, line, owner]`."""
+        """For each file, its `[kind, name, form, line, owner, version]`."""
         self.project: str = record["project"]
         self.packages: str = record["packages"]
         self.macros: list[str] = record["macros"]

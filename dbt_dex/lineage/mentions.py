@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dbt_dex.base.edits import BOM
+from dbt_dex.lineage.computed_names import lookups
 from dbt_dex.sql.templates import Piece, Template
 
 COLUMN_CONFIGS = frozenset(
@@ -36,6 +37,8 @@ class Mention(NamedTuple):
     """Equal to `start` when the name cannot be replaced where it stands."""
     owner: str = ""
     """A column's node, a call's package, or a semantic element's model."""
+    version: str = ""
+    """The one that a `ref` asks for."""
 
 
 def in_jinja(text: str) -> Iterator[Mention]:
@@ -56,6 +59,9 @@ def in_jinja(text: str) -> Iterator[Mention]:
                 m for m in found if m.form != "macro_call" or all(not s.start < m.start < s.end for s in strings)
             )
             yield from _configured_columns(piece, owner)
+            for kind, looked_up in lookups(piece.words):
+                if kind == "macro" and (None in looked_up.parts or "dispatch" not in piece.condition):
+                    yield Mention(kind, "", "macro_call", looked_up.offset, looked_up.offset)
 
 
 def calls(text: str, start: int, end: int) -> Iterator[Mention]:
@@ -73,7 +79,8 @@ def calls(text: str, start: int, end: int) -> Iterator[Mention]:
         unknown = Mention(function, "", function, call.start(2), call.start(2))
         if function == "ref" and prefix in ("", "builtins", "dbt"):
             package = literals[0][1] if len(literals) > 1 else ""
-            yield _named("ref", "ref", literals[-1], package) if literals and complete else unknown
+            named = _named("ref", "ref", literals[-1], package) if literals and complete else unknown
+            yield named._replace(version=version[1] if version else "")
         elif function == "source" and prefix in ("", "builtins", "dbt"):
             yield from [_named("source", "source", literals[0])] if literals else []
             if len(literals) == 2:

@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from dbt_dex.base.findings import did_you_mean
-from dbt_dex.base.names import RELATIONS
+from dbt_dex.base.names import REFABLE, RELATIONS, package_of, spelled_like
 from dbt_dex.lineage.index import ColumnId, Index
 
 KINDS = (*RELATIONS, "macro", "var", "column", "metric", "entity", "dimension", "measure")
-_REFABLE = ("model", "seed", "snapshot")
 
 
 class Reference(NamedTuple):
@@ -89,7 +88,7 @@ def _named(index: Index, answer: Answer) -> Answer:
         names = {
             macro for macro in index.macros if name in (macro, macro.partition("__")[2], macro.removeprefix("test_"))
         }
-    for path, (_, found, form, line, held_by) in _rows(index, kind):
+    for path, (_, found, form, line, held_by, _) in _rows(index, kind):
         if found in names and (not owner or held_by.removesuffix(".*") in ("", owner) or form == "semantic"):
             answer.references.add(Reference(path, line, form))
         elif not found and _is_own(index, path):
@@ -101,28 +100,37 @@ def _named(index: Index, answer: Answer) -> Answer:
     return answer
 
 
-def _as_spelled(name: str, known: Collection[str]) -> str:
-    return name if name in known else next((each for each in known if each.lower() == name.lower()), name)
+def _may_mean(index: Index, path: str, row: list[Any], ids: Collection[str]) -> bool:
+    """Whether a mention of a node's name is one of these nodes, and not another version's or another package's."""
+    kind, name, form, _, package, version = row
+    home = package_of(path, index.packages)
+    if form in ("yaml_entry", "definition") and kind == "ref":
+        return any(key.split(".")[1] == (home or index.project) for key in ids)
+    if form not in ("ref", "source"):
+        return True
+    meant = index.names.called(kind, name, package, version, home)
+    return not meant or any(key in ids for key in meant)
 
 
 def _relation(index: Index, answer: Answer) -> Answer:
     name, is_source = answer.name, answer.kind == "source"
-    ids = index.names.find(name, [answer.kind]) or index.names.find(f"{name}.*", [answer.kind])
+    ids = index.names.find(name, [answer.kind])
     ids += [key for key in index.names.find(f"{name}.*", [answer.kind]) if key not in ids]
     if is_source and not ids:
         held = {key: key.split(".")[2] for key, entry in index.nodes.items() if entry["kind"] == "source"}
-        name = _as_spelled(name, held.values())
+        name = spelled_like(name, held.values())
         ids = [key for key, source in held.items() if source == name]
     elif not ids:
-        name = _as_spelled(name, index.disabled.values())
+        name = spelled_like(name, index.disabled.values())
     if not ids and (is_source or answer.kind != "model" or name not in index.disabled.values()):
         return answer
     written = ids[0].split(".")[2] if ids else name
     if is_source and index.names.find(name, ["source"]):
         written = index.label(ids[0])
     computed: dict[str, int] = {}
-    for path, (_, found, form, line, _) in _rows(index, "source" if is_source else "ref"):
-        if found == written:
+    for path, row in _rows(index, "source" if is_source else "ref"):
+        _, found, form, line, *_ = row
+        if found == written and (not ids or _may_mean(index, path, row, ids)):
             answer.references.add(Reference(path, line, form))
         elif not found:
             computed.setdefault(path, line)
@@ -169,11 +177,17 @@ def _column(index: Index, answer: Answer) -> Answer:
             answer.references.add(Reference(entry["path"], 1, "seed_header", "", index.label(key, column)))
     labels = {owner: index.label(*column) for column in columns for owner in index.nodes[column.node]["owners"]}
     labels |= {index.nodes[column.node]["path"]: index.label(*column) for column in columns}
-    read = {key.split(".")[2] if key.startswith(_REFABLE) else index.label(key) for key in holders}
-    for path, (kind, found, form, line, held_by) in _rows(index):
+    read = {key.split(".")[2] if key.startswith(REFABLE) else index.label(key) for key in holders}
+    for path, row in _rows(index):
+        kind, found, form, line, held_by, _ = row
         if kind == "column" and found.lower() == name and (held_by or path) in labels:
             answer.references.add(Reference(path, line, form, "", labels[held_by or path]))
-        elif kind in ("ref", "source") and found in read and path in index.disabled:
+        elif (
+            kind in ("ref", "source")
+            and found in read
+            and path in index.disabled
+            and _may_mean(index, path, row, holders)
+        ):
             answer.doubts.add(Doubt(path, line, f"this node is disabled, and reads `{found}`"))
     if answer.doubts:
         answer.limits.add("Some places that may name it could not be resolved.")

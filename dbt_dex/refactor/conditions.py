@@ -9,7 +9,7 @@ from typing import Any
 from jinja2.sandbox import SandboxedEnvironment
 
 from dbt_dex.refactor.draft import Draft
-from dbt_dex.sql.templates import Piece, Template, Word, whole_word
+from dbt_dex.sql.templates import Piece, Template, Word, expression_at, whole_word
 
 Condition = tuple[str, bool]
 """A Jinja expression, and whether it must hold."""
@@ -78,13 +78,7 @@ def _inline(piece: Piece, offset: int) -> Iterator[Condition]:
 
 def _expression(words: Sequence[Word]) -> str:
     """The expression that these words start with."""
-    depth, taken = 0, []
-    for word in words:
-        depth += (word.text in ("(", "[", "{")) - (word.text in (")", "]", "}"))
-        if depth < 0 or (not depth and word.text in (",", "else")):
-            break
-        taken.append(word.text)
-    return " ".join(taken)
+    return " ".join(word.text for word in expression_at(words, 0))
 
 
 def _without_variables(template: Template, condition: str) -> str:

@@ -7,10 +7,12 @@ from pathlib import PurePosixPath
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
+from dbt_dex.base.names import REFABLE, spelled_like
 from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import Mention
 from dbt_dex.lineage.tracing import Traced, Variant
+from dbt_dex.refactor.computed_readers import refuse_computed_readers
 from dbt_dex.refactor.draft import Draft, require_plain_name
 from dbt_dex.refactor.proof import Intent
 from dbt_dex.refactor.readers import refuse_hard_coded_readers
@@ -22,7 +24,6 @@ from dbt_dex.yaml import splices as yaml_edits
 from dbt_dex.yaml.document import Document
 
 Found = list[tuple[str, Mention]]
-_REFABLE = ("model", "seed", "snapshot")
 
 
 def node_versions(draft: Draft, kind: str, name: str) -> list[Node]:
@@ -55,7 +56,7 @@ def rename_node(draft: Draft, kind: str, old: str, new: str) -> Intent:
     old = nodes[0].bare_name
     _require_new(old, new)
     for other in (*project.nodes.values(), *project.disabled):
-        if other.kind in _REFABLE and other.bare_name.lower() == new.lower():
+        if other.kind in REFABLE and other.bare_name.lower() == new.lower():
             draft.refuse("name_taken", f"There is a {other.label} already.", "Choose another name.", other.path)
     found = node_mentions(draft, nodes)
     draft.replace(found, lambda _: new)
@@ -142,8 +143,7 @@ def source_name(draft: Draft, name: str) -> str:
     """A source, or one of its tables, as the project spells it."""
     if draft.project.names.find(name, ("source",)):
         return draft.project.node(name, ("source",)).name
-    sources = [node.source_name for node in draft.project.sources]
-    return name if name in sources else next((each for each in sources if each.lower() == name.lower()), name)
+    return spelled_like(name, (node.source_name for node in draft.project.sources))
 
 
 def source_tables(draft: Draft, name: str) -> list[Node]:
@@ -217,7 +217,7 @@ def rename_macro(draft: Draft, old: str, new: str) -> Intent:
     file = PurePosixPath(path)
     if file.stem in (old, full):
         draft.move(path, str(file.with_stem(file.stem.removesuffix(old) + new)))
-    return Intent(old, new)
+    return Intent(old, new, variants=computed_readers(draft, "not_editable", "macro", family, found))
 
 
 def var_mentions(draft: Draft, name: str) -> Found:
@@ -229,17 +229,11 @@ def var_mentions(draft: Draft, name: str) -> Found:
     return found
 
 
-def computed_var_readers(draft: Draft, name: str, found: Found) -> dict[str, set[Variant]]:
-    """Where the name of a var is computed, refuse strings that may be this one, and have every node compared."""
-    if not any(mention.kind == "var" and not mention.name for _, mention in draft.mentions("var")):
-        return {}
+def computed_readers(draft: Draft, code: str, kind: str, names: set[str], found: Found) -> dict[str, set[Variant]]:
+    """Refuse where a computed name may be this one. Where it could be any, have every node compared."""
     known = {(path, mention.start) for path, mention in found}
-    for path in (path for path in draft.paths if path.endswith(".sql") and name in draft.read(path)):
-        for start, _ in _strings_equal_to(draft.read(path), name):
-            if (path, start) not in known:
-                message = f"The project computes the names of vars, and this string may be used as `{name}`."
-                draft.refuse("not_editable", message, f"Write var('{name}') here, or change the string.", path, start)
-    return {node.id: set() for node in draft.project.nodes.values() if is_written_in_sql(node)}
+    open_ended = refuse_computed_readers(draft, code, kind, names, known)
+    return {node.id: set() for node in draft.project.nodes.values() if open_ended and is_written_in_sql(node)}
 
 
 def rename_var(draft: Draft, old: str, new: str) -> Intent:
@@ -252,7 +246,7 @@ def rename_var(draft: Draft, old: str, new: str) -> Intent:
         draft.refuse("in_package", f"dbt-dex reads `{old}` by its name.", "Keep it.", found[0][0], found[0][1].start)
     draft.replace(found, lambda _: new)
     draft.notes.append(f"Jobs and scripts that pass `{old}` with --vars must pass `{new}` instead.")
-    return Intent(old, new, variants=computed_var_readers(draft, old, found))
+    return Intent(old, new, variants=computed_readers(draft, "not_editable", "var", {old}, found))
 
 
 def _require_new(old: str, new: str) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from dbt_dex.base.graphs import reachable
+from dbt_dex.base.names import Named, Names, package_of
 from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import Mention
@@ -18,33 +19,61 @@ _PASSES_ALL = re.compile(r"\*|[(\[=]\s*(ref|source)\s*\(")
 
 def note_readers_that_do_not_run(draft: Draft, holders: Sequence[Node], column: str) -> None:
     """A disabled node, a macro or a `ref` that did not run reads a column where no compile shows it."""
-    project, naming = draft.project, _naming(draft, column)
-    relations = {called(node): node for node in project.nodes.values() if node.has_columns}
-    renamed = {called(node) for node in holders}
-    carriers = _with_disabled_carriers(draft, renamed, naming)
+    project, naming, reads = draft.project, _naming(draft, column), _Reads(draft)
+    renamed = {node.id for node in holders}
+    carriers = reads.with_disabled_carriers(renamed, naming)
     owners = {mention.owner for _, mention in column_mentions(draft, column)}
-    described = {project.path_of(n) for n in (*relations.values(), *project.disabled) if owners & {*n.owner_names}}
+    described = {project.path_of(node) for node in reads.nodes if owners.intersection(node.owner_names)}
     at_path: dict[str, list[Node]] = {}
     for node in project.nodes.values():
         at_path.setdefault(project.path_of(node), []).append(node)
     for path in (path for path in draft.paths if path.endswith((".sql", ".py"))):
         text, nodes = draft.read(path), at_path.get(path, [])
-        ran = {called(parent) for node in nodes for parent in project.parents(node)}
-        for read in _reads(draft, path) if path in described or naming.search(text) else ():
-            if read.name in ran:
+        ran = {parent for node in nodes for parent in node.parents}
+        found = reads.of(path) if path in described or naming.search(text) else {}
+        edited_for = [read for read, ids in found.items() if ids & ran & renamed and path in draft.splices]
+        for read, ids in found.items():
+            if ids & ran:
                 draft.ran.add((path, read.start))
-            elif read.name in carriers and not (read.name in renamed and ran & renamed and path in draft.splices):
+            elif ids & carriers and not (ids & renamed and ran & renamed and path in draft.splices):
                 hit = naming.search(text, *_block_around(text, read.start))
                 if hit or (path in described and _PASSES_ALL.search(text)):
                     message = f"This may use `{column}`, in code that reads `{read.name}` but does not run now."
                     _note(draft, (path, read.start), message, hit.start() if hit else read.start, nodes)
             elif (
-                read.name not in renamed
-                and _replaces(draft, path, read, renamed & ran)
-                and (read.name not in relations or draft.column_of(relations[read.name], column))
+                not ids & renamed
+                and _replaces(text, read, edited_for)
+                and any(key not in project.nodes or draft.column_of(project.nodes[key], column) for key in ids)
             ):
                 message = f"With other settings this reads `{read.name}` instead, where `{column}` is not renamed."
                 _note(draft, (path, read.start), message, read.start, nodes)
+
+
+class _Reads:
+    """The nodes that each `ref` and `source` in a file may mean, disabled ones too."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, project = draft, draft.project
+        self.nodes = [node for node in (*project.disabled, *project.nodes.values()) if node.has_columns]
+        self._names = Names(project.name, (Named(n.id, n.kind, n.name, "", n.owner_names) for n in self.nodes), ())
+
+    def of(self, path: str) -> dict[Mention, set[str]]:
+        caller, found = package_of(path, self._draft.layout.packages), self._draft.mentions_in(path)
+        calls = (each for each in found if each.form in ("ref", "source"))
+        return {m: {*self._names.called(m.kind, m.name, m.owner, m.version, caller)} for m in calls}
+
+    def with_disabled_carriers(self, renamed: set[str], naming: re.Pattern[str]) -> set[str]:
+        """These ids, and those of the disabled nodes that may pass the column on."""
+        project, bare_names = self._draft.project, {node.id: node.bare_name for node in self.nodes}
+        passing = [
+            n for n in project.disabled if n.has_columns and (_PASSES_ALL.search(n.code) or naming.search(n.code))
+        ]
+
+        def readers(key: str) -> list[str]:
+            near = (node for node in passing if bare_names[key] in node.code)
+            return [node.id for node in near if any(key in ids for ids in self.of(project.path_of(node)).values())]
+
+        return set(reachable(renamed, readers))
 
 
 def _note(draft: Draft, place: Place, message: str, offset: int, nodes: Sequence[Node]) -> None:
@@ -69,29 +98,13 @@ def _naming(draft: Draft, column: str) -> re.Pattern[str]:
     return re.compile("|".join([word.pattern, *calls]), re.IGNORECASE)
 
 
-def _reads(draft: Draft, path: str) -> list[Mention]:
-    found = draft.mentions_in(path)  # A source has a mention of its first name too.
-    return [each for each in found if each.form == "ref" or (each.form == "source" and "." in each.name)]
-
-
-def _with_disabled_carriers(draft: Draft, renamed: set[str], naming: re.Pattern[str]) -> set[str]:
-    """These names, and those of the disabled nodes that may pass the column on."""
-    passing = [node for node in draft.project.disabled if _PASSES_ALL.search(node.code) or naming.search(node.code)]
-
-    def readers(name: str) -> list[str]:
-        near = (node for node in passing if node.has_columns and name.rpartition(".")[2] in node.code)
-        return [called(n) for n in near if any(read.name == name for read in _reads(draft, draft.project.path_of(n)))]
-
-    return set(reachable(renamed, readers))
-
-
-def _replaces(draft: Draft, path: str, read: Mention, renamed: set[str]) -> bool:
-    """Whether a `ref` that did not run is the alternative to one of a renamed node, in a file that was edited."""
-    template = Template(draft.read(path))
+def _replaces(text: str, read: Mention, others: Sequence[Mention]) -> bool:
+    """Whether a `ref` that did not run is the alternative to one of these."""
+    template = Template(text if others else "")
     own = template.piece_at(read.start)
-    others = (template.piece_at(found.start) for found in draft.mentions_in(path) if found.name in renamed)
     opposite = {(condition, not holds) for condition, holds in own.branches} if own else set()
-    return path in draft.splices and any(o and (o is own or opposite.intersection(o.branches)) for o in others)
+    pieces = (template.piece_at(other.start) for other in others)
+    return any(piece and (piece is own or opposite.intersection(piece.branches)) for piece in pieces)
 
 
 def called(node: Node) -> str:

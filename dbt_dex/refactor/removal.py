@@ -35,10 +35,12 @@ def remove_definition(draft: Draft, kind: str, name: str) -> Intent:
         return _remove_column(draft, *draft.column(name))
     intent, nodes = Intent(name), []
     if kind == "macro":
-        found = names.macro_mentions(draft, *names.macro_family(draft, name))
+        full, family = names.macro_family(draft, name)
+        found = names.macro_mentions(draft, full, family)
+        intent.variants = names.computed_readers(draft, "still_read", kind, family, found)
     elif kind == "var":
         found = names.var_mentions(draft, name)
-        intent.variants = names.computed_var_readers(draft, name, found)
+        intent.variants = names.computed_readers(draft, "still_read", kind, {name}, found)
     elif kind == "source":
         nodes = names.source_tables(draft, name := names.source_name(draft, name))
         found = [(p, m) for p, m in draft.mentions(name.rpartition(".")[2]) if (m.kind, m.name) == ("source", name)]

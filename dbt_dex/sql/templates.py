@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -84,6 +84,20 @@ class Template:
 
 def whole_word(name: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![\w$]){re.escape(name)}(?![\w$])", re.IGNORECASE)
+
+
+def expression_end(words: Sequence[Word], start: int) -> int:
+    """The index of the word after an argument, an index or a condition."""
+    depth = 0
+    for at in range(start, len(words)):
+        depth += (words[at].text in ("(", "[", "{")) - (words[at].text in (")", "]", "}"))
+        if depth < 0 or (not depth and words[at].text in (",", "else")):
+            return at
+    return len(words)
+
+
+def expression_at(words: Sequence[Word], start: int) -> Sequence[Word]:
+    return words[start : expression_end(words, start)]
 
 
 def _lex(text: str, at: int, end: int) -> Iterator[Piece]:

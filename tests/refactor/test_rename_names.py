@@ -113,7 +113,7 @@ REFUSED = {
     "its name as a value": ({"models/m.sql": f"select '{{{{ this.name }}}}' as me from {ORDERS}"}, ("model", "m", "n"), ("unproven", "models/m.sql", 1)),
     "an override": ({"macros/o.sql": "{% macro duckdb__concat(f) %}x{% endmacro %}"}, ("macro", "duckdb__concat", "c"), ("in_package", "macros/o.sql", 1)),
     "a package's var": (PACKAGE, ("var", "kit_size", "s"), ("in_package", "dbt_packages/kit/macros/kit.sql", 2)),
-    "a computed var": (VARS | {"models/m.sql": "select {{ var('size_' ~ 'a', 0) }} as s"}, ("var", "size_a", "s"), ("unproven", "models/m.sql", 1)),
+    "a computed var": (VARS | {"models/m.sql": "select {{ var('size_' ~ 'a', 0) }} as s"}, ("var", "size_a", "s"), ("not_editable", "models/m.sql", 1)),
 }  # fmt: skip
 
 
