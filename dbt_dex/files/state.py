@@ -18,7 +18,11 @@ from dbt_dex.files.shapes import fits
 FORMAT = 1
 LOCK_SECONDS = 60
 _SEAL = "_checksum"
-GITIGNORE = "# Local state. Only the files named here belong in git.\n*\n!.gitignore\n!config.yml\n!snapshot.json\n"
+GITIGNORE = (
+    "# Local state. Only the files named here belong in git.\n*\n"
+    "!.gitignore\n!config.yml\n!snapshot.json\n!accepted.json\n"
+)
+_FIRST_GITIGNORE = GITIGNORE.removesuffix("!accepted.json\n").encode()
 
 
 class Damaged(DexError):
@@ -33,9 +37,18 @@ def state_dir(root: Path, name: str = "") -> Path:
     ignore = root / ".dex" / ".gitignore"
     text = ignore.read_bytes() if ignore.exists() else b""
     # One that was cut short would let plans into git. One that a person edited is theirs.
-    if b"\0" in text or (GITIGNORE.encode().startswith(text) and len(text) < len(GITIGNORE) - 1):
+    if b"\0" in text or (GITIGNORE.encode().startswith(text) and len(text) < len(_FIRST_GITIGNORE) - 1):
         replace_file(ignore, GITIGNORE.encode())
     return folder
+
+
+def keep_in_git(root: Path, name: str) -> None:
+    """A `.gitignore` that an earlier release wrote, or that a person edited, may not name a file yet."""
+    ignore = state_dir(root) / ".gitignore"
+    text, line = ignore.read_bytes(), f"!{name}".encode()
+    if line not in text.split():
+        ending = b"\r\n" if b"\r\n" in text else b"\n"
+        replace_file(ignore, text.rstrip(b"\r\n") + ending + line + ending)
 
 
 @contextmanager

@@ -57,12 +57,22 @@ def keys_of(project: Project, node: Node) -> list[Key]:
         said.append(((node.config.get("snapshot_meta_column_names") or {}).get("dbt_scd_id") or "dbt_scd_id", None))
     keys: dict[frozenset[str], Key] = {}
     for given, test in said:
-        columns = tuple(
-            str(name).strip(' "`').lower() for name in (given.split(",") if isinstance(given, str) else given or ())
-        )
-        if columns and all(re.fullmatch(r"[\w ]+", name) for name in columns):
+        if columns := _plain_columns(given):
             keys.setdefault(frozenset(columns), Key(columns, test))
     return list(keys.values())
+
+
+def unique_key_of(node: Node) -> tuple[str, ...]:
+    """The plain columns by which an incremental model replaces its rows. That need not make them a key."""
+    ignored = node.config.get("incremental_strategy") in ("append", "insert_overwrite", "microbatch")
+    return () if node.materialized != "incremental" or ignored else _plain_columns(node.config.get("unique_key"))
+
+
+def _plain_columns(given: Any) -> tuple[str, ...]:
+    """In lower case; none if any is an expression."""
+    names = given.split(",") if isinstance(given, str) else given or ()
+    columns = tuple(str(name).strip(' "`').lower() for name in names)
+    return columns if all(re.fullmatch(r"[\w ]+", name) for name in columns) else ()
 
 
 def entities_of(name: str) -> list[str]:

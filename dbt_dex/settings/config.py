@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PrivateAttr, ValidationError, field_validator, model_validator
 
 from dbt_dex.files.inputs import explain_invalid, load_yaml_mapping, read_file
 from dbt_dex.files.layout import CONFIG_PATH
@@ -132,6 +132,7 @@ class Config(Section):
     jobs: dict[str, Job] = {}
     jobs_active: bool = True
     keep_runs: Annotated[int, Field(gt=0, strict=True)] = 2000
+    _root: Path | None = PrivateAttr(None)
 
     @field_validator("plugins")
     @classmethod
@@ -162,10 +163,17 @@ class Config(Section):
         path = root / CONFIG_PATH
         given = load_yaml_mapping(read_file(path, CONFIG_PATH), CONFIG_PATH, unique_keys=True) if path.exists() else {}
         try:
-            return cls.model_validate(given)
+            config = cls.model_validate(given)
         except ValidationError as error:
             known = [key for section in Section.__subclasses__() for key in section.model_fields]
             raise explain_invalid(CONFIG_PATH, error.errors(), known) from error
+        config._root = root
+        return config
+
+    @property
+    def root(self) -> Path | None:
+        """The folder whose `.dex/` it was read from, and which holds the rest of the policy. In `ci`, the base's."""
+        return self._root
 
     def is_personal(
         self, column: str, *tables: str, data_type: str = "", stored_as: str = "", declared: bool = False

@@ -21,13 +21,16 @@ GROUPS["maintain"] = "Check that what is built is right, and stays so."
     ),
 )
 @click.argument("objects", metavar="[TABLE]...", nargs=-1)
-def verify(scope: Scope, *objects: str) -> Report:
+@click.option("--accept", is_flag=True, help="Accept today's findings, in .dex/accepted.json. Commit that file.")
+@click.option("--show-accepted", is_flag=True, help="Report the accepted findings too.")
+def verify(scope: Scope, *objects: str, accept: bool = False, show_accepted: bool = False) -> Report:
     """Look for broken keys, joins that multiply or lose rows, empty columns and broken declarations.
 
+    An accepted finding is reported again only when it gets clearly worse.
     On a metered warehouse, the checks that scan need --verify and a budget.
 
     Example: dbt-dex maintain verify orders customers
     """
     from dbt_dex.verify import verifying
 
-    return verifying.verify(scope, objects)
+    return verifying.verify(scope, objects, accept=accept, show_accepted=show_accepted)

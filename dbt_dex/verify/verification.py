@@ -1,26 +1,32 @@
 """The `Verification` object that `dex_verify` hooks receive: queries on a node's rows, and each check's result."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
-from dbt_dex.base.errors import QueryError
+from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.project import Project
 from dbt_dex.files.dbt_package import generic_test_sql, repeated_keys
+from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.column_trails import Step, trail
-from dbt_dex.rows.declared import Key, entities_of, keys_of, likely_key
-from dbt_dex.rows.join_counts import JoinCounts, measure_join
+from dbt_dex.rows.declared import Key, entities_of, keys_of, likely_key, unique_key_of
+from dbt_dex.rows.join_counts import JoinCounts
 from dbt_dex.rows.scanning import Scanning
 from dbt_dex.rows.screening import Screen
 from dbt_dex.rows.unmatched_filters import miss_finding, misses
 from dbt_dex.rows.versions import Version
 from dbt_dex.sql.blocks import Block, Join, Outline
-from dbt_dex.sql.comma_joins import with_explicit_joins
 from dbt_dex.sql.splices import Span
 from dbt_dex.sql.tokens import Unreadable
+from dbt_dex.verify import accepted
+from dbt_dex.verify.causes import Causes
+from dbt_dex.verify.gathering import gather
+from dbt_dex.verify.grouping import EffectKind, folded, with_effect
+from dbt_dex.verify.joining import Joining
+from dbt_dex.verify.selects import Selects
 
 Status = Literal["satisfied", "contradicted", "not_applicable", "unchecked"]
 T = TypeVar("T")
@@ -31,6 +37,16 @@ class Counts:
     rows: int
     filled: dict[str, int]
     """The values that are not null, by column in lower case."""
+
+
+@dataclass(frozen=True)
+class Shown:
+    """What a check that found no fault has shown."""
+
+    reason: str
+
+
+Verdict = Finding | Shown | str | None
 
 
 class Verification:
@@ -51,26 +67,32 @@ class Verification:
         """The ids of the tests that dbt has just passed, which need no second look."""
         self.records: dict[str, list[dict[str, Any]]] = {}
         self.suppressed: list[dict[str, Any]] = []
+        self.accepted: list[Finding] = []
+        """What was found, and is not reported because the team has accepted it."""
         self._compiled, self._planned = compiled or {}, set(planned)
         self._version = Version(project, self._planned)
         self.origins = Origins(project, self.sql, self.columns)
         self.screen = Screen(self.origins)
+        self.causes = Causes(self)
+        self._tracer = Tracer(project, self.origins.table)
         self._memo: dict[tuple[Any, ...], Any] = {}
 
     def run(self, nodes: Sequence[Node]) -> list[Finding]:
-        findings = []
-        with self.scanning.limited():
-            for node in nodes:
-                accepted = node.dex_meta.get("accept") or ()
-                for finding in self.project.session.plugins.findings("dex_verify", verification=self, node=node):
-                    if finding.code in accepted and finding.severity != "error":
-                        self.suppress(finding.code, node, "the model's meta accepts it")
-                    elif finding not in findings:
-                        findings.append(finding)
-        return sorted(findings, key=lambda finding: finding.severity != "error")
+        """The findings to report, one for each cause."""
+        try:
+            known, notes = accepted.load(self.project.session.config.root), []
+        except DexError as error:  # The rows are still worth checking.
+            known, notes = {}, [Finding("invalid_file", "warning", str(error), path=accepted.PATH)]
+        return self.to_report(gather(self, nodes), known) + notes
+
+    def to_report(self, findings: Sequence[Finding], known: accepted.Accepted) -> list[Finding]:
+        reported, quiet = accepted.sift(findings, known)
+        self.accepted += folded(quiet)
+        return folded(reported)
 
     def summary(self) -> dict[str, Any]:
-        return {**self.records, "suppressed": self.suppressed}
+        quiet = [{"code": each.code, "node": each.node, "message": each.message} for each in self.accepted]
+        return {**self.records, "suppressed": self.suppressed, "accepted": quiet}
 
     def queries(self, nodes: Sequence[Node]) -> list[str]:
         """About what verifying would scan, for pricing: the relation twice, and the model's inputs for each join."""
@@ -78,8 +100,11 @@ class Verification:
         joins = [(node, len(outline.joins)) for node in nodes if (outline := self.outline(node))]
         return stored * 2 + [self.runnable(self.sql(node) or "", node) for node, count in joins for _ in range(count)]
 
-    def check(self, name: str, node: Node, subject: str, judge: Callable[[], Finding | str | None]) -> list[Finding]:
-        """Run a scanning check and record it. `judge` gives a finding, why there is nothing to judge, or nothing."""
+    def check(self, name: str, node: Node, subject: str, judge: Callable[[], Verdict]) -> list[Finding]:
+        """Run a scanning check and record it.
+
+        `judge` gives a finding, what it has `shown`, or as text why there is nothing to judge.
+        """
         try:
             if self.scanning.why_not:
                 raise QueryError(self.scanning.why_not)
@@ -90,10 +115,20 @@ class Verification:
         if isinstance(verdict, Finding):
             self.record(name, node, subject, "contradicted", verdict.message)
             return [verdict]
-        self.record(
-            name, node, subject, "not_applicable" if verdict else "satisfied", verdict or "it holds for every row"
-        )
+        if isinstance(verdict, str):
+            self.record(name, node, subject, "not_applicable", verdict)
+        else:
+            self.record(name, node, subject, "satisfied", verdict.reason if verdict else "it found no fault")
         return []
+
+    @staticmethod
+    def shown(reason: str) -> Shown:
+        return Shown(reason)
+
+    @staticmethod
+    def following(cause: Finding, node: Node, kind: EffectKind, name: str = "") -> Finding:
+        """The finding of a cause, with one thing that follows from it in a node."""
+        return with_effect(cause, node, kind, name)
 
     def record(self, name: str, node: Node, subject: str, status: Status, reason: str) -> None:
         self.records.setdefault(name, []).append(
@@ -144,6 +179,30 @@ class Verification:
 
         return self._remember(("counts", node.id), count)
 
+    def rows_of_code(self, node: Node) -> str:
+        """As `rows_of`, for what a full refresh would give."""
+        return f"({Version(self.project, [node.id]).rows_of(node)}) as dex_model"
+
+    def code_fills(self, node: Node, column: str) -> bool:
+        """Whether a table's code would give values to a column that is stored with none."""
+        if node.materialized in ("view", "ephemeral") or node.is_python or node.id in self._planned:
+            return False
+        if node.id in self._compiled and node.materialized != "incremental":
+            return False
+        selected = {each.name.lower() for each in self.project.bind(node).columns or ()}
+        empty = [name for name, filled in self.counts(node).filled.items() if not filled and name in selected]
+        if column.lower() not in empty:
+            return False
+        listed = ", ".join(f"count({self.quoted(node, name)}) as dex_{at}" for at, name in enumerate(empty))
+        row = self._remember(
+            ("refreshed", node.id), lambda: self.database.scan(f"select {listed} from {self.rows_of_code(node)}")[0]
+        )
+        return bool(row[empty.index(column.lower())])
+
+    def repeats_in(self, node: Node, rows: str, names: Sequence[str]) -> int:
+        """As `repeats`, in any rows that have the node's columns. Here nulls repeat each other."""
+        return self.number(f"select count(*) from {repeated_keys(rows, [self.quoted(node, n) for n in names])}")
+
     def repeats(self, node: Node, key: Key | str) -> int:
         """How many values of a key, or of one column, stand on more than one row."""
         key = Key((key,)) if isinstance(key, str) else key
@@ -173,23 +232,40 @@ class Verification:
             for parent in namesakes
             for key in keys_of(self.project, parent)
         )
+        configured = self.unique_key(node)
+        finer = finer or (guess in configured and len(configured) > 1)
         return [Key((guess,))] if guess and not finer else [], False
+
+    def unique_key(self, node: Node) -> tuple[str, ...]:
+        return unique_key_of(node)
 
     def declared(self, node: Node) -> dict[str, Any]:
         return {**node.dex_meta, "columns": node.column_meta}
 
     def outline(self, node: Node) -> Outline | None:
-        def read() -> Outline | None:
-            sql = self.sql(node) if node.kind == "model" and not node.is_python else None
-            dialect = self.database.warehouse.dialect
+        """Joins that are natural, or written with commas, have their conditions here."""
+        selects = self.selects(node)
+        return selects.outline if selects else None
+
+    def selects(self, node: Node) -> Selects | None:
+        def of(sql: str) -> Selects:
+            outline = Outline(sql, self.database.warehouse.dialect)
+            return Selects(self.project, node, outline, self._tracer, lambda select: self.runnable(select, node))
+
+        def read() -> Selects | None:
+            if not (sql := self.sql(node) if node.kind == "model" and not node.is_python else None):
+                return None
             try:
-                written = Outline(sql, dialect) if sql else None
+                return of(sql).with_conditions(of)
             except Unreadable:
                 return None
-            joined = with_explicit_joins(written, lambda: self.origins.uses(written.sql, node)) if written else None
-            return Outline(joined, dialect) if joined and joined != sql else written
 
-        return self._remember(("outline", node.id), read)
+        return self._remember(("selects", node.id), read)
+
+    def joining(self, node: Node, block: Block, join: Join) -> Joining:
+        selects = self.selects(node)
+        assert selects
+        return Joining(selects, block, join)
 
     def parent_named(self, node: Node, name: tuple[str, ...]) -> Node | None:
         parents = (parent for parent in self.project.parents(node) if parent.has_columns)
@@ -204,13 +280,7 @@ class Verification:
 
     def join_counts(self, node: Node, block: Block, join: Join) -> JoinCounts | None:
         """`None` for a join that has no condition to judge, or whose rows depend on the left side's."""
-        outline = self.outline(node)
-        assert outline
-
-        def count() -> JoinCounts | None:
-            return measure_join(outline, block, join, lambda sql: self.database.scan(self.runnable(sql, node))[0])
-
-        return self._remember(("join", node.id, join.span), count)
+        return self._remember(("join", node.id, join.span), self.joining(node, block, join).counts)
 
     def multiplying_join(self, node: Node) -> tuple[Join, JoinCounts] | None:
         """The last join of a node that matches a row more than once."""
@@ -221,12 +291,9 @@ class Verification:
 
     def rows_in(self, node: Node, block: Block, terms: Sequence[Span]) -> int:
         """How many of a block's joined rows pass these terms of its `where`."""
-        outline = self.outline(node)
-        assert outline
-        where = f" where {' and '.join(f'({outline.text(term)})' for term in terms)}" if terms else ""
-        return self.number(
-            self.runnable(block.within(f"select count(*) as n {outline.text(block.clauses['from'])}{where}"), node)
-        )
+        selects = self.selects(node)
+        assert selects
+        return selects.count(block, selects.rows_from(block, terms))
 
     def unmatched_literals(self, node: Node, block: Block, term: Span) -> list[Finding]:
         outline = self.outline(node)
@@ -239,19 +306,9 @@ class Verification:
 
     def at(self, finding: Finding, node: Node, offset: int, name: str | None = None) -> Finding:
         """Place a finding at an offset of a node's SQL. That may lie in an ephemeral model that dbt wrote in."""
-        outline = self.outline(node)
-        assert outline
-        cte = next((name for name, span in outline.ctes.items() if span[0] <= offset < span[1]), "")
-        if cte.startswith("__dbt__cte__"):
-            node = next(
-                (
-                    other
-                    for other in self.project.nodes.values()
-                    if other.materialized == "ephemeral" and self.project.name_in_sql(other) == (cte,)
-                ),
-                node,
-            )
-        return replace(finding, **self.project.locate_in_sql(node, outline.sql, offset, name))
+        selects = self.selects(node)
+        assert selects
+        return selects.place(finding, offset, name)
 
     def _remember(self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
         if key not in self._memo:

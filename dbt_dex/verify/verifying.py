@@ -9,16 +9,26 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.engine.project import Project
+from dbt_dex.files import state
+from dbt_dex.plans.person_only_edits import for_a_person
 from dbt_dex.rows.reading import offer, on_project
 from dbt_dex.rows.scanning import Scanning
+from dbt_dex.settings.allowance import Allowance
+from dbt_dex.verify import accepted
+from dbt_dex.verify.gathering import gather
 from dbt_dex.verify.verification import Verification
 
 
-def verify(scope: Scope, objects: Sequence[str] = ()) -> Report:
-    return on_project(scope, "maintain verify", "verify", lambda project: _verify(project, objects))
+def verify(scope: Scope, objects: Sequence[str] = (), *, accept: bool = False, show_accepted: bool = False) -> Report:
+    if accept and Allowance.current():
+        return Report(findings=[for_a_person("accept findings", accepted.PATH, "Ask a person to run this.")])
+    return on_project(
+        scope, "maintain verify", "verify", lambda project: _verify(project, objects, accept, show_accepted)
+    )
 
 
-def _verify(project: Project, objects: Sequence[str]) -> Report:
+def _verify(project: Project, objects: Sequence[str], accept: bool, show_accepted: bool) -> Report:
+    known = accepted.load(project.root)
     scope = project.session.scope
     chosen = {project.node(name).id for name in objects}
     nodes = [
@@ -35,14 +45,34 @@ def _verify(project: Project, objects: Sequence[str]) -> Report:
     elif scanning.why_not and scope.measure is None:
         report.data["offer"] = offer(project, verification.queries(nodes), "--verify --confirm --budget AMOUNT")
     scanning.authorize(lambda: verification.queries(nodes))
-    found = [*filter(None, [scanning.objection]), *verification.run(nodes)]
-    report.findings += [
-        *_failed_last_time(project, nodes, {finding.node for finding in found if finding.severity == "error"}),
-        *found,
-    ]
+    found = gather(verification, nodes)
+    if accept and not scanning.objection and not report.findings:
+        known = _accept(verification, nodes, found, report)
+    found = [*filter(None, [scanning.objection]), *verification.to_report(found, {} if show_accepted else known)]
+    explained = {finding.node for finding in found if finding.severity == "error"}
+    report.findings += [*_failed_last_time(project, nodes, explained), *found]
     report.needs_confirmation = any(finding.code == "cost_unconfirmed" for finding in found)
     report.data |= {"verified": [node.id for node in nodes if node.has_columns], **verification.summary()}
     return report
+
+
+def _accept(
+    verification: Verification, nodes: Sequence[Node], found: Sequence[Finding], report: Report
+) -> accepted.Accepted:
+    """What was accepted of a node stays, unless all of its checks ran."""
+    project = verification.project
+    records = (record for records in verification.records.values() for record in records)
+    unchecked = {record["node"] for record in records if record["status"] == "unchecked"}
+    judged = {node.id for node in nodes if verification.columns(node)} - unchecked
+    crashed = any(finding.code == "unchecked" for finding in found)
+    unjudged = project.nodes.keys() - (set() if crashed else judged)
+    with state.lock(project.root, "accepted"):
+        old = accepted.load(project.root)
+        new = accepted.renewed(old, found, unjudged)
+        if new != old:
+            accepted.save(project.root, new)
+    report.data["acceptance"] = {"path": accepted.PATH, "changed": new != old, "dropped": len(old.keys() - new.keys())}
+    return new
 
 
 def _failed_last_time(project: Project, nodes: Sequence[Node], explained: set[str | None]) -> Iterator[Finding]:

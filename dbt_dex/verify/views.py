@@ -19,12 +19,25 @@ def _verify(report: Report) -> Iterator[str]:
     suppressed = (
         f"; {len(report.data['suppressed']):,} suppressed, which --json lists" if report.data["suppressed"] else ""
     )
+    yield from _accepted(report)
     colour = "red" if not report.ok else "yellow" if report.findings or reasons else "green"
     yield styled(
         f"Checks of {counted(len(report.data['verified']), 'relation')}: {tally or 'none'}{suppressed}.",
         fg=colour,
         bold=True,
     )
+
+
+def _accepted(report: Report) -> Iterator[str]:
+    findings = counted(len(report.data["accepted"]), "finding")
+    if written := report.data.get("acceptance"):
+        dropped = f", and dropped {written['dropped']:,} that no longer occurred" if written["dropped"] else ""
+        outcome = f"Commit {written['path']}." if written["changed"] else "Nothing had to be written."
+        yield styled(f"Accepted {findings}{dropped}. {outcome}")
+    elif report.data["accepted"]:
+        yield styled(f"Not shown: {findings} that the team has accepted. To see them, pass --show-accepted.")
+    elif any("subject" in finding.data and finding.code != "relation_missing" for finding in report.findings):
+        yield styled("To accept what is there today, and hear only of what is new: dbt-dex maintain verify --accept")
 
 
 VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {"verify": _verify}

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import dbt_dex
-from dbt_dex import Finding, Node, QueryError, hookimpl
+from dbt_dex import Finding, Node, QueryError, counted, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Invocation, Project
@@ -47,6 +47,10 @@ def dex_after_invoke(invocation: Invocation) -> Iterator[Finding]:
             yield Finding("rows_changed", "info", message, data=data, **project.locate(project.nodes[key]))
     yield from verification.run([project.nodes[node.id] for node in built])
     invocation.data["verification"] = verification.summary()
+    if verification.accepted:
+        invocation.warnings.append(
+            f"Not shown: {counted(len(verification.accepted), 'finding')} that the team has accepted."
+        )
     unchecked = [
         record for records in verification.records.values() for record in records if record["status"] == "unchecked"
     ]

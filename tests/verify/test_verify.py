@@ -38,7 +38,7 @@ MODELS = {
     "repeated_pair": ("grain_broken", f"select status, day from {O}", {"grain": ["status", "day"]}, {}),
     "null_key": ("grain_broken", f"select nullif(id, 1) as id from {O}", {"grain": ["id"]}, {}),
     "buyers": ("grain_broken", f"select customer_id as buyer_id from {O}", {}, {}),
-    "inherits": ("grain_broken", "select id from {{ ref('repeated_key') }}", {"grain": ["id"]}, {}),
+    "inherits": (None, "select id from {{ ref('repeated_key') }}", {"grain": ["id"]}, {}),
     "fanned": (
         "row_fanout",
         f"select c.id, r.rate\nfrom {C} as c\nleft join {R} as r on c.country = r.country",
@@ -218,7 +218,7 @@ def test_every_planted_defect_is_found_and_no_sound_model_is_blamed(planted, rep
         ("baseline_counted", "grain_broken"),
     }
     errors = {finding.node.split(".")[-1] for finding in report.findings if finding.severity == "error"}
-    proven = "repeated_key repeated_pair null_key inherits fanned lost_by_join lost_by_filter unfiltered percent_as_fraction negative_count baseline_counted capture_as_business"
+    proven = "repeated_key repeated_pair null_key fanned lost_by_join lost_by_filter unfiltered percent_as_fraction negative_count baseline_counted capture_as_business"
     assert errors == set(proven.split())
     by_model = {finding.node.split(".")[-1]: finding for finding in report.findings}
     assert [by_model[name].line for name in ("fanned", "filter_undoes_left", "lost_by_join", "lost_by_filter")] == [
@@ -233,7 +233,7 @@ def test_every_planted_defect_is_found_and_no_sound_model_is_blamed(planted, rep
         "model.sandbox.wide",
         2,
     )
-    assert by_model["inherits"].data["first_model"] == "model.sandbox.repeated_key"
+    assert [each["node"] for each in by_model["repeated_key"].data["same_cause"]] == ["model.sandbox.inherits"]
 
 
 def test_records_and_suppressions_say_what_was_judged(planted, cli):

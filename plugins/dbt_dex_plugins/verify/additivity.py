@@ -31,7 +31,6 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
             message = f"The {node.label} sums `{name}`, which is {what} in `{first.name}`."
             fix = "Take each entity's latest value first." if what != "a ratio" else "Sum its parts, then divide."
             verification.record("additivity", node, name, "contradicted", message)
-            finding = Finding(
-                "non_additive_summed", "warning", message, fix, column=name, data={"first_model": first.id}
-            )
+            data = {"subject": f"sum of {name}", "first_model": first.id}
+            finding = Finding("non_additive_summed", "warning", message, fix, column=name, data=data)
             yield verification.at(finding, node, offset, name)

@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Finding, Node, QueryError, hookimpl
+from dbt_dex import Finding, Node, QueryError, counted, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Verification
+    from dbt_dex.verify.verification import Verdict
 
 _RANGES = {"fraction": "0 to 1", "percent": "0 to 100", "count": "the whole numbers from 0"}
 
@@ -37,14 +38,14 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
             verification.record("units", node, column.name, "not_applicable", f"{unit} has no range")
 
 
-def _filter(verification: Verification, node: Node, rule: dict[str, Any]) -> Finding | str | None:
+def _filter(verification: Verification, node: Node, rule: dict[str, Any]) -> Verdict:
     name, values = rule["column"], {key: rule.get(key) for key in ("includes", "excludes")}
     if name.lower() not in (column.name.lower() for column in verification.columns(node) or ()):
         return f"the model does not select `{name}`"
     if rows := verification.failures("population_filter", node, column_name=verification.quoted(node, name), **values):
         message = f"The {node.label} has {rows:,} rows whose `{name}` its declared population leaves out."
         where = verification.project.locate(node, name)
-        data = {"rows": rows, "first_model": node.id}
+        data = {"subject": name.lower(), "rows": rows, "first_model": node.id} | _size(verification, node, rows)
         return Finding(
             "population_broken",
             "error",
@@ -54,10 +55,11 @@ def _filter(verification: Verification, node: Node, rule: dict[str, Any]) -> Fin
             data=data,
             **where,
         )
-    return None if verification.counts(node).rows else "it has no rows"
+    total = verification.counts(node).rows
+    return verification.shown(f"`{name}` is as declared in {counted(total, 'row')}") if total else "it has no rows"
 
 
-def _parent(verification: Verification, node: Node, declared: dict[str, Any]) -> Finding | str | None:
+def _parent(verification: Verification, node: Node, declared: dict[str, Any]) -> Verdict:
     named = verification.project.names.find(str(declared["model"]))
     parent = verification.project.nodes[named[0]] if named else None
     if not parent or not verification.columns(parent):
@@ -69,9 +71,11 @@ def _parent(verification: Verification, node: Node, declared: dict[str, Any]) ->
         "parent_population", node, parent=verification.rows_of(parent), key=key, parent_where=declared.get("where")
     )
     if not lost:
-        return None if verification.counts(parent).rows else "its parent has no rows"
+        shown = verification.shown(f"it lacks no declared row of `{parent.name}`")
+        return shown if verification.counts(parent).rows else "its parent has no rows"
     message = f"The {node.label} should hold every `{parent.name}`, but lacks {lost:,} of them."
-    data = {"missing": lost, "parent": parent.id, "first_model": node.id}
+    data = {"subject": parent.name, "missing": lost, "parent": parent.id, "first_model": node.id}
+    data |= _size(verification, parent, lost)
     finding = Finding(
         "parent_lost",
         "error",
@@ -95,13 +99,14 @@ def _parent(verification: Verification, node: Node, declared: dict[str, Any]) ->
     return finding
 
 
-def _unit(verification: Verification, node: Node, name: str, unit: str) -> Finding | str | None:
+def _unit(verification: Verification, node: Node, name: str, unit: str) -> Verdict:
     if rows := verification.failures("unit_range", node, column_name=verification.quoted(node, name), unit=unit):
         message = (
             f"In the {node.label}, `{name}` is declared a {unit}, but {rows:,} values are outside {_RANGES[unit]}."
         )
         where = verification.project.locate(node, name)
-        data = {"rows": rows, "unit": unit, "first_model": node.id}
+        data = {"subject": name.lower(), "rows": rows, "unit": unit, "first_model": node.id}
+        data |= _size(verification, node, rows)
         return Finding(
             "unit_out_of_range",
             "error",
@@ -111,4 +116,13 @@ def _unit(verification: Verification, node: Node, name: str, unit: str) -> Findi
             data=data,
             **where,
         )
-    return None if verification.counts(node).filled[name.lower()] else "it has no values"
+    filled = verification.counts(node).filled[name.lower()]
+    return (
+        verification.shown(f"none of {counted(filled, 'value')} is outside {_RANGES[unit]}")
+        if filled
+        else "it has no values"
+    )
+
+
+def _size(verification: Verification, node: Node, affected: int) -> dict[str, Any]:
+    return {"affected": affected, "out_of": verification.counts(node).rows}

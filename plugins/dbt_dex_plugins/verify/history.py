@@ -10,6 +10,7 @@ from dbt_dex import Finding, Node, QueryError, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Verification
+    from dbt_dex.verify.verification import Verdict
 
 
 @hookimpl
@@ -41,6 +42,7 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
                 message,
                 fix,
                 column=history["at"],
+                data={"subject": "time", "first_model": node.id},
                 **verification.project.locate(node, history["at"]),
             )
         else:
@@ -49,9 +51,7 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
             )
 
 
-def _transitions(
-    verification: Verification, node: Node, snapshot: Node | None, history: dict[str, Any]
-) -> Finding | str | None:
+def _transitions(verification: Verification, node: Node, snapshot: Node | None, history: dict[str, Any]) -> Verdict:
     if not snapshot or not verification.columns(snapshot):
         raise QueryError(f"the snapshot `{history['snapshot']}` is not in the warehouse")
     renamed = snapshot.config.get("snapshot_meta_column_names") or {}
@@ -82,7 +82,8 @@ def _transitions(
         f" dex_entity having sum(held) <> {expected}) as dex_wrong"
     )
     if not wrong:
-        return None if verification.counts(snapshot).rows else "the snapshot has no rows"
+        shown = verification.shown(f"each entity has one row for each change of `{history['status']}`")
+        return shown if verification.counts(snapshot).rows else "the snapshot has no rows"
     message = (
         f"The {node.label} should have one row for each change of `{history['status']}` in"
         f" `{snapshot.name}`, but for {wrong:,} entities it does not."
@@ -93,6 +94,6 @@ def _transitions(
         "error",
         message,
         fix,
-        data={"entities": wrong, "first_model": node.id},
+        data={"subject": "transitions", "entities": wrong, "affected": wrong, "first_model": node.id},
         **verification.project.locate(node),
     )

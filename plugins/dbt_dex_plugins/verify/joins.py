@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from difflib import SequenceMatcher
 from functools import partial
+from itertools import permutations
 from typing import TYPE_CHECKING
 
-from dbt_dex import Finding, Node, QueryError, hookimpl
+from dbt_dex import Finding, Node, counted, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Verification
     from dbt_dex.rows.join_counts import JoinCounts
     from dbt_dex.sql.blocks import Block, Input, Join, Outline
+    from dbt_dex.verify.joining import Joining
+    from dbt_dex.verify.verification import Verdict
 
-_ACCEPT = "If that is meant, list `{}` under `accept` in the model's `dex` meta."
+_NEAR_MISS = 0.75
 
 
 @hookimpl
@@ -24,9 +29,9 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
         return
     for block in outline.blocks:
         for join in block.joins:
-            subject = f"{join.kind} join {join.input.label} in {block.name}"
+            joining = verification.joining(node, block, join)
             yield from verification.check(
-                "join_coverage", node, subject, partial(_judge, verification, node, outline, block, join)
+                "join_coverage", node, joining.subject, partial(_judge, verification, joining)
             )
         for column, offset in outline.sums(block):
             yield from _summed_from_above(verification, node, block, column, offset)
@@ -34,67 +39,80 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
             if any(token.kind == "string" for token in outline.tokens_in(term)):
                 judge = partial(_literal, verification, node, block, term)
                 yield from verification.check("filters", node, " ".join(outline.text(term).split()), judge)
-    if node.relation and any(block.filters["where"] for block in outline.blocks):
-        yield from verification.check(
-            "filters", node, "some rows are left", partial(_emptied, verification, node, outline)
-        )
+    if node.relation:
+        yield from verification.check("filters", node, "some rows are left", partial(_emptied, verification, node))
 
 
-def _judge(verification: Verification, node: Node, outline: Outline, block: Block, join: Join) -> Finding | str | None:
+def _judge(verification: Verification, joining: Joining) -> Verdict:
+    node, block, join = joining.selects.node, joining.block, joining.join
     counts = verification.join_counts(node, block, join)
     if not counts:
-        return "it has no condition between two tables"
+        return "it does not join two tables on a condition"
     if not (counts.left and counts.right):
         return "one of its sides has no rows"
-    the_join = f"In the {node.label}, the {join.kind} join to `{join.input.label}`"
-    data = {
-        "join": join.input.label,
-        "left_rows": counts.left,
-        "unmatched": counts.unmatched,
-        "extra_rows": counts.extra,
-        "first_model": node.id,
-    }
-
-    def found(code: str, message: str, fix: str, offset: int = join.span[0], proven: bool = False) -> Finding:
-        advice = fix if proven else f"{fix} {_ACCEPT.format(code)}"
-        return verification.at(
-            Finding(code, "error" if proven else "warning", message, advice, data=data), node, offset
-        )
-
-    on_the_right = [term for term in block.filters["where"] if outline.mentions(term, join.input.alias)]
-    if any(re.search(r"\bis null\b", " ".join(outline.words(term))) for term in on_the_right):
+    if joining.seeks_no_match():
         return "it looks for rows with no match"
     if not counts.pairs:
-        message = f"{the_join} never matches: none of {counts.left:,} rows finds one of {counts.right:,}."
-        return found("join_zero_overlap", message, "Check that both sides hold the same key, in the same form.")
+        return verification.causes.of_no_match(joining, counts)
+    outline, matched = joining.selects.outline, counts.left - counts.unmatched
     if counts.extra and counts.on_equality and (harm := _harm(verification, node, outline, block, join, counts)):
-        message = f"{the_join} turns {counts.left:,} rows into {counts.left + counts.extra:,}, {harm[0]}."
-        fix = f"Reduce `{join.input.label}` to one row for each key first, or join on its whole key."
-        return found("row_fanout", message, fix, proven=harm[1])
-    if not counts.unmatched or verification.declared(node).get("population"):
-        return None
+        message = f"{joining.described} turns {counts.left:,} rows into {counts.left + counts.extra:,}, {harm[0]}."
+        fix = f"Reduce `{joining.label}` to one row for each key first, or join on its whole key."
+        finding = _found(joining, counts, "row_fanout", counts.extra, message, fix)
+        return replace(finding, severity="error") if harm[1] else finding
+    if counts.unmatched and (verdict := _judge_unmatched(verification, joining, counts)):
+        return verdict
+    repeated = f"adds {counts.extra:,} with no sign of harm" if counts.extra else "none twice"
+    return verification.shown(f"it matches {matched:,} of {counted(counts.left, 'row')}, and {repeated}")
+
+
+def _judge_unmatched(verification: Verification, joining: Joining, counts: JoinCounts) -> Finding | str | None:
+    selects, join = joining.selects, joining.join
     lost = f"{counts.unmatched:,} of {counts.left:,} rows, which have no match"
-    null_rejecting = [
-        term for term in on_the_right if not {"or", "coalesce", "is", "ifnull", "nvl"} & set(outline.words(term))
+    drops = join.kind in ("inner", "right")
+    undoing = [
+        term
+        for term in joining.filters_on_joined()
+        if join.kind == "left"
+        and not {"or", "coalesce", "is", "ifnull", "nvl", "case"} & set(selects.outline.words(term))
     ]
-    if join.kind == "left" and null_rejecting:
-        message = f"In the {node.label}, a filter on `{join.input.label}` undoes the left join and drops {lost}."
-        return found("row_loss", message, "Move the condition into the join's `on`.", null_rejecting[0][0])
-    filtered, grouped = _shape(verification, node, outline, join.input)
-    if join.kind == "inner" and not filtered and counts.on_equality:
-        return found("row_loss", f"{the_join} drops {lost}.", "A left join would keep them.")
+    if verification.declared(selects.node).get("population"):
+        return f"it drops {lost}; the declared population is checked instead" if drops or undoing else None
+    if undoing:
+        message = f"In the {joining.owner.label}, a filter on `{joining.label}` undoes the left join and drops {lost}."
+        fix = "Move the condition into the join's `on`."
+        return selects.place(_found(joining, counts, "row_loss", counts.unmatched, message, fix), undoing[0][0])
+    filtered, grouped = _shape(verification, selects.node, join.input)
+    if drops:
+        if filtered or join.kind == "right" or not counts.on_equality or joining.picks_from_joined():
+            return f"it drops {lost}, and looks meant as a filter"
+        later = joining.block.joins
+        filtering = [other.span for other in later if _shape(verification, selects.node, other.input)[0]]
+        if not joining.left_join_would_keep_rows(filtering):
+            return f"it drops {lost}, and a later filter would drop them too"
+        message = f"{joining.described} drops {lost}."
+        fix = (
+            f"A left join would keep them. If that is meant: dbt-dex maintain verify --accept {selects.node.bare_name}"
+        )
+        return _found(joining, counts, "row_loss", counts.unmatched, message, fix)
     many_to_one = (
         not counts.extra
         and counts.left_keys is not None
         and counts.left_keys < counts.left - counts.unmatched + counts.orphans
     )
-    if join.kind == "left" and counts.orphans and many_to_one and not (filtered or grouped) and len(join.terms) == 1:
+    whole = not (filtered or grouped) and joining.only_compares_keys()
+    if join.kind == "left" and counts.orphans and many_to_one and whole:
         message = (
-            f"{the_join} leaves {counts.orphans:,} of {counts.left:,} rows with"
-            f" a key that `{join.input.label}` does not have."
+            f"{joining.described} leaves {counts.orphans:,} of {counts.left:,} rows with"
+            f" a key that `{joining.label}` does not have."
         )
-        return found("join_orphans", message, "Look for rows that are missing there.")
+        return _found(joining, counts, "join_orphans", counts.orphans, message, "Look for rows that are missing there.")
     return None
+
+
+def _found(joining: Joining, counts: JoinCounts, code: str, affected: int, message: str, fix: str) -> Finding:
+    data = joining.facts(counts) | {"affected": affected, "out_of": counts.left}
+    return joining.selects.place(Finding(code, "warning", message, fix, data=data), joining.join.span[0])
 
 
 def _harm(
@@ -143,18 +161,20 @@ def _summed_later(verification: Verification, node: Node, outline: Outline, bloc
 def _summed_from_above(verification: Verification, node: Node, reader: Block, column: str, at: int) -> list[Finding]:
     """Finds a sum of values that a join upstream repeated. The model that sums them is at fault."""
 
-    def judge(above: Node, block: Block, join: Join) -> Finding | None:
-        counts = verification.join_counts(above, block, join)
-        if not (counts and counts.extra and counts.on_equality):
-            return None
+    def judge(above: Node, block: Block, join: Join) -> Verdict:
+        joining, counts = verification.joining(above, block, join), verification.join_counts(above, block, join)
+        if not (counts and counts.on_equality):
+            return "the join compares no keys"
+        if not counts.extra:
+            return verification.shown(f"the join repeats none of {counted(counts.left, 'row')}")
         message = (
-            f"The {node.label} sums `{column}`, which `{above.name}` repeats: its {join.kind} join to"
-            f" `{join.input.label}` turns {counts.left:,} rows into {counts.left + counts.extra:,}."
+            f"The {node.label} sums `{column}`, which `{joining.owner.name}` repeats: its {join.kind} join to"
+            f" `{joining.label}` turns {counts.left:,} rows into {counts.left + counts.extra:,}."
         )
-        fix = f"Sum it from a model in which each value stands once. {_ACCEPT.format('row_fanout')}"
-        data = {"join": join.input.label, "left_rows": counts.left, "extra_rows": counts.extra}
-        finding = Finding("row_fanout", "warning", message, fix, data=data | {"first_model": above.id})
-        return verification.at(finding, node, at)
+        fix = "Sum it from a model in which each value stands once."
+        finding = _found(joining, counts, "row_fanout", counts.extra, message, fix)
+        about = {"subject": f"sum of {column.lower()}", "cause": f"{joining.owner.id} {joining.subject}"}
+        return verification.at(replace(finding, column=column, data=finding.data | about), node, at)
 
     for step in (step for step in verification.trail(node, reader, column) if step.node is not node):
         for join in (join for join in step.block.joins if join.terms):
@@ -172,18 +192,18 @@ def _summed_from_above(verification: Verification, node: Node, reader: Block, co
 
 def _left_of(verification: Verification, node: Node, block: Block, join: Join, columns: str) -> set[str]:
     """The names of these columns, if what stands before a join has them."""
-    outline = verification.outline(node)
-    assert outline
-    select = block.within(f"select {columns} {outline.text((block.clauses['from'][0], join.span[0]))}")
-    try:
-        return {column.name.lower() for column in verification.database.describe(verification.runnable(select, node))}
-    except QueryError:
-        return set()
+    selects = verification.selects(node)
+    assert selects
+    left = selects.outline.text((block.clauses["from"][0], join.span[0]))
+    return {name.lower() for name in selects.names(block, f"select {columns} {left}")}
 
 
-def _shape(verification: Verification, node: Node, outline: Outline, found: Input, depth: int = 0) -> tuple[bool, bool]:
+def _shape(verification: Verification, node: Node, found: Input, depth: int = 0) -> tuple[bool, bool]:
     """Whether an input is filtered, and whether it is grouped, on its way from the sources. Then gaps are expected."""
-    if query := outline.behind(found):
+    selects = verification.selects(node)
+    assert selects
+    outline = selects.outline
+    if query := selects.behind(found):
         blocks = query.blocks
     else:
         parent = verification.parent_named(node, found.name)
@@ -192,35 +212,22 @@ def _shape(verification: Verification, node: Node, outline: Outline, found: Inpu
         node, outline, blocks = parent, theirs, theirs.final.blocks
     filtered = not blocks or depth > 30 or any(terms for block in blocks for terms in block.filters.values())
     grouped = any(outline.text(block.clauses["group"]) or outline.text(block.distinct) for block in blocks)
-    inner = (
-        []
-        if filtered
-        else [_shape(verification, node, outline, block.source, depth + 1) for block in blocks if block.source]
-    )
+    inner = [] if filtered else [_shape(verification, node, b.source, depth + 1) for b in blocks if b.source]
     return filtered or any(shape[0] for shape in inner), grouped or any(shape[1] for shape in inner)
 
 
-def _literal(verification: Verification, node: Node, block: Block, term: tuple[int, int]) -> Finding | None:
+def _literal(verification: Verification, node: Node, block: Block, term: tuple[int, int]) -> Verdict:
     # A value that has not arrived yet is no fault, so here only a near miss counts.
-    return next((found for found in verification.unmatched_literals(node, block, term) if found.data["nearest"]), None)
+    for found in verification.unmatched_literals(node, block, term):
+        written, nearest = (str(found.data[key] or "").strip().lower() for key in ("literal", "nearest"))
+        opposites = any(prefix + a == b for prefix in ("in", "un", "non") for a, b in permutations((written, nearest)))
+        if nearest and not opposites and SequenceMatcher(None, written, nearest).ratio() >= _NEAR_MISS:
+            return found
+    return verification.shown("it compares no column with a near miss of one of its values")
 
 
-def _emptied(verification: Verification, node: Node, outline: Outline) -> Finding | str | None:
-    if verification.counts(node).rows:
-        return None
-    for block in outline.blocks:
-        terms = block.filters["where"]
-        rows = verification.rows_in(node, block, []) if terms and block.source else 0
-        for count in range(1, len(terms) + 1) if rows else ():
-            # `where false` is how a model is made empty on purpose.
-            reads_a_column = any(
-                token.kind != "other" and token.key != "false" for token in outline.tokens_in(terms[count - 1])
-            )
-            if reads_a_column and not verification.rows_in(node, block, terms[:count]):
-                text = " ".join(outline.text(terms[count - 1]).split())
-                message = f"The {node.label} is empty: `{text}` leaves none of {rows:,} rows."
-                finding = Finding(
-                    "row_loss", "warning", message, _ACCEPT.format("row_loss"), data={"first_model": node.id}
-                )
-                return verification.at(finding, node, terms[count - 1][0])
-    return "its inputs have no rows"
+def _emptied(verification: Verification, node: Node) -> Verdict:
+    if rows := verification.counts(node).rows:
+        return verification.shown(f"it has {counted(rows, 'row')}")
+    cause = verification.causes.of_no_rows(node)
+    return verification.following(cause, node, "no_rows") if isinstance(cause, Finding) else cause

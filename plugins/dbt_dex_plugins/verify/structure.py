@@ -36,9 +36,8 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
     if stale := [name for name in selected if name.lower() not in present]:
         message = f"The {node.label} selects {_listed(stale)}, but its relation was built without that."
         where = project.locate(node, stale[0])
-        yield Finding(
-            "column_missing", "warning", message, "Build it again.", column=stale[0], data={"columns": stale}, **where
-        )
+        data = {"subject": "selected columns", "columns": stale}
+        yield Finding("column_missing", "warning", message, "Build it again.", column=stale[0], data=data, **where)
     known = {*present, *map(str.lower, selected)}
     if absent := [name for name in node.declared_columns if name.strip('"`').lower().partition(".")[0] not in known]:
         message = f"The {node.label} is documented with {_listed(absent)}, which it does not have."
@@ -46,7 +45,8 @@ def dex_verify(verification: Verification, node: Node) -> Iterator[Finding]:
             did_you_mean(absent[0], present - node.declared_columns.keys()),
             project.locate(node, absent[0], in_yaml=True),
         )
-        yield Finding("column_missing", "warning", message, fix, column=absent[0], data={"columns": absent}, **where)
+        data = {"subject": "documented columns", "columns": absent, "cause": where.path}
+        yield Finding("column_missing", "warning", message, fix, column=absent[0], data=data, **where)
 
 
 def _listed(names: list[str]) -> str:
@@ -72,4 +72,5 @@ def _absent(verification: Verification, node: Node) -> Iterator[Finding]:
     # Packages declare optional sources, and check for themselves whether they exist.
     needed = read and any(not project.bind(child).columns for child in project.children(node) if child.kind == "model")
     fix = "Load it, or correct its declaration." if read else f"Build it: dbt-dex build --select {node.bare_name}"
-    yield Finding("relation_missing", "error" if needed else "warning", message, fix, **project.locate(node))
+    where, data = project.locate(node), {"subject": "relation"}
+    yield Finding("relation_missing", "error" if needed else "warning", message, fix, data=data, **where)
