@@ -3,11 +3,8 @@
 Each answer is the finding of that cause, or the reason why it is no fault.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding, counted
@@ -19,10 +16,8 @@ from dbt_dex.sql.splices import Span
 from dbt_dex.sql.traces import Field
 from dbt_dex.verify.grouping import with_effect
 from dbt_dex.verify.joining import Joining
+from dbt_dex.verify.model_rows import ModelRows
 from dbt_dex.verify.selects import Read, Selects, bare, inputs_of
-
-if TYPE_CHECKING:
-    from dbt_dex.verify.verification import Verification
 
 Cause = Finding | str
 _CODES_BY_DEPTH = ("source_empty", "row_loss", "join_zero_overlap", "fully_null_column")
@@ -40,8 +35,8 @@ def _likeliest(causes: Iterable[Cause | None]) -> Cause | None:
 
 
 class Causes:
-    def __init__(self, verification: Verification) -> None:
-        self._verification, self._project = verification, verification.project
+    def __init__(self, models: ModelRows) -> None:
+        self._models, self._project = models, models.project
         self._nulls: dict[tuple[str, str], Cause] = {}
 
     def of_null(self, node: Node, column: str) -> Cause:
@@ -58,7 +53,7 @@ class Causes:
             message, fix = f"The {node.label} has no rows.", "Load it, or see why its loader brings nothing."
             data = {"subject": "rows", "first_model": node.id}
             return Finding("source_empty", "warning", message, fix, data=data, **self._project.locate(node))
-        selects = self._verification.selects(node)
+        selects = self._models.selects(node)
         found = (self._no_rows_in(selects, block) for block in selects.outline.final.blocks) if selects else ()
         return _likeliest(found) or f"`{node.name}` has no rows, and no join or filter explains that"
 
@@ -89,31 +84,34 @@ class Causes:
         return joining.selects.place(Finding("join_zero_overlap", "warning", message, fix, data=data), join.span[0])
 
     def _null_in_model(self, node: Node, column: str) -> Cause:
-        verification = self._verification
-        selects, cause = verification.selects(node), None
+        models = self._models
+        selects, cause = models.selects(node), None
         if selects and selects.trace:
-            names = [each.name.lower() for each in verification.columns(node) or ()]
-            with suppress(_Lost, QueryError):
+            names = [each.name.lower() for each in models.columns(node) or ()]
+            try:
                 cause = self._null_value(selects, selects.trace.outputs_named(names)[names.index(column.lower())], None)
+            except (_Lost, QueryError):
+                # If it was time or budget that ran out, this raises too, and the cause is not guessed.
+                models.database.scan("select 1 as dex_one")
         cause = cause or self._null_by_lineage(node, column)
-        if not isinstance(cause, Finding) and verification.code_fills(node, column):
+        if not isinstance(cause, Finding) and models.code_fills(node, column):
             fix = f"Its code gives values now. Build it again: dbt-dex build --full-refresh --select {node.bare_name}"
-            return self._computed(node, column, verification.counts(node).rows, fix)
+            return self._computed(node, column, models.counts(node).rows, fix)
         return cause
 
     def _null_by_lineage(self, node: Node, column: str) -> Cause:
-        verification = self._verification
-        made = verification.origins.field(node, column)
+        models = self._models
+        made = models.origins.field(node, column)
         if made and not made.origins and not made.unknown:
             return f"it is null by design, in `{node.name}`"
-        origins = [(parent, name) for parent, name, _ in verification.origins.made_from(node, column)]
+        origins = [(parent, name) for parent, name, _ in models.origins.made_from(node, column)]
         inherited = _likeliest(self._null_in_parent(*origin) for origin in origins)
-        return inherited or self._computed(node, column, verification.counts(node).rows)
+        return inherited or self._computed(node, column, models.counts(node).rows)
 
     def _null_in_parent(self, parent: Node, column: str) -> Cause | None:
-        if not self._verification.columns(parent):
+        if not self._models.columns(parent):
             return None
-        counts = self._verification.counts(parent)
+        counts = self._models.counts(parent)
         if counts.filled.get(column.lower(), 1):
             return None
         return self.of_null(parent, column) if counts.rows else self.of_no_rows(parent)
@@ -195,7 +193,7 @@ class Causes:
     def _no_rows_from(self, selects: Selects, found: Input) -> Cause | None:
         if query := selects.behind(found):
             return _likeliest(self._no_rows_in(selects, block) for block in query.blocks)
-        parent = self._verification.parent_named(selects.node, found.name)
+        parent = self._models.parent_named(selects.node, found.name)
         return self.of_no_rows(parent) if parent else None
 
     def _no_rows_in(self, selects: Selects, block: Block) -> Cause | None:
@@ -226,7 +224,7 @@ class Causes:
         owner, words = selects.owner(term[0]), names_in(selects.outline, term)
         if not words:  # `where false` is how a select is made empty on purpose.
             return f"`{owner.name}` is empty by design"
-        if selects.node.materialized == "incremental" and self._verification.counts(selects.node).rows:
+        if selects.node.materialized == "incremental" and self._models.counts(selects.node).rows:
             return "an incremental run would read no rows now"
         reads = selects.reads(block, term)
         with suppress(_Lost):
@@ -273,7 +271,7 @@ class Causes:
 
     def _roots(self, table: str, column: str) -> set[str]:
         node = self._project.nodes.get(table)
-        origins = self._verification.origins.made_from(node, column) if node else []
+        origins = self._models.origins.made_from(node, column) if node else []
         roots = {root for parent, name, _ in origins for root in self._roots(parent.id, name)}
         return roots or {f"{node.name if node else table}.{column.lower()}"}
 

@@ -2,41 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import Finding
-from dbt_dex.base.nodes import Column, Node
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
-from dbt_dex.files.dbt_package import generic_test_sql, repeated_keys
-from dbt_dex.lineage.tracing import Tracer
-from dbt_dex.rows.column_origins import Origins
-from dbt_dex.rows.column_trails import Step, trail
-from dbt_dex.rows.declared import Key, entities_of, keys_of, likely_key, unique_key_of
-from dbt_dex.rows.join_counts import JoinCounts
 from dbt_dex.rows.scanning import Scanning
-from dbt_dex.rows.screening import Screen
-from dbt_dex.rows.unmatched_filters import miss_finding, misses
-from dbt_dex.rows.versions import Version
-from dbt_dex.sql.blocks import Block, Join, Outline
-from dbt_dex.sql.splices import Span
-from dbt_dex.sql.tokens import Unreadable
 from dbt_dex.verify import accepted
 from dbt_dex.verify.causes import Causes
-from dbt_dex.verify.gathering import gather
-from dbt_dex.verify.grouping import EffectKind, folded, with_effect
-from dbt_dex.verify.joining import Joining
-from dbt_dex.verify.selects import Selects
+from dbt_dex.verify.grouping import EffectKind, folded, merged, with_effect
+from dbt_dex.verify.model_rows import ModelRows
 
 Status = Literal["satisfied", "contradicted", "not_applicable", "unchecked"]
-T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Counts:
-    rows: int
-    filled: dict[str, int]
-    """The values that are not null, by column in lower case."""
+_CODE_OF_EFFECT = {"null_column": "fully_null_column", "no_rows": "row_loss", "no_match": "join_zero_overlap"}
 
 
 @dataclass(frozen=True)
@@ -49,7 +28,7 @@ class Shown:
 Verdict = Finding | Shown | str | None
 
 
-class Verification:
+class Verification(ModelRows):
     """Judges stored relations or, given the ids that are `planned`, the rows that their code would give."""
 
     def __init__(
@@ -60,22 +39,14 @@ class Verification:
         compiled: Mapping[str, str] | None = None,
         planned: Iterable[str] = (),
     ) -> None:
-        self.project, self.database = project, project.database
+        super().__init__(project, compiled, planned)
         self.scanning = scanning or Scanning(project, "--verify")
         self.after_build = compiled is not None
-        self.passed: set[str] = set()
-        """The ids of the tests that dbt has just passed, which need no second look."""
         self.records: dict[str, list[dict[str, Any]]] = {}
         self.suppressed: list[dict[str, Any]] = []
         self.accepted: list[Finding] = []
         """What was found, and is not reported because the team has accepted it."""
-        self._compiled, self._planned = compiled or {}, set(planned)
-        self._version = Version(project, self._planned)
-        self.origins = Origins(project, self.sql, self.columns)
-        self.screen = Screen(self.origins)
         self.causes = Causes(self)
-        self._tracer = Tracer(project, self.origins.table)
-        self._memo: dict[tuple[Any, ...], Any] = {}
 
     def run(self, nodes: Sequence[Node]) -> list[Finding]:
         """The findings to report, one for each cause."""
@@ -83,7 +54,25 @@ class Verification:
             known, notes = accepted.load(self.project.session.config.root), []
         except DexError as error:  # The rows are still worth checking.
             known, notes = {}, [Finding("invalid_file", "warning", str(error), path=accepted.PATH)]
-        return self.to_report(gather(self, nodes), known) + notes
+        return self.to_report(self.gather(nodes), known) + notes
+
+    def gather(self, nodes: Sequence[Node]) -> list[Finding]:
+        """Run every check, and leave out what a model's meta accepts or what harms nothing."""
+        project, findings = self.project, []
+        # A branch under review could add the meta that silences it. What its base has too is excused there anyway.
+        under_review = project.session.policy_vars is not None
+        with self.scanning.limited():
+            for node in nodes:
+                for finding in project.session.plugins.findings("dex_verify", verification=self, node=node):
+                    if not under_review and _meta_accepts(finding, node, project.nodes.get(finding.node or "", node)):
+                        self.suppress(finding.code, node, "the model's meta accepts it")
+                    else:
+                        findings.append(finding)
+            findings = merged(findings)
+            unused = [each for each in findings if each.code == "source_empty" and self._only_unused(each)]
+        for finding in unused:
+            self.suppress(finding.code, project.nodes[str(finding.node)], "no other rows are lost by that")
+        return [finding for finding in findings if finding not in unused]
 
     def to_report(self, findings: Sequence[Finding], known: accepted.Accepted) -> list[Finding]:
         reported, quiet = accepted.sift(findings, known)
@@ -93,12 +82,6 @@ class Verification:
     def summary(self) -> dict[str, Any]:
         quiet = [{"code": each.code, "node": each.node, "message": each.message} for each in self.accepted]
         return {**self.records, "suppressed": self.suppressed, "accepted": quiet}
-
-    def queries(self, nodes: Sequence[Node]) -> list[str]:
-        """About what verifying would scan, for pricing: the relation twice, and the model's inputs for each join."""
-        stored = [f"select * from {self.rows_of(node)}" for node in nodes if self.columns(node)]
-        joins = [(node, len(outline.joins)) for node in nodes if (outline := self.outline(node))]
-        return stored * 2 + [self.runnable(self.sql(node) or "", node) for node, count in joins for _ in range(count)]
 
     def check(self, name: str, node: Node, subject: str, judge: Callable[[], Verdict]) -> list[Finding]:
         """Run a scanning check and record it.
@@ -138,180 +121,23 @@ class Verification:
     def suppress(self, check: str, node: Node, reason: str) -> None:
         self.suppressed.append({"check": check, "node": node.id, "reason": reason})
 
-    def sql(self, node: Node) -> str | None:
-        return self._compiled.get(node.id) or (self.project.bind(node).sql if node.kind == "model" else None)
-
-    def columns(self, node: Node) -> tuple[Column, ...] | None:
-        from_code = node.id in self._planned or node.materialized == "ephemeral"
-        return self.project.bind(node).columns if from_code else self.database.stored_columns(node)
-
-    def rows_of(self, node: Node) -> str:
-        """Something to put after `from`."""
-        if node.id in self._planned or node.materialized == "ephemeral":
-            return f"({self._version.rows_of(node)}) as dex_model"
-        return node.relation_name
-
-    def runnable(self, sql: str, node: Node) -> str:
-        """Make a select that is written against a node's parents runnable."""
-        return sql if node.id in self._compiled else self._version.reading(sql, node)
-
-    def quoted(self, node: Node, name: str) -> str:
-        """Raises `QueryError` if the node has no such column, which makes the check `unchecked`."""
-        found = next((column for column in self.columns(node) or () if column.name.lower() == name.lower()), None)
-        if not found:
-            raise QueryError(f"`{node.name}` has no column `{name}`")
-        return self.database.quote(found.name)
-
-    def number(self, sql: str) -> int:
-        return self._remember(("number", sql), lambda: int(self.database.scan(sql)[0][0] or 0))
-
-    def failures(self, test: str, node: Node, **arguments: Any) -> int:
-        """How many rows one of the package's generic tests returns. It is the SQL that plain dbt runs."""
-        sql = generic_test_sql(test, self.database.type, model=self.rows_of(node), **arguments)
-        return self.number(f"select count(*) from ({sql}) as dex_failures")
-
-    def counts(self, node: Node) -> Counts:
-        def count() -> Counts:
-            columns = self.columns(node) or ()
-            listed = "".join(f", count({self.database.quote(column.name)})" for column in columns)
-            rows, *filled = self.database.scan(f"select count(*){listed} from {self.rows_of(node)}")[0]
-            return Counts(int(rows), {column.name.lower(): int(n) for column, n in zip(columns, filled, strict=True)})
-
-        return self._remember(("counts", node.id), count)
-
-    def rows_of_code(self, node: Node) -> str:
-        """As `rows_of`, for what a full refresh would give."""
-        return f"({Version(self.project, [node.id]).rows_of(node)}) as dex_model"
-
-    def code_fills(self, node: Node, column: str) -> bool:
-        """Whether a table's code would give values to a column that is stored with none."""
-        if node.materialized in ("view", "ephemeral") or node.is_python or node.id in self._planned:
+    def _only_unused(self, empty_source: Finding) -> bool:
+        """Whether it only empties models that have no other rows to work on, as an optional table does."""
+        project, effects = self.project, empty_source.data["effects"]
+        if any(effect["kind"] != "no_rows" for effect in effects):
             return False
-        if node.id in self._compiled and node.materialized != "incremental":
+        inputs = (parent for effect in effects for parent in project.parents(project.nodes[effect["node"]]))
+        try:
+            return not any(self.counts(each).rows for each in inputs if self.columns(each))
+        except QueryError:
             return False
-        selected = {each.name.lower() for each in self.project.bind(node).columns or ()}
-        empty = [name for name, filled in self.counts(node).filled.items() if not filled and name in selected]
-        if column.lower() not in empty:
-            return False
-        listed = ", ".join(f"count({self.quoted(node, name)}) as dex_{at}" for at, name in enumerate(empty))
-        row = self._remember(
-            ("refreshed", node.id), lambda: self.database.scan(f"select {listed} from {self.rows_of_code(node)}")[0]
-        )
-        return bool(row[empty.index(column.lower())])
 
-    def repeats_in(self, node: Node, rows: str, names: Sequence[str]) -> int:
-        """As `repeats`, in any rows that have the node's columns. Here nulls repeat each other."""
-        return self.number(f"select count(*) from {repeated_keys(rows, [self.quoted(node, n) for n in names])}")
 
-    def repeats(self, node: Node, key: Key | str) -> int:
-        """How many values of a key, or of one column, stand on more than one row."""
-        key = Key((key,)) if isinstance(key, str) else key
-        if key.test and key.test.id in self.passed:
-            return 0
-        columns = [self.quoted(node, name) for name in key.columns]
-        return self.number(f"select count(*) from {repeated_keys(self.rows_of(node), columns, key.condition(columns))}")
-
-    def keys(self, node: Node) -> tuple[list[Key], bool]:
-        """The node's keys, and whether they are declared.
-
-        If none is, a column named after its rows is taken for one.
-        """
-        if declared := keys_of(self.project, node):
-            return declared, True
-        entities = set(entities_of(node.bare_name))
-        names = {column.name.lower() for column in self.columns(node) or ()}
-        guess = likely_key(node.bare_name, names)
-        # A namesake that is known to have a finer key, which this node carries on, shows the name to mislead.
-        namesakes = (
-            parent
-            for parent in self.project.parents(node)
-            if parent.has_columns and entities.intersection(entities_of(parent.bare_name))
-        )
-        finer = any(
-            guess not in key.columns and names >= set(key.columns)
-            for parent in namesakes
-            for key in keys_of(self.project, parent)
-        )
-        configured = self.unique_key(node)
-        finer = finer or (guess in configured and len(configured) > 1)
-        return [Key((guess,))] if guess and not finer else [], False
-
-    def unique_key(self, node: Node) -> tuple[str, ...]:
-        return unique_key_of(node)
-
-    def declared(self, node: Node) -> dict[str, Any]:
-        return {**node.dex_meta, "columns": node.column_meta}
-
-    def outline(self, node: Node) -> Outline | None:
-        """Joins that are natural, or written with commas, have their conditions here."""
-        selects = self.selects(node)
-        return selects.outline if selects else None
-
-    def selects(self, node: Node) -> Selects | None:
-        def of(sql: str) -> Selects:
-            outline = Outline(sql, self.database.warehouse.dialect)
-            return Selects(self.project, node, outline, self._tracer, lambda select: self.runnable(select, node))
-
-        def read() -> Selects | None:
-            if not (sql := self.sql(node) if node.kind == "model" and not node.is_python else None):
-                return None
-            try:
-                return of(sql).with_conditions(of)
-            except Unreadable:
-                return None
-
-        return self._remember(("selects", node.id), read)
-
-    def joining(self, node: Node, block: Block, join: Join) -> Joining:
-        selects = self.selects(node)
-        assert selects
-        return Joining(selects, block, join)
-
-    def parent_named(self, node: Node, name: tuple[str, ...]) -> Node | None:
-        parents = (parent for parent in self.project.parents(node) if parent.has_columns)
-        return next((parent for parent in parents if self.project.name_in_sql(parent) == name), None)
-
-    def trail(self, node: Node, block: Block, column: str) -> list[Step]:
-        """The selects, in this model and those above, that hand a block one of its columns row for row."""
-        outline = self.outline(node)
-        assert outline
-        start = Step(node, outline, block, column)
-        return self._remember(("trail", node.id, block.clauses["select"], column), lambda: list(trail(self, start)))
-
-    def join_counts(self, node: Node, block: Block, join: Join) -> JoinCounts | None:
-        """`None` for a join that has no condition to judge, or whose rows depend on the left side's."""
-        return self._remember(("join", node.id, join.span), self.joining(node, block, join).counts)
-
-    def multiplying_join(self, node: Node) -> tuple[Join, JoinCounts] | None:
-        """The last join of a node that matches a row more than once."""
-        outline = self.outline(node)
-        joins = outline.joins if outline else []
-        counted = ((join, self.join_counts(node, block, join)) for block, join in reversed(joins))
-        return next(((join, counts) for join, counts in counted if counts and counts.extra), None)
-
-    def rows_in(self, node: Node, block: Block, terms: Sequence[Span]) -> int:
-        """How many of a block's joined rows pass these terms of its `where`."""
-        selects = self.selects(node)
-        assert selects
-        return selects.count(block, selects.rows_from(block, terms))
-
-    def unmatched_literals(self, node: Node, block: Block, term: Span) -> list[Finding]:
-        outline = self.outline(node)
-        assert outline
-        found = misses(self.origins, node, outline, block, term, lambda sql: self.runnable(sql, node))
-        return [
-            self.at(miss_finding(self.project, node, outline.sql, miss), node, miss.offset, miss.literal)
-            for miss in found
-        ]
-
-    def at(self, finding: Finding, node: Node, offset: int, name: str | None = None) -> Finding:
-        """Place a finding at an offset of a node's SQL. That may lie in an ephemeral model that dbt wrote in."""
-        selects = self.selects(node)
-        assert selects
-        return selects.place(finding, offset, name)
-
-    def _remember(self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
-        if key not in self._memo:
-            self._memo[key] = compute()
-        result: T = self._memo[key]
-        return result
+def _meta_accepts(finding: Finding, checked: Node, at_fault: Node) -> bool:
+    """The meta of the checked model may name the effect, and that of the model at fault the cause."""
+    effects = {each["kind"] for each in finding.data.get("effects", ()) if each["node"] == checked.id}
+    codes = {finding.code, *(_CODE_OF_EFFECT[kind] for kind in effects)}
+    return finding.severity != "error" and (
+        finding.code in (at_fault.dex_meta.get("accept") or ())
+        or any(code in (checked.dex_meta.get("accept") or ()) for code in codes)
+    )

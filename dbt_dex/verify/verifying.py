@@ -15,7 +15,6 @@ from dbt_dex.rows.reading import offer, on_project
 from dbt_dex.rows.scanning import Scanning
 from dbt_dex.settings.allowance import Allowance
 from dbt_dex.verify import accepted
-from dbt_dex.verify.gathering import gather
 from dbt_dex.verify.verification import Verification
 
 
@@ -45,7 +44,7 @@ def _verify(project: Project, objects: Sequence[str], accept: bool, show_accepte
     elif scanning.why_not and scope.measure is None:
         report.data["offer"] = offer(project, verification.queries(nodes), "--verify --confirm --budget AMOUNT")
     scanning.authorize(lambda: verification.queries(nodes))
-    found = gather(verification, nodes)
+    found = verification.gather(nodes)
     if accept and not scanning.objection and not report.findings:
         known = _accept(verification, nodes, found, report)
     found = [*filter(None, [scanning.objection]), *verification.to_report(found, {} if show_accepted else known)]
