@@ -11,6 +11,8 @@ from typing import Any
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Column, Node, NodeResult, Relation
 from dbt_dex.engine.binding.binder import Binder
+from dbt_dex.engine.binding.grants import Grants
+from dbt_dex.engine.binding.hooks import Hooks
 from dbt_dex.engine.binding.results import Binding, Problem
 from dbt_dex.engine.binding.stand_ins import StandIns
 from dbt_dex.engine.cost.estimates import estimate_queries
@@ -32,7 +34,15 @@ class Project(ProjectGraph):
 
     @cached_property
     def binder(self) -> Binder:
-        return Binder(self, self.gate.opinions)
+        return Binder(self)
+
+    @cached_property
+    def hooks(self) -> Hooks:
+        return Hooks(self, self.binder, self.grants, self.gate.opinions)
+
+    @cached_property
+    def grants(self) -> Grants:
+        return Grants(self)
 
     def seed_tables(self) -> SeedTables:
         """Tells whose rows a seed's table holds, as of the first time that it is asked."""
@@ -70,10 +80,6 @@ class Project(ProjectGraph):
     def authorize(self, queries: Sequence[str]) -> Finding | None:
         """The cost handshake for our own scanning queries. A finding says why they may not run."""
         return self.gate.spending.authorize(lambda: estimate_queries(self.database, queries))
-
-    def check_hooks(self, node: Node) -> Problem | None:
-        """Render a node's hooks and put their statements to the guards. They are not run or bound."""
-        return self.binder.check_hooks(node)
 
     def production_targets(self, profiles: Mapping[str, Any] | None = None) -> list[targets.OtherTarget]:
         """The profile's other targets that count as production, from profiles.yml or from the given content."""

@@ -13,6 +13,7 @@ from dbt_dex.base.nodes import Column, Relation
 from dbt_dex.files.dbt_package import macros
 from dbt_dex.warehouses.database import Database
 from dbt_dex.warehouses.endpoints import endpoint, same_endpoint
+from dbt_dex.warehouses.seed_files import SeedFault, SeedFile, is_any_text
 from dbt_dex.warehouses.writes import Target
 
 Profile = Mapping[str, Any]
@@ -87,6 +88,47 @@ class Warehouse:
     has_indexes = False
     has_materialized_views = True
     unstorable_types: tuple[str, ...] = ()
+
+    microbatch_check = (
+        "{{ get_incremental_microbatch_sql({'target_relation': this, 'temp_relation': this, 'dest_columns': [],"
+        " 'unique_key': config.get('unique_key'), 'incremental_predicates': []}) }}"
+    )
+    """Jinja that raises the adapter's own error when a microbatch model's config does not suit it."""
+    creates_functions = True
+    """Whether the adapter can build dbt's `function` nodes."""
+    takes_as_argument: str | None = None
+    """A condition that binds only if a function takes the `{value}` for the `{type}`, where bodies are selects."""
+    plain_statements = False
+    """Whether its `insert`, `update` and `delete` have Postgres's clauses, so that they fail if their selects do."""
+    statement_verbs: frozenset[str] | None = None
+    """Every word that can start a statement."""
+    outside_transactions: str | None = None
+    """A pattern for the statements that refuse to run in a transaction."""
+    writable_views = True
+    pads_inserts = False
+    """Whether an `insert` that names no columns may leave out the last ones."""
+    applies_grants = True
+
+    def syntax_error(self, sql: str) -> str | None:
+        """What the warehouse's parser says of a script, where it can be asked without running any of it."""
+        return None
+
+    def can_store(self, database: Database, given: str, column: str) -> bool | None:
+        """Whether a column of one type takes values of another. `None` if that depends on them, or is not known."""
+        return True if given == column else None
+
+    def roles(self, database: Database) -> Collection[str] | None:
+        """All who can be granted a privilege, where they can be listed."""
+        return None
+
+    def table_privileges(self, database: Database) -> Collection[str] | None:
+        return None
+
+    def seed_fault(self, database: Database, seed: SeedFile) -> SeedFault | None:
+        """Why the adapter could not load a seed. Nothing may be written. Raises `QueryError` if it cannot be told."""
+        if typed := [each.name for each in seed.columns if each.name in seed.declared and not is_any_text(each.type)]:
+            raise QueryError(f"only loading it shows whether the values of `{typed[0]}` fit its `column_types`")
+        return None
 
     def folded(self, name: str) -> str:
         """How the warehouse stores a lower-case name that was written without quotes."""

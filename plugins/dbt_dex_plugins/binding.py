@@ -13,15 +13,15 @@ if TYPE_CHECKING:
     from dbt_dex import Change, Project
     from dbt_dex.engine.binding.results import Problem
 
-_BOUND = ("model", "seed", "snapshot", "test", "analysis")
+_BOUND = ("model", "seed", "snapshot", "test", "analysis", "function")
 
 
 @hookimpl
 def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
     if change is None:
         return
-    unchecked: dict[str, list[Node]] = {}
-    for node in change.affected:
+    unchecked: dict[tuple[str, str], list[Node]] = {}
+    for node in _to_bind(project, change):
         if node.kind not in _BOUND:
             continue
         binding = project.bind(node)
@@ -30,18 +30,55 @@ def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
         elif binding.unchecked and (missing := _newly_missing_source(project, change, node)):
             yield missing
         elif binding.unchecked:
-            unchecked.setdefault(binding.unchecked, []).append(node)
+            check = "functions" if node.kind == "function" else "binding"
+            unchecked.setdefault((check, binding.unchecked), []).append(node)
+        elif node.kind == "function":
+            yield from _irreplaceable(project, change, node)
         if node.kind == "test" and node.id in change.edited and not node.parents:
             message = f"The {node.label} names no ref() or source(), so it tests nothing in the project."
             yield Finding("test_reads_nothing", "warning", message, "Select from a model.", **project.locate(node))
-    for reason, nodes in unchecked.items():
+    for (check, reason), nodes in unchecked.items():
         others = f", with {len(nodes) - 1} other nodes," if len(nodes) > 1 else ""
         finding = Finding.unchecked(
-            "binding", f"The SQL of the {nodes[0].label}{others}", f"{reason}.", **project.locate(nodes[0])
+            check, f"The SQL of the {nodes[0].label}{others}", f"{reason}.", **project.locate(nodes[0])
         )
         finding.data["nodes"] = [node.id for node in nodes]
         yield finding
     yield from _run_only_by_dbt(project, change)
+
+
+def _to_bind(project: Project, change: Change) -> list[Node]:
+    """A node can also break its readers with its columns unchanged: by its signature, or by its `event_time`."""
+    nodes = {node.id: node for node in change.affected}
+    for node in change.changed:
+        earlier = change.earlier(node)
+        if node.kind == "function":
+            nodes |= {child.id: child for child in project.children(node)}
+        elif node.has_columns and earlier and earlier.config.get("event_time") != node.config.get("event_time"):
+            readers = project.children(node)
+            nodes |= {each.id: each for each in readers if each.config.get("incremental_strategy") == "microbatch"}
+    return list(nodes.values())
+
+
+def _irreplaceable(project: Project, change: Change, function: Node) -> Iterator[Finding]:
+    """dbt runs `create or replace`, which cannot change these of a function that takes the same types."""
+    earlier = change.earlier(function)
+    if not (change.before and earlier and earlier.relation == function.relation) or function.hooks:
+        return
+    old, new = (node.manifest_entry.get("arguments") or [] for node in (earlier, function))
+    if [each["data_type"].lower() for each in old] != [each["data_type"].lower() for each in new]:
+        return
+    was, now = change.before.bind(earlier).columns, project.bind(function).columns
+    pairs = list(zip(old, new, strict=True))
+    differences = {
+        "its return type": was and now and was[0].type.partition("(")[0] != now[0].type.partition("(")[0],
+        "the name of an argument": any(a["name"].lower() != b["name"].lower() for a, b in pairs),
+        "a default": any(a.get("default_value") is not None and b.get("default_value") is None for a, b in pairs),
+    }
+    if what := next((what for what, differs in differences.items() if differs), None):
+        message = f"The {function.label} changes {what}, so its next build will fail wherever it exists already."
+        fix, data = "Drop the stored function first, or give it a new name.", {"change": "retyped", "function": True}
+        yield Finding("incremental_schema_change", "warning", message, fix, data=data, **project.locate(function))
 
 
 def _run_only_by_dbt(project: Project, change: Change) -> Iterator[Finding]:
@@ -65,7 +102,9 @@ def _finding(project: Project, change: Change, node: Node, problem: Problem) -> 
     message, fix = problem.message, problem.fix
     column = problem.name if problem.code.endswith("_column") else None
     if column and (loss := change.loss_of(column, project.parents(node))):
-        message = f"it reads `{column}`, which this change removes from `{loss.name}`"
+        filtered = column.lower() == str(loss.config.get("event_time")).lower() and "`event_time`" in message
+        reads = "dbt filters each batch by" if filtered else "it reads"
+        message = f"{reads} `{column}`, which this change removes from `{loss.name}`"
         kept = (column.name for column in project.columns(loss) or ())
         fix = " ".join(filter(None, [did_you_mean(column, kept), "Update it in the same change, or keep the column."]))
     if problem.code == "unknown_macro" and project.ships_macro(problem.name or ""):
@@ -76,7 +115,8 @@ def _finding(project: Project, change: Change, node: Node, problem: Problem) -> 
     # dbt sends neither of these to the warehouse, so the build itself would pass.
     never_run = node.materialized == "ephemeral" and not project.children(node)
     harmless = never_run or (node.kind == "analysis" and node.id not in change.edited)
-    sentence = f"The {node.label} will not {'build' if node.has_columns else 'run'}: {message.rstrip('.!')}."
+    verb = "build" if node.has_columns or node.kind == "function" else "run"
+    sentence = f"The {node.label} will not {verb}: {message.rstrip('.!')}."
     return Finding(problem.code, "warning" if harmless else "error", sentence, fix, column=column, **where)
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Column, Finding, Node, did_you_mean, hookimpl
+from dbt_dex import Column, Finding, Node, QueryError, did_you_mean, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Change, Project
 
 Columns = Mapping[str, Sequence[Column]]
 
+_TEXT = re.compile(r"(?i)(text|string|varchar|character varying)\b[^\[]*$")
 # What the next incremental run does about each kind of difference, where that needs saying.
 _REFRESH = "Build it once with --full-refresh."
 _ON_SCHEMA_CHANGE = {
@@ -72,7 +74,58 @@ def _finding(project: Project, change: Change | None, node: Node, how: str, entr
         message += f" It is incremental with `on_schema_change: {setting}`, so {_ON_SCHEMA_CHANGE[setting][how]}."
         details = {**entry, "change": how, "on_schema_change": setting}
         return Finding("incremental_schema_change", "warning", message, _REFRESH, column=name, data=details, **where)
+    if earlier and node.kind == "snapshot" and (told_and_fix := _stored_snapshot(project, earlier, node, how, entry)):
+        message, data = f"{message} {told_and_fix[0]}", {**entry, "change": how, "snapshot": True}
+        fix = f"{told_and_fix[1]} A full refresh does not rebuild a snapshot, and dropping it loses its history."
+        return Finding("incremental_schema_change", "warning", message, fix, column=name, data=data, **where)
     return Finding(f"column_{how}", "info", message, column=name, data=dict(entry), **where)
+
+
+def _stored_snapshot(
+    project: Project, earlier: Node, node: Node, how: str, entry: dict[str, str]
+) -> tuple[str, str] | None:
+    """What a snapshot's next run does with its stored table, and the fix. dbt adds ordinary columns by itself."""
+    name, (old, new) = entry["name"], (_meta_columns(each) for each in (earlier, node))
+    if earlier.place.name != node.place.name or earlier.config.get("schema") != node.config.get("schema"):
+        return None
+    fails = "will fail"
+    if any("alter" in hook["sql"].lower() and name.lower() in hook["sql"].lower() for hook in node.config["pre-hook"]):
+        fails = "depends on the pre-hook that alters it"
+    role = next((role for role, column in new.items() if column.lower() == name.lower()), None)
+    if how == "added" and role:
+        told = f"dbt does not add it to the stored table, so the next run {fails}."
+        if role in old:
+            return told, f"First rename the stored column `{old[role]}` to `{name}`."
+        return told, f"First add `{name}` to the stored table as text, with 'False' in every row."
+    if how != "retyped":
+        return None
+    fix = f"Cast it back to {entry['was']}, or first alter the stored column's type."
+    try:
+        fits = project.database.warehouse.can_store(project.database, entry["type"], entry["was"])
+        null = project.database.warehouse.typed_null(entry["was"])
+        if fits and _is_compared(node, name) and project.probe(node, f"{project.database.quote(name)} != {null}"):
+            return f"dbt cannot compare it with the stored column, so the next run {fails}.", fix
+    except QueryError:
+        fits = None
+    if fits is None:
+        return f"The stored table keeps the old type, so the next run {fails} if a value does not convert.", fix
+    if fits and all(_TEXT.match(entry[side]) for side in ("type", "was")):
+        return None  # dbt widens it.
+    return "The stored table keeps the old type" + ("." if fits else f", so the next run {fails}."), fix
+
+
+def _meta_columns(snapshot: Node) -> dict[str, str]:
+    """Those that dbt requires of the stored table, by their usual names."""
+    roles = ["dbt_scd_id", "dbt_valid_from", "dbt_valid_to"]
+    roles += ["dbt_is_deleted"] if snapshot.config.get("hard_deletes") == "new_record" else []
+    return {role: (snapshot.config.get("snapshot_meta_column_names") or {}).get(role) or role for role in roles}
+
+
+def _is_compared(snapshot: Node, column: str) -> bool:
+    config = snapshot.config
+    checked = config.get("check_cols") if config.get("strategy") == "check" else None
+    named = re.findall(r"\w+", f"{config.get('unique_key')} {checked}".lower())
+    return (checked == "all" and not column.lower().startswith("dbt_")) or column.lower() in named
 
 
 def _documented_but_absent(

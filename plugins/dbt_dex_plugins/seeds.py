@@ -1,4 +1,4 @@
-"""Checks that a seed is a small, well-formed CSV file with no personal data or secret in its header."""
+"""Checks that a seed is a small, well-formed CSV file that loads, with no personal data or secret in its header."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import TYPE_CHECKING
 
-from dbt_dex import Config, FileChange, Finding, hookimpl
+from dbt_dex import Config, FileChange, Finding, Node, QueryError, hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Project
+    from dbt_dex import Change, Project
 
 MAX_ROWS, MAX_COLUMNS, MAX_BYTES = 5_000, 10_000, 2**20
 _TOO_LARGE = "That is data, not a lookup table: load it into the warehouse and read it with source()."
@@ -29,6 +29,31 @@ def dex_validate_files(files: Sequence[FileChange], project: Project | None, con
             # Moving a seed or renaming its columns adds no rows to the repository.
             adds_rows = file.after.partition("\n")[2] not in committed_rows
             yield from _check(file.path, file.after, delimiters.get(file.path), config, limited=adds_rows)
+
+
+@hookimpl
+def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None) -> Iterator[Finding]:
+    for seed in (node for node in nodes if change and node.kind == "seed" and project.bind(node).columns):
+        try:
+            yield from _loading(project, seed, change.earlier(seed) if change else None)
+        except QueryError as error:
+            yield Finding.unchecked("seeds", f"The loading of the {seed.label}", f"{error}.", **project.locate(seed))
+
+
+def _loading(project: Project, seed: Node, earlier: Node | None) -> Iterator[Finding]:
+    seeds, path = project.binder.seeds, project.locate(seed).path
+    if problem := seeds.why_unloadable(seed):
+        message = f"The {seed.label} will not load: {problem.message}."
+        yield Finding(problem.code, "error", message, problem.fix, path, problem.line, seed.id, problem.name)
+        return
+    # Without --full-refresh dbt empties the table that is there, and loads into its old columns.
+    stored = earlier and not seed.config.get("full_refresh") and project.database.stored_columns(earlier)
+    if stored and stored != project.columns(seed) and (problem := seeds.why_unloadable(seed, stored)):
+        what = f"`{problem.name}`" if problem.name else "its columns"
+        message = f"The stored table of the {seed.label} cannot take {what}, so the next `dbt seed` will fail."
+        known = problem.name in [column.name for column in stored]
+        fix, data = "Load it once with --full-refresh.", {"change": "retyped" if known else "added", "seed": True}
+        yield Finding("incremental_schema_change", "warning", message, fix, path, None, seed.id, problem.name, data)
 
 
 @hookimpl

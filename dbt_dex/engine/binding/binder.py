@@ -1,52 +1,34 @@
 """Binds nodes from the sources up, each against its parents' planned columns instead of their stored tables."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+from collections.abc import Mapping
 from dataclasses import replace
 
-from dbt_dex.base.errors import QueryError, Unreachable
-from dbt_dex.base.findings import Finding, did_you_mean
+from dbt_dex.base.errors import Unreachable
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.base.swapping import swapped
-from dbt_dex.engine.binding.compiler import Compiler
-from dbt_dex.engine.binding.diagnosis import diagnose
-from dbt_dex.engine.binding.faults import Faults
+from dbt_dex.engine.binding.batches import Batches
+from dbt_dex.engine.binding.compiler import Compiler, runs_in_batches
+from dbt_dex.engine.binding.function_bodies import bind_function
 from dbt_dex.engine.binding.macro_reads import MacroReads
-from dbt_dex.engine.binding.personal import Exposure, NamedByPersonalData
-from dbt_dex.engine.binding.results import Binding, Problem
+from dbt_dex.engine.binding.personal import Exposure
+from dbt_dex.engine.binding.results import Binding, Problem, Stop, withheld
 from dbt_dex.engine.binding.seeds import Seeds
-from dbt_dex.engine.binding.stand_ins import STAND_IN_PREFIX, StandIns
-from dbt_dex.engine.dbt_errors import dbt_message, jinja_line
-from dbt_dex.engine.gate import Refused
+from dbt_dex.engine.binding.stand_ins import StandIns
+from dbt_dex.engine.binding.steps import Steps
 from dbt_dex.engine.graph import ProjectGraph
-from dbt_dex.engine.patches.patch import Misfit
-from dbt_dex.engine.warehouse.masking import silenced
-from dbt_dex.sql.effects import Effects, Name, read_effects
+from dbt_dex.sql.effects import Name
 from dbt_dex.sql.positions import source_line
-from dbt_dex.sql.queries import not_one_select
-
-_SHAPED_BY_DATA = re.compile(r"\bpivot(_wider)?\b", re.IGNORECASE)
-_UNDEFINED = re.compile(r"'(\w+)' is undefined|has no attribute '(\w+)'|No macro named '(\w+)'")
-
-
-class _Stop(Exception):
-    def __init__(self, binding: Binding) -> None:
-        self.binding = binding
-
-
-def _withheld(origin: str) -> _Stop:
-    reason = f"its SQL or its columns may be made from the values of `{origin}`, which may be personal data"
-    return _Stop(Binding(unchecked=reason, named_by=origin))
 
 
 class Binder:
-    def __init__(self, project: ProjectGraph, opinions: Callable[[str, Node, Effects], list[Finding]]) -> None:
-        self.project, self._database, self._opinions = project, project.database, opinions
+    def __init__(self, project: ProjectGraph) -> None:
+        self.project, self._database = project, project.database
         self.seeds, self.exposure = Seeds(project), Exposure(project, self)
         self.stand_ins, self.macro_reads = StandIns(project, self, self.seeds), MacroReads(project, self, self.exposure)
         self.compiler = Compiler(project, self, self.stand_ins, self.macro_reads)
-        self._faults = Faults(project, self, self.compiler)
+        self.steps = Steps(project, self, self.compiler, self.stand_ins, self.exposure)
+        self.batches = Batches(project, self, self.steps)
         self._bindings: dict[str, Binding] = {}
         self.blind_sql: dict[str, str] = {}
         """For the bound nodes that read a secret: their SQL with another value for it, in lower case."""
@@ -79,8 +61,8 @@ class Binder:
         """Bind a select that reads a node or its parents."""
         own = {self.project.name_in_sql(node): node} if node.has_columns else {}
         try:
-            self._describe(node, sql, {**self.stand_ins.inputs(node), **own})
-        except _Stop as stop:
+            self.steps.describe(node, sql, {**self.stand_ins.inputs(node), **own})
+        except Stop as stop:
             if stop.binding.problem is None:
                 raise Unreachable(stop.binding.unchecked or "") from None
             return replace(stop.binding.problem, line=None)
@@ -88,28 +70,9 @@ class Binder:
 
     def compiled(self, node: Node, inputs: Mapping[Name, Node], code: str | None) -> str | None:
         try:
-            return self._render(node, inputs, code)
-        except _Stop:
+            return self.steps.render(node, inputs, code)
+        except Stop:
             return None
-
-    def check_hooks(self, node: Node) -> Problem | None:
-        if node.is_python or node.kind == "seed":
-            return None
-        own = {} if node.kind == "operation" else {self.project.name_in_sql(node): node}
-        inputs = {**self.stand_ins.inputs(node), **own}
-        for hook in node.hooks if own else [node.code]:
-            try:
-                with swapped(self.compiler, "hides_secrets", True):
-                    sql = self._render(node, inputs, hook)
-            except _Stop as stop:
-                # A hook's macro may expect what only the run provides; a missing macro is certain.
-                if (problem := stop.binding.problem) and problem.code != "compile_failed":
-                    return problem
-                continue
-            for finding in self._opinions(sql, node, read_effects(sql, self._database.warehouse.dialect)):
-                if finding.severity == "error":
-                    return Problem(finding.code, finding.message, finding.fix)
-        return None
 
     def _reading(self, node: Node, expressions: str) -> tuple[str, dict[Name, Node]]:
         name = self.project.name_in_sql(node)
@@ -139,7 +102,7 @@ class Binder:
     def _attempt(self, node: Node) -> Binding:
         try:
             return self._bind(node)
-        except _Stop as stop:
+        except Stop as stop:
             return stop.binding
 
     def _bind(self, node: Node) -> Binding:
@@ -149,26 +112,33 @@ class Binder:
             return self._bind_seed(node)
         if node.is_python:
             return Binding(unchecked="only SQL can be bound, and this is Python")
+        if node.kind == "function":
+            return bind_function(self.project, self.steps, node, self.stand_ins.inputs(node))
         if node.kind == "unit_test":
             model = self.project.parents(node)[0]
             inputs = {**self.stand_ins.inputs(model), self.project.name_in_sql(model): model}
-            sql = self._render(node, inputs)
-            return Binding(self._describe(node, sql, {}), sql=sql)
+            sql = self.steps.render(node, inputs)
+            return Binding(self.steps.describe(node, sql, {}), sql=sql)
         inputs = self.stand_ins.inputs(node)
-        sql = self._render(node, inputs)
+        sql = self.steps.render(node, inputs)
         # dbt only compiles an analysis, so there a final semicolon does no harm.
         sql = re.sub(r";\s*\Z", "", sql) if node.kind == "analysis" else sql
-        self._require_one_select(node, sql)
-        columns = self._describe(node, sql, inputs)
+        sql, columns = self._describe(node, sql, inputs)
         if node.kind == "snapshot":
             sql = self._with_snapshot_columns(node, sql, columns)
-            columns = self._describe(node, sql, inputs)
+            columns = self.steps.describe(node, sql, inputs)
         self._require_no_inherited_values(sql, inputs, columns)
         self._require_distinct_names(node, columns)
         binding = self._bindings[node.id] = Binding(columns, sql=sql)
         if node.materialized == "incremental":
             self._bind_incremental_branch(node, binding, {**inputs, self.project.name_in_sql(node): node})
         return binding
+
+    def _describe(self, node: Node, sql: str, inputs: Mapping[Name, Node]) -> tuple[str, tuple[Column, ...]]:
+        self.steps.require_one_select(node, sql)
+        if runs_in_batches(self.project, node):
+            return self.batches.bind(node, sql, inputs)
+        return sql, self.steps.describe(node, sql, inputs)
 
     def _bind_source(self, source: Node) -> Binding:
         if seed := self.project.seed_loading(source):
@@ -184,19 +154,18 @@ class Binder:
             return Binding(
                 problem=Problem("seed_invalid", f"dbt cannot read it: {self._database.redact(str(error), '')}")
             )
-        return Binding(self._describe(seed, sql, {}), sql=sql)
+        return Binding(self.steps.describe(seed, sql, {}), sql=sql)
 
     def _bind_incremental_branch(self, node: Node, full_refresh: Binding, inputs: Mapping[Name, Node]) -> None:
         sql = ""
         try:
-            sql = self._render(node, inputs)
+            sql = self.steps.render(node, inputs)
             if sql != full_refresh.sql:
-                self._require_one_select(node, sql)
-                self._require_same_columns(node, full_refresh.columns or (), self._describe(node, sql, inputs))
-        except _Stop as stop:
+                self._require_same_columns(node, full_refresh.columns or (), self._describe(node, sql, inputs)[1])
+        except Stop as stop:
             if problem := stop.binding.problem:
-                problem = self._faults.missing_from_this(node, sql, problem) or problem
-                raise _Stop(
+                problem = self.steps.faults.missing_from_this(node, sql, problem) or problem
+                raise Stop(
                     Binding(problem=replace(problem, message=f"on an incremental run, {problem.message}"))
                 ) from None
             raise
@@ -207,7 +176,7 @@ class Binder:
         if odd := {"ignore": old - new, "fail": old ^ new}.get(policy):
             name = min(odd)
             message = f"it {'lacks' if name in old else 'adds'} `{name}`, unlike a full refresh"
-            raise _Stop(Binding(problem=Problem("bind_failed", message, "Select the same columns in both.", name)))
+            raise Stop(Binding(problem=Problem("bind_failed", message, "Select the same columns in both.", name)))
 
     def _with_snapshot_columns(self, node: Node, sql: str, columns: tuple[Column, ...]) -> str:
         config = node.config
@@ -221,99 +190,19 @@ class Binder:
         listed = ", ".join(f"{value} as {names.get(name) or name}" for name, value in added.items())
         return f"select *, {listed} from ({sql}\n) as dex_snapshot"
 
-    def _render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None) -> str:
-        compiler = self.compiler
-        try:
-            if node.kind == "unit_test":
-                return compiler.render_unit_test(node, inputs)
-            return compiler.render(node, inputs, code)
-        except Misfit:
-            raise
-        except NamedByPersonalData as found:
-            raise _withheld(found.msg) from None
-        except Refused as refusal:
-            finding = refusal.findings[0]
-            if finding.code in ("budget_spent", "statement_cap"):
-                raise _Stop(Binding(unchecked=f"a macro's query was stopped. {finding.message.rstrip('.')}")) from None
-            if finding.code == "read_only":
-                raise _Stop(Binding(unchecked="it writes while it compiles, which a plan never allows")) from None
-            raise _Stop(Binding(problem=Problem(finding.code, finding.message, finding.fix))) from None
-        except Exception as error:
-            message = self._database.redact(
-                dbt_message(error), f"{node.code} {compiler.last_query}" if compiler.last_query else None
-            )
-            undefined = _UNDEFINED.search(message)
-            if not undefined and compiler.asked_warehouse and (reason := self._faults.blind_spot(node)):
-                raise _Stop(Binding(unchecked=reason)) from None
-            name = next(filter(None, undefined.groups())) if undefined else None
-            text = self._faults.own_text(node)
-            line = source_line(text, None, None, name) or (jinja_line(error, node.code, text) if text else None)
-            if name:
-                fix = did_you_mean(name, self.project.macro_names) or "Define the macro, or install its package."
-                raise _Stop(
-                    Binding(problem=Problem("unknown_macro", f"`{name}` is not defined", fix, name, line))
-                ) from None
-            raise _Stop(Binding(problem=Problem("compile_failed", message, line=line))) from None
-
-    def _require_one_select(self, node: Node, sql: str) -> None:
-        if fault := not_one_select(sql, self._database.warehouse.dialect):
-            if not sql.strip() and self.compiler.asked_warehouse and (reason := self._faults.blind_spot(node)):
-                raise _Stop(Binding(unchecked=reason))
-            line = (
-                source_line(self._faults.own_text(node), sql, fault[1], None) if self._faults.own_text(node) else None
-            )
-            message = f"it must be one read-only select, but {fault[0]}"
-            raise _Stop(Binding(problem=Problem("not_a_select", message, line=line)))
-
     def _require_no_inherited_values(self, sql: str, inputs: Mapping[Name, Node], columns: tuple[Column, ...]) -> None:
         for parent in inputs.values():
             if origin := self.bind(parent).named_by:
                 stored = {column.name for column in self._database.stored_columns(parent) or ()}
                 if any(column.name in stored and column.name.lower() not in sql.lower() for column in columns):
-                    raise _withheld(origin)
+                    raise withheld(origin)
 
     def _require_distinct_names(self, node: Node, columns: tuple[Column, ...]) -> None:
         names = [column.name for column in columns]
         repeated = next((name for name in names if names.count(name) > 1), None)
         if repeated and node.relation:
-            line = source_line(self._faults.own_text(node), None, None, repeated)
+            line = source_line(self.steps.faults.own_text(node), None, None, repeated)
             problem = Problem(
                 "duplicate_column", f"it has two columns named `{repeated}`", "Rename or drop one.", repeated, line
             )
-            raise _Stop(Binding(problem=problem))
-
-    def _describe(self, node: Node, sql: str, inputs: Mapping[Name, Node]) -> tuple[Column, ...]:
-        """Bind against typed nulls. If that fails, try the real inputs before blaming the SQL."""
-        self.project.activate()
-        if _SHAPED_BY_DATA.search(sql) and (origin := self.exposure.in_pivots(node, sql)):
-            raise _withheld(origin)
-        failure: tuple[str, int] | None = None
-        tried = ""
-        # The warehouse answers a misspelt column with the names that there are.
-        hidden = next(filter(None, (self.bind(parent).named_by for parent in inputs.values())), None)
-        for with_rows, query, lines_before in self._readings(sql, inputs):
-            if query == tried:
-                break
-            try:
-                with silenced(self._database.thread) if hidden else nullcontext():
-                    return self._database.describe(tried := query)
-            except Unreachable as error:
-                raise _Stop(Binding(unchecked=str(error))) from None
-            except QueryError as error:
-                if isinstance(error.__cause__, Refused):
-                    raise _Stop(Binding(unchecked="it calls a function that may write")) from None
-                if failure and diagnose(failure[0]).kind == "unknown_relation" and STAND_IN_PREFIX.search(failure[0]):
-                    failure = None
-                failure = failure or (self._database.redact(str(error), query if with_rows else None), lines_before)
-        assert failure
-        if hidden:
-            raise _withheld(hidden)
-        raise _Stop(self._faults.explain(node, sql, inputs, *failure))
-
-    def _readings(self, sql: str, inputs: Mapping[Name, Node]) -> Iterator[tuple[bool, str, int]]:
-        pivots = bool(_SHAPED_BY_DATA.search(sql))
-        for with_rows in (True,) if pivots else (False, True):
-            yield with_rows, *self.stand_ins.select_from(sql, inputs, with_rows=with_rows)
-        if pivots:  # While DuckDB looks for a pivot's values, one CTE cannot see those of an outer query.
-            query = self.stand_ins.inline(sql, inputs)
-            yield True, query, query.count("\n") - sql.count("\n")
+            raise Stop(Binding(problem=problem))

@@ -5,12 +5,18 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+from dbt.clients.jinja import get_rendered
 from dbt.compilation import Compiler as DbtCompiler
+from dbt.context.providers import generate_runtime_model_context
+from dbt.contracts.graph.nodes import BatchContext
 from dbt.flags import get_flags
+from dbt.hooks import get_hook_dict
+from dbt.materializations.incremental.microbatch import MicrobatchBuilder
 from dbt.parser.unit_tests import UnitTestManifestLoader
 
 from dbt_dex.base.findings import Finding
@@ -24,6 +30,23 @@ from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.engine.patches import declared
 from dbt_dex.privacy import is_secret_variable
 from dbt_dex.sql.effects import Name
+
+
+def runs_in_batches(project: ProjectGraph, node: Node) -> bool:
+    microbatch = node.materialized == "incremental" and node.dbt.config.incremental_strategy == "microbatch"
+    return microbatch and bool(project.manifest.use_microbatch_batches(project_name=project.name))
+
+
+def _give_batch(draft: Any) -> None:
+    """One batch that spans all those of a full refresh."""
+    size, begin = draft.config.batch_size, draft.config.begin
+    begin = datetime.fromisoformat(begin) if isinstance(begin, str) else begin
+    start = MicrobatchBuilder.truncate_timestamp(begin, size)
+    end = MicrobatchBuilder.ceiling_timestamp(datetime.now(UTC), size)
+    draft.batch = BatchContext(MicrobatchBuilder.batch_id(start, size), start, end)
+    draft.config = copy.deepcopy(draft.config)
+    draft.config["__dbt_internal_microbatch_event_time_start"] = start
+    draft.config["__dbt_internal_microbatch_event_time_end"] = end
 
 
 class _Environment(dict[str, str]):
@@ -52,17 +75,36 @@ class Compiler:
         self.secrets_read: set[str] = set()
         self.hides_secrets = False
 
-    def render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None) -> str:
-        """Render a node's code, or other `code` in its context. An incremental model exists only if in `inputs`."""
+    def render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None, *, batched: bool = False) -> str:
+        """Render a node's code, or other `code` in its context. An incremental model exists only if in `inputs`.
+
+        A microbatch model always has a `model.batch`, but only when `batched` are its inputs filtered by it.
+        """
         draft = copy.copy(node.dbt)
-        draft.extra_ctes = []
-        if any(each.to for each in getattr(draft, "all_constraints", ())):  # dbt compiles a foreign key in place.
-            draft.constraints, draft.columns = copy.deepcopy((draft.constraints, draft.columns))
-        if code is not None:
-            draft.raw_code = code
         absent = node.relation if node.materialized == "incremental" else None
-        with self._seeing(node, inputs, absent) as context:
-            return str(self._dbt._compile_code(draft, self._project.manifest, context).compiled_code)
+        with self._seeing(node, inputs, absent) as context, ExitStack() as stack:
+            if runs_in_batches(self._project, node):
+                _give_batch(draft)
+                if not batched:
+                    stack.enter_context(declared.EVENT_TIME_FILTER.applied(lambda _: lambda *_: None))
+            if node.kind == "operation":
+                context |= self._after_a_run() if "on-run-end" in node.tags else {}
+            if code is not None and (node.kind == "seed" or node.is_python):  # dbt compiles neither as SQL.
+                whole = generate_runtime_model_context(draft, self._project.dbt_config, self._project.manifest)
+                whole.update(context)
+                return str(get_rendered(code, whole, draft))
+            draft.extra_ctes = []
+            if any(each.to for each in getattr(draft, "all_constraints", ())):  # dbt compiles a foreign key in place.
+                draft.constraints, draft.columns = copy.deepcopy((draft.constraints, draft.columns))
+            if code is not None:
+                draft.raw_code = code
+            sql = str(self._dbt._compile_code(draft, self._project.manifest, context).compiled_code)
+            return str(get_hook_dict(sql)["sql"]) if node.kind == "operation" and sql.startswith('{"') else sql
+
+    def _after_a_run(self) -> dict[str, Any]:
+        built = (node for node in self._project.nodes.values() if node.relation and node.kind != "source")
+        places = sorted({(node.place.database or "", node.place.schema) for node in built if node.has_columns})
+        return {"schemas": sorted({schema for _, schema in places}), "database_schemas": places, "results": []}
 
     def render_unit_test(self, test: Node, inputs: Mapping[Name, Node]) -> str:
         """The tested model's SQL over the test's fixtures."""

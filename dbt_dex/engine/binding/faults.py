@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 from dbt_dex.base.errors import Unreachable
 from dbt_dex.base.findings import did_you_mean, some
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.binding.compiler import Compiler
-from dbt_dex.engine.binding.diagnosis import diagnose
-from dbt_dex.engine.binding.results import Binding, Bindings, Problem
+from dbt_dex.engine.binding.diagnosis import Diagnosis, diagnose
+from dbt_dex.engine.binding.results import Binding, Bindings, Problem, Stop
 from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.positions import source_line
@@ -20,16 +21,30 @@ _UNEVEN_BRANCHES = re.compile(
     r"(?i)(?:set operations?|union|intersect|except)\b.*\b(?:number of (?:\w+ )?(?:columns|fields)|column count)"
 )
 _SET_OPERATOR = re.compile(r"(?i)\s*(?:union|intersect|except)\b")
+ADDS_A_COLUMN = re.compile(r"(?is)\balter\b.*\b(?:add|rename)\b")
+
+
+def mentions(text: str, name: str) -> bool:
+    return bool(re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text))
+
+
+def missing_objects(found: Diagnosis, sql: str) -> list[str]:
+    """The table or function that an error misses. Where it misses a schema, also what the SQL wants from there."""
+    if not found.name or found.kind not in ("unknown_relation", "unknown_function"):
+        return []
+    return [found.name, *re.findall(rf'(?i)(?<!\w){re.escape(found.name)}["`]?\.["`]?(\w+)["`]?\s*\(', sql)]
 
 
 class Faults:
     def __init__(self, project: ProjectGraph, binder: Bindings, compiler: Compiler) -> None:
         self._project, self._binder, self._compiler, self._database = project, binder, compiler, project.database
 
-    def explain(self, node: Node, sql: str, inputs: Mapping[Name, Node], error: str, lines_before: int) -> Binding:
+    def explain(
+        self, node: Node, sql: str, inputs: Mapping[Name, Node], error: str, lines_before: int, *, of_hook: bool
+    ) -> Binding:
         found = diagnose(error)
         if "syntax error" not in error.lower() and (
-            reason := self.blind_spot(node) or self._set_up_by(node, found.name, found.kind)
+            reason := self.blind_spot(node) or (None if of_hook else self._set_up_by(node, sql, found))
         ):
             return Binding(unchecked=reason)
         if found.kind == "unknown_relation" and found.name and self._sees_by_bare_name(node, sql, found.name):
@@ -39,7 +54,7 @@ class Faults:
         if self._compiler.asked_warehouse and (reason := self.blind_spot(node)):
             return Binding(unchecked=reason)
         compiled_line = found.line - lines_before if found.line and found.line > lines_before else None
-        text = self.own_text(node)
+        text = "" if of_hook else self.own_text(node)
         line = source_line(text, sql, compiled_line, found.name) if text else None
         message, fix = found.headline, did_you_mean(found.name, found.suggested) if found.name else None
         if found.kind == "unknown_column" and found.name:
@@ -86,17 +101,30 @@ class Faults:
             self._database.columns_of(".".join(map(self._database.quote, parts)))
         )
 
-    def _set_up_by(self, node: Node, name: str | None, kind: str) -> str | None:
-        """A run may create a function or a table before the node needs it; a plan cannot."""
-        if not name or kind not in ("unknown_relation", "unknown_function"):
-            return None
+    def _set_up_by(self, node: Node, sql: str, found: Diagnosis) -> str | None:
+        """A run may create a function, a table or a column before the node needs it; a plan cannot."""
+        parents = self._project.parents(node)
+        if found.kind == "unknown_column" and found.name:
+            hooks = (hook for parent in parents if parent.kind != "source" for hook in parent.hooks)
+            adding = [text for text in map(self.with_macros, hooks) if ADDS_A_COLUMN.search(text)]
+            added = mentions(" ".join(adding), found.name)
+            return f"`{found.name}` does not exist yet, and a parent's hook may add it" if added else None
         startup = [other.code for other in self._project.nodes.values() if other.kind in ("operation", "function")]
-        startup += [other.name for other in self._project.parents(node) if other.kind == "function"]
-        text = " ".join([*startup, *node.hooks, node.config.get("sql_header") or ""])
+        startup += [other.place.name for other in parents if other.kind == "function"]
+        text = self.with_macros(" ".join([*startup, *node.hooks, node.config.get("sql_header") or ""]))
+        name = next((name for name in missing_objects(found, sql) if mentions(text, name)), None)
+        return f"`{name}` does not exist yet, and a hook, header or function may create it" if name else None
+
+    def with_macros(self, text: str) -> str:
+        """Jinja, and the code of the project's macros that it may call."""
         calls = self._project.macro_calls
-        text = " ".join([text, *(calls.code[key] for key in calls.mentioned(text) if key not in calls.built_in)])
-        mentioned = re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)
-        return f"`{name}` does not exist yet, and a hook, header or function may create it" if mentioned else None
+        return " ".join([text, *(calls.code[key] for key in calls.mentioned(text) if key not in calls.built_in)])
+
+    def placed(self, node: Node, stop: Stop) -> Stop:
+        """The same, on the line of the node's file that has the problem's name."""
+        if not (problem := stop.binding.problem):
+            return stop
+        return Stop(Binding(problem=replace(problem, line=source_line(self.own_text(node), None, None, problem.name))))
 
     def own_text(self, node: Node) -> str:
         own_sql_file = node.package == self._project.name and node.path.endswith(".sql")

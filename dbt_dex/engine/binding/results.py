@@ -26,9 +26,21 @@ class Binding:
     problem: Problem | None = None
     unchecked: str | None = None
     sql: str | None = None
-    """The compiled select; for an incremental model, that of a full refresh."""
+    """The compiled select; for an incremental model, that of a full refresh, with all its batches as one."""
     named_by: str | None = None
     """The personal column whose values name its columns. Then not even the stored ones are told."""
+
+
+class Stop(Exception):
+    """Ends the binding of a node early, with its result."""
+
+    def __init__(self, binding: Binding) -> None:
+        self.binding = binding
+
+
+def withheld(origin: str) -> Stop:
+    reason = f"its SQL or its columns may be made from the values of `{origin}`, which may be personal data"
+    return Stop(Binding(unchecked=reason, named_by=origin))
 
 
 class Bindings(Protocol):

@@ -1,16 +1,22 @@
-"""A seed as a select, with the names and types that `dbt seed` would give it."""
+"""A seed as a select, with the names and types that `dbt seed` would give it, and whether it would load."""
 
 import csv
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from dbt_common.clients import agate_helper
 
 from dbt_dex.base.errors import QueryError
-from dbt_dex.base.nodes import Node
+from dbt_dex.base.nodes import Column, Node
+from dbt_dex.engine.binding.results import Problem
 from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.engine.warehouse.masking import silenced
+from dbt_dex.warehouses.seed_files import SeedFile, without_constraints
 
 MAX_ROWS = 5_000
 _ROWS_PER_UNION = 100  # Warehouses limit how deep an expression may nest.
+_LOADING = r"(^|__)(load_csv_rows|create_csv_table)$|^materialization_seed_"
 
 
 class Seeds:
@@ -32,15 +38,32 @@ class Seeds:
         chunks = (selects[at : at + _ROWS_PER_UNION] for at in range(0, len(selects), _ROWS_PER_UNION))
         return " union all ".join(f"select * from ({' union all '.join(chunk)}) as dex_rows" for chunk in chunks)
 
+    def why_unloadable(self, seed: Node, stored: Sequence[Column] | None = None) -> Problem | None:
+        """Why `dbt seed` would fail, on a new table or on a `stored` one. Raises `QueryError` if that is not known."""
+        project, loader = self._project, f"{self._database.type}__load_csv_rows"
+        calls = project.macro_calls
+        for key in calls.code.keys() - calls.built_in:
+            if key.split(".")[1] == project.name and re.search(_LOADING, name := key.rpartition(".")[2]):
+                raise QueryError(f"the project loads seeds in its own way, with `{name}`")
+        file = SeedFile(
+            project.seed_file(seed).resolve(),
+            seed.config,
+            self._columns(seed) if stored is None else stored,
+            self._table(seed).column_names,
+            self._table(seed).rows,
+            next((calls.code[key] for key in calls.built_in if key.endswith(f".{loader}")), ""),
+        )
+        with silenced(self._database.thread):  # The warehouse's errors quote the values.
+            fault = self._database.warehouse.seed_fault(self._database, file)
+        return Problem("seed_invalid", fault.message, fault.fix, fault.column, fault.line) if fault else None
+
+    def _columns(self, seed: Node) -> list[Column]:
+        table, declared, inferred = self._table(seed), seed.dbt.config.column_types, self._database.adapter.convert_type
+        return [Column(name, declared.get(name) or inferred(table, at)) for at, name in enumerate(table.column_names)]
+
     def _selects(self, seed: Node, rows: Any) -> list[str]:
-        adapter, table, config = self._database.adapter, self._table(seed), seed.dbt.config
-        columns = [
-            (
-                adapter.quote_seed_column(name, config.quote_columns),
-                config.column_types.get(name) or adapter.convert_type(table, at),
-            )
-            for at, name in enumerate(table.column_names)
-        ]
+        quote, quoting = self._database.adapter.quote_seed_column, seed.dbt.config.quote_columns
+        columns = [(quote(each.name, quoting), without_constraints(each.type)) for each in self._columns(seed)]
 
         def cell(value: Any, name: str, kind: str) -> str:
             if value is None:

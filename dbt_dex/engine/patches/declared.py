@@ -70,6 +70,7 @@ BYPASSING_RUN_QUERY = (
     Patch(_ADAPTER, "get_column_schema_from_query", "sql, ..."),
 )
 ENVIRONMENT = Patch("dbt.context.providers", "get_invocation_context", "")
+EVENT_TIME_FILTER = Patch("dbt.context.providers:BaseResolver", "resolve_event_time_filter", "target")
 COMMAND_NAME = Patch("dbt.cli.flags:Flags", "WHICH")
 
 # The build in `ci`.

@@ -22,6 +22,7 @@ class BigQuery(Warehouse):
     epoch_seconds = "unix_micros(cast({0} as timestamp)) / 1e6"
     estimated_distinct = "approx_count_distinct({0})"
     unit = "bytes"
+    microbatch_check = "{{ bq_validate_microbatch_config(config) }}"
     union = "union distinct"
     star_exclude = "except"
     json_elements = (

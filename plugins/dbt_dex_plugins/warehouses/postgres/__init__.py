@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from dbt_dex import Column, Estimate, PostgresFamily, QueryError, Relation, Warehouse, hookimpl
-from dbt_dex_plugins.warehouses.postgres import reach
+from dbt_dex_plugins.warehouses.postgres import reach, seeds
 
 if TYPE_CHECKING:
     from dbt_dex import Database, Target
+    from dbt_dex.warehouses.seed_files import SeedFault, SeedFile
 
 
 # Planner cost is no unit of time. This is on the fast side, so that an estimate alone seldom refuses a run.
@@ -43,6 +44,21 @@ _COMMON_TYPES = {
     2950: "uuid",
     3802: "jsonb",
 }
+_VERBS = frozenset(
+    "( abort alter analyse analyze begin call checkpoint close cluster comment commit copy create deallocate declare"
+    " delete discard do drop end execute explain fetch grant import insert listen load lock merge move notify prepare"
+    " reassign refresh reindex release reset revoke rollback savepoint security select set show start table truncate"
+    " unlisten update vacuum values with".split()
+)
+_PRIVILEGES = ("select", "insert", "update", "delete", "truncate", "references", "trigger", "all", "all privileges")
+_USUAL_ASSIGNMENTS = {("numeric", "integer"), ("numeric", "float8"), ("timestamp", "timestamp without time zone")}
+# Any value can be stored as text. What an array or a domain takes depends on its elements or its base.
+_CAN_STORE = """
+select case when f.oid = t.oid or t.typcategory = 'S' then 1
+    when exists (select from pg_cast where castsource = f.oid and casttarget = t.oid and castcontext <> 'e') then 1
+    when 'd' in (f.typtype, t.typtype) or (f.typcategory = t.typcategory and t.typcategory in ('A', 'C')) then null
+    else 0 end
+from pg_type f, pg_type t where f.oid = cast({0} as regtype) and t.oid = cast({1} as regtype)"""
 
 
 def _outside_a_transaction(handle: Any) -> bool:
@@ -84,9 +100,37 @@ class Postgres(PostgresFamily):
         "elements.element ->> '{field}'",
     )
     as_json = ("cast(nullif({}, '') as jsonb)", "to_jsonb({})")
+    # `coalesce` keeps the first type only if the other converts to it unasked, and arrays compare only within a type.
+    takes_as_argument = (
+        "array[coalesce(cast(null as {type}), {value}, null)] = array[coalesce(cast(null as {type}), null)]"
+    )
+    plain_statements = True
+    statement_verbs = _VERBS
+    outside_transactions = r"(?i)vacuum\b|(create\s+(unique\s+)?index|drop\s+index|reindex\s+\w+)\s+concurrently\b"
+    pads_inserts = True
 
     def __init__(self) -> None:
         self._type_names = dict(_COMMON_TYPES)
+        self._storable: dict[tuple[str, str], bool | None] = {}
+
+    def can_store(self, database: Database, given: str, column: str) -> bool | None:
+        if given == column or column == "text" or (given, column) in _USUAL_ASSIGNMENTS:
+            return True
+        if (given, column) not in self._storable:
+            (found,) = database.cursor(_CAN_STORE.format(database.literal(given), database.literal(column))).fetchone()
+            self._storable[given, column] = None if found is None else bool(found)
+        return self._storable[given, column]
+
+    def roles(self, database: Database) -> Collection[str]:
+        return {name for (name,) in database.cursor("select rolname from pg_roles").fetchall()}
+
+    def table_privileges(self, database: Database) -> Collection[str]:
+        with database.querying():
+            version = database.adapter.connections.get_thread_connection().handle.server_version
+        return (*_PRIVILEGES, "maintain") if version >= 170000 else _PRIVILEGES
+
+    def seed_fault(self, database: Database, seed: SeedFile) -> SeedFault | None:
+        return seeds.seed_fault(self, database, seed)
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description

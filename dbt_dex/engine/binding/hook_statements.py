@@ -1,0 +1,184 @@
+"""Checks the statements of hooks in their order, each against what those before it leave. None is run."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NoReturn
+
+from dbt_dex.base.errors import QueryError
+from dbt_dex.base.findings import counted, did_you_mean
+from dbt_dex.base.nodes import Column, Node
+from dbt_dex.engine.binding.binder import Binder
+from dbt_dex.engine.binding.diagnosis import diagnose
+from dbt_dex.engine.binding.faults import mentions, missing_objects
+from dbt_dex.engine.binding.grants import Grants
+from dbt_dex.engine.binding.results import Binding, Problem, Stop
+from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.sql.effects import Name
+from dbt_dex.sql.queries import replace_relations
+from dbt_dex.sql.statement_needs import Assignment, Needs
+from dbt_dex.sql.tokens import dotted_name, tokenize
+from dbt_dex.sql.type_families import family
+
+_CHANGING_ROWS = ("insert", "update", "delete", "merge")
+_CHANGING_ANYTHING = ("call", "do", "execute", "exec", "use", "set", "attach", "load", "import", "pragma")
+_OF_A_NAME = ("unknown_column", "ambiguous_column")
+_HIDDEN_COLUMNS = ("ctid", "xmin", "xmax", "tableoid", "rowid", "_partitiontime", "_partitiondate")
+_QUERYING = r"\b(run_query|statement|execute)\s*\("
+
+
+@dataclass
+class Scope:
+    """What a statement finds when its turn comes."""
+
+    node: Node
+    inputs: Mapping[Name, Node]
+    tables: dict[Name, str] = field(default_factory=dict)
+    """Subqueries that stand in for the tables that hooks made."""
+    unread: list[Needs] = field(default_factory=list)
+    """The earlier statements whose effect is not known."""
+
+    def follow(self, needs: Needs) -> None:
+        if needs.creates:
+            self.tables[needs.table] = f"({needs.creates}\n)"
+        elif needs.verb == "commit" or (needs.unknown and needs.verb not in (*_CHANGING_ROWS, "grant", "revoke")):
+            self.unread.append(needs)
+
+
+def _refuse(message: str, fix: str | None = None, name: str | None = None) -> NoReturn:
+    raise Stop(Binding(problem=Problem("bind_failed", message, fix, name)))
+
+
+class HookStatements:
+    def __init__(self, project: ProjectGraph, binder: Binder, grants: Grants) -> None:
+        self._project, self._binder, self._grants = project, binder, grants
+        self._database, self._warehouse = project.database, project.database.warehouse
+
+    def check(self, needs: Needs, scope: Scope, *, in_transaction: bool) -> None:
+        """Raises `Stop` unless the statement is shown to work."""
+        self._require_syntax(needs)
+        pattern = self._warehouse.outside_transactions
+        if pattern and in_transaction and re.match(pattern, needs.sql):
+            committed = any(each.verb == "commit" for each in scope.unread)
+            if not committed and self._warehouse.has_transactions(self._database):
+                _refuse(f"its `{needs.verb}` cannot run inside a transaction", "Give the hook `transaction: false`.")
+        try:
+            self._bind(needs, scope)
+        except QueryError as error:
+            raise Stop(Binding(unchecked=str(error))) from None
+        if needs.privileges:
+            self._grants.require_privileges(needs.privileges)
+        if needs.roles:
+            self._grants.require_roles(needs.roles)
+        if elsewhere := next((name for name in needs.schemas if not self._builds_in(name)), None):
+            raise Stop(Binding(unchecked=f"the project builds nothing in the schema `{'.'.join(elsewhere)}`"))
+        if needs.unknown:
+            raise Stop(Binding(unchecked=needs.unknown))
+
+    def _require_syntax(self, needs: Needs) -> None:
+        verbs = self._warehouse.statement_verbs
+        if verbs and needs.verb not in verbs:
+            _refuse(f"no statement starts with `{needs.verb}`", did_you_mean(needs.verb, verbs), needs.verb)
+        if error := self._warehouse.syntax_error(needs.sql):
+            found = diagnose(self._database.redact(error))
+            _refuse(found.headline, None, found.name)
+
+    def _builds_in(self, schema: Name) -> bool:
+        built = (node.relation for node in self._project.nodes.values() if node.kind != "source")
+        return any(schema[-1:] == (place.schema,) for place in built if place)
+
+    def _bind(self, needs: Needs, scope: Scope) -> None:
+        target = scope.inputs.get(needs.table)
+        if target and target.materialized == "view" and needs.table not in scope.tables:
+            if needs.needs_a_table or (needs.verb in _CHANGING_ROWS and not self._warehouse.writable_views):
+                _refuse(f"its `{needs.verb}` needs a table, and `{target.name}` is a view", "Make it a table.")
+            if needs.verb in _CHANGING_ROWS:
+                needs.unknown = f"only running it shows whether the view `{target.name}` takes a write"
+        for select in needs.selects:
+            self._describe(select, scope)
+        for assignment in needs.assignments:
+            self._assign(assignment, scope)
+
+    def _assign(self, assignment: Assignment, scope: Scope) -> None:
+        columns, values = (self._describe(sql, scope) for sql in (assignment.target, assignment.source))
+        if assignment.by_name:
+            names = ", ".join(self._database.quote(value.name) for value in values)
+            columns = self._describe(f"select {names} from ({assignment.target}) as dex_target", scope)
+        short = len(values) < len(columns) and assignment.may_be_short and self._warehouse.pads_inserts
+        if any(each.verb == "alter" for each in scope.unread):
+            raise Stop(Binding(unchecked="an earlier hook alters a table"))
+        if len(values) != len(columns) and not short:
+            _refuse(f"it inserts {counted(len(values), 'value')} into {counted(len(columns), 'column')}")
+        known = assignment.literals if assignment.literals and len(assignment.literals) == len(values) else None
+        casts: list[str] = []
+        for column, value, literal in zip(columns, values, known or [None] * len(values), strict=False):
+            if literal and literal.lower() != "null" and family(column.type) != "text":
+                casts.append(f"cast({literal} as {column.type}) as v{len(casts)}")
+            elif not literal:
+                self._require_storable(value, column, certain=bool(known) or family(value.type) != "text")
+        if casts and self._warehouse.exact_types:
+            select = f"select {', '.join(casts)}"
+            try:  # DuckDB converts a constant only when it is asked for the value.
+                self._database.rows(select) if not self._warehouse.metered else self._database.describe(select)
+            except QueryError as error:
+                self._database.require_unbroken()
+                _refuse(diagnose(str(error)).headline)
+
+    def _require_storable(self, value: Column, column: Column, *, certain: bool) -> None:
+        fits = self._warehouse.can_store(self._database, value.type, column.type)
+        what = f"{value.type} in `{column.name}`, whose type is {column.type}"
+        if fits is False and certain:
+            _refuse(f"it stores {what}", "Cast the value.", column.name)
+        if not fits and (family(value.type) != family(column.type) or family(value.type) == "other"):
+            raise Stop(Binding(unchecked=f"only running it shows whether it can store {what}"))
+
+    def _describe(self, select: str, scope: Scope) -> Sequence[Column]:
+        dialect, sql = self._warehouse.dialect, select
+        for name, subquery in reversed(scope.tables.items()):  # A later one may read an earlier one.
+            sql = replace_relations(sql, {name: subquery}, dialect)[0]
+        tokens = tokenize(sql, dialect)
+        whole, end = dotted_name(tokens, 3, dialect)
+        planned = scope.inputs.get(whole) if sql.startswith("select * from ") and end == len(tokens) else None
+        if planned and (columns := self._binder.bind(planned).columns):
+            return columns
+        names = (dotted_name(tokens, at + 1, dialect)[0] for at, t in enumerate(tokens) if t.key in ("from", "join"))
+        named = (self._binder.macro_reads.node_at(name) for name in names if len(name) > 1)
+        others = [node for node in named if node and node.kind != "source" and node is not scope.node]
+        inputs = {**{self._project.name_in_sql(node): node for node in others}, **scope.inputs}
+        try:
+            return self._binder.steps.describe(scope.node, sql, inputs, of_hook=True)
+        except Stop as stop:
+            problem = stop.binding.problem
+            if problem and (reason := self._excuse(problem, sql, scope, inputs)):
+                raise Stop(Binding(unchecked=reason)) from None
+            raise Stop(replace(stop.binding, problem=problem and replace(problem, line=None))) from None
+
+    def _excuse(self, problem: Problem, sql: str, scope: Scope, inputs: Mapping[Name, Node]) -> str | None:
+        """Why the statement may work though our select does not."""
+        missing = missing_objects(diagnose(problem.message), sql)
+        names = missing or ([problem.name] if problem.name and problem.code in _OF_A_NAME else [])
+        for earlier in scope.unread if names else ():
+            if earlier.verb in _CHANGING_ANYTHING or any(mentions(earlier.sql, name) for name in names):
+                return f"it needs `{names[-1]}`, which an earlier hook may make"
+        for node in inputs.values():
+            if mentions(sql, node.place.name) and self._binder.bind(node).columns is None:
+                return f"the columns of the {node.label} are not known"
+        if name := next((name for name in missing if self._made_elsewhere(name, scope.node)), None):
+            return f"`{name}` does not exist yet, and another node or its hook may create it"
+        if re.search(r"(?i)permission denied|access denied|insufficient privileges", problem.message):
+            return "this target may not read what it writes to"
+        if (problem.name or "").lower() in _HIDDEN_COLUMNS:
+            return f"`{problem.name}` exists only in the stored table"
+        parsed = "syntax error" in problem.message and not self._warehouse.statement_verbs
+        if (parsed or not self._warehouse.plain_statements) and problem.code not in _OF_A_NAME:
+            return f"as a select it does not bind ({problem.message.rstrip('.!')})"
+        return None
+
+    def _made_elsewhere(self, name: str, node: Node) -> bool:
+        others = [each for each in self._project.nodes.values() if each is not node and each.kind != "source"]
+        hooks = {hook for each in others for hook in ([each.code] if each.kind == "operation" else each.hooks)}
+        texts = map(self._binder.steps.faults.with_macros, [*hooks, node.config.get("sql_header") or ""])
+        # A macro may create a table with `run_query`, and give only the statement that uses it.
+        own = [text for text in map(self._binder.steps.faults.with_macros, node.hooks) if re.search(_QUERYING, text)]
+        functions = [each.place.name for each in others if each.kind == "function"]
+        return name in functions or any(mentions(text, name) and mentions(text, "create") for text in (*texts, *own))
