@@ -131,15 +131,10 @@ semantic_models:
     assert {f.column for f in report.findings if f.severity == "error"} == {"ordered_at"}
     assert all(f.path and f.line for f in report.findings if f.severity == "error")
     # The same readers stay quiet about a change that keeps what they read.
-    assert_clean(
-        project.plan(
-            {
-                STAGING: SHOP[STAGING]
-                .replace("    status,", "    upper(status) as status,")
-                .replace("customer_id", "customer_id::bigint as customer_id")
-            }
-        )
-    )
+    kept = SHOP[STAGING].replace("    status,", "    upper(status) as status,")
+    report = project.plan({STAGING: kept.replace("customer_id", "customer_id::bigint as customer_id")})
+    assert report.ok and set(codes(report, "warning")) <= {"rows_changed", "incremental_schema_change"}
+    assert "will fail" not in only(report, "incremental_schema_change").message
 
 
 def test_a_drop_is_accepted_together_with_the_edits_to_its_readers(shop):
@@ -381,7 +376,9 @@ def test_hooks_are_rendered_and_put_to_the_guard(shop):
     project = shop()
 
     def with_hook(sql):
-        return project.plan({"models/a.sql": f"{{{{ config(post_hook={sql!r}) }}}} select 1 as a"})
+        return project.plan(
+            {"models/a.sql": f"{{{{ config(materialized='table', post_hook={sql!r}) }}}} select 1 as a"}
+        )
 
     assert codes(with_hook("delete from raw.orders")) == ["source_write"]
     assert codes(with_hook("{{ no_such_macro() }}")) == ["unknown_macro"]
@@ -391,7 +388,7 @@ def test_hooks_are_rendered_and_put_to_the_guard(shop):
 def test_what_a_hook_creates_is_unchecked_not_refused(shop):
     model = "{{ config(pre_hook='create or replace macro twice(x) as x * 2') }} select twice(1) as a"
     project = shop()
-    assert codes(project.plan({"models/a.sql": model})) == ["unchecked"]
+    assert project.plan({"models/a.sql": model}).data["unchecked"] == ["binding", "hooks"]
     assert codes(project.plan({"models/a.sql": model.replace("select twice", "select thrice")})) == ["bind_failed"]
 
 

@@ -16,7 +16,7 @@ def has_one_signature(function: Node) -> bool:
     """Whether it gives one value for each row, of a type that its YAML names."""
     returned = function.dbt.returns.data_type.lower()
     sets = returned.startswith(("table", "setof", "record", "void", "trigger", "any"))
-    return not (sets or getattr(function.dbt, "overloads", None)) and function.config.get("type") == "scalar"
+    return not (sets or function.manifest_entry.get("overloads")) and function.config.get("type") == "scalar"
 
 
 def signature(function: Node) -> str:

@@ -37,12 +37,20 @@ class Scope:
     """Subqueries that stand in for the tables that hooks made."""
     unread: list[Needs] = field(default_factory=list)
     """The earlier statements whose effect is not known."""
+    dropped: set[str] = field(default_factory=set)
+    schemas: set[str] = field(default_factory=set)
+    """Those that hooks made."""
 
-    def follow(self, needs: Needs) -> None:
+    def follow(self, needs: Needs, dialect: str | None) -> None:
         if needs.creates:
-            self.tables[needs.table] = f"({needs.creates}\n)"
-        elif needs.verb == "commit" or (needs.unknown and needs.verb not in (*_CHANGING_ROWS, "grant", "revoke")):
+            self.tables[needs.table] = f"({replace_relations(needs.creates, self.tables, dialect)[0]}\n)"
+        elif needs.verb == "drop" and needs.table:
+            self.tables.pop(needs.table, None)
+            self.dropped.add(needs.table[-1])
+        elif needs.unknown and needs.verb not in (*_CHANGING_ROWS, "grant", "revoke"):
             self.unread.append(needs)
+        elif needs.verb == "create" and not needs.kind:
+            self.schemas.add(needs.table[-1])
 
 
 def _refuse(message: str, fix: str | None = None, name: str | None = None) -> NoReturn:
@@ -70,43 +78,53 @@ class HookStatements:
             self._grants.require_privileges(needs.privileges)
         if needs.roles:
             self._grants.require_roles(needs.roles)
-        if elsewhere := next((name for name in needs.schemas if not self._builds_in(name)), None):
-            raise Stop(Binding(unchecked=f"the project builds nothing in the schema `{'.'.join(elsewhere)}`"))
+        if other := next((name[-1] for name in needs.schemas if name and not self._is_made(name[-1], scope)), None):
+            raise Stop(Binding(unchecked=f"the schema `{other}` does not exist unless something else has made it"))
         if needs.unknown:
             raise Stop(Binding(unchecked=needs.unknown))
+        if needs.claims and needs.claims[-1] not in scope.dropped:
+            reason = (
+                f"it creates `{needs.claims[-1]}` without `if not exists`, so it fails where an earlier run left one"
+            )
+            raise Stop(Binding(unchecked=reason))
 
     def _require_syntax(self, needs: Needs) -> None:
         verbs = self._warehouse.statement_verbs
-        if verbs and needs.verb not in verbs:
+        if not needs.verb and not needs.unknown and verbs:
+            _refuse("it holds only comments, and the driver refuses an empty query", "Make them Jinja comments.")
+        if verbs and needs.verb and needs.verb not in verbs:
             _refuse(f"no statement starts with `{needs.verb}`", did_you_mean(needs.verb, verbs), needs.verb)
         if error := self._warehouse.syntax_error(needs.sql):
             found = diagnose(self._database.redact(error))
             _refuse(found.headline, None, found.name)
 
-    def _builds_in(self, schema: Name) -> bool:
-        built = (node.relation for node in self._project.nodes.values() if node.kind != "source")
-        return any(schema[-1:] == (place.schema,) for place in built if place)
+    def _is_made(self, schema: str, scope: Scope) -> bool:
+        """By an earlier hook, or by dbt."""
+        built = (node.relation for node in self._project.nodes.values() if node.has_columns and node.kind != "source")
+        return schema in scope.schemas or any(place.schema == schema for place in built if place)
 
     def _bind(self, needs: Needs, scope: Scope) -> None:
         target = scope.inputs.get(needs.table)
-        if target and target.materialized == "view" and needs.table not in scope.tables:
-            if needs.needs_a_table or (needs.verb in _CHANGING_ROWS and not self._warehouse.writable_views):
+        if target and target.materialized == "view":
+            if needs.kind == "table" or (needs.verb in _CHANGING_ROWS and not self._warehouse.writable_views):
                 _refuse(f"its `{needs.verb}` needs a table, and `{target.name}` is a view", "Make it a table.")
             if needs.verb in _CHANGING_ROWS:
                 needs.unknown = f"only running it shows whether the view `{target.name}` takes a write"
+        elif target and needs.kind == "view" and target.materialized in ("table", "incremental"):
+            _refuse(f"its `{needs.verb}` needs a view, and `{target.name}` is a table")
         for select in needs.selects:
             self._describe(select, scope)
         for assignment in needs.assignments:
-            self._assign(assignment, scope)
+            self._assign(assignment, needs.table, scope)
 
-    def _assign(self, assignment: Assignment, scope: Scope) -> None:
+    def _assign(self, assignment: Assignment, table: Name, scope: Scope) -> None:
         columns, values = (self._describe(sql, scope) for sql in (assignment.target, assignment.source))
         if assignment.by_name:
             names = ", ".join(self._database.quote(value.name) for value in values)
             columns = self._describe(f"select {names} from ({assignment.target}) as dex_target", scope)
         short = len(values) < len(columns) and assignment.may_be_short and self._warehouse.pads_inserts
-        if any(each.verb == "alter" for each in scope.unread):
-            raise Stop(Binding(unchecked="an earlier hook alters a table"))
+        if any(each.verb == "alter" and each.table == table for each in scope.unread):
+            raise Stop(Binding(unchecked="an earlier hook alters the table that it writes to"))
         if len(values) != len(columns) and not short:
             _refuse(f"it inserts {counted(len(values), 'value')} into {counted(len(columns), 'column')}")
         known = assignment.literals if assignment.literals and len(assignment.literals) == len(values) else None
@@ -133,9 +151,8 @@ class HookStatements:
             raise Stop(Binding(unchecked=f"only running it shows whether it can store {what}"))
 
     def _describe(self, select: str, scope: Scope) -> Sequence[Column]:
-        dialect, sql = self._warehouse.dialect, select
-        for name, subquery in reversed(scope.tables.items()):  # A later one may read an earlier one.
-            sql = replace_relations(sql, {name: subquery}, dialect)[0]
+        dialect = self._warehouse.dialect
+        sql = replace_relations(select, scope.tables, dialect)[0]
         tokens = tokenize(sql, dialect)
         whole, end = dotted_name(tokens, 3, dialect)
         planned = scope.inputs.get(whole) if sql.startswith("select * from ") and end == len(tokens) else None

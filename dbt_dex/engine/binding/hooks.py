@@ -19,6 +19,8 @@ from dbt_dex.sql.effects import Effects, Name, read_effects
 from dbt_dex.sql.statement_needs import Needs, needs_of
 from dbt_dex.sql.tokens import Unreadable
 
+_BLOCK = re.compile(r"(?i)(declare|if|begin(?!\s*(transaction|work)?$))\b")
+
 
 class Hook(NamedTuple):
     kind: str
@@ -98,7 +100,7 @@ class Hooks:
         for exists in (True, False) if is_new or node.materialized == "incremental" else (True,):
             scope = Scope(node, self._inputs(node, exists=True))
             for needs in earlier:
-                scope.follow(needs)
+                scope.follow(needs, self._dialect)
             for hook in hooks:
                 rendered = self._render(node, hook, exists=exists)
                 first_run = is_new and not exists and hook.kind == "pre-hook"
@@ -116,7 +118,7 @@ class Hooks:
                     else:
                         found = self._check(needs, scope, hook)
                         found = self._against_stored(found, needs, scope, hook, had) if exists else found
-                    scope.follow(needs)
+                    scope.follow(needs, self._dialect)
                     if found and rendered.unchecked:
                         found = Binding(unchecked=rendered.unchecked)
                     yield from [Obstacle(hook, needs.sql, found.problem, found.unchecked)] if found else []
@@ -163,8 +165,9 @@ class Hooks:
             found = list(needs_of(sql, self._dialect))
         except Unreadable as error:
             return [Needs("", sql, unknown=str(error))]
-        # Its statements may be those of a block, with variables.
-        return [Needs("do", sql, unknown="it is a block of code")] if _is_block(found) else found
+        if any(_BLOCK.match(each.sql) for each in found[:-1]):  # Then its statements may use variables.
+            return [Needs("do", "", unknown="it is a block of code")]
+        return found or ([Needs("", sql)] if sql else [])
 
     def _inputs(self, node: Node, *, exists: bool) -> Mapping[Name, Node]:
         own = {self._project.name_in_sql(node): node} if exists and node.has_columns else {}
@@ -196,7 +199,3 @@ class Hooks:
         project = self._project
         found = [node for node in project.nodes.values() if node.kind == "operation"]
         return sorted(found, key=lambda n: ("on-run-end" in n.tags, n.package == project.name, n.package, n.dbt.index))
-
-
-def _is_block(statements: list[Needs]) -> bool:
-    return any(each.verb in ("begin", "declare", "if") and each.unknown for each in statements[:-1])
