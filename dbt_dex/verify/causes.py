@@ -53,12 +53,14 @@ class Causes:
             message, fix = f"The {node.label} has no rows.", "Load it, or see why its loader brings nothing."
             data = {"subject": "rows", "first_model": node.id}
             return Finding("source_empty", "warning", message, fix, data=data, **self._project.locate(node))
-        selects = self._models.selects(node)
+        selects = self._models.whole_selects(node)
         found = (self._no_rows_in(selects, block) for block in selects.outline.final.blocks) if selects else ()
         return _likeliest(found) or f"`{node.name}` has no rows, and no join or filter explains that"
 
     def of_no_match(self, joining: Joining, counts: JoinCounts) -> Cause:
         """For a join that matches nothing, although both of its sides have rows."""
+        if (whole := self._models.whole_selects(joining.selects.node)) is not joining.selects:
+            return self._of_no_match_in(whole, joining)
         keys, join = joining.keys(), joining.join
         if joining.seeks_no_match():
             return "the join looks for rows with no match"
@@ -83,9 +85,18 @@ class Causes:
             data["cause"] = sources
         return joining.selects.place(Finding("join_zero_overlap", "warning", message, fix, data=data), join.span[0])
 
+    def _of_no_match_in(self, whole: Selects | None, latest: Joining) -> Cause:
+        """That the few rows of an incremental run find no match shows nothing, so all rows are tried."""
+        # Here an ephemeral parent is a model of its own.
+        holder = whole if latest.owner is latest.selects.node else self._models.whole_selects(latest.owner)
+        for twin in (Joining(holder, *each) for each in holder.outline.joins) if holder else ():
+            if twin.subject == latest.subject and (counts := twin.counts()) and counts.left and not counts.pairs:
+                return self.of_no_match(twin, counts)
+        return "only the rows of the latest incremental run find no match"
+
     def _null_in_model(self, node: Node, column: str) -> Cause:
         models = self._models
-        selects, cause = models.selects(node), None
+        selects, cause = models.whole_selects(node), None
         if selects and selects.trace:
             names = [each.name.lower() for each in models.columns(node) or ()]
             try:
@@ -224,8 +235,6 @@ class Causes:
         owner, words = selects.owner(term[0]), names_in(selects.outline, term)
         if not words:  # `where false` is how a select is made empty on purpose.
             return f"`{owner.name}` is empty by design"
-        if selects.node.materialized == "incremental" and self._models.counts(selects.node).rows:
-            return "an incremental run would read no rows now"
         reads = selects.reads(block, term)
         with suppress(_Lost):
             null = self._all_null(selects, block, reads, selects.rows_from(block, earlier))

@@ -163,19 +163,28 @@ class ModelRows:
         return selects.outline if selects else None
 
     def selects(self, node: Node) -> Selects | None:
-        def of(sql: str) -> Selects:
-            outline = Outline(sql, self.database.warehouse.dialect)
-            return Selects(self.project, node, outline, self._tracer, lambda select: self.runnable(select, node))
+        """After an incremental run, those of that run, which read only the latest rows."""
+        return self._remember(
+            ("selects", node.id), lambda: self._selects(node, self.sql(node), lambda sql: self.runnable(sql, node))
+        )
 
-        def read() -> Selects | None:
-            if not (sql := self.sql(node) if node.kind == "model" and not node.is_python else None):
-                return None
-            try:
-                return of(sql).with_conditions(of)
-            except Unreadable:
-                return None
+    def whole_selects(self, node: Node) -> Selects | None:
+        """As `selects`, but always those of a full refresh."""
+        if node.id not in self._compiled or node.materialized != "incremental":
+            return self.selects(node)
+        return self._remember(
+            ("whole", node.id),
+            lambda: self._selects(node, self.project.bind(node).sql, lambda sql: self._version.reading(sql, node)),
+        )
 
-        return self._remember(("selects", node.id), read)
+    def _selects(self, node: Node, sql: str | None, runnable: Callable[[str], str]) -> Selects | None:
+        def of(text: str) -> Selects:
+            return Selects(self.project, node, Outline(text, self.database.warehouse.dialect), self._tracer, runnable)
+
+        try:
+            return of(sql).with_conditions(of) if sql and node.kind == "model" and not node.is_python else None
+        except Unreadable:
+            return None
 
     def joining(self, node: Node, block: Block, join: Join) -> Joining:
         selects = self.selects(node)

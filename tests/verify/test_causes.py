@@ -24,6 +24,10 @@ V, P, S, B, M, PRICES, REFUNDS, UNUSED = (f"{{{{ source('raw', '{name}') }}}}" f
 PARTS = f"select v.visit_id, v.kind, p.part from {V} v join {P} p on v.part_id = p.part_id"
 PRICED = f"select sum(v.visit_id) as total from {V} v join {PRICES} c"
 KINDS = f"select part_id, note, count(*) as n from {V} group by 1, 2"
+LATEST = (
+    f"with v as (select * from {V} {{% if is_incremental() %}} where visit_id >= 3 {{% endif %}})"
+    " select v.visit_id, p.part from v "
+)
 
 
 def incremental(key, strategy="delete+insert"):
@@ -67,6 +71,8 @@ MODELS = {
     "whole_key": incremental("part_id") + KINDS,
     "batches": incremental("kind") + f"select kind, part_id from {V}",
     "merges_batches": incremental("kind", "merge") + f"select kind, part_id from {V}",
+    "latest_unmatched": incremental("visit_id") + LATEST + f"left join {P} p on p.part_id = v.part_id",
+    "all_unmatched": incremental("visit_id") + LATEST + f"left join {P} p on p.part_id = v.visit_id",
     "never_filled": "{{ config(materialized='table') }}"
     + f"select manager_id, nullif(grade, 'senior') as grade from {M}",
 }
@@ -76,6 +82,7 @@ EXPECTED = {
     ("closed", "row_loss", 2),
     ("refunds", "source_empty", 1),
     ("inlined", "join_zero_overlap", 2),
+    ("all_unmatched", "join_zero_overlap", 1),
     ("two_prices", "row_fanout", 1),
     ("drops_natural", "row_loss", 2),
     ("merges_batches", "grain_broken", 1),
@@ -92,7 +99,7 @@ def reports(tmp_path_factory):
     project.write({"dbt_project.yml": PROJECT_FILE, "profiles.yml": PROFILES_FILE, "models/raw.yml": sources})
     project.write({f"models/{name}.sql": sql for name, sql in MODELS.items()})
     project.sql(DATA)
-    assert plain_dbt(project, "run", "--select", "null_in_key", "whole_key", "batches")[0].success
+    assert plain_dbt(project, "run", "--select", "null_in_key", "whole_key", "batches", "*_unmatched")[0].success
     built = project.dex.build("--quiet")
     project.write({"models/never_filled.sql": MODELS["never_filled"].replace("'senior'", "''")})
     return {"built": built, "verified": project.dex.verify()}
