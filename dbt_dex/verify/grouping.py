@@ -103,4 +103,5 @@ def _name(finding: Finding) -> str:
 
 
 def _entry(finding: Finding) -> dict[str, Any]:
-    return {name: getattr(finding, name) for name in ("node", "column", "path", "line", "severity", "message")}
+    fields = {name: getattr(finding, name) for name in ("node", "column", "path", "line", "severity", "message")}
+    return fields | {"subject": identity(finding)[2]}
