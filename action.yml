@@ -20,7 +20,7 @@ inputs:
   state:
     description: The folder that holds production's manifest.json.
   fail-on:
-    description: One of never, error, breaking, unknown, data and warning.
+    description: One of never, error, breaking, exposure, unknown, data and warning.
     default: error
   confirm:
     description: Whether a person has agreed that the branch loosens a guard.
@@ -47,6 +47,15 @@ outputs:
 runs:
   using: composite
   steps:
+    - name: Refuse pull_request_target
+      shell: bash
+      run: |
+        if [ "${GITHUB_EVENT_NAME:-}" = pull_request_target ]; then
+          echo "::error::dbt-dex does not run on pull_request_target. That event checks out the base, so any branch" \
+            "would pass; and with the branch checked out, its code would get your secrets. Use pull_request."
+          exit 2
+        fi
+
     - name: Install dbt-dex
       if: inputs.install == 'true'
       shell: bash

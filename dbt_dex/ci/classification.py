@@ -10,18 +10,15 @@ from dbt_dex.base.findings import Finding, counted, some
 from dbt_dex.base.nodes import Column, ColumnChanges, Node
 from dbt_dex.ci.selection import Selection, upstream
 from dbt_dex.engine.project import Project
-from dbt_dex.rows.attribution import MeasuredRows
+from dbt_dex.plans.doubts import doubts
+from dbt_dex.plans.node_changes import STORED
 from dbt_dex.rows.comparison import Difference
+from dbt_dex.rows.effects import MeasuredRows
+from dbt_dex.rows.sizes import Size
+from dbt_dex.rows.wording import column_change
 
 CLASSES = ("breaking", "data", "unknown", "safe")
-_MODELS = ("model", "seed", "snapshot")
-# These decide which rows a later run keeps or writes, which one build from nothing cannot show.
-_SETTINGS_OVER_TIME = frozenset(
-    "unique_key incremental_strategy incremental_predicates merge_update_columns merge_exclude_columns event_time"
-    " lookback begin batch_size full_refresh pre-hook post-hook sql_header".split()
-)
 _MOVED = ("rows_changed", "values_changed")
-_REBUILT = ("view", "table", "ephemeral")
 _MOST_REASONS = 8
 
 Reason = tuple[str, str]
@@ -45,20 +42,38 @@ def foresee(
 ) -> dict[str, list[Reason]]:
     """What can be said of each changed model before anything is built."""
     significant, reasons = {node.id for node in selection.significant}, {}
-    for node in (node for node in selection.changed if node.kind in _MODELS):
+    for node in (node for node in selection.changed if node.kind in STORED):
         reasons[node.id] = [
             *_shape(selection, node, columns.get(node.id), findings),
-            *_rows(rows.differences.get(node.id)),
+            *_rows(rows.differences.get(node.id), rows.sizes.get(node.id, {})),
         ]
         if node.id in significant:
-            reasons[node.id] += _doubts(selection, node, rows)
+            reasons[node.id] += [("unknown", doubt) for doubt in doubts(selection, node, rows)]
+            reasons[node.id] += [] if node.id in rows.differences else _why_safe(selection, node)
         elif selection.same_code(node):
             reasons[node.id].append(("safe", "Only comments, spacing or descriptions change."))
         else:
             reasons[node.id].append(("safe", "It compiles to the same SQL."))
     for key, reason in _below(selection, reasons, columns, findings):
         reasons[key].append(reason)
+    for key in sorted(rows.unknown.keys() - significant):
+        node = selection.after.nodes[key]
+        above = {each.id for each in upstream(selection.after, [node])} & significant & reasons.keys()
+        for each in sorted(above | ({key} & reasons.keys())):
+            reasons[each].append(("unknown", f"`{node.name}` was not shown to stay the same: {rows.unknown[key]}."))
     return reasons
+
+
+def _why_safe(selection: Selection, node: Node) -> list[Reason]:
+    """For a model whose rows were not compared. It is shown only if there is no doubt."""
+    if not (selection.before and node.id in selection.before.nodes):
+        return [("safe", "It is new.")]
+    if selection.only_settings(node):
+        return [
+            ("safe", f"Its code is the same, and {_named(selection.settings_changed(node)) or 'a property'} changes.")
+        ]
+    names = "" if selection.same_compiled(node) else ", but for the names of its own tables"
+    return [("safe", f"It compiles to the same SQL{names}.")]
 
 
 def _below(
@@ -103,7 +118,7 @@ def classify(
         if node.id in suspects - built and node.materialized != "ephemeral":
             reasons[node.id].append(("unknown", "It was not built."))
     entries = [_entry(node, reasons[node.id]) for node in nodes]
-    entries += [_entry(node, [_removal(selection.before, node)]) for node in selection.removed if node.kind in _MODELS]
+    entries += [_entry(node, [_removal(selection.before, node)]) for node in selection.removed if node.kind in STORED]
     return _worst_first(entries)
 
 
@@ -114,7 +129,7 @@ def classify_unparsed(
     edited, entries = {file.path: file for file in files}, []
     created = {PurePosixPath(file.path).name for file in files if file.before is None}
     for node in before.nodes.values() if before else ():
-        if node.kind in _MODELS and (file := edited.get(node.path)):
+        if node.kind in STORED and (file := edited.get(node.path)):
             reasons = [("breaking", f.message) for f in findings if f.severity == "error" and f.path == node.path]
             gone = file.after is None and PurePosixPath(node.path).name not in created
             reasons += [("breaking", _removal(before, node)[1])] if gone else []
@@ -182,66 +197,20 @@ def _promises(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Reason
         yield "breaking", "Its contract is no longer enforced."
 
 
-def _rows(found: Difference | None) -> Iterator[Reason]:
+def _rows(found: Difference | None, sizes: Mapping[str, Size]) -> Iterator[Reason]:
     if not found:
         return
     if not found.moved:
         apart = f", leaving out {_named(found.ignored)}, which no two runs share" if found.ignored else ""
+        apart += f", but for noise in {_named(found.noisy)}" if found.noisy else ""
         yield "safe", f"It gives the same {counted(found.rows_after, 'row')} as before{apart}."
         return
     if found.delta:
         yield "data", f"It goes from {found.rows_before:,} to {found.rows_after:,} rows ({found.delta:+,})."
-    elif found.added and (found.key or not found.columns):
+    elif found.rows_moved:
         yield "data", f"{found.added:,} of its {found.rows_after:,} rows are replaced by others."
-    for column, count in found.columns.items():
-        yield "data", f"`{column}` changes in {count:,} of {found.rows_after:,} rows."
-
-
-def _doubts(selection: Selection, node: Node, rows: MeasuredRows) -> Iterator[Reason]:
-    was = selection.before.nodes.get(node.id) if selection.before else None
-    if node.id in selection.successors:
-        yield "unknown", "It takes over the relation of a removed node, and their rows were not compared."
-    if not was:
-        known = selection.before or selection.starts_project
-        yield ("safe", "It is new.") if known else ("unknown", "dbt cannot load the base, to compare with.")
-        return
-    settings, same_code = selection.settings_changed(node), selection.same_code(node)
-    if node.kind == "snapshot":
-        yield "unknown", "A snapshot's rows are its history, which its code cannot give."
-    elif over_time := sorted(_SETTINGS_OVER_TIME.intersection(settings)):
-        yield "unknown", f"It changes {_named(over_time)}, whose effect shows only in production's runs."
-    elif selection.other_hooks(node):
-        yield "unknown", "A macro or a var that its hooks use changes."
-    elif node.id in selection.rematerialized:
-        yield "unknown", "A macro that materializes it changes."
-    elif was.materialized != node.materialized and not {was.materialized, node.materialized} <= {*_REBUILT}:
-        change = f"It goes from `{was.materialized}` to `{node.materialized}`"
-        yield "unknown", f"{change}, which changes what is kept from one run to the next."
-    elif node.materialized == "incremental" and selection.other_increments(node):
-        yield "unknown", "What it does on an incremental run changes, and only a full refresh was compared."
-    if selection.differs_elsewhere(node):
-        yield (
-            "unknown",
-            "What is edited depends on the target or the environment, so production may get something else.",
-        )
-    if node.id in selection.calling:
-        yield "unknown", "A function that it calls changes, and its rows were not compared."
-    if node.id in rows.differences or node.kind == "snapshot":
-        return
-    if (
-        node.kind != "seed"
-        and same_code
-        and (settings or node.id in selection.recontracted)
-        and node.id not in selection.rerouted
-        and sorted(was.parents) == sorted(node.parents)
-    ):
-        yield "safe", f"Its code is the same, and {_named(settings) or 'its contract'} changes."
-    elif node.kind != "seed" and selection.same_compiled(node):
-        yield "safe", "It compiles to the same SQL."
-    else:
-        reason = rows.attributions[node.id].why_unmeasured if node.id in rows.attributions else None
-        reason = "it is Python" if node.is_python else reason or "one of its two versions does not bind"
-        yield "unknown", f"Its rows were not compared: {reason}."
+    for column in found.columns:
+        yield "data", column_change(column, found, sizes.get(column))
 
 
 def _culprits(project: Project, finding: Finding, suspects: set[str], harmless: set[str], columns: Columns) -> set[str]:

@@ -20,7 +20,7 @@ from dbt_dex.command import Offer, command
     type=click.Choice(LEVELS),
     default="error",
     show_default=True,
-    help="What fails the review. Each level includes the ones before it.",
+    help="What fails the review. Each level includes the ones before it, but for exposure.",
 )
 def ci(
     scope: Scope,

@@ -9,12 +9,12 @@ from hashlib import sha256
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node, Place
 from dbt_dex.ci.production import Production
-from dbt_dex.ci.selection import BUILT, upstream
+from dbt_dex.ci.selection import upstream
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.throwaway import move
+from dbt_dex.plans.node_changes import BUILT, STORED
 
 _PULL_REQUEST = ("DBT_CLOUD_PR_ID", "CI_MERGE_REQUEST_IID", "BITBUCKET_PR_ID", "SYSTEM_PULLREQUEST_PULLREQUESTNUMBER")
-_STORED = ("model", "seed", "snapshot")
 _LONGEST_NAME = 63  # Postgres cuts names there.
 
 
@@ -92,7 +92,7 @@ class Placement:
     def _defer(self, node: Node) -> bool:
         if node.id in self._in_production:
             return True
-        place = self._production.place_of(node) if node.relation and node.kind in _STORED else None
+        place = self._production.place_of(node) if node.relation and node.kind in STORED else None
         if place:
             self._move(node, place)
             self._in_production.add(node.id)
@@ -112,7 +112,7 @@ class Placement:
         """What a hook or a foreign key names could be changed by it, so it is never production's."""
         project = self.project
         written = {key for node in project.nodes.values() if node.kind == "operation" for key in node.parents}
-        for node in (node for node in nodes if node.kind in _STORED):
+        for node in (node for node in nodes if node.kind in STORED):
             keys = [each.get("to") or "" for each in node.constraints]
             words = set(re.findall(r"\w+", " ".join([*node.hooks, *keys])))
             written |= {parent.id for parent in project.parents(node) if parent.bare_name in words}
@@ -146,7 +146,7 @@ def onto_sources(project: Project, nodes: Iterable[Node]) -> Iterator[Finding]:
     sources = {source.relation: source for source in project.sources if source.relation}
     seeds = project.seed_tables()
     for node in nodes:
-        source = sources.get(node.relation) if node.relation and node.kind in _STORED else None
+        source = sources.get(node.relation) if node.relation and node.kind in STORED else None
         if source and not project.policy.may_write(source) and (node.kind != "seed" or seeds.replaces_another(node)):
             message = f"The {node.label} would be built as {node.relation}, which is the {source.label}."
             fix = f"If the project loads it on purpose, add `{source.name}` to the var `dex_writable_sources`."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.amounts import parse_amount, show_amount
@@ -16,7 +17,6 @@ from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
 from dbt_dex.ci.production import Production, State
 from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.trial import Trial
-from dbt_dex.ci.weakened_tests import weakened_tests
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
@@ -24,7 +24,8 @@ from dbt_dex.engine.session import Session
 from dbt_dex.engine.throwaway import disconnect
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.pipeline import judge_change
-from dbt_dex.rows.attribution import MeasuredRows, RowEffects
+from dbt_dex.plans.verdict import describe_effect
+from dbt_dex.rows.effects import MeasuredRows
 
 
 class Review:
@@ -62,7 +63,7 @@ class Review:
 
     def _review(self, before: Project | None, after: Project) -> None:
         production = Production(before or after, self._state)
-        selection = Selection(before, after, self._parser.files, production)
+        selection = Selection(before, after, self._parser.files, partial(production.moved_by, after))
         if reason := selection.changed and after.database.why_unreachable():
             raise DexError(f"Nothing was reviewed: {reason}.", "Check the target's credentials with `dbt-dex doctor`.")
         notes = self._hold_to_ceiling(after)
@@ -80,14 +81,10 @@ class Review:
         self._progress("Validating the change and comparing rows")
         change, report = self._judge(), self.report
         columns, rows = (change.columns, change.rows) if change else ({}, MeasuredRows())
-        report.findings += [*overwrites, *weakened_tests(selection)]
+        report.findings += overwrites
         report.warnings += notes
-        if before and change and selection.rerouted and not has_errors(report.findings):
-            rerouted = [after.nodes[key] for key in sorted(selection.rerouted - {node.id for node in change.changed})]
-            more = RowEffects(before, after, rerouted).measure()
-            more.add_to(report.data)
-            report.findings += more.findings
-            rows = MeasuredRows(rows.differences | more.differences, rows.attributions | more.attributions)
+        if change:
+            describe_effect(report, change, selection)
         reasons = foresee(selection, columns, rows, report.findings)
         wanted = [] if has_errors(report.findings) else selection.reach(selection.significant)
         if not wanted and not has_errors(report.findings) and any(n.kind == "operation" for n in selection.significant):

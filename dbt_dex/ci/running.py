@@ -1,5 +1,6 @@
 """Runs `ci`: reviews a branch against its base, by building what it affects in schemas that are then dropped."""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,11 @@ from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope, StrPath
 from dbt_dex.ci.branch import Branch
 from dbt_dex.ci.verdict import LEVELS, conclude
+from dbt_dex.files import git
 from dbt_dex.plans.person_only_edits import other_rules
+
+# For these, GitHub checks out the base unless it is told otherwise.
+_EVENTS_ON_THE_BASE = ("pull_request_target", "workflow_run", "issue_comment")
 
 
 def ci(
@@ -21,6 +26,7 @@ def ci(
     if fail_on not in LEVELS:
         raise DexError(f"--fail-on takes one of: {', '.join(LEVELS)}.", did_you_mean(fail_on, LEVELS) or "")
     branch, notes = Branch.at(scope.root(), base), list[Finding]()
+    _refuse_own_base(branch)
     if refusals := other_rules(branch.root, scope.profiles(), lambda path: branch.text(branch.tip, path)):
         return Report(findings=refusals)
 
@@ -52,7 +58,25 @@ def ci(
         report.view, codes = "ci", {finding.code for finding in report.findings}
         report.data = {"base": branch.fork, "base_ref": base, "fail_on": fail_on} | defaults | report.data
         report.data["unchecked"] = sorted({f.data["check"] for f in report.findings if "check" in f.data})
+        _conclude_about_data(report, edited=bool(branch.files or branch.changed_packages))
         agreed = confirm or fail_on == "never"
         report.needs_confirmation = "cost_unconfirmed" in codes or ("guard_loosened" in codes and not agreed)
         conclude(report, review.models, fail_on)
         return record.conclude(report)
+
+
+def _refuse_own_base(branch: Branch) -> None:
+    event = os.environ.get("GITHUB_EVENT_NAME")
+    if event in _EVENTS_ON_THE_BASE and git.tip_of(branch.root, "HEAD") == branch.fork:
+        cause = (
+            f"Under `{event}` the checkout is `{branch.ref}` itself, so a review would pass whatever the branch does."
+        )
+        raise DexError(cause, "Run the workflow on `pull_request`.")
+
+
+def _conclude_about_data(report: Report, *, edited: bool) -> None:
+    from dbt_dex.plans import verdict
+
+    unknown = {model["node"]: model["reasons"][0] for model in report.data["models"] if model["class"] == "unknown"}
+    report.data |= {"unknown": report.data.get("unknown", {}) | unknown, "tests_not_run": 0}
+    verdict.conclude(report, compared="compared" in report.data or not edited)

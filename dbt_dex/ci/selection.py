@@ -1,73 +1,15 @@
-"""Which of a branch's changes can matter, and so which nodes are built."""
+"""Which nodes a review builds."""
 
-from collections.abc import Collection, Iterable, Sequence
-from difflib import ndiff
-from functools import cache, cached_property
-from typing import Any
+from collections.abc import Collection, Iterable
 
-from dbt_dex.base.edits import FileChange
 from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node
-from dbt_dex.ci.production import Production
-from dbt_dex.ci.target_dependent_edits import code_differs, settings_differ
-from dbt_dex.ci.target_dependent_jinja import Macros
-from dbt_dex.engine.parsing.changes import edited_nodes, nodes_reading_changes
 from dbt_dex.engine.project import Project
-from dbt_dex.sql.cosmetic_changes import same_python, same_sql, same_template
-
-BUILT = ("model", "seed", "snapshot", "function")
-TESTS = ("test", "unit_test")
-_DESCRIPTIVE = ("tags", "docs", "group", "access")
+from dbt_dex.plans.node_changes import BUILT, TESTS, NodeChanges
 
 
-class Selection:
+class Selection(NodeChanges):
     """Made before any node is moved, while each still has the relation that its files give it."""
-
-    def __init__(
-        self, before: Project | None, after: Project, files: Sequence[FileChange], production: Production
-    ) -> None:
-        self.before, self.after = before, after
-        self._paths = {file.path for file in files}
-        self.starts_project = any(file.path == "dbt_project.yml" and file.before is None for file in files)
-        earlier = before.nodes if before else {}
-        edited = edited_nodes(before, after) if before else set(after.nodes)
-        self._through_names = nodes_reading_changes(before, after) if before else set()
-        edited |= {key for key, node in after.nodes.items() if node.kind == "seed" and node.path in self._paths}
-        self.moved = {key for key in edited & earlier.keys() if _address(earlier[key]) != _address(after.nodes[key])}
-        renaming = any(".generate_" in key and key.endswith("_name") for key in self._edited_macros)
-        self.moved |= production.moved_by(after, map(after.nodes.__getitem__, after.nodes if renaming else edited))
-        self.rerouted = {
-            child.id for key in self.moved if key.startswith("source.") for child in after.children(after.nodes[key])
-        }
-        """The readers of a source that names another table now."""
-        self.rematerialized = self._with_changed_materialization()
-        self.recontracted = {
-            key
-            for key, node in after.nodes.items()
-            if node.kind == "model" and key in earlier and _contract(node) != _contract(earlier[key])
-        }
-        reset = [after.nodes[key] for key in settings_differ(before, after, files)] if before else []
-        self._reset = {
-            each.id for node in reset for each in (after.children(node) if node.kind == "source" else [node])
-        }
-        functions = [after.nodes[key] for key in edited & earlier.keys() if key.startswith("function.")]
-        self.calling = {child.id for node in functions if not self.same_code(node) for child in after.children(node)}
-        """The callers of an edited function."""
-        self._certain = (
-            self.moved | self.rerouted | self.rematerialized | self.recontracted | self._reset | self.calling
-        )
-        ids = edited | self._through_names | self._certain
-        self.changed = [after.nodes[key] for key in sorted(ids)]
-        gone = [node for key, node in earlier.items() if key not in after.nodes]
-        taken = {node.relation: node.id for node in self.changed if node.kind in BUILT and node.id not in earlier}
-        self.removed = [node for node in gone if not node.relation or node.relation not in taken]
-        self.successors = {taken[node.relation] for node in gone if node.relation and node.relation in taken}
-        """The new nodes that build the relation of a removed one."""
-
-    @cached_property
-    def significant(self) -> list[Node]:
-        """The changed nodes, but for those that dbt would build exactly as before."""
-        return [node for node in self.changed if node.id in self._certain or not self._is_cosmetic(node)]
 
     def reach(self, nodes: Iterable[Node]) -> list[Node]:
         """What must run if these nodes change: they, their descendants, and their tests."""
@@ -76,118 +18,7 @@ class Selection:
         tested = [self.after.parents(node)[0] for node in reached.values() if node.kind == "unit_test"]
         return list(({node.id: node for node in tested} | reached).values())
 
-    def settings_changed(self, node: Node) -> list[str]:
-        was = self.before.nodes.get(node.id) if self.before else None
-        old, new = (was.config if was else {}), node.config
-        return sorted(key for key in {*old, *new} if old.get(key) != new.get(key) and key not in _DESCRIPTIVE)
-
-    def same_code(self, node: Node) -> bool:
-        """Whether its file, and the macros and vars that it uses, can give no other SQL on any run."""
-        was = self.before.nodes.get(node.id) if self.before else None
-        if not was or (node.id in self._through_names and not self._only_macro_comments):
-            return False
-        return same_python(was.code, node.code) if node.is_python else same_template(was.code, node.code, self._dialect)
-
-    def same_compiled(self, node: Node) -> bool:
-        was = self.before.nodes.get(node.id) if self.before else None
-        old = self.before.bind(was).sql if self.before and was else None
-        new = self.after.bind(node).sql if old else None
-        return bool(old and new and same_sql(old, new, self._dialect))
-
-    def differs_elsewhere(self, node: Node) -> bool:
-        """Whether the edit may do something else under production's target or environment."""
-        assert self.before
-        return node.id in self._reset or code_differs(*self._macros, self.before.nodes[node.id], node)
-
-    def other_hooks(self, node: Node) -> bool:
-        """Whether its hooks use an edited macro or var."""
-        old, new = self._macros
-        code = " ".join([*node.hooks, node.config.get("sql_header") or ""])
-        reached = new.reached(code)
-        whole = " ".join([code, *(new.code[key] for key in reached)])
-        return not reached.isdisjoint(self._edited_macros) or old.vars_in(whole) != new.vars_in(whole)
-
-    def other_increments(self, node: Node) -> bool:
-        """Whether the edit changes how an incremental run differs from a full refresh."""
-        assert self.before
-        old, new = (_increments(state, state.nodes[node.id]) for state in (self.before, self.after))
-        return old is None or old != new
-
-    def _is_cosmetic(self, node: Node) -> bool:
-        was = self.before.nodes.get(node.id) if self.before else None
-        if not was or node.kind == "unit_test" or sorted(was.parents) != sorted(node.parents):
-            return False
-        if node.kind == "source":
-            return True
-        if self.settings_changed(node):
-            return False
-        if node.kind == "seed":
-            return node.path not in self._paths and was.checksum == node.checksum
-        if was.test_arguments != node.test_arguments:
-            return False
-        if self.same_code(node):
-            # Spacing in a macro or a `set` block may end up inside a string.
-            assembled = node.kind == "model" and ("endset" in node.code or node.id in self._through_names)
-            return not (assembled and self.after.bind(node).sql) or self.same_compiled(node)
-        # Users of a macro or a var are found by their words, so some are not touched at all.
-        if node.materialized == "incremental" or was.code != node.code or self.other_hooks(node):
-            return False
-        return self.same_compiled(node) and not self.differs_elsewhere(node)
-
-    @property
-    def _dialect(self) -> str | None:
-        return self.after.database.warehouse.dialect
-
-    @cached_property
-    def _macros(self) -> tuple[Macros, Macros]:
-        return Macros(self.before or self.after), Macros(self.after)
-
-    @cached_property
-    def _edited_macros(self) -> list[str]:
-        old, new = (macros.code for macros in self._macros)
-        differing = (key for key in {*old, *new} if old.get(key) != new.get(key))
-        return [key for key in differing if not same_template(old.get(key, ""), new.get(key, ""), self._dialect)]
-
-    @cached_property
-    def _only_macro_comments(self) -> bool:
-        assert self.before
-        old, new = ((state.vars, state.dispatch) for state in (self.before, self.after))
-        return old == new and not self._edited_macros
-
-    def _with_changed_materialization(self) -> set[str]:
-        """Also through an override of one of dbt's own macros, such as `create_table_as`."""
-
-        @cache
-        def edited(materialized: str | None, strategy: str | None) -> bool:
-            reached = (macros.materializing(materialized, strategy) for macros in self._macros)
-            return any(not each.isdisjoint(self._edited_macros) for each in reached)
-
-        built = (node for node in self.after.nodes.values() if node.kind in BUILT) if self._edited_macros else ()
-        return {n.id for n in built if edited(n.materialized, n.config.get("incremental_strategy"))}
-
 
 def upstream(project: Project, nodes: Iterable[Node], within: Collection[str] | None = None) -> list[Node]:
     """The nodes and all that they are made from."""
     return reachable(nodes, lambda node: [n for n in project.inputs(node) if within is None or n.id in within])
-
-
-def _increments(project: Project, node: Node) -> list[str] | None:
-    full = project.bind(node).sql
-    reads = {**project.binder.stand_ins.inputs(node), project.name_in_sql(node): node}
-    incremental = project.binder.compiled(node, reads, None) if full else None
-    if not (full and incremental):
-        return None
-    old, new = ([" ".join(line.split()) for line in sql.splitlines() if line.strip()] for sql in (full, incremental))
-    return [line for line in ndiff(old, new) if line[0] in "+-"]
-
-
-def _address(node: Node) -> Any:
-    if node.kind != "source":
-        return node.relation if node.has_columns else None
-    return node.relation or node.source_settings.get("external_location")
-
-
-def _contract(node: Node) -> Any:
-    if node.config["contract"]["enforced"]:
-        return list(node.declared_columns.items()), node.constraints
-    return [], [each for each in node.constraints if "column" not in each]

@@ -9,8 +9,9 @@ from dbt_dex.base.report import Report
 from dbt_dex.ci.blame import excused, is_fault
 from dbt_dex.ci.building import Builder, Built
 from dbt_dex.ci.placement import Placement
-from dbt_dex.ci.selection import BUILT, TESTS, Selection, upstream
+from dbt_dex.ci.selection import Selection, upstream
 from dbt_dex.engine.project import Project
+from dbt_dex.plans.node_changes import BUILT, TESTS
 from dbt_dex.plans.states import already_broken
 from dbt_dex.runs.recording import node_entry
 

@@ -1,4 +1,4 @@
-"""`--fail-on`: which outcomes fail a review. Each level includes the ones before it."""
+"""`--fail-on`: which outcomes fail a review. Each level includes the ones before it, but for `exposure`."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +10,7 @@ from dbt_dex.base.report import Report
 if TYPE_CHECKING:
     from dbt_dex.ci.classification import ClassedModel
 
-LEVELS = ("never", "error", "breaking", "unknown", "data", "warning")
+LEVELS = ("never", "error", "breaking", "exposure", "unknown", "data", "warning")
 # After these there has been no review, or it has left something behind.
 _ALWAYS = frozenset(
     "production_target plugin_failed dev_database_missing dev_target_unwritable config_mismatch invalid_limit"
@@ -34,6 +34,8 @@ def conclude(report: Report, models: Sequence["ClassedModel"], level: str) -> No
 
 def _causes(report: Report, models: Sequence["ClassedModel"], failing: tuple[str, ...]) -> list[str]:
     causes = [f"`{model.name}` ({model.kind})" for model in models if model.kind in failing]
+    if failing[-1] == "exposure":
+        causes += [f"the exposure `{exposure['name']}`" for exposure in report.data.get("exposures", ())]
     if "unknown" in failing:
         causes += [f"{f.path} (unknown)" for f in report.findings if f.data.get("check") == "files"]
     if "warning" in failing:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dbt_dex.base.findings import counted, some
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import styled, table
+from dbt_dex.plans.verdict_words import about_the_data, left_unchecked
 
 _COLOURS = {"breaking": "red", "data": "yellow", "unknown": "yellow", "safe": "green"}
 _MOST_MODELS = 40
@@ -32,7 +33,10 @@ def _ci(report: Report) -> Iterator[str]:
             yield styled(f"Read {counted(len(data['deferred']), 'relation')} from production, by {data['production']}.")
     elif report.diffs:
         yield "Nothing was built."
-    yield styled(_verdict(report), fg={"ok": "green", "error": "red"}.get(report.status, "yellow"), bold=True)
+    said = [_verdict(report), *([about_the_data(report), left_unchecked(report)] if models else [])]
+    yield styled(
+        " ".join(filter(None, said)), fg={"ok": "green", "error": "red"}.get(report.status, "yellow"), bold=True
+    )
 
 
 def _verdict(report: Report) -> str:
@@ -48,7 +52,8 @@ def _verdict(report: Report) -> str:
         return f"{counted(errors, 'error')}, which --fail-on never lets pass."
     if not (report.diffs or report.findings or "changed" in report.data):
         return "Passed: no dbt file has changed."
-    return "Passed, but not all of it could be checked." if report.data["unchecked"] else "Passed."
+    partly = report.data["unchecked"] or report.data["verdict"] == "unknown"
+    return "Passed, but not all of it could be checked." if partly else "Passed."
 
 
 VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {"ci": _ci}

@@ -17,7 +17,7 @@ from dbt_dex.settings import dbt_args
 
 REQUEST = "__complete"
 SHARED_VALUES = (*dbt_args.SCOPE_FLAGS, *dbt_args.SPEND_FLAGS, "--report-dir")
-SHARED = (*SHARED_VALUES, *dbt_args.SPEND_SWITCHES, *dbt_args.MEASURE_SWITCHES, "--json", "--help")
+SHARED = (*SHARED_VALUES, *dbt_args.SPEND_SWITCHES, *dbt_args.MEASURE_SWITCHES, "--json", "--diff", "--help")
 _SELECTING = "build clone compile list ls run seed show snapshot test generate freshness"
 DBT_FLAGS = {
     "--select": _SELECTING,
@@ -63,7 +63,7 @@ def _candidates(cli: click.Group, earlier: list[str], word: str) -> Candidates:
     if waiting:
         return values_for(scope, dbt_args.SCOPE_FLAGS.get(waiting, ""))
     rest = [each for at, each in enumerate(rest) if "--report-dir" not in rest[max(at - 1, 0) : at + 1]]
-    rest = [each for each in rest if each != "--json"]
+    rest = [each for each in rest if each not in ("--json", "--diff")]
     if rest[:2] in (["transform", "build"], ["transform", "deps"]):
         rest = rest[1:]
     if command := dbt_args.command_of(rest):

@@ -27,7 +27,7 @@ def main(argv: Sequence[str]) -> int:
         sys.stdout.writelines(f"{line}\n" for line in complete(cli, argv[1:]))
         return 0
     words, values = dbt_args.split_values(argv)
-    args = [word for word in words if word != "--json"]
+    args = [word for word in words if word not in ("--json", "--diff")]
     as_json = "--json" in words or os.environ.get("DBT_DEX_JSON", "").lower() in ("1", "true", "yes")
     if os.environ.get("NO_COLOR"):
         os.environ.setdefault("DBT_USE_COLORS", "false")
@@ -52,7 +52,7 @@ def main(argv: Sequence[str]) -> int:
                 from dbt_dex.reports.text import show
 
                 with cancellation.catching():  # A pager may never read on.
-                    show(report)
+                    show(report, whole_diffs="--diff" in words)
         if as_json:
             with cancellation.catching():
                 print(defused_json(json.dumps(report.envelope(), default=str)), flush=True)

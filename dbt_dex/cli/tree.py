@@ -17,6 +17,7 @@ SHARED_FLAGS = """\b
 Flags for every command:
   --project-dir DIR  --profiles-dir DIR  --profile NAME  --target NAME  --vars YAML
   --json                    Print one JSON envelope and nothing else.
+  --diff                    Show a change's diffs, however long.
   --report-dir DIR          Also write the answer as HTML, Markdown, JUnit XML and JSON.
   --confirm                 Agree to what a command asks about.
   --budget AMOUNT           What it may spend on a metered warehouse, such as 2min or 5GB.

@@ -12,12 +12,14 @@ from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
 from dbt_dex.files.git import changes_since
 from dbt_dex.plans.states import parse_states
-from dbt_dex.rows.attribution import RowEffects, findings_for
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.comparison import Comparison, Side
+from dbt_dex.rows.effects import RowEffects
 from dbt_dex.rows.reading import objected, on_project
 from dbt_dex.rows.screening import Screen
+from dbt_dex.rows.sizes import screened_sides, sizes_of, suspects
 from dbt_dex.rows.versions import Version, comparison
+from dbt_dex.rows.wording import findings_for
 
 MOST_SAMPLES = 100
 
@@ -84,7 +86,9 @@ def _against(project: Project, node: Node, name: str, sample: int) -> Report:
         _require_sql(project, node, "here")
     ours = Side(f"select * from {node.relation_name}", stored) if stored else version.side(node)
     assert ours
-    compared = comparison(version, node, Side(f"select * from {theirs}", columns), ours)
+    compared = comparison(
+        version, node, Side(f"select * from {theirs}", columns), ours, version.origins.reading_the_clock(node)
+    )
     return _measured(project, node, compared, [version.origins], sample, against=name)
 
 
@@ -101,20 +105,17 @@ def _measured(
         name for name in comparison.names for side in origins if side.is_personal(side.project.nodes[node.id], name)
     }
     shown = {name.lower() for name in comparison.names if sample and name not in personal}
-    # Either side may be read from a table that other code built, and from other sources.
     screen = Screen(origins[-1], same_sources=False)
-    sides = [
-        (f"({side.sql}\n) as dex_side", [column for column in side.columns if column.name.lower() in shown])
-        for side in comparison.sides
-    ]
-    judging = [sql for side in sides for sql in screen.queries(*side, node)]
+    judging = [sql for side in screened_sides(comparison, shown) for sql in screen.queries(*side, node)]
     if objection := project.authorize([*comparison.queries(), *judging]):
         return objected(objection)
     found = comparison.run()
+    sizes = sizes_of(node, comparison, found, origins)
     data = {**other_side, "model": node.id, **asdict(found), **comparison.unshared}
-    report = Report(data, list(findings_for(project, node, found)), view="diff")
+    data["sizes"] = {name: asdict(size) for name, size in sizes.items()}
+    report = Report(data, list(findings_for(project, node, found, sizes)), view="diff")
     if sample:
-        shown -= {name.lower() for side in sides if found.moved for name in screen.suspects(*side, node)}
+        shown -= suspects(node, comparison, origins[-1], shown) if found.moved else set()
         withheld = [name for name in comparison.names if name.lower() not in shown]
         rows = comparison.sample(set(comparison.names) - set(withheld), sample) if found.moved else []
         report.data |= {"sample": rows, "withheld": withheld}

@@ -17,7 +17,8 @@ def _diff(report: Report) -> Iterator[str]:
         yield ""
     notes = {
         "withheld": "Not shown, as personal data",
-        "ignored": "Not compared, since they read the clock",
+        "ignored": "Not compared, since no two runs share them",
+        "noisy": "Taken to be the same, although they may differ by noise",
         "columns_added": "Only after",
         "columns_removed": "Only before",
     }

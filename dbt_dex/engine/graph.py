@@ -54,6 +54,8 @@ class ProjectGraph:
         """Whether macros may run their queries while a node is compiled."""
         self.unbuilt: set[str] = set()
         """The nodes whose stored relation, if any, is known not to reflect this state."""
+        self.outdated: set[str] = set()
+        """Those below them, whose stored rows may not reflect it either."""
         self._same_server: dict[tuple[str, str, Relation], bool] = {}
 
     @cached_property

@@ -1,7 +1,6 @@
 """What a change reaches: the columns whose values may move, the nodes whose rows may, and the metrics on them."""
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from dbt_dex.base.nodes import Node
@@ -12,11 +11,6 @@ from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.sql.traces import Untraceable
 
 _WORTH_SAVING = 25
-# A set operation, or a list of column names after a CTE's or a table's alias.
-_WHOLE_ROWS = re.compile(r"(?i)\bdistinct\s+(\w+\.)?\*|\bgroup\s+by\s+all\b|\bnatural\s")
-_BY_POSITION = re.compile(
-    r"(?i)\b(?:union|intersect|except|minus)\b|\)\s*as\s*\(|\bas\s+\w+\s*\(|[\w)\"`]\s+\w+\([\w\s]+,[\w\s,]+\)"
-)
 
 
 @dataclass
@@ -33,14 +27,15 @@ class Impact:
 
 
 def impact_of(before: Project, after: Project, changed: Iterable[Node]) -> Impact:
-    impact, tracers, changed = Impact(), (Tracer(before), Tracer(after)), list(changed)
+    """Among the `changed` nodes are those that read their parents in another way now."""
+    impact, tracers = Impact(), (Tracer(before), Tracer(after))
     moved: dict[str, set[str]] = {}
     rows: set[str] = set()
-    for now in (*changed, *reading_by_position(before, after, changed)):
+    for now in changed:
         was = before.nodes.get(now.id)
         if was and now.kind in ("model", "snapshot") and not after.bind(now).problem:
             try:
-                columns, other_rows = _differences(tracers, was, now)
+                columns, other_rows = differences(tracers, was, now)
             except Untraceable:
                 columns, other_rows = set(), True
                 impact.unknown.append(now.id)
@@ -54,30 +49,8 @@ def impact_of(before: Project, after: Project, changed: Iterable[Node]) -> Impac
     return impact
 
 
-def reading_by_position(before: Project, after: Project, changed: Sequence[Node]) -> Iterator[Node]:
-    """The unchanged models that may take columns by their place, from a parent in which that place is now another.
-
-    Also those that may match whole rows of a parent that gains or loses a column, as `distinct *` does.
-    """
-    edited, shifted, resized = {node.id for node in changed}, set[str](), set[str]()
-    for node in after.downstream(changed):
-        seed = after.seed_loading(node) if node.kind == "source" else None
-        below = shifted.intersection([seed.id] if seed else node.parents)
-        wider = resized.intersection([seed.id] if seed else node.parents)
-        was = before.nodes.get(node.id)
-        if not (was and node.has_columns and (below or wider or node.id in edited)):
-            continue
-        old, new = ([each.name.lower() for each in side or ()] for side in (before.columns(was), after.columns(node)))
-        resized |= {node.id} if (seed and wider) or set(old) != set(new) else set()
-        if (seed and below) or any(name != other and name in new for name, other in zip(old, new, strict=False)):
-            shifted.add(node.id)
-        sql = after.bind(node).sql or ""
-        exposed = (below and _BY_POSITION.search(sql)) or (wider and _WHOLE_ROWS.search(sql))
-        if node.kind == "model" and node.id not in edited and "*" in sql and exposed:
-            yield node
-
-
-def _differences(tracers: tuple[Tracer, Tracer], was: Node, now: Node) -> tuple[set[str], bool]:
+def differences(tracers: tuple[Tracer, Tracer], was: Node, now: Node) -> tuple[set[str], bool]:
+    """The columns that are removed or computed in another way, and whether the rows are chosen in another."""
     columns, rows = set[str](), False
     for variant in tracers[1].variants(now) if was.materialized == now.materialized else tracers[1].variants(now)[:1]:
         old, new = tracers[0].traced(was, variant), tracers[1].traced(now, variant)

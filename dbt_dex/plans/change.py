@@ -8,7 +8,8 @@ from dbt_dex.base.edits import FileChange
 from dbt_dex.base.nodes import Column, ColumnChanges, Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.impact import Impact, impact_of
-from dbt_dex.rows.attribution import MeasuredRows, RowEffects
+from dbt_dex.lineage.resolution import reading_otherwise
+from dbt_dex.rows.effects import MeasuredRows, RowEffects
 
 
 @dataclass
@@ -23,6 +24,8 @@ class Change:
     """Those, and the nodes that use an edited macro or var."""
     refused: bool = False
     """Whether validation found an error. Then nothing is worth a scan."""
+    keeps_values: bool = False
+    """Whether a proof has shown that every value stays, so that no rows need comparing."""
     columns: dict[str, ColumnChanges] = field(default_factory=dict)
     """By node id, once it is validated. A new relation gains all its columns."""
 
@@ -56,21 +59,28 @@ class Change:
     @cached_property
     def impact(self) -> Impact:
         """By column lineage, the columns, rows and metrics that may move."""
-        return impact_of(self.before, self.after, self.changed) if self.before else Impact()
+        return (
+            impact_of(self.before, self.after, [*self.changed, *self._reading_otherwise]) if self.before else Impact()
+        )
+
+    @cached_property
+    def _reading_otherwise(self) -> list[Node]:
+        return list(reading_otherwise(self.before, self.after, self.changed)) if self.before else []
 
     @cached_property
     def rows(self) -> MeasuredRows:
         """What happens to the rows, measured for whoever asks first. Ask only once `refused` is known."""
         self.rows = MeasuredRows()  # A measurement that raises is not tried again.
-        if not self.before or self.refused or "rows" in self.after.session.config.disabled_plugins:
+        if not self.before or self.refused or self.keeps_values or "rows" in self.after.session.config.disabled_plugins:
             return self.rows
-        return RowEffects(self.before, self.after, self.changed).measure()
+        return RowEffects(self.before, self.after, self.changed).measure(self._reading_otherwise)
 
     @cached_property
     def affected(self) -> list[Node]:
         """The changed nodes and all that could break with them, parents first.
 
-        The walk stops where names and types stay the same, and below a node that the change breaks.
+        The walk stops where names and types stay the same, and below a node that the change breaks. A node that reads
+        rows while it compiles is always among them.
         """
         changed = {node.id for node in self.changed}
         affected: dict[str, Node] = {}
@@ -81,7 +91,8 @@ class Change:
                 broken.add(node.id)
                 continue
             # A unit test runs its model's SQL, so any change to that reaches it.
-            if node.id in changed or parents & (affected.keys() if node.kind == "unit_test" else reshaped):
+            reached = parents & (affected.keys() if node.kind == "unit_test" else reshaped)
+            if node.id in changed or reached or (node.has_columns and self.after.macro_calls.may_query(node.code)):
                 affected[node.id] = node
                 if node.kind == "semantic_model" or (node.has_columns and self._reshapes(node)):
                     reshaped.add(node.id)
@@ -91,7 +102,7 @@ class Change:
 
     def _reshapes(self, node: Node) -> bool:
         earlier = self.earlier(node)
-        if not earlier or earlier.materialized != node.materialized or earlier.relation != node.relation:
+        if not earlier or earlier.materialized != node.materialized or earlier.relation_name != node.relation_name:
             return True
         columns = self.after.bind(node).columns
         if node.kind == "source" and columns is None:

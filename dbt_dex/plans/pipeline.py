@@ -6,29 +6,43 @@ from dbt_dex.base.edits import FileChange
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.base.report import Report
-from dbt_dex.engine.parsing.changes import edited_nodes, nodes_reading_changes
 from dbt_dex.engine.parsing.parser import Parser
-from dbt_dex.engine.project import Project
 from dbt_dex.engine.session import Session
 from dbt_dex.lineage.report_graph import picture_of_change
 from dbt_dex.plans.change import Change
+from dbt_dex.plans.node_changes import NodeChanges
 from dbt_dex.plans.privacy import safe_diff
 from dbt_dex.plans.states import already_broken, parse_states
+from dbt_dex.plans.verdict import conclude, describe_effect
+from dbt_dex.plans.weakened_tests import weakened_tests
 from dbt_dex.plugin_host.manager import Plugins
 
 Proof = Callable[[Change], Iterable[Finding]]
 
 
-def judge(parser: Parser, files: Sequence[FileChange], *, written: bool = False, proof: Proof | None = None) -> Report:
-    return judge_change(parser, files, written=written, proof=proof)[0]
+def judge(
+    parser: Parser,
+    files: Sequence[FileChange],
+    *,
+    written: bool = False,
+    proof: Proof | None = None,
+    keeps_values: bool = False,
+) -> Report:
+    return judge_change(parser, files, written=written, proof=proof, keeps_values=keeps_values)[0]
 
 
 def judge_change(
-    parser: Parser, files: Sequence[FileChange], *, written: bool = False, proof: Proof | None = None
+    parser: Parser,
+    files: Sequence[FileChange],
+    *,
+    written: bool = False,
+    proof: Proof | None = None,
+    keeps_values: bool = False,
 ) -> tuple[Report, Change | None]:
     """Judge a change. It is `written` when the files on disk are its result, as in a review.
 
-    A generated change brings a `proof` that it does only what it says, which no setting can switch off.
+    A generated change brings a `proof` that it does only what it says, which no setting can switch off. If
+    that shows that it `keeps_values`, no rows are compared.
     """
     session = parser.session
     overlay = {file.path: file.before if written else file.after for file in files}
@@ -42,35 +56,40 @@ def judge_change(
     # A kind's own rule says more exactly what dbt's parser also stumbled over.
     explained = {finding.path for finding in own_rules if finding.severity == "error"}
     findings = own_rules + [f for f in states.findings if not (f.code == "parse_failed" and f.path in explained)]
-    change = None
+    change, nodes = None, None
     if states.after and not has_errors(own_rules):
-        change = _change(files, states.before, states.after)
+        nodes = NodeChanges(states.before, states.after, files)
+        change = _change(files, nodes)
         findings += _validate(session, change)
         findings += proof(change) if proof else ()
-        change.refused = has_errors(findings)
+        change.refused, change.keeps_values = has_errors(findings), keeps_values
+        findings += () if keeps_values else weakened_tests(nodes)
         findings += _diff(session.plugins, change, report)
         if session.scope.for_reports:
             moved = change.impact.columns
             report.graph = picture_of_change(change.before, change.after, change.changed, findings, moved)
     if nearest and (cut := nearest.database.cut) and not any(cut in finding.message for finding in findings):
         findings.append(Finding.unchecked("warehouse", "Part of the change", f"{cut}."))
-    report.findings = sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))
+    report.findings = findings
+    if change and nodes:
+        describe_effect(report, change, nodes)
+    conclude(report, compared=bool(change))
+    report.findings.sort(key=lambda finding: ("error", "warning", "info").index(finding.severity))
     report.data["unchecked"] = sorted(
         {f.data["check"] for f in findings if f.code == "unchecked" and "check" in f.data}
     )
     return report, change
 
 
-def _change(files: Sequence[FileChange], before: Project | None, after: Project) -> Change:
-    edited = edited_nodes(before, after) if before else set(after.nodes)
-    paths = {file.path for file in files}
-    # dbt does not hash the content of a large seed.
-    edited |= {key for key, node in after.nodes.items() if node.kind == "seed" and node.path in paths}
-    changed = edited | (nodes_reading_changes(before, after) if before else set())
-    after.unbuilt = changed
+def _change(files: Sequence[FileChange], nodes: NodeChanges) -> Change:
+    before, after = nodes.before, nodes.after
+    after.unbuilt = nodes.edited | nodes.through_names
+    changed = [after.nodes[key] for key in sorted(after.unbuilt)]
+    after.outdated = {node.id for node in after.downstream(changed) if node.kind == "model"}
     if before:
-        before.unbuilt = {key for key in edited if key.startswith("seed.")}
-    return Change(files, before, after, edited, [after.nodes[key] for key in sorted(changed)])
+        # Both states work out the same rows from code, so that a stale table is never taken for a change.
+        before.unbuilt, before.outdated = {key for key in nodes.edited if key.startswith("seed.")}, after.outdated
+    return Change(files, before, after, nodes.edited, changed)
 
 
 def _validate(session: Session, change: Change) -> list[Finding]:

@@ -25,7 +25,7 @@ def plan(scope: Scope, intent: str, edits: Sequence[Edit], *, confirm: bool = Fa
         raise DexError("The payload holds no edits.", "Give at least one in `edits`.")
     files, refusals = resolve(scope.root(), edits)
     if refusals:
-        return Report({"plan_id": None}, refusals, view="plan")
+        return Report({"plan_id": None, "verdict": "unknown"}, refusals, view="plan")
 
     from dbt_dex.engine.parsing.parser import Parser
 
@@ -42,7 +42,10 @@ def propose(parser: Parser, intent: str, files: Sequence[FileChange], *, confirm
 
 
 def store(parser: Parser, intent: str, files: Sequence[FileChange], report: Report, *, confirm: bool) -> Report:
+    from dbt_dex.plans.verdict import conclude
+
     session, plan_id = parser.session, None
+    conclude(report, compared="compared" in report.data or not files)
     if not has_errors(report.findings):
         planned = [
             PlannedFile(
@@ -63,7 +66,7 @@ def store(parser: Parser, intent: str, files: Sequence[FileChange], report: Repo
 
 def review(scope: Scope, base: str | None = None, *, confirm: bool = False) -> Report:
     files, commit = changes_since(scope.root(), base)
-    report = Report()
+    report = Report({"verdict": "same"})
     if files:
         from dbt_dex.engine.parsing.parser import Parser
         from dbt_dex.plans.pipeline import judge

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator
 from dbt_dex.base.findings import counted, some
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import styled, table, verdict
+from dbt_dex.plans.verdict_words import about_the_data, left_unchecked
+
+_MOST_EDITS = 12
 
 
 def _errors(report: Report) -> str:
@@ -20,12 +23,29 @@ def _named(key: str) -> str:
 
 def _reach(report: Report) -> Iterator[str]:
     yield from unmeasured_changes(report)
+    yield from _doubts(report)
     kinds = Counter(key.partition(".")[0].replace("_", " ") for key in report.data.get("checked", ()))
     if kinds and not report.data.get("unchecked"):
         yield f"Checked {', '.join(counted(count, kind) for kind, count in kinds.most_common())}."
     if affected := report.data.get("affected"):
         models_first = sorted(affected, key=lambda key: not key.startswith("model."))
         yield styled(f"Downstream: {some([_named(key) for key in models_first])}.")
+
+
+def _doubts(report: Report) -> Iterator[str]:
+    """Why the data is unknown, where no other line says so."""
+    told = {finding.node for finding in report.findings if finding.code in ("unchecked", "incremental_schema_change")}
+    told |= {
+        key for key, model in report.data.get("row_attribution", {}).items() if model["changes"] and model["reason"]
+    }
+    reasons: dict[str, list[str]] = {}
+    for key, reason in report.data.get("unknown", {}).items() if report.exit_code != 1 else ():
+        reasons.setdefault(reason, []).extend([] if key in told else [_named(key)])
+    yield from (styled(f"Unknown for {some(names, 3)}: {reason}") for reason, names in reasons.items() if names)
+
+
+def _sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
 
 
 def plan_lines(report: Report) -> Iterator[str]:
@@ -37,7 +57,8 @@ def plan_lines(report: Report) -> Iterator[str]:
         yield verdict(report, f"This loosens a guard. To agree: dbt-dex transform apply {plan_id} --confirm")
     else:
         partly = ", but not all of it could be checked" if report.data.get("unchecked") else ""
-        yield f"{verdict(report, f'Plan {plan_id} is ready{partly}.')} Write it: dbt-dex transform apply {plan_id}"
+        ready = _sentences(f"Plan {plan_id} is ready{partly}.", about_the_data(report), left_unchecked(report))
+        yield f"{verdict(report, ready)} Write it: dbt-dex transform apply {plan_id}"
 
 
 def _review(report: Report) -> Iterator[str]:
@@ -49,14 +70,20 @@ def _review(report: Report) -> Iterator[str]:
     elif report.exit_code == 1:
         yield verdict(report, f"This change has {_errors(report)}.")
     else:
-        partly = report.data.get("unchecked")
-        refresh = any(finding.code == "incremental_schema_change" for finding in report.findings)
-        builds = "This change will build after a --full-refresh." if refresh else "This change will build."
-        if any(finding.code == "already_broken" for finding in report.findings):
-            builds = "This change breaks nothing, but the project was broken before it."
-        moved = {finding.node for finding in report.findings if finding.code in ("rows_changed", "values_changed")}
-        effect = f" It changes the data of {counted(len(moved), 'model')}." if moved else ""
-        yield verdict(report, ("No errors, but not all of it could be checked." if partly else builds) + effect)
+        yield verdict(report, _sentences(_building(report), about_the_data(report), left_unchecked(report)))
+
+
+def _building(report: Report) -> str:
+    stored = [finding for finding in report.findings if finding.code == "incremental_schema_change"]
+    if failing := {finding.data["failing_test"] for finding in report.findings if finding.data.get("failing_test")}:
+        return f"With this change, {counted(len(failing), 'test')} will fail."
+    if any(finding.data.get("snapshot") for finding in stored):
+        return "A stored snapshot must be migrated before this change will build."
+    if report.data.get("unchecked"):
+        return "No errors, but not all of it could be checked."
+    if any(finding.code == "already_broken" for finding in report.findings):
+        return "This change breaks nothing, but the project was broken before it."
+    return "This change will build after a --full-refresh." if stored else "This change will build."
 
 
 def _show(report: Report) -> Iterator[str]:
@@ -100,10 +127,13 @@ def unmeasured_changes(report: Report) -> Iterator[str]:
     """For a plan: the edits that can change rows, where no finding has counted them."""
     reasons = set()
     for key, model in report.data.get("row_attribution", {}).items():
-        for change in (change for change in model["changes"] if not change["attributed"]):
+        # Of a model that was compared, the findings say what happens.
+        changes = [change for change in model["changes"] if not change["attributed"] and model["delta"] is None]
+        for change in changes[:_MOST_EDITS]:
             told = " -> ".join(str(change[side] or "nothing") for side in ("before", "after"))
             yield styled(f"May change the rows of {key.split('.', 2)[-1]}, line {change['line']}: {told}")
             reasons.add(change["reason"])
+        yield from [f"And {len(changes) - _MOST_EDITS:,} more such edits."] if changes[_MOST_EDITS:] else []
     yield from (styled(f"Not measured, because {reason}.") for reason in sorted(reasons))
     if metrics := report.data.get("metrics_moved"):
         yield styled(f"Metrics that move: {some([key.split('.', 2)[-1] for key in metrics])}.")

@@ -7,7 +7,7 @@ import click
 
 from dbt_dex.base.amounts import show_amount
 from dbt_dex.base.edits import Diff
-from dbt_dex.base.findings import Finding, place
+from dbt_dex.base.findings import Finding, counted, place
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import styled
 from dbt_dex.command import of_each_feature
@@ -16,17 +16,24 @@ VIEWS = {name: view for module in of_each_feature("views") for name, view in mod
 _COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 MOST_FINDINGS = 40
+MOST_DIFF_LINES = 60
+_MOST_FILES = 20
 
 
-def show(report: Report) -> None:
+def show(report: Report, *, whole_diffs: bool = False) -> None:
     for warning in report.warnings:
         click.echo(f"{styled('note:', fg='yellow')} {styled(warning)}", err=True)
     # Diffs of a written plan were read when it was made.
     diffs = [] if report.view == "apply" and report.ok else report.diffs
     diffs = [diff for diff in diffs if not diff.path.startswith(report.data.get("copied_package") or "\0")]
     summary = list(VIEWS[report.view](report)) if report.view and not report.errors else []
-    summary += _cost(report.cost) if report.cost and "spent" in report.cost and not report.errors else []
-    sections = [*(list(_diff(diff)) for diff in diffs), list(_findings(report.findings))]
+    judged = "verdict" in report.data and report.view != "show"
+    at = max(len(summary) - judged, 0)  # The verdict stays last.
+    summary[at:at] = _cost(report.cost) if report.cost and "spent" in report.cost and not report.errors else []
+    sections = [list(_diff(diff)) for diff in diffs]
+    if judged and not whole_diffs and sum(map(len, sections)) > MOST_DIFF_LINES:
+        sections = [list(_folded(diffs, report.data.get("plan_id")))]
+    sections += [list(_findings(report.findings))]
     sections = [summary, *sections] if report.view == "doctor" else [*sections, summary]
     if text := "\n\n".join("\n".join(lines) for lines in sections if lines):
         click.echo(text)
@@ -36,9 +43,22 @@ def show(report: Report) -> None:
 
 def _diff(diff: Diff) -> Iterator[str]:
     yield styled(f"{diff.op} {diff.path}", bold=True)
-    lines = diff.unified.removesuffix("\n").split("\n")
-    for line in lines[2:] if lines[0].startswith("--- ") else filter(None, lines):
+    for line in _lines(diff):
         yield styled(line, fg=_DIFF_COLOURS[line[0]]) if line[:1] in _DIFF_COLOURS else styled(line)
+
+
+def _folded(diffs: list[Diff], plan_id: str | None) -> Iterator[str]:
+    for diff in diffs[:_MOST_FILES]:
+        signs = [line[:1] for line in _lines(diff)]
+        yield f"{styled(f'{diff.op} {diff.path}', bold=True)} (+{signs.count('+'):,} -{signs.count('-'):,})"
+    more = f"And {counted(len(diffs) - _MOST_FILES, 'more file')}. " if diffs[_MOST_FILES:] else ""
+    stored = f", or run: dbt-dex transform show {plan_id}" if plan_id else "."
+    yield styled(f"{more}To see the lines, pass --diff{stored}", dim=True)
+
+
+def _lines(diff: Diff) -> list[str]:
+    lines = diff.unified.removesuffix("\n").split("\n")
+    return lines[2:] if lines[0].startswith("--- ") else [line for line in lines if line]
 
 
 def _cost(cost: dict[str, Any]) -> list[str]:

@@ -62,14 +62,16 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
         return "warn", "This branch has errors, which --fail-on lets pass"
     if classes["breaking"]:
         return "warn", f"{headline}, with {counted(classes['breaking'], 'breaking model')}"
-    if _partial(report) or classes["unknown"]:
+    if any(finding.data.get("failing_test") for finding in report.findings):
+        return "warn", "With this change, a test will fail"
+    if _partial(report) or classes["unknown"] or data.get("verdict") == "unknown":
         return "warn", "No errors, but not all of it could be checked"
     if any(finding.code == "incremental_schema_change" for finding in report.findings):
         return "warn", f"{headline}, but needs a --full-refresh"
-    if classes["data"] or (
-        view != "run" and any(f.code in ("rows_changed", "values_changed") for f in report.findings)
-    ):
+    moved = view != "run" and any(f.code in ("rows_changed", "values_changed") for f in report.findings)
+    if classes["data"] or moved or data.get("verdict") == "changes":
         return "warn", f"{headline}, and it changes data"
+    headline += ", and the data stays the same" if data.get("verdict") == "same" and data.get("value_diff") else ""
     return ("warn", f"{headline}, with warnings") if warned else ("pass", headline)
 
 

@@ -1,9 +1,8 @@
 """Column lineage for data checks: which columns hold personal data, read the clock, or copy a parent's."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cache
 
 from dbt_dex.base.nodes import Column, Node
@@ -11,29 +10,17 @@ from dbt_dex.engine.binding.personal import is_marked
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.privacy import is_secret_variable
+from dbt_dex.rows.clocks import CLOCK, TICK, with_clock_marked
 from dbt_dex.rows.stale_tables import is_behind, named_personal_data
 from dbt_dex.sql.blocks import Block, Outline
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.splices import Splice, splice
-from dbt_dex.sql.tokens import Unreadable, peek, tokenize
-from dbt_dex.sql.traces import Field, InputTable, Untraceable, Use
+from dbt_dex.sql.tokens import Unreadable, tokenize
+from dbt_dex.sql.traces import Field, InputTable, Trace, Untraceable, Use
 from dbt_dex.sql.type_families import family, may_hold_words
 
 NotAdditive = tuple[str, Node, set[str]]
 """What a column is, the node in which it becomes that, and the columns of the time that it runs along."""
-CLOCK = "dex_clock"
-_TICK = f"(select tick from {CLOCK})"
-_CLOCK_WORDS = {"current_timestamp", "current_date", "current_time", "localtimestamp", "localtime", "sysdate"}
-_NEVER_TWICE_THE_SAME = set(
-    "clock_timestamp now64 random rand uuid uuidv4 uuidv7 gen_random_uuid generate_uuid uuid_string "
-    "generateuuidv4".split()
-)
-_CLOCK_CALLS = {
-    *_CLOCK_WORDS,
-    *_NEVER_TWICE_THE_SAME,
-    *"now today getdate get_current_timestamp statement_timestamp transaction_timestamp current_datetime".split(),
-}
-_UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
 
 class Origins:
@@ -57,6 +44,7 @@ class Origins:
         self._tracer = Tracer(project, self.table)
         self._fields: dict[str, dict[str, Field] | None] = {}
         self._personal: dict[tuple[str, str], bool] = {}
+        self._visited: set[tuple[str, str]] = set()
         self._made_from_secrets = cache(self._find_made_from_secrets)
         self._suspects: dict[str, bool] = {}
         self._clock_columns: dict[str, set[str]] = {}
@@ -81,9 +69,20 @@ class Origins:
     def is_personal(self, node: Node, column: str) -> bool:
         """Whether its values may show personal data: by its name or type, or that of a column that it is made from."""
         key = (node.id, column.lower())
-        if key not in self._personal:
-            self._personal[key] = self._is_personal(node, column)
-        return self._personal[key]
+        if key in self._personal or key in self._visited:
+            return self._personal.get(key, False)
+        # A column can be made from itself, through `this`. So a no is final only once the first question has one.
+        first = not self._visited
+        self._visited.add(key)
+        try:
+            if personal := self._is_personal(node, column):
+                self._personal[key] = True
+            elif first:
+                self._personal |= dict.fromkeys(self._visited, False)
+        finally:
+            if first:
+                self._visited.clear()
+        return personal
 
     def selects_personal(self, sql: str, node: Node) -> bool:
         """For a select that is written against a node's parents."""
@@ -163,7 +162,7 @@ class Origins:
     def reading_the_clock(self, node: Node) -> set[str]:
         """The columns, in lower case, that differ between runs on the same data, such as `now()`."""
         sql = self._sql_of(node) if node.kind == "model" else None
-        marked = _with_clock_marked(sql, node.code, self._dialect, self._one_moment) if sql else None
+        marked = with_clock_marked(sql, node.code, self._dialect, self._one_moment) if sql else None
         own = self._trace(node, marked) if marked != sql and marked else None
         found = {name for name, made in (own or {}).items() if any(origin.table == CLOCK for origin in made.origins)}
         parents = {parent.id: self._clocks(parent) for parent in self.project.parents(node) if parent.kind == "model"}
@@ -171,6 +170,25 @@ class Origins:
             if any(name.lower() in parents.get(parent.id, ()) for parent, name, _ in self.made_from(node, column.name)):
                 found.add(column.name.lower())
         return found
+
+    def differ_but_for_chance(self, node: Node, other: "Origins", columns: Iterable[str]) -> list[str]:
+        """Those of the columns that another state computes in another way, as far as their code shows."""
+        try:
+            ours, theirs = (side._marked_trace(side.project.nodes[node.id]) for side in (self, other))
+        except Untraceable:
+            return list(columns)
+        old, new = ({output.name.lower(): output for output in each.outputs} for each in (theirs, ours))
+
+        def differs(was: Field | None, now: Field | None) -> bool:
+            if not (was and now) or was.shape != now.shape:
+                return True
+            return ours.result.rows != theirs.result.rows and any(origin.table != CLOCK for origin in now.origins)
+
+        return [name for name in columns if differs(old.get(name.lower()), new.get(name.lower()))]
+
+    def _marked_trace(self, node: Node) -> Trace:
+        marked = with_clock_marked(self._sql_of(node) or "", node.code, self._dialect, self._one_moment)
+        return trace(marked, self._dialect, self._tables(node))
 
     def _clocks(self, node: Node) -> set[str]:
         if node.id not in self._clock_columns:
@@ -210,7 +228,7 @@ class Origins:
         with suppress(Unreadable):
             same = {token.text for token in tokenize(blind, self._dialect)}
             literals = (each for each in tokenize(sql, self._dialect) if each.kind == "string" or each.text.isdigit())
-            marks = [Splice(each.start, each.end, _TICK) for each in literals if each.text.lower() not in same]
+            marks = [Splice(each.start, each.end, TICK) for each in literals if each.text.lower() not in same]
             fields = self._trace(node, splice(sql, marks)) if marks else {}
         if fields is None:
             return {column.name.lower() for column in self.columns_of(node) or ()}
@@ -242,30 +260,6 @@ class Origins:
         return lambda name: (
             InputTable(CLOCK, ["tick"]) if name == (CLOCK,) else self.table(parents[name]) if name in parents else None
         )
-
-
-def _with_clock_marked(sql: str, code: str, dialect: str | None, one_moment: bool) -> str:
-    """Replace each reading of the clock with a column, which lineage can then follow."""
-    try:
-        tokens = tokenize(sql, dialect)
-    except Unreadable:
-        return sql
-    today = {f"{moment:%Y-%m-%d}" for moment in (datetime.now(UTC), datetime.now())}
-    marks = []
-    for at, token in enumerate(tokens):
-        called = [peek(tokens, at + step).key for step in (1, 2)] == ["(", ")"]
-        # Jinja writes `run_started_at` and `invocation_id` into the SQL as text.
-        written = (
-            token.kind == "string"
-            and token.text not in code
-            and (token.text[:10] in today or re.fullmatch(_UUID, token.text))
-        )
-        ticks = written or token.key in (_CLOCK_CALLS if called else _CLOCK_WORDS)
-        if ticks and (not one_moment or token.key in _NEVER_TWICE_THE_SAME):
-            typed = written and peek(tokens, at - 1).key in ("timestamp", "date", "timestamptz")
-            start, end = tokens[at - 1].start if typed else token.start, tokens[at + 2].end if called else token.end
-            marks.append(Splice(start, end, _TICK))
-    return splice(sql, marks)
 
 
 def _running_order(sql: str, column: str, dialect: str | None) -> set[str]:

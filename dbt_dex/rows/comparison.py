@@ -1,15 +1,17 @@
 """Compares two sets of rows in the warehouse: by a key, or without one as multisets."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import permutations
 from typing import Any
 
 from dbt_dex.base.nodes import Column
 from dbt_dex.engine.warehouse.database import DbtDatabase
 from dbt_dex.files.dbt_package import rows_by_key_sql
-from dbt_dex.rows.nested_floats import with_floats_rounded
-from dbt_dex.sql.type_families import family, fraction_digits, is_single_precision
+from dbt_dex.rows.equality import NOISE, TINY, Pair, pair_of
+
+_SETS_IN_A_QUERY = 60  # Spark takes at most 64 grouping columns.
+_SURPLUS = ", ".join(f"sum(case when {a} > {b} then {a} - {b} else 0 end)" for a, b in permutations(("olds", "news")))
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,18 @@ class Difference:
     unkeyed_rows: int
     """Rows whose key is null or repeated. They are compared as multisets, so that they never multiply."""
     ignored: list[str]
-    """Columns that read the clock."""
+    """Columns that no two runs share."""
+    noisy: list[str] = field(default_factory=list)
+    """Columns in which values may differ by noise. That is no change, but a model below can make one of it."""
 
     @property
     def moved(self) -> bool:
         return bool(self.added or self.removed or self.changed)
+
+    @property
+    def rows_moved(self) -> bool:
+        """Whether there are other rows, and not only other values in the `columns`."""
+        return bool(self.delta or ((self.added or self.removed) and (self.key or not self.columns)))
 
     @property
     def delta(self) -> int:
@@ -44,16 +53,13 @@ class Difference:
 
 
 @dataclass(frozen=True)
-class _Pair:
-    """A column that both sides have, and how to tell whether two of its values are the same."""
+class _Joined:
+    """What differs among the rows that are matched with each other."""
 
-    name: str
-    alias: str
-    type: str
-    old: str
-    new: str
-    same: Callable[[str, str], str]
-    rounded: Callable[[str], str]
+    matched: int = 0
+    changed: int = 0
+    columns: dict[str, int] = field(default_factory=dict)
+    noisy: frozenset[str] = frozenset()
 
 
 class Comparison:
@@ -65,63 +71,68 @@ class Comparison:
         earlier = {column.name.lower(): column for column in old.columns}
         shared = [(earlier[c.name.lower()], c) for c in new.columns if c.name.lower() in earlier]
         self._ignored = [now.name for _, now in shared if now.name.lower() in ignore]
-        self._pairs = [self._pair(at, *both) for at, both in enumerate(shared) if both[1].name not in self._ignored]
-        self.names = [pair.name for pair in self._pairs]
+        compared = [both for both in shared if both[1].name not in self._ignored]
+        self.pairs = [pair_of(database, f"v{at}", *both) for at, both in enumerate(compared)]
+        self.names = [pair.name for pair in self.pairs]
         both = {now.name.lower() for _, now in shared}
         self.has_shared = bool(shared)
         self.unshared = {
             which: [column.name for column in side.columns if column.name.lower() not in both]
             for which, side in (("columns_added", new), ("columns_removed", old))
         }
-        named = {pair.name.lower(): pair for pair in self._pairs}
+        named = {pair.name.lower(): pair for pair in self.pairs if not pair.rounded}
         self._key = [named[name.lower()] for name in key] if all(name.lower() in named for name in key) else []
         self._hashable = bool(self._warehouse.row_hash) and all(was.type == now.type for was, now in shared)
-        self._values = [pair for pair in self._pairs if pair not in self._key]
+        self._values = [pair for pair in self.pairs if pair not in self._key]
         self._old, self._new = (
-            f"select {''.join(f'{getattr(pair, which)} as {pair.alias}, ' for pair in self._pairs)}"
+            f"select {''.join(f'{getattr(pair, which)} as {pair.alias}, ' for pair in self.pairs)}"
             f"{int(which == 'old')} as is_old, {int(which == 'new')} as is_new from ({side.sql}\n) as dex_{which}"
             for which, side in (("old", old), ("new", new))
         )
-        self._both = f"{self._old} union all {self._new}"
+        self.both = f"{self._old} union all {self._new}"
+        """The rows of both sides, with the pairs' aliases, `is_old` and `is_new`."""
         self._null_key = " or ".join(f"{pair.alias} is null" for pair in self._key)
 
     def queries(self) -> list[str]:
         """What will be run in the usual case, for pricing."""
         if not self._key:
-            return [self._multiset(self._both, self._pairs)]
-        return [self._key_counts(), self._joined(self._old, self._new)]
+            return [self._multiset(self.both)]
+        return [self._key_counts(), self._joined(self._old, self._new, self._key, self._values)]
 
     def unmatched_rows(self) -> int:
         """How many whole rows only one side has."""
-        return sum(self._numbers(self._multiset(self._both, self._pairs))[2:])
+        return sum(self._numbers(self._multiset(self.both))[2:4])
 
     def run(self) -> Difference:
         if not self._key:
-            return self._as_multisets(self._both, self._pairs)
-        if self._hashable:
-            before, after, unkeyed, matched, _, changed, *counts = self._numbers(self._by_hash())
-        else:
-            before, after, unkeyed = self._numbers(self._key_counts())
+            return self._as_multisets(self.both, self._old, self._new)
+        by_hash = self._numbers(self._by_hash()) if self._hashable else []
+        before, after, unkeyed = by_hash[:3] or self._numbers(self._key_counts())
         rest, old, new = Difference(0, 0, 0, 0, None, {}, [], 0, []), self._old, self._new
         if unkeyed:
-            rest = self._as_multisets(self._rows_where("unkeyed = 1"), self._values)
-            old, new = (self._rows_where(f"unkeyed = 0 and {side} = 1") for side in ("is_old", "is_new"))
-        if unkeyed or not self._hashable:
-            matched, changed, *counts = self._numbers(self._joined(old, new))
-        added = after - rest.rows_after - matched + rest.added
-        removed = before - rest.rows_before - matched + rest.removed
-        totals = {pair.name: n + rest.columns.get(pair.name, 0) for pair, n in zip(self._values, counts, strict=True)}
+            rest = self._as_multisets(self._rows_where("unkeyed = 1"), *self._sides_where("unkeyed = 1"))
+            old, new = self._sides_where("unkeyed = 0")
+        known = [by_hash[3], *by_hash[5:]] if by_hash and not unkeyed else None
+        found = self._join(old, new, self._key, self._values, known)
+        # Rows that keep their key, null or repeated as it may be, are changed rows too.
+        kept = 0 if rest.delta or any(pair.name in rest.columns for pair in self._key) else rest.added
+        added = after - rest.rows_after - found.matched + rest.added - kept
+        removed = before - rest.rows_before - found.matched + rest.removed - kept
+        totals = {p.name: found.columns.get(p.name, 0) + rest.columns.get(p.name, 0) for p in self._values}
         columns = {name: count for name, count in totals.items() if count}
         key, unkeyed_rows = [pair.name for pair in self._key], max(rest.rows_before, rest.rows_after)
-        return Difference(before, after, added, removed, changed, columns, key, unkeyed_rows, self._ignored)
+        noisy = sorted(found.noisy.union(rest.noisy))
+        return Difference(
+            before, after, added, removed, found.changed + kept, columns, key, unkeyed_rows, self._ignored, noisy
+        )
 
     def sample(self, shown: Collection[str], limit: int) -> list[dict[str, Any]]:
         """Some rows that only one side has, in the `shown` columns. A changed row appears as its two versions."""
-        pairs = [pair for pair in self._pairs if pair.name in shown]
+        pairs = [pair for pair in self.pairs if pair.name in shown]
         listed = "".join(f", min({self._warehouse.as_text(pair.alias, pair.type)}) as s{pair.alias}" for pair in pairs)
-        grouped = ", ".join(pair.rounded(pair.alias) for pair in self._pairs) or "is_old"
+        grouped = ", ".join(pair.grouped for pair in self.pairs) or "is_old"
         differing = (
-            f"select sum(is_new) - sum(is_old) as side{listed} from ({self._both}) as dex_both"
+            f"select sum(is_new) - sum(is_old) as side{listed} from ({self.both}) as dex_both"
             f" group by {grouped} having sum(is_new) <> sum(is_old)"
         )
         order = ", ".join(f"s{pair.alias}" for pair in self._key if pair in pairs)
@@ -137,12 +148,15 @@ class Comparison:
             for row in rows
         ]
 
+    def _sides_where(self, condition: str) -> Iterator[str]:
+        return (self._rows_where(f"{condition} and {side} = 1") for side in ("is_old", "is_new"))
+
     def _rows_where(self, condition: str) -> str:
         """Both sides' rows, with `unkeyed` set where a key is null or repeated."""
         keys = ", ".join(pair.alias for pair in self._key)
         repeated = " or ".join(f"sum({side}) over (partition by {keys}) > 1" for side in ("is_old", "is_new"))
         unkeyed = f"case when {self._null_key} or {repeated} then 1 else 0 end as unkeyed"
-        return f"select * from (select *, {unkeyed} from ({self._both}) as dex_both) as dex_tagged where {condition}"
+        return f"select * from (select *, {unkeyed} from ({self.both}) as dex_both) as dex_tagged where {condition}"
 
     def _key_counts(self) -> str:
         old, new = f"({self._old}) as dex_before", f"({self._new}) as dex_after"
@@ -153,10 +167,10 @@ class Comparison:
     def _by_hash(self) -> str:
         """Both steps in one: count the keys, and join only the rows whose hashes differ, which are usually few."""
         keys = ", ".join(pair.alias for pair in self._key)
-        row_hash = str(self._warehouse.row_hash).format(", ".join(pair.alias for pair in self._pairs))
+        row_hash = str(self._warehouse.row_hash).format(", ".join(pair.hashed for pair in self.pairs))
         by_key = (
             f"select {keys}, sum(is_old) as olds, sum(is_new) as news, min(row_hash) <> max(row_hash) as differs"
-            f" from (select {keys}, is_old, is_new, {row_hash} as row_hash from ({self._both})) group by {keys}"
+            f" from (select {keys}, is_old, is_new, {row_hash} as row_hash from ({self.both})) group by {keys}"
         )
         matched = "olds = 1 and news = 1"
         totals = f"sum(olds), sum(news), count_if(olds > 1 or news > 1 or {self._null_key}), count_if({matched})"
@@ -164,77 +178,98 @@ class Comparison:
             f"select * from ({sql}) semi join (select {keys} from dex_keys where differs and {matched}) using ({keys})"
             for sql in (self._old, self._new)
         )
-        parts = f"(select {totals} from dex_keys) as dex_totals, ({self._joined(old, new)}) as dex_changes"
+        changes = self._joined(old, new, self._key, self._values)
+        parts = f"(select {totals} from dex_keys) as dex_totals, ({changes}) as dex_changes"
         return f"with dex_keys as materialized ({by_key}) select * from {parts}"
 
-    def _joined(self, old: str, new: str) -> str:
-        flags = "".join(
-            f", case when {pair.same(f'o.{pair.alias}', f'n.{pair.alias}')} then 0"
-            f" when o.{pair.alias} is null and n.{pair.alias} is null then 0 else 1 end as d{pair.alias}"
-            for pair in self._values
+    def _join(
+        self, old: str, new: str, key: Sequence[Pair], values: Sequence[Pair], known: Sequence[int] | None = None
+    ) -> _Joined:
+        """`known` is the answer of `_joined`, if it has been asked already."""
+        numbers = iter(known or self._numbers(self._joined(old, new, key, values)))
+        matched, changed = next(numbers), next(numbers)
+        counts = {pair.name: next(numbers) for pair in values}
+        farthest = {pair: next(numbers) for pair in values if pair.rounded}
+        if not any(pair.floor for pair in values) and (tiny := [pair for pair, far in farthest.items() if far == TINY]):
+            largest = ", ".join(f"max(abs({pair.alias}))" for pair in tiny)
+            scales = self._database.scan(f"select {largest} from ({self.both}) as dex_both")[0]
+            scaled = {pair: pair.at_scale(float(scale)) for pair, scale in zip(tiny, scales, strict=True)}
+            if any(pair.floor for pair in scaled.values()):
+                return self._join(old, new, key, [scaled.get(pair, pair) for pair in values])
+        noisy = frozenset(pair.name for pair, far in farthest.items() if far == NOISE)
+        return _Joined(matched, changed, {name: count for name, count in counts.items() if count}, noisy)
+
+    def _joined(self, old: str, new: str, key: Sequence[Pair], values: Sequence[Pair]) -> str:
+        distances = "".join(f", {p.distance(f'o.{p.alias}', f'n.{p.alias}')} as d{p.alias}" for p in values)
+        on = " and ".join(f"o.{pair.alias} = n.{pair.alias}" for pair in key) or "o.place = n.place"
+        differs = [f"d{pair.alias} > {NOISE}" for pair in values]
+        sums = "".join(
+            f", sum(case when {each} then 1 else 0 end)" for each in (" or ".join(differs) or "1 = 0", *differs)
         )
-        on = " and ".join(f"o.{pair.alias} = n.{pair.alias}" for pair in self._key)
-        anything = " + ".join(f"d{pair.alias}" for pair in self._values) or "0"
-        sums = "".join(f", sum(d{pair.alias})" for pair in self._values)
-        pairs = f"select 1 as matched{flags} from ({old}) as o inner join ({new}) as n on {on}"
-        return f"select count(*), sum(case when {anything} > 0 then 1 else 0 end){sums} from ({pairs}) as dex_pairs"
+        farthest = "".join(f", max(d{pair.alias})" for pair in values if pair.rounded)
+        pairs = f"select 1 as matched{distances} from ({old}) as o inner join ({new}) as n on {on}"
+        return f"select count(*){sums}{farthest} from ({pairs}) as dex_pairs"
 
-    def _multiset(self, rows: str, pairs: Sequence[_Pair]) -> str:
-        grouped = f" group by {', '.join(pair.rounded(pair.alias) for pair in pairs)}" if pairs else ""
-        surplus = [f"sum(case when {a} > {b} then {a} - {b} else 0 end)" for a, b in permutations(("olds", "news"))]
-        counted = f"select sum(is_old) as olds, sum(is_new) as news from ({rows}) as dex_both{grouped}"
-        return f"select sum(olds), sum(news), {', '.join(surplus)} from ({counted}) as dex_counted"
+    def _multiset(self, rows: str) -> str:
+        grouped = f" group by {', '.join(pair.grouped for pair in self.pairs)}" if self.pairs else ""
+        inexact = [pair.alias for pair in self.pairs if pair.rounded]
+        spread = "".join(f", case when min({v}) < max({v}) then 1 else 0 end as n{v}" for v in inexact)
+        counted = f"select sum(is_old) as olds, sum(is_new) as news{spread} from ({rows}) as dex_both{grouped}"
+        noise = "".join(f", max(n{alias})" for alias in inexact)
+        return f"select sum(olds), sum(news), {_SURPLUS}{noise} from ({counted}) as dex_counted"
 
-    def _as_multisets(self, rows: str, values: Sequence[_Pair]) -> Difference:
+    def _as_multisets(self, rows: str, old: str, new: str) -> Difference:
         """With no key, a column's changed values are those that left it and were replaced by others."""
-        before, after, removed, added = self._numbers(self._multiset(rows, self._pairs))
-        counts = {
-            pair.name: min(self._numbers(self._multiset(rows, [pair]))[2:]) for pair in values if added and removed
-        }
-        columns = {name: count for name, count in counts.items() if count}
-        return Difference(before, after, added, removed, None, columns, [], 0, self._ignored)
+        before, after, removed, added, *spread = self._numbers(self._multiset(rows))
+        inexact = [pair.name for pair in self.pairs if pair.rounded]
+        noisy, columns = {name for name, found in zip(inexact, spread, strict=True) if found}, dict[str, int]()
+        if added and removed:
+            replaced, domains = self._by_column(rows)
+            columns = {name: count for name, count in replaced.items() if count}
+            if before == after:
+                lined_up = self._lined_up(old, new, replaced, domains)
+                by_key = any(domains[p.name] == before and not (replaced[p.name] or p.rounded) for p in self.pairs)
+                # A column whose values only changed rows, as a rank does, lost none.
+                columns = {name: (not by_key and replaced[name]) or n for name, n in lined_up.columns.items()}
+                noisy |= lined_up.noisy
+                added, removed = (added, removed) if columns else (0, 0)
+        return Difference(before, after, added, removed, None, columns, [], 0, self._ignored, sorted(noisy))
+
+    def _lined_up(self, old: str, new: str, replaced: dict[str, int], domains: dict[str, int]) -> _Joined:
+        """Match the rows by their place in one order, in which the columns that are most like a key come first.
+
+        The columns that then agree hold the same rows together, whichever order it was.
+        """
+        pairs = sorted(self.pairs, key=lambda p: (bool(replaced[p.name]), bool(p.rounded), -domains[p.name]))
+        order = ", ".join([*(pair.grouped for pair in pairs), *(pair.alias for pair in pairs if pair.rounded)])
+        sides = [
+            f"select *, row_number() over (order by {order}) as place from ({sql}) as dex_side" for sql in (old, new)
+        ]
+        return self._join(sides[0], sides[1], (), self.pairs)
+
+    def _by_column(self, rows: str) -> tuple[dict[str, int], dict[str, int]]:
+        """For each column alone: how many values were replaced, and how many distinct ones there are."""
+        replaced, domains = dict[str, int](), dict[str, int]()
+        for start in range(0, len(self.pairs), _SETS_IN_A_QUERY):
+            pairs = self.pairs[start : start + _SETS_IN_A_QUERY]
+            counted = counts_by_value(rows, [pair.grouped for pair in pairs])
+            sql = f"select place, count(*), {_SURPLUS} from ({counted}) as dex_counted group by place"
+            for place, values, *surplus in self._database.scan(sql):
+                name = pairs[int(place)].name
+                replaced[name], domains[name] = int(min(surplus)), int(values)
+        return replaced, domains
 
     def _numbers(self, sql: str) -> list[int]:
         return [int(value or 0) for value in self._database.scan(sql)[0]]
 
-    def _pair(self, at: int, was: Column, now: Column) -> _Pair:
-        warehouse, families = self._warehouse, {family(was.type), family(now.type)}
-        old, new = self._database.quote(was.name), self._database.quote(now.name)
-        same: Callable[[str, str], str] = "{} = {}".format
-        rounded: Callable[[str], str] = str
-        if families <= {"float", "number"} and "float" in families:
-            digits = 5 if any(is_single_precision(column.type, warehouse.dialect) for column in (was, now)) else 9
-            old, new = warehouse.as_float(old), warehouse.as_float(new)
-            # `least` and `<` keep infinity and NaN from passing for near anything.
-            same = f"({{0}} = {{1}} or abs({{0}} - {{1}}) < 1e-12 + 1e-{digits} * least(abs({{0}}), abs({{1}})))".format
-            rounded = _rounding(digits).format
-        elif was.type == now.type and families == {"other"} and (as_text := self._nested(now.type)):
-            return _Pair(now.name, f"v{at}", now.type, old, new, lambda a, b: f"{as_text(a)} = {as_text(b)}", as_text)
-        elif families == {"timestamp"} and warehouse.epoch_seconds:
-            digits = min(3, *(fraction_digits(column.type) for column in (was, now)))
-            seconds = warehouse.epoch_seconds
-            same = (
-                f"({{0}} = {{1}} or abs({seconds.format('{0}')} - {seconds.format('{1}')}) < 0.9995e-{digits})".format
-            )
-            coarser = min(was.type, now.type, key=fraction_digits)
-            cast = f"cast({{0}} as {coarser})" if was.type != now.type and warehouse.exact_types else "{0}"
-            rounded = f"floor({seconds.format(cast)} * 1000 + 1e-4)".format
-        elif (
-            "other" in families
-            or (len(families) > 1 and families != {"date", "timestamp"})
-            or (families == {"text"} and was.type != now.type)
-        ):
-            old, new = warehouse.as_text(old, was.type), warehouse.as_text(new, now.type)
-            return _Pair(now.name, f"v{at}", warehouse.text_type, old, new, same, rounded)
-        return _Pair(now.name, f"v{at}", now.type, old, new, same, rounded)
 
-    def _nested(self, type_name: str) -> Callable[[str], str] | None:
-        def rounded(value: str, kind: str) -> str:
-            digits = 5 if is_single_precision(kind, self._warehouse.dialect) else 9
-            return _rounding(digits).format(self._warehouse.as_float(value))
-
-        return with_floats_rounded(type_name, self._warehouse.dialect, rounded)
-
-
-def _rounding(digits: int) -> str:
-    return f"sign({{0}}) * floor(ln(1 + abs({{0}})) * 1e{digits} + 0.5)"
+def counts_by_value(rows: str, values: Sequence[str]) -> str:
+    """In one scan of both sides: a row for each value of each expression, which is `g0` at `place` 0 and so on."""
+    names = [f"g{at}" for at in range(len(values))]
+    listed = "".join(f"{value} as {name}, " for value, name in zip(values, names, strict=True))
+    place = " ".join(f"when grouping({name}) = 0 then {at}" for at, name in enumerate(names))
+    return (
+        f"select case {place} end as place, {', '.join(names)}, sum(is_old) as olds, sum(is_new) as news"
+        f" from (select {listed}is_old, is_new from ({rows}) as dex_both) as dex_values"
+        f" group by grouping sets ({', '.join(f'({name})' for name in names)})"
+    )

@@ -70,7 +70,6 @@ class Profiler:
         return found
 
     def _add_domains(self, rows: str, total: int, described: list[dict[str, Any]]) -> None:
-        """List a column's values only if they repeat, as categories do. A unique value may be personal."""
         small = [
             column
             for column in described
@@ -95,12 +94,7 @@ class Profiler:
                 key=lambda pair: (-pair[1], pair[0]),
             )
             column["distinct"] = len(values)
-            repeats = 2 * len(values) <= total - column["nulls"]
-            if (
-                repeats
-                and len(values) <= MOST_VALUES
-                and all(len(value) <= 80 and self._database.redact(value) == value for value, _ in values)
-            ):
+            if are_categories(self._database, [value for value, _ in values], total - column["nulls"]):
                 column["values"] = dict(values)
 
     def _prove_keys(
@@ -139,6 +133,12 @@ class Profiler:
         if len(key) == 1:
             key[0]["distinct"] = groups - bool(key[0]["nulls"])
         return groups == total and (len(key) > 1 or not key[0]["nulls"])
+
+
+def are_categories(database: DbtDatabase, values: Collection[str], filled: int) -> bool:
+    """Whether a column's distinct values may be listed. They must repeat, since a unique value may be personal."""
+    harmless = all(len(value) <= 80 and database.redact(value) == value for value in values)
+    return harmless and len(values) <= min(MOST_VALUES, filled / 2)
 
 
 def showing_values(profile: dict[str, Any]) -> list[str]:

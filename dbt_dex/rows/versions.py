@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from dbt_dex.base.nodes import Node
@@ -10,6 +11,9 @@ from dbt_dex.engine.project import Project
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.comparison import Comparison, Side
 from dbt_dex.rows.declared import keys_of
+from dbt_dex.sql.keys import stated_keys
+
+_IMPLIES_A_KEY = re.compile(r"(?i)\b(group|distinct|row_number)\b")
 
 
 class Version:
@@ -45,12 +49,21 @@ class Version:
         return Origins(self.project, one_moment=self._one_moment)
 
 
-def comparison(version: Version, node: Node, old: Side, new: Side, also_ignore: Iterable[str] = ()) -> Comparison:
-    """Compare by the model's own key, and leave out what reads the clock."""
-    clock = {*version.origins.reading_the_clock(node), *also_ignore}
+def comparison(version: Version, node: Node, old: Side, new: Side, ignore: Collection[str]) -> Comparison:
+    """Compare by the model's own key: a declared one, or else the one that its SQL implies."""
     shared = {column.name.lower() for column in old.columns} & {column.name.lower() for column in new.columns}
-    keys = [key.columns for key in keys_of(version.project, node) if not key.where]
-    configured = node.config.get("unique_key")
-    keys += [tuple(map(str.lower, [configured] if isinstance(configured, str) else configured))] if configured else []
-    key = next((columns for columns in keys if set(columns) <= shared - clock), ())
-    return Comparison(version.project.database, old, new, key, clock)
+    usable = shared - set(ignore)
+    key = next((columns for columns in _keys(version.project, node, new) if usable.issuperset(columns)), ())
+    return Comparison(version.project.database, old, new, key, ignore)
+
+
+def _keys(project: Project, node: Node, side: Side) -> Iterator[Sequence[str]]:
+    yield from (key.columns for key in keys_of(project, node) if not key.where)
+    if configured := node.config.get("unique_key"):
+        yield [name.lower() for name in ([configured] if isinstance(configured, str) else configured)]
+    if node.kind == "model" and (sql := project.bind(node).sql) and _IMPLIES_A_KEY.search(sql):
+        names = [column.name.lower() for column in side.columns]
+        # A key of all the columns would only hide which of them changed.
+        yield from (
+            key for key in stated_keys(sql, project.database.warehouse.dialect, names).values() if len(key) < len(names)
+        )

@@ -15,6 +15,24 @@ def same_sql(old: str, new: str, dialect: str | None) -> bool:
         return False
 
 
+def renamed_words(old: str, new: str, dialect: str | None) -> set[tuple[str, str]] | None:
+    """If only names and words differ, each that does and what stands in its place, in lower case."""
+    try:
+        sides = [[token for token in tokenize(sql, dialect) if token.key != "as"] for sql in (old, new)]
+    except Unreadable:
+        return None
+    differing = [
+        (was, now)
+        for was, now in zip(*sides, strict=False)
+        if (was.key or old[was.start : was.end]) != (now.key or new[now.start : now.end])
+    ]
+    if len(sides[0]) != len(sides[1]) or any(
+        each.kind not in ("word", "quoted") for both in differing for each in both
+    ):
+        return None
+    return {(was.text.lower(), now.text.lower()) for was, now in differing}
+
+
 def same_template(old: str, new: str, dialect: str | None) -> bool:
     """Judges the Jinja as written, so that a branch that does not run here counts too."""
     try:

@@ -82,7 +82,8 @@ class StandIns:
             return _Cte(name, self._typed_nulls(binding.columns))
         measuring = self._from_code is not None
         unbuilt = self._project.unbuilt if self._from_code is None else self._from_code
-        stored = (node.id not in unbuilt and self._database.stored_columns(node)) or ()
+        current = node.id not in unbuilt and (measuring or not with_rows or node.id not in self._project.outdated)
+        stored = (current and self._database.stored_columns(node)) or ()
         # A stored table's types can differ a little from its query's, as when a warehouse widens text.
         if stored == binding.columns or (measuring and [c.name for c in stored] == [c.name for c in binding.columns]):
             return None

@@ -6,9 +6,9 @@ from typing import Any
 from dbt_dex.base.edits import FileChange
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.nodes import Node
-from dbt_dex.ci.target_dependent_jinja import Macros, depends_on_the_run
 from dbt_dex.engine.project import Project
 from dbt_dex.files.inputs import load_yaml_mapping
+from dbt_dex.plans.target_dependent_jinja import Macros, depends_on_the_run
 
 _NO_SETTINGS = ("description", "meta", "freshness", "tags", "docs")
 

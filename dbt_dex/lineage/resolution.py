@@ -1,0 +1,66 @@
+"""Finds the nodes whose own code is the same, and that still read their parents in another way after a change."""
+
+from collections.abc import Iterator, Sequence
+
+from dbt_dex.base.nodes import Node
+from dbt_dex.engine.project import Project
+from dbt_dex.lineage.impact import differences
+from dbt_dex.lineage.tracing import Tracer
+from dbt_dex.sql.cosmetic_changes import renamed_words
+from dbt_dex.sql.traces import Untraceable
+
+
+def reading_otherwise(before: Project, after: Project, changed: Sequence[Node]) -> Iterator[Node]:
+    """A node may compile to other SQL, by its parents' names, columns or rows. Or a name in it may mean another
+    column: a gained one can join a star, a pattern or a natural join, or capture an alias or an outer name."""
+    edited, reshaped, tracers = {node.id for node in changed}, set[str](), (Tracer(before), Tracer(after))
+    for node in after.downstream(changed):
+        if not (node.has_columns and (was := before.nodes.get(node.id))):
+            continue
+        parents = {parent.id for parent in after.inputs(node)}
+        if node.id not in edited and node.kind != "source":
+            if not (parents & (reshaped | edited) or after.macro_calls.may_query(node.code)):
+                continue
+            if _compiles_otherwise(before, after, was, node, bool(parents & reshaped)) or (
+                parents & reshaped and _resolves_otherwise(tracers, was, node, parents & reshaped)
+            ):
+                yield node
+            elif not parents & reshaped:
+                continue
+        old, new = ([each.name.lower() for each in side or ()] for side in (before.columns(was), after.columns(node)))
+        reshaped |= {node.id} if old != new else set()
+
+
+def _compiles_otherwise(before: Project, after: Project, was: Node, node: Node, below_reshaped: bool) -> bool:
+    earlier = ((before.nodes.get(parent.id), parent) for parent in after.parents(node))
+    renamed = any(not old or old.relation_name != new.relation_name for old, new in earlier)
+    if not (renamed or below_reshaped or after.macro_calls.may_query(node.code) or "adapter" in _jinja(after, node)):
+        return False
+    return node.is_python or before.bind(was).sql != after.bind(node).sql
+
+
+def _jinja(project: Project, node: Node) -> str:
+    return project.macro_calls.with_own_macros(node.code)
+
+
+def _resolves_otherwise(tracers: tuple[Tracer, Tracer], was: Node, node: Node, reshaped: set[str]) -> bool:
+    """When the trace has any gap, the answer is yes."""
+    try:
+        columns, rows = differences(tracers, was, node)
+        traces = [tracers[1].traced(node, variant).trace for variant in tracers[1].variants(node)]
+        outputs = tracers[1].outputs(tracers[1].traced(node)).values()
+    except Untraceable:
+        return True
+    gaps = any(trace.result.other or trace.unresolved or trace.headings for trace in traces)
+    unseen = reshaped - {use.table for trace in traces for use in trace.tables}
+    return bool(columns or rows or gaps or unseen or any(output.unknown for output in outputs))
+
+
+def only_names_differ(before: Project, after: Project, node: Node) -> bool:
+    """Whether two versions of a model's SQL differ only in what they call their own tables and CTEs."""
+    was, dialect = before.nodes[node.id], after.database.warehouse.dialect
+    if before.columns(was) != after.columns(node):
+        return False
+    if renamed_words(before.bind(was).sql or "", after.bind(node).sql or "", dialect) is None:
+        return False
+    return not _resolves_otherwise((Tracer(before), Tracer(after)), was, node, set())
