@@ -16,6 +16,7 @@ from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import NodeResult, Relation
 from dbt_dex.ci.blame import ExcusingPlugins
 from dbt_dex.ci.production import Production
+from dbt_dex.ci.second_run import SecondRun
 from dbt_dex.engine.gate import Statement
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
@@ -74,6 +75,8 @@ class Builder:
         self.left_behind: list[Finding] = []
         assert isinstance(session.plugins, ExcusingPlugins)
         session.plugins.add("ci", self)
+        self.second_run = SecondRun()
+        session.plugins.add("second_run", self.second_run)
 
     def build(self, project: Project, ids: Collection[str], target_schema: str) -> Built:
         session, self._target_schema = self._session, target_schema

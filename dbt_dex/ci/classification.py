@@ -114,6 +114,8 @@ def classify(
         if finding.severity == "error":
             for key in _culprits(selection.after, finding, suspects, harmless, columns):
                 reasons[key].append(("breaking", finding.message))
+        elif finding.code == "incremental_diverges" and finding.node in reasons:
+            reasons[finding.node].append(("unknown", finding.message))
     for node in nodes:
         if node.id in suspects - built and node.materialized != "ephemeral":
             reasons[node.id].append(("unknown", "It was not built."))

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from itertools import product
+from pathlib import Path
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.amounts import parse_amount, show_amount
 from dbt_dex.base.errors import DexError
-from dbt_dex.base.findings import Finding, has_errors
+from dbt_dex.base.findings import Finding, counted, has_errors
 from dbt_dex.base.report import Report
 from dbt_dex.ci.branch import Branch
 from dbt_dex.ci.building import Builder, Purse, leaving_no_file, turn_at_files
@@ -17,10 +19,11 @@ from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
 from dbt_dex.ci.production import Production, State
 from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.trial import Trial
+from dbt_dex.engine.binding.seeds import MAX_ROWS
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
-from dbt_dex.engine.session import Session
+from dbt_dex.engine.session import Session, release_files
 from dbt_dex.engine.throwaway import disconnect
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.pipeline import judge_change
@@ -78,11 +81,46 @@ class Review:
         for placement in placements:
             placement.arrange(reached, needed)
 
+        with leaving_no_file(after):
+            try:
+                self._load_large_seeds(placements, builder, needed - reached, production)
+                self._validate_and_build(selection, builder, placements, overwrites)
+                self.report.warnings += notes
+                self.report.data["production"] = production.description
+            finally:
+                with cancelling.uninterrupted():
+                    builder.clean_up()
+                    self.report.data["schemas"], self.report.cost = builder.schemas, self._purse.cost
+                    self.report.findings += builder.left_behind
+
+    def _load_large_seeds(
+        self, placements: list[Placement], builder: Builder, unchanged: set[str], production: Production
+    ) -> None:
+        """Those that production cannot give, and that are too long to be written into the comparison's queries."""
+        project = placements[0].project
+        seeds = [project.nodes[key] for key in sorted(unchanged & project.nodes.keys()) if key.startswith("seed.")]
+        large = {
+            seed.id for seed in seeds if not project.database.stored_columns(seed) and _is_long(project.seed_file(seed))
+        }
+        if not large or self._session.scope.measure is False:
+            return
+        for placement, key in product(placements, large):
+            placement.throw_away(placement.project.nodes[key])
+        self._progress(f"Loading {counted(len(large), 'seed')}, in {self._prefix}")
+        disconnect(project)
+        builder.build(project, large, self._prefix)
+        release_files()
+        project.activate()
+        project.database.forget_columns()
+        production.attach(project)
+
+    def _validate_and_build(
+        self, selection: Selection, builder: Builder, placements: list[Placement], overwrites: list[Finding]
+    ) -> None:
         self._progress("Validating the change and comparing rows")
         change, report = self._judge(), self.report
         columns, rows = (change.columns, change.rows) if change else ({}, MeasuredRows())
         report.findings += overwrites
-        report.warnings += notes
         if change:
             describe_effect(report, change, selection)
         reasons = foresee(selection, columns, rows, report.findings)
@@ -91,17 +129,10 @@ class Review:
             reason = "dbt runs it only around a build, and this branch needs none."
             report.findings.append(Finding.unchecked("build", "The edited run hook", reason, path="dbt_project.yml"))
         trial = Trial(selection, builder, placements, wanted, self._prefix)
-        report.data |= {"production": production.description, "deferred": sorted(placements[0].deferred)}
+        report.data["deferred"] = sorted(placements[0].deferred)
         self._purse.add(self._parser.gate.settle())
-        disconnect(after)
-        with leaving_no_file(after):
-            try:
-                built = trial.run(report, self._progress)
-            finally:
-                with cancelling.uninterrupted():
-                    builder.clean_up()
-                    report.data["schemas"], report.cost = builder.schemas, self._purse.cost
-                    report.findings += builder.left_behind
+        disconnect(selection.after)
+        built = trial.run(report, self._progress)
         self.models = classify(selection, reasons, columns, built, report.findings)
 
     def _judge(self) -> Change | None:
@@ -149,3 +180,7 @@ class Review:
         return [
             f"--budget is over the ceiling of `{self._branch.ref}`, so {show_amount(most, warehouse.unit)} applies."
         ]
+
+
+def _is_long(file: Path) -> bool:
+    return len(file.read_bytes().splitlines()) > MAX_ROWS + 1

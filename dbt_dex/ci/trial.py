@@ -73,15 +73,19 @@ class Trial:
 
     def _build(self, project: Project, nodes: Sequence[Node], schema: str) -> Built:
         """An incremental model takes another path once its table exists, and that is the one production takes."""
+        incremental = {node.id for node in self._selection.significant if node.materialized == "incremental"}
+        self._builder.second_run.watched = set(incremental)
         built = self._builder.build(project, {node.id for node in nodes}, schema)
-        again = {n.id for n in self._selection.significant if n.materialized == "incremental"} & built.succeeded
+        again = incremental & built.succeeded
         if not again or built.stopped:
             return built
         again |= {node.id for node in nodes if node.kind == "test" and again.intersection(node.parents)}
         second = self._builder.build(project, again, schema)
         seen = {(finding.code, finding.node) for finding in built.findings}
         built.findings += [
-            replace(finding, message=f"On a second, incremental run: {finding.message}")
+            finding
+            if finding.code == "incremental_diverges"
+            else replace(finding, message=f"On a second, incremental run: {finding.message}")
             for finding in second.findings
             if finding.severity != "info" and (finding.code, finding.node) not in seen
         ]

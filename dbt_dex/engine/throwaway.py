@@ -100,6 +100,16 @@ def create_schema(project: Project, name: str) -> None:
         database.adapter.create_schema(_schema(project, name, {}))
 
 
+def copy_table(project: Project, node: Node, name: str) -> str:
+    """Copy a node's table within its schema, and return the copy's name in SQL."""
+    adapter = project.database.adapter
+    copy = str(adapter.Relation.create_from(project.dbt_config, node.dbt).replace_path(identifier=name))
+    with project.database.querying(metered=True):
+        adapter.execute(f"create table {copy} as select * from {node.relation_name}", auto_begin=True)
+        adapter.commit_if_has_connection()
+    return copy
+
+
 def drop_schemas(project: Project, prefix: str) -> tuple[list[str], dict[str, str]]:
     """Drop every schema of the target's database whose name starts so. Returns those, and why any is left."""
     database = project.database

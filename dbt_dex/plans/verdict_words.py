@@ -11,11 +11,12 @@ def about_the_data(report: Report) -> str:
     if "compared" not in data:
         return ""
     models, rows = data["compared"]["models"], data["compared"]["rows"]
-    compared = f"{counted(rows, 'row')} in {counted(models, 'model')} compared"
+    compared = f"{counted(rows, 'row')} in {counted(models, 'model')} compared" if models else "no rows compared"
     if data["verdict"] == "same":
         noisy = any(found["noisy"] for found in data.get("value_diff", {}).values())
         apart = ", but for noise in its last digits" if noisy else ""
-        return f"The data stays the same{apart} ({compared if models else 'its code shows that: no rows compared'})."
+        what = "existing data" if any(each["added"] for each in data.get("columns", {}).values()) else "data"
+        return f"The {what} stays the same{apart} ({compared if models else 'shown by the code alone'})."
     if data["verdict"] == "unknown":
         return f"Whether the data changes is unknown ({compared})."
     kinds = [key.partition(".")[0] for key in data["altered"]]

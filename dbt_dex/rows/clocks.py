@@ -19,6 +19,7 @@ _CLOCK_CALLS = {
     *"now today getdate get_current_timestamp statement_timestamp transaction_timestamp current_datetime".split(),
 }
 _UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_JINJA_NOW = re.compile(r"\.(?:utc)?now\(")
 _DRAWS = re.compile(r"(?i)\b(?:tablesample|using\s+sample|sample\s*\(|rand(?:om)?\s*\()")
 
 
@@ -44,7 +45,9 @@ def with_clock_marked(sql: str, code: str, dialect: str | None, one_moment: bool
             and (token.text[:10] in today or re.fullmatch(_UUID, token.text))
         )
         ticks = written or token.key in (_CLOCK_CALLS if called else _CLOCK_WORDS)
-        own_moment = token.key in _NEVER_TWICE_THE_SAME or (written and len(token.text) > 10 and "now(" in code)
+        own_moment = token.key in _NEVER_TWICE_THE_SAME or (
+            written and len(token.text) > 10 and bool(_JINJA_NOW.search(code))
+        )
         if ticks and (not one_moment or own_moment):
             typed = written and peek(tokens, at - 1).key in ("timestamp", "date", "timestamptz")
             start, end = tokens[at - 1].start if typed else token.start, tokens[at + 2].end if called else token.end

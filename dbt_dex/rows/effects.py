@@ -13,8 +13,8 @@ from dbt_dex.engine.project import Project
 from dbt_dex.lineage.metrics import metric_inputs
 from dbt_dex.lineage.resolution import only_names_differ
 from dbt_dex.rows.attribution import Attribution, Edits, reason_in
-from dbt_dex.rows.clocks import draws
 from dbt_dex.rows.comparison import Comparison, Difference
+from dbt_dex.rows.evidence import gaps_in
 from dbt_dex.rows.repeated_keys import newly_repeated
 from dbt_dex.rows.scanning import Scanning
 from dbt_dex.rows.sizes import Size, sizes_of
@@ -202,12 +202,12 @@ class RowEffects:
         node = model.node
         if found.moved or not model.suspect:
             return None
-        if not found.rows_after:
-            return "it has no rows here, before or after, so the comparison shows nothing"
-        if found.ignored and (apart := self.new.origins.differ_but_for_chance(node, self.old.origins, found.ignored)):
-            return f"`{apart[0]}` is computed in another way, and no two runs share its values"
-        old, new = self._sql(node)
-        return "it leaves more to chance than it did, so one run shows nothing" if draws(new) > draws(old) else None
+        if node.materialized == "incremental" and not model.edited:
+            return "it reads its parents in another way, and only a full refresh was compared"
+        try:
+            return next(gaps_in(found, node, self.old, self.new), None)
+        except QueryError as error:
+            return reason_in(error)
 
     def _follow(self, node: Node, found: Difference) -> None:
         old, new = (sql.lower() for sql in self._sql(node))
