@@ -81,7 +81,7 @@ class Causes:
             fix = f"One of its keys is all null: {upstream}."
         elif keys and not joining.only_compares_keys() and joining.keys_alone_match(keys):
             fix = "Its keys do match, so check the rest of its condition."
-        elif sources := self._key_sources(joining, keys):
+        elif sources := joining.key_sources(keys, self._models.origins):
             data["cause"] = sources
         return joining.selects.place(Finding("join_zero_overlap", "warning", message, fix, data=data), join.span[0])
 
@@ -114,7 +114,7 @@ class Causes:
         models = self._models
         made = models.origins.field(node, column)
         if made and not made.origins and not made.unknown:
-            return f"it is null by design, in `{node.name}`"
+            return _by_design(node)
         origins = [(parent, name) for parent, name, _ in models.origins.made_from(node, column)]
         inherited = _likeliest(self._null_in_parent(*origin) for origin in origins)
         return inherited or self._computed(node, column, models.counts(node).rows)
@@ -138,18 +138,30 @@ class Causes:
             inner = field.reads[0]
             return unjoined or self._null_value(selects, inner, block if inner.qualifier else None)
         if not field.reads and not field.unknown:
-            return f"it is null by design, in `{selects.node.name}`"
-        span = field.span or (field.star.span if field.star else None)
+            return _by_design(selects.node)
+        span = _span_of(field)
         block = (selects.listing(span[0]) if span else None) or block
         if block and span and not selects.count(block, selects.rows_from(block)):
             return self._no_rows_in(selects, block) or f"`{selects.name_of(block)}` has no rows"
         copied = len(field.reads) == 1 and field.shape == field.reads[0].shape
-        branches = field.named_by and not span  # Of a union, or the two sides of `full join ... using`.
-        if copied or branches:
-            return _likeliest(self._null_value(selects, read, block) for read in field.reads) or ""
+        if copied:
+            return self._null_value(selects, field.reads[0], block)
+        if field.named_by and not span:  # A union, or the two sides of `full join ... using`.
+            return self._null_branches(selects, field, block)
         if not (block and span):
             raise _Lost
         return self._null_expression(selects, block, field, span)
+
+    def _null_branches(self, selects: Selects, field: Field, block: Block | None) -> Cause:
+        """A branch with no rows is at fault only if the others pad the column with nulls."""
+        causes: dict[bool, list[Cause]] = {True: [], False: []}
+        for branch in (each for read in field.reads for each in _branches(read)):
+            span = _span_of(branch)
+            own = selects.listing(span[0]) if span else None
+            has_rows = not own or bool(selects.count(own, selects.rows_from(own)))
+            if branch.origins or branch.unknown:
+                causes[has_rows].append(self._null_value(selects, branch, block))
+        return _likeliest(causes[True] or causes[False]) or _by_design(selects.node)
 
     def _null_expression(self, selects: Selects, block: Block, field: Field, name: Span) -> Cause:
         outline, rows = selects.outline, selects.rows_from(block)
@@ -268,21 +280,18 @@ class Causes:
                     ]
         return _likeliest(causes)
 
-    def _key_sources(self, joining: Joining, keys: Sequence[Equality]) -> str | None:
-        """The source columns that a join compares. Joins that compare the same ones fail for the same reason."""
-        compared = []
-        for key in keys:
-            sides = (joining.reads(key.left, joined=False), joining.reads(key.right, joined=True))
-            origins = [{origin[:2] for read in side for origin in read.field.origins} for side in sides]
-            roots = [sorted({root for origin in side for root in self._roots(*origin)}) for side in origins]
-            compared += [" = ".join(sorted(", ".join(side) for side in roots))] if all(roots) else []
-        return " and ".join(sorted(compared)) or None
 
-    def _roots(self, table: str, column: str) -> set[str]:
-        node = self._project.nodes.get(table)
-        origins = self._models.origins.made_from(node, column) if node else []
-        roots = {root for parent, name, _ in origins for root in self._roots(parent.id, name)}
-        return roots or {f"{node.name if node else table}.{column.lower()}"}
+def _span_of(field: Field) -> Span | None:
+    return field.span or (field.star.span if field.star else None)
+
+
+def _branches(field: Field) -> list[Field]:
+    is_union = len(field.reads) > 1 and field.named_by and not _span_of(field)
+    return [branch for read in field.reads for branch in _branches(read)] if is_union else [field]
+
+
+def _by_design(node: Node) -> str:
+    return f"it is null by design, in `{node.name}`"
 
 
 def _only_elsewhere(name: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.join_counts import (
     MEASURED_KINDS,
     Equality,
@@ -69,6 +70,16 @@ class Joining:
         )
         return any([family(each.type) for each in self.selects.columns(block, sql)] == ["date"] * 2 for sql in selects)
 
+    def key_sources(self, keys: Sequence[Equality], origins: Origins) -> str:
+        """The source columns that it compares. Joins that compare the same ones fail for the same reason."""
+        compared = []
+        for key in keys:
+            sides = (self.reads(key.left, joined=False), self.reads(key.right, joined=True))
+            read = [{origin[:2] for each in side for origin in each.field.origins} for side in sides]
+            roots = [sorted({root for origin in side for root in _roots(origins, *origin)}) for side in read]
+            compared += [" = ".join(sorted(", ".join(side) for side in roots))] if all(roots) else []
+        return " and ".join(sorted(compared))
+
     def only_compares_keys(self) -> bool:
         return len(self.keys()) == len(conjuncts(self._outline, self.join))
 
@@ -129,7 +140,12 @@ class Joining:
         opened = [join for join in later if join.span not in filtering and join.terms]
         if last is self.block and not self.selects.filters(last) and len(opened) == len(later):
             return True
-        return self._rows(last, [self.join, *opened]) > self._rows(last, opened)
+        terms = self.selects.filters(last)
+        return self._rows(last, terms, [self.join, *opened], "left") > self._rows(last, terms, opened, "left")
+
+    def is_undone_by(self, term: Span) -> bool:
+        """Whether a term of the `where` drops every row that this left join keeps without a match."""
+        return self._rows(self.block, [term], [], "") == self._rows(self.block, [term], [self.join], "inner")
 
     def _binds(self, term: Span, rows: str) -> bool:
         return bool(self.selects.columns(self.block, f"select 1 as dex_one {rows}where {self._outline.text(term)}"))
@@ -150,10 +166,17 @@ class Joining:
             return None
         return reader if selects.filters(reader) or self._only_reader(reader) else None
 
-    def _rows(self, block: Block, made_left: list[Join]) -> int:
+    def _rows(self, block: Block, terms: Sequence[Span], joins: Sequence[Join], kind: str) -> int:
+        """How many of a block's rows would pass some terms, if some joins were of another kind."""
         outline, selects = self._outline, self.selects
-        sql = splice(outline.sql, [Splice(*join.words, " left join ") for join in made_left])
+        sql = splice(outline.sql, [Splice(*join.words, f" {kind} join ") for join in joins])
         changed = Outline(sql, selects.project.database.warehouse.dialect)
         twin = changed.blocks[outline.blocks.index(block)]
-        terms = [outline.text(term) for term in selects.filters(block)]
-        return selects.count(twin, changed.text(twin.clauses["from"]) + where(terms))
+        return selects.count(twin, changed.text(twin.clauses["from"]) + where([outline.text(term) for term in terms]))
+
+
+def _roots(origins: Origins, table: str, column: str) -> set[str]:
+    node = origins.project.nodes.get(table)
+    made_from = origins.made_from(node, column) if node else []
+    roots = {root for parent, name, _ in made_from for root in _roots(origins, parent.id, name)}
+    return roots or {f"{node.name if node else table}.{column.lower()}"}

@@ -18,9 +18,11 @@ create table raw.managers as select 5 as manager_id, 'senior' as grade;
 create table raw.prices as from (values (10, true, 1), (10, false, 2), (98, true, 3), (99, true, 4)) t(part_id, is_current, price);
 create table raw.refunds (visit_id int, refunded int);
 create table raw.unused (id int);
+create table raw.shifts as select 1 as id, i as day from range(5) t(i);
+create table raw.sales as select i % 3 as id from range(6) t(i);
 """
-TABLES = ("visits", "parts", "shops", "buyers", "managers", "prices", "refunds", "unused")
-V, P, S, B, M, PRICES, REFUNDS, UNUSED = (f"{{{{ source('raw', '{name}') }}}}" for name in TABLES)
+TABLES = ("visits", "parts", "shops", "buyers", "managers", "prices", "refunds", "unused", "shifts", "sales")
+V, P, S, B, M, PRICES, REFUNDS, UNUSED, SHIFTS, SALES = (f"{{{{ source('raw', '{name}') }}}}" for name in TABLES)
 PARTS = f"select v.visit_id, v.kind, p.part from {V} v join {P} p on v.part_id = p.part_id"
 PRICED = f"select sum(v.visit_id) as total from {V} v join {PRICES} c"
 KINDS = f"select part_id, note, count(*) as n from {V} group by 1, 2"
@@ -57,6 +59,11 @@ MODELS = {
     "filters_in_on": f"{PARTS} and v.kind = 'repair'",
     "picks_in_on": f"{PARTS} and p.part = 'chain'",
     "drops_out_of_range": f"{PARTS} and v.visit_id < p.part_id and v.visit_id < 3",
+    "keeps_unmatched": f"select visit_id from {V} v left join {P} p using (part_id) where concat(part, kind) <> ''",
+    "stg_shifts": f"select cast(id as text) as shift_id from {SHIFTS}",
+    "stg_sales": f"select id as sale_id from {SALES}",
+    "stacked": f"select note from {V} where visit_id = 1 union all select note from {V} where visit_id > 8",
+    "padded": f"select null as note from {V} union all\nselect note from {V} where visit_id > 7",
     "one_price": f"{PRICED} using (part_id) where is_current",
     "one_price_across": f"{PRICED} on c.part_id = v.part_id where c.price <> v.visit_id + 1",
     "two_prices": f"{PRICED} using (part_id) where price > 0",
@@ -83,6 +90,8 @@ EXPECTED = {
     ("refunds", "source_empty", 1),
     ("inlined", "join_zero_overlap", 2),
     ("all_unmatched", "join_zero_overlap", 1),
+    ("stg_sales", "grain_broken", None),
+    ("padded", "row_loss", 2),
     ("two_prices", "row_fanout", 1),
     ("drops_natural", "row_loss", 2),
     ("merges_batches", "grain_broken", 1),

@@ -71,6 +71,8 @@ def _judge(verification: Verification, node: Node, key: Key, declared: bool) -> 
     if not (repeats or nulls):
         among = f"the rows where {key.where}" if key.where else counted(rows, "row")
         return verification.shown(f"no {listed} repeats in {among}") if rows else "it has no rows"
+    if not declared and (source := _finer_source(verification, node, key.columns[0])):
+        return f"`{source.name}` has many rows for each, so the name misleads"
     message = (
         f"The {node.label} {'should have' if declared else 'is named as if it had'} one row for each {listed}, but "
     )
@@ -91,6 +93,21 @@ def _judge(verification: Verification, node: Node, key: Key, declared: bool) -> 
         fix += f"The join to `{join.input.label}` at {placed.path}:{placed.line} adds {counted(counts.extra, 'row')}."
         finding = placed if first is node else finding
     return replace(finding, fix=fix.strip() or None, data=data)
+
+
+def _finer_source(verification: Verification, node: Node, column: str) -> Node | None:
+    """The source whose own id this is, if that is a history or the like. One that was loaded twice has at most two."""
+    while len(origins := verification.origins.made_from(node, column)) == 1:
+        node, column, _ = origins[0]
+    if node.kind == "model" or not verification.columns(node):
+        return None
+    keys, declared = verification.keys(node)
+    if declared or [key.columns for key in keys] != [(column.lower(),)]:
+        return None
+    values = verification.number(
+        f"select count(distinct {verification.quoted(node, column)}) from {verification.rows_of(node)}"
+    )
+    return node if verification.counts(node).filled[column.lower()] > 2 * values else None
 
 
 def _first_broken(verification: Verification, node: Node, key: Key) -> tuple[Node, Key]:

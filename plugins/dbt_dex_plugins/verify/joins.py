@@ -75,6 +75,7 @@ def _judge_unmatched(verification: Verification, joining: Joining, counts: JoinC
         for term in joining.filters_on_joined()
         if join.kind == "left"
         and not {"or", "coalesce", "is", "ifnull", "nvl", "case"} & set(selects.outline.words(term))
+        and joining.is_undone_by(term)
     ]
     if verification.declared(selects.node).get("population"):
         return f"it drops {lost}; the declared population is checked instead" if drops or undoing else None
