@@ -96,8 +96,8 @@ class Causes:
 
     def _null_in_model(self, node: Node, column: str) -> Cause:
         models = self._models
-        selects, cause = models.whole_selects(node), None
-        if selects and selects.trace:
+        selects, cause = models.whole_selects(node), self._null_anyway(node, column)
+        if not cause and selects and selects.trace:
             names = [each.name.lower() for each in models.columns(node) or ()]
             try:
                 cause = self._null_value(selects, selects.trace.outputs_named(names)[names.index(column.lower())], None)
@@ -109,6 +109,12 @@ class Causes:
             fix = f"Its code gives values now. Build it again: dbt-dex build --full-refresh --select {node.bare_name}"
             return self._computed(node, column, models.counts(node).rows, fix)
         return cause
+
+    def _null_anyway(self, node: Node, column: str) -> str | None:
+        """A copy of what has no values would be null whatever the joins did."""
+        origins = self._models.origins.made_from(node, column)
+        reasons = [self._null_in_parent(parent, name) if how == "copied" else None for parent, name, how in origins]
+        return str(reasons[0]) if reasons and all(isinstance(reason, str) for reason in reasons) else None
 
     def _null_by_lineage(self, node: Node, column: str) -> Cause:
         models = self._models
@@ -181,6 +187,9 @@ class Causes:
             raise _Lost
         if filled:
             return _only_elsewhere(selects.name_of(block))
+        item = next((outline.words(item) for item in block.items if item[0] <= name[0] < item[1]), ())
+        if total == 1 and item[:1] == ("case",) and not selects.merges_rows(block):
+            return "one row that meets no branch of a `case` shows nothing"
         finding = self._computed(selects.owner(name[0]), field.name, int(total))
         return selects.place(finding, name[0], field.name)
 

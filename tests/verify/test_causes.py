@@ -13,7 +13,7 @@ create table raw.visits as from (values (1, 'repair', 10, 7, 8, null), (2, 'sale
     t(visit_id, kind, part_id, shop_id, buyer_id, note);
 create table raw.parts as select 10 as part_id, 'chain' as part;
 create table raw.shops as select 1 as shop_id, 'north' as region, 5 as manager_id;
-create table raw.buyers as select 1 as buyer_id, 'gold' as tier;
+create table raw.buyers as select 1 as buyer_id, 'gold' as tier, null::text as phone;
 create table raw.managers as select 5 as manager_id, 'senior' as grade;
 create table raw.prices as from (values (10, true, 1), (10, false, 2), (98, true, 3), (99, true, 4)) t(part_id, is_current, price);
 create table raw.refunds (visit_id int, refunded int);
@@ -37,7 +37,7 @@ def incremental(key, strategy="delete+insert"):
 
 
 MODELS = {
-    "wide": f"select v.visit_id, s.region, upper(tier) as tier, m.grade from {V} v\n"
+    "wide": f"select v.visit_id, s.region, upper(tier) as tier, b.phone, m.grade from {V} v\n"
     f"left join {S} s on v.shop_id = s.shop_id\nleft join {B} b on v.buyer_id = b.buyer_id\n"
     f"left join {M} m on m.manager_id = s.manager_id",
     "wide_copy": "with w as (select * from {{ ref('wide') }}) select visit_id, tier as level from w",
@@ -64,6 +64,7 @@ MODELS = {
     "stg_sales": f"select id as sale_id from {SALES}",
     "stacked": f"select note from {V} where visit_id = 1 union all select note from {V} where visit_id > 8",
     "padded": f"select null as note from {V} union all\nselect note from {V} where visit_id > 7",
+    "one_row": f"select part_id, case when part = 'wheel' then part_id end as wheel_id from {P}",
     "one_price": f"{PRICED} using (part_id) where is_current",
     "one_price_across": f"{PRICED} on c.part_id = v.part_id where c.price <> v.visit_id + 1",
     "two_prices": f"{PRICED} using (part_id) where price > 0",
