@@ -11,7 +11,7 @@ from dbt_dex.lineage.mentions import csv_header
 from dbt_dex.lineage.tracing import Traced, column_names, snapshot_columns
 from dbt_dex.refactor.column_jinja import rename_in_jinja
 from dbt_dex.refactor.column_macros import MacroRename
-from dbt_dex.refactor.column_sql import BY_NAME, Edits, RunRename
+from dbt_dex.refactor.column_sql import BY_NAME, Edits, RunRename, repeated_for_other_tables
 from dbt_dex.refactor.column_unions import is_split_by_a_union
 from dbt_dex.refactor.column_yaml import rename_mentions
 from dbt_dex.refactor.draft import Draft, require_plain_name
@@ -224,6 +224,9 @@ class _ColumnRename:
         for span, reason, fix in edits.stuck:
             offset = run.alignment.place(span, self.old)[0]
             self.draft.refuse("not_editable", f"In the {run.node.label}, {reason}.", fix, path, offset, run.node)
+        for offset in repeated_for_other_tables(run, edits):
+            message = f"In the {run.node.label}, a loop reads `{self.old}` here from other tables too, where it stays."
+            self.draft.suspect("not_editable", message, "Write this table's turn out.", path, offset, run.node)
         self.draft.notes += edits.notes
         inputs = [*self.project.parents(run.node), *([run.node] if run.variant.incremental else [])]
         read = [node for node in inputs if node.id in self.holders]

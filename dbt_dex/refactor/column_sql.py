@@ -35,6 +35,13 @@ class Edits:
     notes: list[str] = field(default_factory=list)
 
 
+def repeated_for_other_tables(run: Traced, edits: Edits) -> list[int]:
+    """The offsets of edited names that a loop writes again, for a column that is not renamed."""
+    edited = {change[:2] for change in edits.splices}
+    others = (use for use in run.trace.uses if edited and use.field not in edits.renamed)
+    return [span[0] for use in others if (span := run.alignment.literal(use.span)) and span in edited]
+
+
 class RunRename:
     def __init__(self, tracer: Tracer, run: Traced, old: str, new: str) -> None:
         self._tracer, self._run, self._old, self._new = tracer, run, old.lower(), new

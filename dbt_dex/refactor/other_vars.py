@@ -59,7 +59,7 @@ def follow_into_other_vars(parser: Parser, draft: Draft, redo: Callable[[Draft],
     for place, seen_in, earlier in pending:
         if any(place in each.ran for each in (draft, *(other.draft for other in found))):
             continue
-        finding = left[place] = _said_of(earlier, seen_in.not_run[place])
+        finding = left.setdefault(place, _said_of(earlier, seen_in.not_run[place]))
         if not (more := vars_that_run(seen_in, *place)):
             continue
         if draft.refusals:  # They come first, and this place may well be fine.

@@ -36,7 +36,7 @@ def note_readers_that_do_not_run(draft: Draft, holders: Sequence[Node], column: 
             if ids & ran:
                 draft.ran.add((path, read.start))
             elif ids & carriers and not (ids & renamed and ran & renamed and path in draft.splices):
-                hit = naming.search(text, *_block_around(text, read.start))
+                hit = _unfollowed(draft, path, read, naming, in_node=bool(nodes))
                 if hit or (path in described and _PASSES_ALL.search(text)):
                     message = f"This may use `{column}`, in code that reads `{read.name}` but does not run now."
                     _note(draft, (path, read.start), message, hit.start() if hit else read.start, nodes)
@@ -83,10 +83,20 @@ def _note(draft: Draft, place: Place, message: str, offset: int, nodes: Sequence
         draft.suspect("branch_not_run", message, fix, place[0], offset, node)
 
 
-def _block_around(text: str, offset: int) -> tuple[int, int]:
-    """The macro that holds an offset, or else the file."""
-    starts = [0, *(piece.start for piece in Template(text).pieces if piece.kind in ("macro", "test")), len(text)]
-    return max(at for at in starts if at <= offset), min(at for at in starts if at > offset)
+def _unfollowed(
+    draft: Draft, path: str, read: Mention, naming: re.Pattern[str], *, in_node: bool
+) -> re.Match[str] | None:
+    """Where the macro or the file around a read names the column, and compiling did not show what becomes of it."""
+    template = Template(text := draft.read(path))
+    openings = [piece for piece in template.pieces if piece.kind in ("macro", "test") and len(piece.words) > 1]
+    starts = [0, *(piece.words[1].end for piece in openings)]
+    ends = [len(text), *(piece.start for piece in openings)]
+    block = max(at for at in starts if at <= read.start), min(at for at in ends if at > read.start)
+    tag = template.piece_at(read.start)
+    # A macro's `ref` is in no graph, but one with no condition has run whenever the macro has.
+    runs_with_macro = not in_node and tag and not tag.branches and all(word.text != "if" for word in tag.words)
+    hits = naming.finditer(text, *block)
+    return next((hit for hit in hits if not (runs_with_macro and (path, hit.start()) in draft.ran)), None)
 
 
 def _naming(draft: Draft, column: str) -> re.Pattern[str]:

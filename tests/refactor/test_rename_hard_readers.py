@@ -34,6 +34,7 @@ READERS = {
     "dispatched": f"select {{{{ quiet() }}}} as q from {THINGS}",
     "dispatched_too": f"select {{{{ quiet() }}}} as r from {THINGS}",
     "macro_turned_off": f"select id {{{{ optional() }}}} from {THINGS}",
+    "reads_in_macro": "{{ whole_select() }}",
     "ternary": f"select {{{{ 'upper(«zone|tz»)' if var('more', false) else 'null' }}}} as z from {THINGS}",
     "padded_first": f"select id, cast(null as text) as «zone|tz» from {OTHERS} union all select id, «zone|tz» from {THINGS}",
     "padded_by_name": f"with p as (select null as «zone|tz», 5 as id) select * from {THINGS} union all by name select * from p",
@@ -54,6 +55,7 @@ MARKED = {f"models/{name}.sql": sql for name, sql in READERS.items()} | {
 {% macro column_list() %}{{ return([{'name': 'id'}, {'name': '«zone|tz»'}]) }}{% endmacro %}
 {% macro either() %}{% if not var('more', false) %}id, «zone|tz»{% else %}null::text as «zone|tz»{% endif %}{% endmacro %}
 {% macro optional() %}{% if var('more', false) %}, upper(«zone|tz») as z{% endif %}{% endmacro %}
+{% macro whole_select() %}select «zone|tz» from {{ ref('things') }}{% endmacro %}
 {% macro quiet() %}{{ adapter.dispatch('quiet')() }}{% endmacro %}
 {% macro default__quiet() %}lower(«zone|tz»){% endmacro %}
 """,
@@ -72,7 +74,7 @@ MORE = ("--vars", "{more: true}")
 @pytest.fixture(scope="module")
 def renamed(tmp_path_factory, parse_cache):
     sandbox = project(tmp_path_factory, parse_cache, SHARED | before(MARKED))
-    build(sandbox, *MORE)
+    assert sandbox.dex.dbt("run", "--quiet", *MORE).ok
     data = contents(sandbox)
     return sandbox, data, applied(sandbox, sandbox.dex.rename("column", "things.zone", "tz"))
 
@@ -92,9 +94,11 @@ def test_it_builds_the_same_rows_with_the_other_vars_too(renamed):
 
 # Each is in the way of another column of `things`.
 UNSAFE = {
-    "models/things.sql": "select 1 as a, 1 as b, 1 as c, 1 as d, 1 as e, 1 as f, 1 as g, 1 as h",
+    "models/things.sql": "select 1 as a, 1 as b, 1 as c, 1 as d, 1 as e, 1 as f, 1 as g, 1 as h, 1 as i",
     "models/others.sql": "select 2 as a, 'b' as checked",
     "models/both.sql": "{{ stacked([ref('things'), ref('others')]) }}",
+    "models/looped.sql": "{% for t in ['things', 'twin'] %} select i from {{ ref(t) }} {{ 'union all' if loop.first }} {% endfor %}",
+    "models/twin.sql": "select 2 as i",
     "models/variant.sql": f"select {{{{ by_adapter() }}}} as v from {THINGS}",
     "models/first.sql": f"select {{{{ twice() }}}} as v from {THINGS}",
     "models/never.sql": "{{ config(enabled=false) }} select {{ twice() }} as v from elsewhere",
@@ -120,6 +124,7 @@ REFUSED = {
     "f": ("unproven", "models/captured.sql", """With --vars '{"mode": "y"}'"""),
     "g": ("branch_not_run", "models/below.sql", "reads `starred`"),
     "h": ("unproven", "models/_m.yml", "`short_things_h`"),
+    "i": ("not_editable", "models/looped.sql", "from other tables too"),
 }
 
 
