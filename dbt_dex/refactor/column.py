@@ -1,5 +1,6 @@
 """Renames a column where it is defined, and follows the new name through every node and file that it reaches."""
 
+import re
 from dataclasses import dataclass, field
 
 from dbt_dex.base.errors import DexError
@@ -17,13 +18,16 @@ from dbt_dex.refactor.column_yaml import rename_mentions
 from dbt_dex.refactor.draft import Draft, require_plain_name
 from dbt_dex.refactor.other_vars import WithVars, follow_into_other_vars
 from dbt_dex.refactor.proof import Intent
-from dbt_dex.refactor.readers import called, note_readers_that_do_not_run, refuse_hard_coded_readers
+from dbt_dex.refactor.readers import note_readers_that_do_not_run, refuse_hard_coded_readers
 from dbt_dex.refactor.sql_edits import all_runs, identifier, wrapping
 from dbt_dex.sql.splices import Splice
 from dbt_dex.sql.templates import whole_word
 from dbt_dex.sql.traces import Field, Untraceable
 
 _BY_HAND = "Rewrite that part so that it does not name the column, or write the edits for `dbt-dex transform plan`."
+_USES_NAMES_UNWRITTEN = re.compile(
+    r"(?i)\b(natural|unpivot|by\s+name|corresponding)\b|\b(columns|\w*to_json\w*|object_construct\w*|struct\w*)\s*\("
+)
 
 
 @dataclass
@@ -93,9 +97,7 @@ class _ColumnRename:
 
     def run(self) -> Intent:
         self.holders.add(self.origin.id)
-        following = [
-            self.project.nodes[key] for key, yes in self._choices.follows.items() if yes and key in self.project.nodes
-        ]
+        following = [node for key, node in self.project.nodes.items() if self._choices.follows.get(key)]
         for node in self.project.downstream([self.origin, *following]):
             seed = self.project.seed_loading(node) if node.kind == "source" else None
             if seed and seed.id in self.holders:
@@ -231,7 +233,7 @@ class _ColumnRename:
         inputs = [*self.project.parents(run.node), *([run.node] if run.variant.incremental else [])]
         read = [node for node in inputs if node.id in self.holders]
         if read or edits.generated:
-            left = rename_in_jinja(self.draft, run, edits.generated, self.old, self.new, set(map(called, read)))
+            left = rename_in_jinja(self.draft, run, edits.generated, self.old, self.new, read)
             self._macros.follow(run, left)
             if left and is_split_by_a_union(run.trace, edits.renamed):
                 message, offset = f"In the {run.node.label}, {BY_NAME[0]}.", run.alignment.place(min(left), self.old)[0]
@@ -242,7 +244,8 @@ class _ColumnRename:
         template, path = self.tracer.template(node), self.project.path_of(node)
         hit = self.word.search(template.text, *template.span)
         try:
-            compiled = self.word.search(self.tracer.sql(node))
+            sql = self.tracer.sql(node)
+            compiled = self.word.search(sql) or _USES_NAMES_UNWRITTEN.search(sql)
         except Untraceable:
             compiled = None
         unknown = node.is_python and self.project.children(node) and self.project.columns(node) is None

@@ -1,13 +1,14 @@
 """Finds the Jinja strings that become a column in the compiled SQL, by changing each and compiling again."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.mentions import calls
 from dbt_dex.lineage.tracing import Traced
 from dbt_dex.refactor.conditions import var_conditions
 from dbt_dex.refactor.draft import Draft
+from dbt_dex.refactor.readers import called
 from dbt_dex.sql.splices import Span, Splice
 from dbt_dex.sql.templates import Piece, Template, whole_word
 from dbt_dex.sql.traces import Untraceable
@@ -17,14 +18,14 @@ _WORDS = re.compile(r"\w+|\S")
 
 
 def rename_in_jinja(
-    draft: Draft, run: Traced, generated: set[Span], old: str, new: str, readers: set[str]
+    draft: Draft, run: Traced, generated: set[Span], old: str, new: str, holders: Sequence[Node]
 ) -> set[Span]:
-    """`generated` are the places in the compiled SQL that must change; `readers` name the nodes with the column.
+    """`generated` are the places in the compiled SQL that must change; `holders` are the inputs with the column.
 
     Returns those places that no string of the model makes.
     """
     path, template, left = draft.project.path_of(run.node), run.template, set(generated)
-    text, (first, last) = template.text, template.span
+    text, (first, last), readers = template.text, template.span, set(map(called, holders))
     for piece, (start, end) in candidates(template, old):
         changed = probe(draft, run, Template(text[first:start] + PROBE + text[end:last]), text[start:end])
         hit = spans_at(generated, changed)
@@ -33,7 +34,10 @@ def rename_in_jinja(
         elif any(word.text == "if" for word in piece.words[1:]) and var_conditions(template, start):
             message = f"`{old}` is named on the side of an `if` that does not run now."
             draft.note_not_run((path, start), message, start, run.node)
-        if changed is None:
+        if changed is None and (read := _read_while_compiling(draft, run, old)):
+            if read.intersection(node.id for node in holders):
+                draft.edit(path, Splice(start, end, new), "macro_argument")
+        elif changed is None:
             # It steers a macro that lists columns, as `except` does. The proof will show whether that guess holds.
             named = {found.name for found in calls(text, piece.start, piece.end) if found.kind in ("ref", "source")}
             if named & readers or (readers and not named):
@@ -44,6 +48,18 @@ def rename_in_jinja(
             draft.edit(path, Splice(start, end, new), "macro_argument")
         left -= hit
     return left
+
+
+def _read_while_compiling(draft: Draft, run: Traced, old: str) -> set[str]:
+    """After a probe that ended up in a query of Jinja's: the tables whose column the string names there."""
+    before, found, after = draft.project.binder.compiler.last_query.partition(PROBE)
+    try:
+        uses = draft.tracer.trace(before + old + after.replace(PROBE, old), run.node).uses if found else []
+    except Untraceable:
+        return set()
+    return {
+        column[0] for use in uses if use.span[0] <= len(before) < use.span[1] and (column := use.field.table_column)
+    }
 
 
 def refuse_double_use(draft: Draft, old: str, path: str, offset: int, node: Node) -> None:

@@ -23,7 +23,8 @@ def column_mentions(draft: Draft, name: str) -> Iterator[tuple[str, Mention]]:
 
 def rename_mentions(draft: Draft, holders: Sequence[Node], old: str, new: str) -> None:
     owners = {name for node in holders for name in (*node.owner_names, draft.project.path_of(node))}
-    siblings = [node for node in draft.project.nodes.values() if node.has_columns and node not in holders]
+    renamed = {node.id for node in holders}
+    siblings = [node for node in draft.project.nodes.values() if node.has_columns and node.id not in renamed]
     shared = {name for n in siblings for name in owners.intersection(n.owner_names) if draft.column_of(n, old)}
     found = list(column_mentions(draft, old))
     others = {(path, mention.start) for path, mention in found if (mention.owner or path) not in owners - shared}

@@ -34,12 +34,13 @@ def vars_that_run(draft: Draft, path: str, offset: int) -> dict[str, Any] | None
     text = " ".join(condition for condition, _ in conditions)
     names = list(dict.fromkeys(_VAR.findall(text)))
     values = [True, False, *(each for each in dict.fromkeys(_STRING.findall(text)) if each not in names)]
+    lists = set(re.findall(rf"{_VAR.pattern}\s*,\s*(?:default\s*=\s*)?\[", text))
     current = {**project.vars, **(project.vars.get(project.name) or {}), **project.cli_vars}
     tries = (
         dict(zip(chosen, given, strict=True))
         for count in range(1, len(names) + 1)
         for chosen in combinations(names, count)
-        for given in product(values, repeat=count)
+        for given in product(*([["dex_item"], []] if name in lists else values for name in chosen))
     )
     if _hold(conditions, current):
         return None

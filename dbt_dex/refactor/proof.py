@@ -97,7 +97,11 @@ class Proof:
         if was.config["where"] != now.config["where"]:
             return True
         before, after = self._before.project, self._change.after
-        return self._intent.renames_column and before.bind(was).sql != after.bind(now).sql
+        calls = before.macro_calls
+        looks = self._intent.renames_column and (
+            "get_columns_in_relation" in calls.with_own_macros(was.code) or calls.may_query(was.code)
+        )
+        return looks and before.bind(was).sql != after.bind(now).sql
 
     def _breaks(self, now: Node) -> bool:
         was = self._before.project.nodes.get(self._old_id(now.id))
@@ -179,10 +183,10 @@ class Proof:
         before, after = self._before.project, self._change.after
         gone = [node for key, node in before.nodes.items() if self._intent.ids.get(key, key) not in after.nodes]
         come = [node for key, node in after.nodes.items() if self._old_id(key) not in before.nodes]
-        available = {node: _signature(self.after, node) for node in come}
+        available = {node: self._signature(self.after, node) for node in come}
         unpaired = []
         for node in gone:
-            signature = _signature(self._before, node)
+            signature = self._signature(self._before, node)
             if twin := next((other for other, theirs in available.items() if theirs == signature), None):
                 del available[twin]
             else:
@@ -193,6 +197,13 @@ class Proof:
                 del available[twin]
             else:
                 yield self._unproven(node, "it would be lost, or would check something else")
+
+    def _signature(self, tracer: Tracer, node: Node) -> tuple[str, object]:
+        try:
+            return node.kind, tracer.traced(node).trace.result.rows if node.kind == "test" else None
+        except Untraceable:
+            intent, sql = self._intent, tracer.project.bind(node).sql or ""
+            return node.kind, whole_word(intent.old).sub(intent.new, sql).lower() if intent.renames_column else None
 
     def _unproven(self, node: Node, fault: str) -> Finding:
         intent = self._intent
@@ -224,10 +235,3 @@ def _shapes(tracer: Tracer, run: Traced) -> dict[str, int]:
     if run.variant.branches and not run.trace.result.other:
         return {output.name.lower() or str(at): output.shape for at, output in enumerate(run.trace.outputs)}
     return {name.lower(): output.shape for name, output in tracer.outputs(run).items()}
-
-
-def _signature(tracer: Tracer, node: Node) -> tuple[str, int | None]:
-    try:
-        return node.kind, tracer.traced(node).trace.result.rows if node.kind == "test" else None
-    except Untraceable:
-        return node.kind, None

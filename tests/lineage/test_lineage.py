@@ -36,6 +36,7 @@ FILES = SEMANTIC | {
     "models/looped.sql": "{% set names = ['amount'] %}\nselect\n{% for n in names %}\n sum({{ n }}) as total_{{ n }}\n{% endfor %}\nfrom {{ ref('wide') }}",
     "models/branched.sql": f"select 1 as k from {CUSTOMERS}\n{{% if var('more', false) %}}\nwhere country = ''\n{{% endif %}}",
     "models/growing.sql": f"{{{{ config(materialized='incremental', unique_key='order_id') }}}}\nselect order_id from {ORDERS}\n{{% if is_incremental() %}}\nwhere ordered_at > now()\n{{% endif %}}",
+    "models/from_file.sql": "select file as v from glob('*.none')",
     "models/odd.sql": 'select 1 as "a""]-->b"',
     "models/snake.py": "def model(dbt, session):\n    return dbt.ref('rates').select('rate')",
     "models/outright.sql": "select\ncustomer_id from dbt_dev.revenue",
@@ -136,6 +137,7 @@ def test_lineage_as_a_tree_and_as_mermaid(big, cli):
         "flowchart LR",
         '    n0["odd.a#34;#93;--#62;b"]',
     ]
+    assert "Upstream of from_file.v  (not fully traced)" in cli(big, "transform", "lineage", "from_file.v")[1]
     assert "Did you mean `amount`?" in big.dex.lineage("wide.amout").errors[0]
     assert "stg_orders.amount" in big.dex.lineage("amount").errors[0]
 

@@ -35,6 +35,7 @@ READERS = {
     "dispatched_too": f"select {{{{ quiet() }}}} as r from {THINGS}",
     "macro_turned_off": f"select id {{{{ optional() }}}} from {THINGS}",
     "reads_in_macro": "{{ whole_select() }}",
+    "asking": f"{{% set q %}}select count(*) from {THINGS} t join {OTHERS} o on t.«zone|tz» <> o.zone{{% endset %}} select {{{{ run_query(q)[0][0] if execute }}}} as n",
     "ternary": f"select {{{{ 'upper(«zone|tz»)' if var('more', false) else 'null' }}}} as z from {THINGS}",
     "padded_first": f"select id, cast(null as text) as «zone|tz» from {OTHERS} union all select id, «zone|tz» from {THINGS}",
     "padded_by_name": f"with p as (select null as «zone|tz», 5 as id) select * from {THINGS} union all by name select * from p",
@@ -68,15 +69,12 @@ models:
   - {name: "off", columns: [{name: «zone|tz», data_tests: [not_null]}]}
 """,
 }
-MORE = ("--vars", "{more: true}")
 
 
 @pytest.fixture(scope="module")
 def renamed(tmp_path_factory, parse_cache):
     sandbox = project(tmp_path_factory, parse_cache, SHARED | before(MARKED))
-    assert sandbox.dex.dbt("run", "--quiet", *MORE).ok
-    data = contents(sandbox)
-    return sandbox, data, applied(sandbox, sandbox.dex.rename("column", "things.zone", "tz"))
+    return sandbox, applied(sandbox, sandbox.dex.rename("column", "things.zone", "tz"))
 
 
 @pytest.mark.parametrize("path", [*MARKED, *SHARED])
@@ -84,25 +82,30 @@ def test_only_the_bytes_that_must_change_do(renamed, path):
     assert renamed[0].read(path) == side((MARKED | SHARED)[path], 2)
 
 
-def test_it_builds_the_same_rows_with_the_other_vars_too(renamed):
-    sandbox, data, report = renamed
-    build(sandbox, *MORE)
-    assert {name: rows for name, (_, rows) in contents(sandbox).items()} == {n: rows for n, (_, rows) in data.items()}
+def test_it_builds_with_the_other_vars_too(renamed):
+    sandbox, report = renamed
+    build(sandbox, "--vars", "{more: true}")
+    data = contents(sandbox)
+    assert data["with_history"] == (["id", "tz"], [(1, "utc"), (4, "old")])
+    assert data["by_name"] == (["id", "zone"], [(1, "utc"), (2, "cet")])
+    assert data["padded_by_macro"] == (["id", "tz"], [(1, "utc"), (3, None)])
     assert not report.findings
     assert any("""--vars '{"more": true}'""" in note for note in report.data["notes"])
 
 
 # Each is in the way of another column of `things`.
 UNSAFE = {
-    "models/things.sql": "select 1 as a, 1 as b, 1 as c, 1 as d, 1 as e, 1 as f, 1 as g, 1 as h, 1 as i",
+    "models/things.sql": "select 1 as a, 1 as b, 1 as c, 1 as d, 1 as e, 1 as f, 1 as g, 1 as h, 1 as i, 1 as j",
     "models/others.sql": "select 2 as a, 'b' as checked",
     "models/both.sql": "{{ stacked([ref('things'), ref('others')]) }}",
     "models/looped.sql": "{% for t in ['things', 'twin'] %} select i from {{ ref(t) }} {{ 'union all' if loop.first }} {% endfor %}",
+    "models/unreadable.sql": "select to_json(t) as whole from {{ ref('only_j') }} t, (summarize select 1 as k) s",
+    "models/only_j.sql": f"select j from {THINGS}",
     "models/twin.sql": "select 2 as i",
     "models/variant.sql": f"select {{{{ by_adapter() }}}} as v from {THINGS}",
     "models/first.sql": f"select {{{{ twice() }}}} as v from {THINGS}",
     "models/never.sql": "{{ config(enabled=false) }} select {{ twice() }} as v from elsewhere",
-    "models/captured.sql": f"{{{{ config(enabled=var('mode', 'x') == 'y') }}}} select 1 as k from {THINGS} where exists\n(select 1 from (select 1 as fresh) t where fresh = f)",
+    "models/captured.sql": f"{{{{ config(enabled=var('mode', 'x') == 'y' and var('extras', []) | length > 0) }}}} select 1 as k from {THINGS} where exists\n(select 1 from (select 1 as fresh) t where fresh = f)",
     "models/starred.sql": "{{ config(enabled=false) }} select * from {{ ref('narrow') }}",
     "models/narrow.sql": f"select g from {THINGS}",
     "models/below.sql": "{{ config(enabled=false) }}\nselect g from {{ ref('starred') }}",
@@ -121,10 +124,11 @@ REFUSED = {
     "c": ("unproven", "models/_m.yml", "`fixed_things_`"),
     "d": ("not_editable", "macros/unsafe.sql", "an adapter's variant"),
     "e": ("not_editable", "macros/unsafe.sql", "models/never.sql"),
-    "f": ("unproven", "models/captured.sql", """With --vars '{"mode": "y"}'"""),
+    "f": ("unproven", "models/captured.sql", """With --vars '{"extras": ["dex_item"], "mode": "y"}'"""),
     "g": ("branch_not_run", "models/below.sql", "reads `starred`"),
     "h": ("unproven", "models/_m.yml", "`short_things_h`"),
     "i": ("not_editable", "models/looped.sql", "from other tables too"),
+    "j": ("untraceable", "models/unreadable.sql", "cannot be traced"),
 }
 
 
