@@ -1,19 +1,18 @@
-"""Checks that configs, hooks, grants and YAML entries name materializations, columns, roles and models that exist."""
+"""Checks that configs and YAML entries name materializations, columns and models that exist."""
 
 from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from dbt_dex import Column, Finding, Node, counted, did_you_mean, hookimpl
+from dbt_dex import Finding, Node, did_you_mean, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Change, Project
-    from dbt_dex.engine.binding.hooks import Obstacle
 
 _COLUMN_KEYS = {
     "incremental": ("unique_key", "event_time", "merge_update_columns"),
@@ -39,15 +38,11 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
             yield from _test_thresholds(project, node)
         elif node.materialized == "incremental":
             yield from _predicates(project, node)
-            yield from _microbatch(project, node)
         if node.kind in ("model", "snapshot") and node.relation and project.database.warehouse.unstorable_types:
             yield from _unstorable_columns(project, node)
     for node in nodes:
         if node.materialized == "incremental":
             yield from _unknown_strategy(project, node)
-    yield from _hooks(project, change, {node.id for node in nodes})
-    if project.database.warehouse.applies_grants:
-        yield from _grants(project, change, nodes)
     yield from _unusable_names(project, [node for node in nodes if node.id in change.edited])
     yield from _orphan_entries(project, change)
 
@@ -101,109 +96,6 @@ def _configured_columns(project: Project, node: Node) -> Iterator[Finding]:
                 yield Finding(
                     problem.code, "warning" if unused else "error", message, problem.fix, column=problem.name, **where
                 )
-
-
-def _microbatch(project: Project, node: Node) -> Iterator[Finding]:
-    if project.bind(node).columns and (problem := project.binder.batches.config_problem(node)):
-        message = f"The {node.label} will fail on any batch after its first: {problem.message.rstrip('.!')}."
-        yield Finding(
-            problem.code, "error", message, problem.fix, **_setting(project, node, problem.name, "microbatch")
-        )
-
-
-def _hooks(project: Project, change: Change, changed: set[str]) -> Iterator[Finding]:
-    unchecked: dict[tuple[str, str], list[Node]] = {}
-    for node in (node for node in change.affected if node.kind == "operation" or node.hooks):
-        if node.id in changed and (problem := project.hooks.refusal(node)):
-            message = f"A hook of the {node.label} will not run: {problem.message.rstrip('.')}."
-            yield Finding(problem.code, "error", message, problem.fix, **_setting(project, node, problem.name, "hook"))
-            continue
-        if node.has_columns and project.bind(node).problem:
-            continue
-        had = change.columns_before(node) if node.has_columns else None
-        is_new = bool(change.before and not change.earlier(node) and node.has_columns)
-        for each in project.hooks.obstacles(node, had, is_new=is_new):
-            if problem := each.problem:
-                owner = "" if node.kind == "operation" else f" of the {node.label}"
-                hook = f"An `{each.hook.kind}` hook" if node.kind == "operation" else f"A {each.hook.kind}"
-                message = f"{hook}{owner} will fail: {problem.message.rstrip('.!')}."
-                column = problem.name if problem.code.endswith("_column") else None
-                where = _setting(project, node, each.hook.code.strip().partition("\n")[0], problem.name, "hook")
-                yield Finding(problem.code, "error", message, problem.fix, column=column, **where)
-            elif _is_touched(project, change, node, each):
-                unchecked.setdefault((each.hook.kind, each.unchecked or ""), []).append(node)
-    for (kind, reason), nodes in unchecked.items():
-        subject = f"An `{kind}` hook" if kind.startswith("on-run") else f"A {kind} of {_some_nodes(nodes)}"
-        yield _unchecked("hooks", subject, reason, nodes, _setting(project, nodes[0], kind, kind.replace("-", "_")))
-
-
-def _is_touched(project: Project, change: Change, node: Node, obstacle: Obstacle) -> bool:
-    """Whether the change adds or edits a hook, or takes a column that it names. Any other has been run before."""
-    earlier = change.earlier(node)
-    if not change.before:
-        return node.id in change.edited
-    # An on-run hook's id is its position in a list.
-    peers = [each for each in change.before.nodes.values() if each.kind == node.kind == "operation"]
-    known = (change.before.hooks.fingerprints(each).values() for each in peers or filter(None, [earlier]))
-    if not any(project.hooks.fingerprints(node)[obstacle.hook] in prints for prints in known):
-        return True
-    if earlier and earlier.materialized != node.materialized:
-        return True
-    words = set(re.findall(r"\w+", (obstacle.sql or obstacle.hook.code).lower()))
-    relations = (each for each in (node, *project.parents(node)) if each.has_columns and each in change.affected)
-    differences = (Column.changes(change.columns_before(each) or (), project.columns(each) or ()) for each in relations)
-    return any(column.name.lower() in words for found in differences for column in (*found.removed, *found.retyped))
-
-
-def _grants(project: Project, change: Change, nodes: Sequence[Node]) -> Iterator[Finding]:
-    unchecked: dict[str, list[Node]] = {}
-    built = [node for node in nodes if node.kind in _SECTIONS.values() and node.relation and node.config.get("grants")]
-    known = (
-        {pair for node in change.before.nodes.values() for pair in _granted(node)} if built and change.before else ()
-    )
-    for node in built:
-        for privilege, grantee in _granted(node):
-            found = project.grants.check(privilege, grantee)
-            if found and (problem := found.problem):
-                message = f"The `grants` of the {node.label} will fail: {problem.message}."
-                where = _setting(project, node, problem.name, "grants")
-                yield Finding(problem.code, "error", message, problem.fix, **where)
-                break
-            if found and (privilege, grantee) not in known:
-                unchecked.setdefault(found.unchecked or "", []).append(node)
-    for reason, each in unchecked.items():
-        yield _unchecked(
-            "grants", f"A new grant on {_some_nodes(each)}", reason, each, _setting(project, each[0], "grants")
-        )
-
-
-def _granted(node: Node) -> list[tuple[str, str]]:
-    grants = (node.config.get("grants") if node.kind in _SECTIONS.values() else None) or {}
-    listed = {str(key).lstrip("+"): given if isinstance(given, list) else [given] for key, given in grants.items()}
-    return [(privilege, str(grantee)) for privilege, grantees in listed.items() for grantee in grantees if grantee]
-
-
-def _some_nodes(nodes: Sequence[Node]) -> str:
-    others = len(set(nodes)) - 1
-    return f"the {nodes[0].label}" + (f", and of {counted(others, 'other node')}," if others else "")
-
-
-def _unchecked(check: str, subject: str, reason: str, nodes: Sequence[Node], where: Mapping[str, Any]) -> Finding:
-    finding = Finding.unchecked(check, subject, f"{reason}.", **where)
-    finding.data["nodes"] = sorted({node.id for node in nodes})
-    return finding
-
-
-def _setting(project: Project, node: Node, *texts: str | None) -> Mapping[str, Any]:
-    """Where the first of these texts stands, among the files that can configure a node."""
-    own = [] if node.kind == "seed" else [node.path.removeprefix("./")]
-    paths = [*own, node.yaml_path] if node.package == project.name else []
-    for text in filter(None, texts):
-        for path in (path for path in [*paths, "dbt_project.yml"] if not path.endswith(".csv")):
-            content = project.read(path)
-            if (at := content.find(text)) >= 0:
-                return {"path": path, "line": content.count("\n", 0, at) + 1, "node": node.id}
-    return project.locate(node)
 
 
 def _test_thresholds(project: Project, node: Node) -> Iterator[Finding]:

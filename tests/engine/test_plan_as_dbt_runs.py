@@ -205,6 +205,10 @@ def test_grants_and_functions_on_postgres(postgres):
     errors = held_to_dbt(project, files)
     assert role in errors["bad_role"].fix and "`times(x integer, n numeric)`" in errors["bad_type"].message
 
+    folder = project.read("dbt_project.yml") + "models: {+grants: {insert: [no_such_role]}}\n"
+    (grouped,) = [f for f in project.plan({"dbt_project.yml": folder}).findings if "no_such_role" in f.message]
+    assert grouped.path == "dbt_project.yml" and "model.sandbox.ok_calls" in grouped.data["nodes"]
+
     edit = {"functions/times.sql": "select x * n"} | declared(**signatures | {"times": ([x, by], "integer")})
     assert "will fail" in named(project.plan(edit), "incremental_schema_change")["times"].message
     project.write(edit)

@@ -1,7 +1,7 @@
 """Binds calls of the project's functions by their declared signatures, so that they need not be built."""
 
+import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import cached_property
 
 from dbt_dex.base.errors import QueryError, Unreachable
@@ -10,6 +10,10 @@ from dbt_dex.engine.binding.results import Binding, Problem, Stop
 from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.sql.calls import Call, calls_of
 from dbt_dex.sql.effects import Name
+
+_MISSING = re.compile(
+    r"(?i)not (found|exist|registered)|unknown (user-defined )?function|cannot resolve|unresolved_routine"
+)
 
 
 def has_one_signature(function: Node) -> bool:
@@ -26,6 +30,8 @@ def signature(function: Node) -> str:
 class FunctionCalls:
     def __init__(self, project: ProjectGraph) -> None:
         self._project, self._database, self._warehouse = project, project.database, project.database.warehouse
+        self.taken_on_trust: list[Node] = []
+        """The functions that were called with arguments of types that they may not take."""
 
     def describe(self, query: str) -> tuple[Column, ...]:
         """`Database.describe`, with a value of the declared type in place of each call."""
@@ -34,9 +40,14 @@ class FunctionCalls:
             return self._database.describe(query)
         if not self._warehouse.takes_as_argument:
             if self._project.unbuilt.isdisjoint(function.id for function in called):
-                with suppress(QueryError):  # Only the stored function checks the types of its arguments.
+                try:  # Only the stored function checks the types of its arguments.
                     return self._database.describe(query)
-            return self._database.describe(self._without_calls(query, None))
+                except QueryError as error:
+                    if not _MISSING.search(str(error)):
+                        raise
+            columns = self._database.describe(self._without_calls(query, None))
+            self.taken_on_trust += [function for function in called if function not in self.taken_on_trust]
+            return columns
         try:
             return self._database.describe(self._without_calls(query, called))
         except Unreachable:
