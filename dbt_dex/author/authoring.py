@@ -12,7 +12,7 @@ from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.pipeline import judge
-from dbt_dex.plans.planning import store
+from dbt_dex.plans.planning import refused, store
 from dbt_dex.plans.remembering_parser import RememberingParser
 
 
@@ -44,6 +44,6 @@ def authored(
 def plan_scaffold(scope: Scope, intent: str, tables: Sequence[str], edits: Sequence[Edit]) -> Report:
     files, refusals = resolve(scope.root(), edits)
     if refusals:
-        return Report({"plan_id": None}, refusals, view="plan")
+        return refused(refusals)
     command = "transform plan --scaffold"
     return authored(scope, command, intent, lambda bench: {"scaffolded": scaffold(bench, tables, files)})

@@ -8,7 +8,7 @@ from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.files.inputs import read_text
 from dbt_dex.plans.payload import parse_declarations, resolve
-from dbt_dex.plans.planning import propose
+from dbt_dex.plans.planning import propose, refused
 
 
 def plan_declarations(
@@ -17,7 +17,7 @@ def plan_declarations(
     declared = parse_declarations(declarations)
     files, refusals = resolve(scope.root(), edits)
     if refusals:
-        return Report({"plan_id": None}, refusals, view="plan")
+        return refused(refusals)
 
     from dbt_dex.declarations.splicing import spliced
     from dbt_dex.engine.parsing.parser import Parser
@@ -25,10 +25,10 @@ def plan_declarations(
     with Parser.opened(scope, "transform plan") as parser:
         parsed = parser.parse({file.path: file.after for file in files})
         if not parsed.project:
-            return Report({"plan_id": None}, parsed.findings, view="plan")
+            return refused(parsed.findings)
         texts, refusals = spliced(parsed.project, declared)
         if refusals:
-            return Report({"plan_id": None}, refusals, view="plan")
+            return refused(refusals)
         written = [
             FileChange(
                 path, "macro_sql" if path.endswith(".sql") else "schema_yml", read_text(parser.session.root, path), text

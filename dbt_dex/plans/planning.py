@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from dbt_dex.base.edits import Edit, FileChange
 from dbt_dex.base.errors import DexError
-from dbt_dex.base.findings import has_errors
+from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.files.git import changes_since
@@ -20,12 +20,17 @@ if TYPE_CHECKING:
     from dbt_dex.engine.parsing.parser import Parser
 
 
+def refused(findings: list[Finding]) -> Report:
+    """For edits that did not get as far as being judged."""
+    return Report({"plan_id": None, "verdict": "unknown"}, findings, view="plan")
+
+
 def plan(scope: Scope, intent: str, edits: Sequence[Edit], *, confirm: bool = False) -> Report:
     if not edits:
         raise DexError("The payload holds no edits.", "Give at least one in `edits`.")
     files, refusals = resolve(scope.root(), edits)
     if refusals:
-        return Report({"plan_id": None, "verdict": "unknown"}, refusals, view="plan")
+        return refused(refusals)
 
     from dbt_dex.engine.parsing.parser import Parser
 

@@ -35,9 +35,9 @@ class Draft:
     def __init__(self, project: Project, given: Mapping[str, str | None] | None = None) -> None:
         """`given` holds the user's own edits, which `project` has laid over it already."""
         self.project, self.tracer, self.layout = project, Tracer(project), Layout.at(project.root)
-        self._given = given or {}
+        self.given = given or {}
         self._mentions: dict[str, list[Mention]] = {}
-        self._texts = {path: text or "" for path, text in self._given.items()}
+        self._texts = {path: text or "" for path, text in self.given.items()}
         self.start_over()
 
     def start_over(self) -> None:
@@ -60,7 +60,7 @@ class Draft:
 
     @cached_property
     def paths(self) -> list[str]:
-        return sorted({*files.paths(self.project.root), *self._given})
+        return sorted({*files.paths(self.project.root), *self.given})
 
     def is_own(self, path: str) -> bool:
         return not path.startswith(f"{self.layout.packages}/")
@@ -177,7 +177,7 @@ class Draft:
         return dict(Counter(form for splices in self.splices.values() for form in splices.values() if form))
 
     def changes(self) -> list[FileChange]:
-        after = dict(self._given)
+        after = dict(self.given)
         for path, splices in self.splices.items():
             try:
                 after[path] = splice(self.read(path), splices)

@@ -11,7 +11,7 @@ from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.pipeline import judge
-from dbt_dex.plans.planning import store
+from dbt_dex.plans.planning import refused, store
 from dbt_dex.plans.remembering_parser import RememberingParser
 from dbt_dex.refactor import column, names
 from dbt_dex.refactor.draft import Draft
@@ -44,7 +44,7 @@ def remove(scope: Scope, kind: str, name: str, edits: Sequence[Edit] = (), *, co
     require_choice(kind, KINDS, "a kind that can be removed")
     files, refusals = resolve(scope.root(), edits)
     if refusals:
-        return Report({"plan_id": None}, refusals, view="plan")
+        return refused(refusals)
 
     with _drafting(scope, "transform remove", {file.path: file.after for file in files}) as (parser, draft):
         report = _offer(
@@ -105,7 +105,11 @@ def _offer(
     files = draft.changes()
     # These come first, so that what the last parse leaves behind is the project's own.
     with_other_vars = [] if draft.refusals else [fault for other in others for fault in other.faults(files)]
-    report = Report(findings=draft.refusals) if draft.refusals else judge(parser, files, proof=proof)
+    report = (
+        Report(findings=draft.refusals)
+        if draft.refusals
+        else judge(parser, files, proof=proof, keeps_values=not draft.given)
+    )
     report.findings[:0] = with_other_vars if report.ok else []
     if report.ok and not proven:
         message = "The project does not load after these edits, so nothing could be proven."

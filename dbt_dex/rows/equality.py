@@ -12,7 +12,6 @@ from dbt_dex.sql.type_families import family, fraction_digits, is_single_precisi
 SAME, NOISE, TINY, OTHER = range(4)
 """How far apart two values are. `TINY` is noise only in a column of much larger values."""
 LARGEST_NOISE = 1e-9
-_EXACT_TEXT = {"duckdb": '({0} collate "binary")', "postgres": '({0} collate "C")'}
 _WIDE = re.compile(r"(?i)u?hugeint|decimal\((19|[23]\d)\b.*")
 
 
@@ -28,6 +27,8 @@ class Pair:
     rounded: Callable[[str], str] | None = None
     """For a column that can be noisy: what near values share, unless an edge of the rounding lies between them."""
     near: Callable[[str, str], str] | None = None
+    exact: Callable[[str], str] = str
+    """For a list or a struct, whose own equality may ignore letter case, and whose hash ignores a lone null."""
     digits: int | None = None
     """Of a float, those that count."""
     floor: float = 0
@@ -40,10 +41,10 @@ class Pair:
     @property
     def hashed(self) -> str:
         """DuckDB folds the halves of a 128-bit number together, so that 0 and -1 hash alike."""
-        return f"cast({self.alias} as varchar)" if _WIDE.fullmatch(self.type) else self.alias
+        return f"cast({self.alias} as varchar)" if _WIDE.fullmatch(self.type) else self.exact(self.alias)
 
     def distance(self, a: str, b: str) -> str:
-        cases = [f"{a} = {b} or ({a} is null and {b} is null) then {SAME}"]
+        cases = [f"{self.exact(a)} = {self.exact(b)} or ({a} is null and {b} is null) then {SAME}"]
         if self.digits:
             # Some warehouses take NaN for unequal to itself, and some fail on a difference that overflows.
             cases += [f"{a} <> {a} and {b} <> {b} then {SAME}", f"{self._near_floats(a, b)} then {NOISE}"]
@@ -72,9 +73,9 @@ def pair_of(database: DbtDatabase, alias: str, was: Column, now: Column) -> Pair
     def digits(*types: str) -> int:
         return 6 if any(is_single_precision(kind, warehouse.dialect) for kind in types) else 12
 
-    def as_text(form: Callable[[str], str]) -> Pair:
-        was_text, now_text = (form(warehouse.as_text(name, column.type)) for name, column in ((old, was), (new, now)))
-        return Pair(now.name, alias, warehouse.text_type, was_text, now_text)
+    def as_text(form: Callable[[str], str] = str) -> Pair:
+        texts = form(warehouse.exact_text(old, was.type)), form(warehouse.exact_text(new, now.type))
+        return Pair(now.name, alias, warehouse.text_type, *texts)
 
     if families <= {"float", "number"} and "float" in families:
         counting = digits(was.type, now.type)
@@ -95,10 +96,14 @@ def pair_of(database: DbtDatabase, alias: str, was: Column, now: Column) -> Pair
             now.type, warehouse.dialect, lambda value, kind: _rounded(warehouse.as_float(value), digits(kind))
         )
         if nested:
-            return replace(plain, rounded=nested)
+            return replace(
+                plain,
+                rounded=lambda value: warehouse.uncollated.format(nested(value)),
+                exact=lambda value: warehouse.exact_text(value, now.type),
+            )
     if families <= {"date", "timestamp"} or families in ({"number"}, {"boolean"}):
         return plain
-    return as_text(_EXACT_TEXT.get(warehouse.dialect or "", "{0}").format)
+    return as_text()
 
 
 def _rounded(value: str, digits: int) -> str:

@@ -16,7 +16,7 @@ from dbt_dex.files.inputs import load_yaml_mapping
 from dbt_dex.files.layout import Layout
 from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.pipeline import judge
-from dbt_dex.plans.planning import store
+from dbt_dex.plans.planning import refused, store
 from dbt_dex.plans.privacy import safe_diff
 from dbt_dex.rows.reading import on_project
 from dbt_dex.semantic.dbt_edits import Mode, SemanticEdits
@@ -30,7 +30,7 @@ def author(scope: Scope, mode: Mode, intent: str, edits: Sequence[Edit], *, pars
     files, refusals = resolve(root, edits)
     refusals += [fault for file in files if (fault := _yaml_fault(file))]
     if refusals:
-        return Report({"plan_id": None}, refusals, view="plan")
+        return refused(refusals)
 
     # A payload that changes no file still names what it is about.
     texts = {file.path: file.after for file in files} or {edit.path: edit.content for edit in edits}
@@ -39,7 +39,7 @@ def author(scope: Scope, mode: Mode, intent: str, edits: Sequence[Edit], *, pars
         raise DexError("The edits hold no semantic model, metric or saved query.", "Use `dbt-dex transform plan`.")
     findings = list(edited.findings(mode))
     if has_errors(findings):
-        return Report({"plan_id": None}, findings, view="plan")
+        return refused(findings)
     if not files:
         return Report({"plan_id": None}, warnings=["The files already have this content."])
     if edited.after.of("semantic model") and not edited.after.has_time_spine:

@@ -9,7 +9,7 @@ from dbt_dex.base.scope import Scope
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.session import open_session
 from dbt_dex.plans.payload import resolve
-from dbt_dex.plans.planning import store
+from dbt_dex.plans.planning import refused, store
 from dbt_dex.plans.privacy import safe_diff
 from dbt_dex.semantic.files import kind_of
 from dbt_dex.semantic.layer_edits import LayerEdit, Mode
@@ -20,7 +20,7 @@ def author(scope: Scope, vendor: str, mode: Mode, intent: str, edits: Sequence[E
         raise DexError("The payload holds no edits.", "Give at least one in `edits`.")
     files, refusals = resolve(scope.root(), edits, kind_of(vendor))
     if refusals:
-        return Report({"plan_id": None}, refusals, view="plan")
+        return refused(refusals)
     if not files:
         return Report({"plan_id": None}, warnings=["The files already have this content."])
     with open_session(scope) as session:
@@ -29,10 +29,10 @@ def author(scope: Scope, vendor: str, mode: Mode, intent: str, edits: Sequence[E
         parser = Parser(session, f"semantic {vendor} {mode}")
         parsed = parser.parse({})
         if not parsed.project:
-            return Report({"plan_id": None}, parsed.findings, view="plan")
+            return refused(parsed.findings)
         edit = LayerEdit(parsed.project, vendor, files)
         if refusals := list(edit.misplaced()):
-            return Report({"plan_id": None}, refusals, view="plan")
+            return refused(refusals)
         findings = session.plugins.findings(
             "dex_validate_files", files=files, project=parsed.project, config=session.config
         )

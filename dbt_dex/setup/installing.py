@@ -15,7 +15,7 @@ from dbt_dex.base.scope import Scope
 from dbt_dex.files.dbt_package import package_files
 from dbt_dex.files.inputs import load_yaml_mapping, read_text
 from dbt_dex.files.layout import CONFIG_PATH, Layout
-from dbt_dex.plans.planning import propose
+from dbt_dex.plans.planning import propose, refused
 from dbt_dex.yaml.key_edits import append_item, set_key
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def setup(scope: Scope, git: str | None = None, revision: str | None = None, *, 
     with Parser.opened(scope, "setup") as parser:
         parsed = parser.parse({})
         if not parsed.project:
-            return Report({"plan_id": None}, parsed.findings, view="plan")
+            return refused(parsed.findings)
         warnings = [DEPLOY_FIRST]
         origin = {"git": git, "revision": revision} if git and revision else _installed_from()
         wanted = [*_package(parsed.project, origin), *_guards(parsed.project, warnings)]

@@ -55,6 +55,8 @@ class Warehouse:
 
     text_type = "varchar"
     float_type = "double precision"
+    uncollated = "{0}"
+    """The text `{0}`, such that it equals only the same characters, whatever collation it had."""
     epoch_seconds: str | None = None
     """A timestamp `{0}` as seconds with a fraction."""
     row_hash: str | None = None
@@ -140,6 +142,10 @@ class Warehouse:
 
     def as_text(self, expression: str, type_name: str) -> str:
         return f"cast({expression} as {self.text_type})"
+
+    def exact_text(self, expression: str, type_name: str) -> str:
+        """Text that no other value of the type shares."""
+        return self.uncollated.format(self.as_text(expression, type_name))
 
     def as_float(self, expression: str) -> str:
         return f"cast({expression} as {self.float_type})"

@@ -84,7 +84,9 @@ def test_production_in_another_file_is_read_and_no_file_is_left(shop):
     for state in (None, project.root / "target/prod/manifest.json"):
         report = review(project, DOUBLED | joined, state=state)
         assert report.ok and classes(report) == {"revenue": "data", "both": "safe"}, report.findings
-        assert ran(report) == {"revenue", "both"} and reasons(report, "revenue") == "`revenue` changes in 1 of 1 rows."
+        assert ran(report) == {"revenue", "both"} and reasons(report, "revenue").startswith(
+            "`revenue` rises by 12.50 (+100.0%)"
+        )
     assert (project.root / "prod.duckdb").read_bytes() == was and not (project.root / "dev.duckdb").exists()
 
 

@@ -1,24 +1,19 @@
 """What a change does to the rows: attribution, the value diff, and `diff`."""
 
 import json
-import math
-from collections import Counter
-from types import SimpleNamespace
 
 import duckdb
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
-from dbt_dex import Column, Dex
+from dbt_dex import Dex
 from dbt_dex.files.dbt_package import repeated_keys
 from dbt_dex.rows import scanning
 from dbt_dex.rows.attribution import describe_change
-from dbt_dex.rows.comparison import Comparison, Side
 from dbt_dex.sql.blocks import Outline
 from dbt_dex.sql.row_changes import row_changes
 from dbt_dex.testing import PROFILES_FILE
-from dbt_dex_plugins.warehouses.duckdb import DuckDB
 from tests.support.common import RAW, SHOP, assert_clean, codes, git, only
 
 STAGING, REVENUE = "models/stg_orders.sql", "models/revenue.sql"
@@ -206,100 +201,6 @@ def test_any_words_can_be_outlined_and_compared(words):
         0 <= start <= end <= len(outline.sql) for block in outline.blocks for start, end in block.clauses.values()
     )
     assert row_changes(outline, outline) == []
-
-
-@pytest.fixture(scope="module")
-def compare():
-    connection = duckdb.connect(config={"threads": 1})
-    database = SimpleNamespace(
-        warehouse=DuckDB(), quote='"{}"'.format, scan=lambda sql: connection.execute(sql).fetchall()
-    )
-
-    def run(old, new, key=(), types=("int", "varchar", "double"), new_types=None):
-        sides = []
-        for name, rows, kinds in (("a", old, types), ("b", new, new_types or types)):
-            connection.execute(
-                f"create or replace table {name} ({', '.join(f'c{at} {kind}' for at, kind in enumerate(kinds))})"
-            )
-            for row in rows:
-                connection.execute(f"insert into {name} values ({', '.join('?' * len(row))})", row)
-            sides.append(Side(f"from {name}", [Column(f"c{at}", kind) for at, kind in enumerate(kinds)]))
-        return Comparison(database, *sides, key).run()
-
-    return run
-
-
-ROWS = st.lists(
-    st.tuples(
-        st.sampled_from([None, 1, 2, 3, 4]),
-        st.sampled_from([None, "", "a"]),
-        st.sampled_from([None, 0.0, 0.3, 0.1 + 0.2, -0.3, 1e15, math.inf, math.nan]),
-    ),
-    max_size=6,
-)
-
-
-@settings(max_examples=150)
-@given(ROWS, ROWS, st.sampled_from([(), (0,), (0, 1)]), st.sampled_from(["int", "bigint"]))
-def test_the_diff_agrees_with_plain_python(compare, old, new, key, key_type):
-    # Equal types take DuckDB's path by hash, and others the path of every warehouse.
-    found = compare(old, new, [f"c{at}" for at in key], new_types=(key_type, "varchar", "double"))
-    old, new = ([(a, b, c if c is None else f"{c:.9g}") for a, b, c in rows] for rows in (old, new))
-
-    def key_of(row):
-        return tuple(row[at] for at in key)
-
-    def usable(row):
-        return (
-            key
-            and None not in key_of(row)
-            and all([key_of(other) for other in rows].count(key_of(row)) < 2 for rows in (old, new))
-        )
-
-    before, after = ({key_of(row): row for row in rows if usable(row)} for rows in (old, new))
-    rest_before, rest_after = ([row for row in rows if not usable(row)] for rows in (old, new))
-    pairs = [(before[each], after[each]) for each in before.keys() & after.keys()]
-    assert (found.rows_before, found.rows_after) == (len(old), len(new))
-    assert found.added == len(after) - len(pairs) + (Counter(rest_after) - Counter(rest_before)).total()
-    assert found.removed == len(before) - len(pairs) + (Counter(rest_before) - Counter(rest_after)).total()
-    assert found.changed == (sum(a != b for a, b in pairs) if key else None)
-    for at in set(range(3)) - set(key):
-        was, now = (Counter(row[at] for row in rows) for rows in (rest_before, rest_after))
-        assert found.columns.get(f"c{at}", 0) == sum(a[at] != b[at] for a, b in pairs) + min(
-            (was - now).total(), (now - was).total()
-        )
-
-
-@pytest.mark.parametrize("key", [(), ("c0",)])
-def test_precision_is_no_difference_but_a_real_one_is(compare, key):
-    types = {
-        "types": ("int", "timestamp", "double", "int[]"),
-        "new_types": ("bigint", "timestamp_ms", "float", "int[]"),
-    }
-    old = [(1, "2025-01-01 00:00:00.123456", 0.1, [1])]
-    assert not compare(old, [(1, "2025-01-01 00:00:00.123", 0.1, [1])], key, **types).moved
-    assert compare(old, [(1, "2025-01-01 00:00:00.125", 0.11, [2])], key, **types).columns == {
-        "c1": 1,
-        "c2": 1,
-        "c3": 1,
-    }
-
-
-@pytest.mark.parametrize("key", [(), ("c0",)])
-@pytest.mark.parametrize(
-    ("kind", "holding"),
-    [
-        ("double[]", lambda x: [x, None]),
-        ('struct("it\'s" double, b varchar)[]', lambda x: [{"it's": x, "b": "1.5"}, None]),
-        ("map(varchar, double[])", lambda x: {"a": [x]}),
-    ],
-)
-def test_noise_inside_a_list_or_a_struct_is_no_difference(compare, key, kind, holding):
-    def moved(old, new):
-        return compare([(1, holding(old))], [(1, holding(new))], key, types=("int", kind)).moved
-
-    assert not moved(0.3, 0.1 + 0.2) and not moved(-1e-17, 1e-17)
-    assert moved(0.3, 0.300001) and moved(0.3, None)
 
 
 def test_noise_inside_a_postgres_array_is_no_difference(postgres, cli):

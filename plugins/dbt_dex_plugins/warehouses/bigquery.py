@@ -19,6 +19,7 @@ class BigQuery(Warehouse):
     dialect = "bigquery"
     text_type = "string"
     float_type = "float64"
+    uncollated = "collate({0}, '')"
     epoch_seconds = "unix_micros(cast({0} as timestamp)) / 1e6"
     estimated_distinct = "approx_count_distinct({0})"
     unit = "bytes"

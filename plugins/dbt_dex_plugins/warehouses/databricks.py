@@ -20,6 +20,7 @@ class Databricks(Warehouse):
     dialect = "databricks"
     text_type = "string"
     float_type = "double"
+    uncollated = "cast(cast({0} as binary) as string)"  # Older runtimes have no `collate`.
     epoch_seconds = "unix_micros(cast({0} as timestamp)) / 1e6"
     estimated_distinct = "approx_count_distinct({0})"
     exact_types = True

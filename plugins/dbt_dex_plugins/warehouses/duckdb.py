@@ -103,6 +103,7 @@ def _copy_fault(error: str, seed: SeedFile) -> SeedFault:
 
 class DuckDB(Warehouse):
     dialect = "duckdb"
+    uncollated = '({0} collate "binary")'
     epoch_seconds = "epoch({0})"
     row_hash = "hash({0})"
     estimated_distinct = "approx_count_distinct({0})"
@@ -129,6 +130,11 @@ class DuckDB(Warehouse):
     plain_statements = True
     writable_views = False
     applies_grants = False
+
+    def exact_text(self, expression: str, type_name: str) -> str:
+        text = super().exact_text(expression, type_name)
+        tagged = "UNION(" in type_name or "VARIANT" in type_name  # Their text leaves out which type a value has.
+        return f"({text} || cast(to_json({expression}) as varchar))" if tagged else text
 
     def syntax_error(self, sql: str) -> str | None:
         import duckdb

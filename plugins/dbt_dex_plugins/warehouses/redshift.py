@@ -23,6 +23,7 @@ class Redshift(PostgresFamily):
     dialect = "redshift"
     default_port = 5439
     text_type = "varchar(65535)"
+    uncollated = "collate({0}, 'case_sensitive')"
     estimated_distinct = "approximate count(distinct {0})"
     json_elements = (", parents.items as element", "cast(element as varchar)", "cast(element.{field} as varchar)")
     as_json = ("json_parse({})", "{}")

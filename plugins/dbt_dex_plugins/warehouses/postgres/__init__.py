@@ -88,6 +88,7 @@ def _prefacing_cursor() -> type:
 class Postgres(PostgresFamily):
     dialect = "postgres"
     exact_types = True
+    uncollated = '({0} collate "C")'
     default_port = 5432
     autocommit_skips_transactions = True
     unicode_names = True
