@@ -213,9 +213,7 @@ class Comparison:
     def _multiset(self, rows: str) -> str:
         grouped = f" group by {', '.join(pair.grouped for pair in self.pairs)}" if self.pairs else ""
         inexact = {pair.alias: pair.exact(pair.alias) for pair in self.pairs if pair.rounded}
-        spread = "".join(
-            f", case when min({v}) < max({v}) then 1 else 0 end as n{alias}" for alias, v in inexact.items()
-        )
+        spread = "".join(f", case when min({v}) < max({v}) then 1 else 0 end as n{at}" for at, v in inexact.items())
         counted = f"select sum(is_old) as olds, sum(is_new) as news{spread} from ({rows}) as dex_both{grouped}"
         noise = "".join(f", max(n{alias})" for alias in inexact)
         return f"select sum(olds), sum(news), {_SURPLUS}{noise} from ({counted}) as dex_counted"
