@@ -1,4 +1,4 @@
-"""The base's config, plugins, guard vars and profile, by which a branch is reviewed whatever it says itself."""
+"""The base's config, plugins, guard vars, profile and accepted findings, which a branch cannot overrule."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +19,7 @@ from dbt_dex.engine.session import Session, open_session
 from dbt_dex.files.inputs import load_yaml_mapping, read_text
 from dbt_dex.files.layout import CONFIG_PATH
 from dbt_dex.settings.config import Config
+from dbt_dex.verify import accepted
 
 
 @contextmanager
@@ -34,6 +35,8 @@ def session_under_base(scope: Scope, branch: Branch, notes: list[Finding]) -> It
             plugins = ExcusingPlugins(branch.root, config.model_copy(update={"plugins": paths}))
         except DexError as error:
             raise DexError(f"The rules of `{branch.ref}` cannot be read, so nothing can be reviewed: {error}") from None
+        if (known := branch.text(branch.tip, accepted.PATH)) is not None:
+            (scratch / accepted.PATH).write_bytes(known.encode())
         with open_session(scope, config, plugins) as session:
             session.writes_files = False
             session.policy_vars = {**_vars(variables), **_vars(settings)}

@@ -96,7 +96,8 @@ class Causes:
 
     def _null_in_model(self, node: Node, column: str) -> Cause:
         models = self._models
-        selects, cause = models.whole_selects(node), self._null_anyway(node, column)
+        selects = models.whole_selects(node)
+        cause: Cause | None = self._null_anyway(node, column)
         if not cause and selects and selects.trace:
             names = [each.name.lower() for each in models.columns(node) or ()]
             try:

@@ -25,7 +25,7 @@ NO_STATUS = {"models/stg_orders.sql": SHOP["models/stg_orders.sql"].replace("   
 def run_step(name, folder, values, **environment):
     step = STEPS[name]
     known = {f"inputs.{key}": entry.get("default", "") for key, entry in ACTION["inputs"].items()} | values
-    given = {key: known[text.strip("${} ")] for key, text in step["env"].items()}
+    given = {key: known[text.strip("${} ")] for key, text in step.get("env", {}).items()}
     argv = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
     return subprocess.run(
         argv, cwd=folder, env=os.environ | {"PATH": PATH} | environment | given, capture_output=True, text=True
@@ -60,6 +60,14 @@ def test_no_expression_is_written_into_a_script_and_the_docs_have_every_input():
     assert [name for name, step in STEPS.items() if "${{" in step["run"]] == []
     page = (REPO / "docs/ci.md").read_text()
     assert WORKFLOW in page and [name for name in ACTION["inputs"] if f"`{name}`" not in page] == []
+
+
+def test_a_review_of_the_base_against_itself_is_refused(shop, monkeypatch):
+    project = start(shop())
+    for event, code in (("pull_request_target", 2), ("pull_request", 0)):
+        assert run_step("Refuse pull_request_target", project.root, {}, GITHUB_EVENT_NAME=event).returncode == code
+        monkeypatch.setenv("GITHUB_EVENT_NAME", event)
+        assert project.dex.ci("main").exit_code == code
 
 
 @pytest.fixture

@@ -1,8 +1,8 @@
 """`ci` on changes that a comparison of one model's rows, on one target, would call safe."""
 
 from dbt_dex.testing import PROJECT_FILE
-from tests.support.branches import branch, classes, contents, fail_on, ran, reasons, start
-from tests.support.common import SHOP, codes, only
+from tests.support.branches import branch, classes, commit, contents, fail_on, ran, reasons, start
+from tests.support.common import SHOP, codes, git, only
 from tests.support.engines import FILES
 
 IDS = "select id from {{ source('shop', 'orders') }}"
@@ -145,3 +145,50 @@ def test_a_plugin_that_runs_first_sees_the_rows_and_what_it_writes_changes_no_cl
     report = branch(project, edits).dex.ci("main")
     assert sorted(report.data["deltas"]) == [-1, 0] and report.data["value_diff"] == {}
     assert classes(report) == {"b": "breaking", "a": "data"}
+
+
+def test_an_exposure_fails_a_review_only_when_asked_and_only_if_its_data_moves(shop):
+    exposure = "exposures: [{name: board, type: dashboard, owner: {name: Finance}, depends_on: [ref('revenue')]}]"
+    project, revenue = start(shop({"models/e.yml": exposure})), SHOP["models/revenue.sql"]
+    for old, new, verdict in (("sum(", "max(", "changes"), ("= 'paid'", "in ('paid')", "same")):
+        report = branch(project, {"models/revenue.sql": revenue.replace(old, new)}).dex.ci("main")
+        assert report.ok and report.data["verdict"] == verdict
+        fail_on(report, "exposure")
+        assert [each["owner"] for each in report.data["exposures"]] == ["Finance"] * (verdict == "changes")
+        assert report.ok == (verdict == "same")
+
+
+def test_a_model_that_a_second_run_changes_is_not_safe(shop):
+    keyed = "{{ config(materialized='incremental', unique_key='customer_id') }} "
+    latest = "{% if is_incremental() %} where ordered_at >= '2025-01-02' {% endif %}"
+    totals = "select customer_id, sum(amount) as total from {{ ref('stg_orders') }} %s group by 1"
+    files = {
+        "models/partial.sql": keyed + totals % latest,
+        "models/whole.sql": keyed + totals % "",
+        "models/appended.sql": INCREMENTAL + IDS,
+    }
+    report = branch(start(shop()), files).dex.ci("main")
+    assert classes(report) == {"partial": "unknown", "appended": "unknown", "whole": "safe"}
+    assert "changes `total` in 1 of its 2 rows" in reasons(report, "partial")
+    assert "from 3 to 6 rows" in reasons(report, "appended") and codes(report).count("incremental_diverges") == 2
+
+
+def test_the_readers_of_a_large_seed_are_compared_and_those_of_no_rows_are_unknown(shop):
+    files = {
+        "models/doubled.sql": "select id * 2 as n from {{ ref('numbers') }}",
+        "models/none.sql": IDS + " where 1 = 2",
+    }
+    project = start(shop(files | {"seeds/numbers.csv": "id\n" + "1\n" * 5001}))
+    report = branch(project, {path: text.replace("2", "3") for path, text in files.items()}).dex.ci("main")
+    assert classes(report) == {"doubled": "data", "none": "unknown"} and "rises by 5,001" in reasons(report, "doubled")
+
+
+def test_a_branch_cannot_accept_its_own_findings(shop):
+    dropping = "select c.customer_id from {{ ref('stg_customers') }} c join {{ ref('stg_orders') }} o on o.order_id = c.customer_id + 1"
+    project = branch(start(shop()), {"models/m.sql": dropping})
+    assert project.dex.build("--quiet").ok and project.dex.verify(accept=True).ok
+    accepted = {".dex/accepted.json": project.read(".dex/accepted.json")}
+    assert "row_loss" in codes(commit(project).dex.ci("main"))
+    git(project.root, "switch", "main")
+    commit(project, accepted)
+    assert "row_loss" not in codes(branch(project, {"models/m.sql": dropping}).dex.ci("main"))
