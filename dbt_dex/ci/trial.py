@@ -15,6 +15,8 @@ from dbt_dex.plans.node_changes import BUILT, TESTS
 from dbt_dex.plans.states import already_broken
 from dbt_dex.runs.recording import node_entry
 
+_SHOWN_BY_A_BUILD = ("binding", "hooks", "grants", "seeds", "functions")
+
 
 class Trial:
     def __init__(
@@ -115,7 +117,9 @@ class Trial:
 
 
 def _answered(finding: Finding, ran: set[str]) -> bool:
-    return finding.data.get("check") == "binding" and ran.issuperset(finding.data.get("nodes") or [""])
+    return finding.data.get("check") in _SHOWN_BY_A_BUILD and ran.issuperset(
+        finding.data.get("nodes") or [finding.node]
+    )
 
 
 def _repeats(finding: Finding, earlier: Sequence[Finding]) -> bool:

@@ -20,7 +20,7 @@ def findings_for(
     if found.rows_moved:
         causes = [each for each in why.edits if each.delta] if why else []
         emptied = not found.rows_after
-        message = f"The {node.label} {'is emptied: it ' * emptied}goes from {found.rows_before:,} to"
+        message = f"The {node.label} {'is emptied: it ' if emptied else ''}goes from {found.rows_before:,} to"
         message += f" {found.rows_after:,} rows ({found.delta:+,})"
         message += f": {found.added:,} added, {found.removed:,} removed." if found.added and found.removed else "."
         message += "".join(f" {cause.delta:+,} from {describe_change(cause.edit)}." for cause in causes)
@@ -53,7 +53,7 @@ def column_change(column: str, found: Difference, size: Size | None) -> str:
         details += [f"rows with {some(moves, _MOST_VALUES)}"]
     if size and size.nulls[0] != size.nulls[1]:
         details += [f"nulls from {size.nulls[0]:,} to {size.nulls[1]:,}"]
-    return f"`{column}` {changes}{': ' * bool(details)}{', '.join(details)}."
+    return f"`{column}` {changes}: {', '.join(details)}." if details else f"`{column}` {changes}."
 
 
 def _number(value: float | None) -> str:

@@ -50,7 +50,10 @@ def merged(findings: Iterable[Finding]) -> list[Finding]:
 def folded(findings: Sequence[Finding]) -> list[Finding]:
     """Findings of one code that name the same `cause` go under the first of the most severe. Errors come first."""
     groups: dict[object, list[Finding]] = {}
+    fanouts = {(finding.path, finding.line) for finding in findings if finding.code == "row_fanout"}
     for at, finding in enumerate(sorted(findings, key=lambda finding: finding.severity != "error")):
+        if finding.code == "grain_broken" and finding.severity != "error" and (finding.path, finding.line) in fanouts:
+            continue  # The join's finding says that the key repeats.
         cause = finding.data.get("cause")
         groups.setdefault((finding.code, str(cause)) if cause else at, []).append(finding)
     return [_worded(group) for group in groups.values()]
