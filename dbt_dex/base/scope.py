@@ -39,6 +39,10 @@ class Scope:
     """Whether to read rows for verifying and measuring. By default, only where that is free."""
     for_reports: bool = False
     """Whether the answer will be written as reports, which need its graph and column lineage too."""
+    state: str | None = None
+    """The folder with production's manifest.json. Without one, the profile says where production is."""
+    defer: bool = True
+    """Whether anything may be read from production."""
 
     def root(self) -> Path:
         given = self.project_dir or _dbt_setting("PROJECT_DIR")
@@ -56,6 +60,10 @@ class Scope:
             return Path(given).expanduser().resolve()
         nearby = (folder for folder in (Path.cwd(), self.root()) if (folder / "profiles.yml").is_file())
         return next(nearby, Path.home() / ".dbt")
+
+    def production_state(self) -> Path | None:
+        given = self.state or os.environ.get("DBT_DEX_STATE")
+        return Path(given).expanduser().absolute() if given else None
 
     def workdir(self) -> Path:
         """Where a profile's relative paths start: here when the profile is here, otherwise the project."""

@@ -15,12 +15,12 @@ from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import NodeResult, Relation
 from dbt_dex.ci.blame import ExcusingPlugins
-from dbt_dex.ci.production import Production
 from dbt_dex.ci.second_run import SecondRun
 from dbt_dex.engine.gate import Statement
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session, release_files
+from dbt_dex.engine.supply.production import Production
 from dbt_dex.engine.throwaway import building_only, create_schema, drop_schemas, pass_over
 from dbt_dex.plugin_host.manager import hookimpl
 

@@ -8,9 +8,9 @@ from hashlib import sha256
 
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node, Place
-from dbt_dex.ci.production import Production
 from dbt_dex.ci.selection import upstream
 from dbt_dex.engine.project import Project
+from dbt_dex.engine.supply.production import Production, has_all
 from dbt_dex.engine.throwaway import move
 from dbt_dex.plans.node_changes import BUILT, STORED
 
@@ -66,7 +66,7 @@ class Placement:
                 seen.add(parent.id)
                 if parent.id in built:
                     self.throw_away(parent)
-                elif parent.id not in written and self._defer(parent) and self._production.has(project, parent):
+                elif parent.id not in written and self._defer(parent) and self._is_there(parent):
                     self.deferred.add(parent.id)
                 else:
                     queue.append(parent)
@@ -99,6 +99,10 @@ class Placement:
         else:
             self.throw_away(node)
         return bool(place)
+
+    def _is_there(self, node: Node) -> bool:
+        stored = self.project.database.stored_columns(node)
+        return bool(stored) and has_all(stored or (), self.project.bind(node).columns)
 
     def _find_source(self, source: Node) -> None:
         """A source that lies in the target's own database may be in production's only."""

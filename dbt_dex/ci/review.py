@@ -16,7 +16,6 @@ from dbt_dex.ci.building import Builder, Purse, leaving_no_file, turn_at_files
 from dbt_dex.ci.classification import ClassedModel, classify, classify_unparsed, foresee
 from dbt_dex.ci.parsing import BranchParser
 from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
-from dbt_dex.ci.production import Production, State
 from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.trial import Trial
 from dbt_dex.engine.binding.seeds import MAX_ROWS
@@ -24,6 +23,7 @@ from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session, release_files
+from dbt_dex.engine.supply.production import Production, State
 from dbt_dex.engine.throwaway import disconnect
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.pipeline import judge_change

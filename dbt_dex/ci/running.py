@@ -30,9 +30,9 @@ def ci(
     if refusals := other_rules(branch.root, scope.profiles(), lambda path: branch.text(branch.tip, path)):
         return Report(findings=refusals)
 
-    from dbt_dex.ci.production import State
     from dbt_dex.ci.review import Review
     from dbt_dex.ci.rules import config_changes, session_under_base
+    from dbt_dex.engine.supply.production import State
     from dbt_dex.runs.recording import recording
 
     production = State(Path(state).expanduser().absolute()) if state else None

@@ -83,7 +83,7 @@ class Project(ProjectGraph):
 
     def production_targets(self, profiles: Mapping[str, Any] | None = None) -> list[targets.OtherTarget]:
         """The profile's other targets that count as production, from profiles.yml or from the given content."""
-        return [other for other in targets.other_targets(self, profiles) if self.policy.why_production(other.name)]
+        return targets.production_targets(self, profiles)
 
     def other_targets(self) -> list[targets.OtherTarget]:
         return targets.other_targets(self)

@@ -73,6 +73,10 @@ def other_targets(project: ProjectGraph, profiles: Mapping[str, Any] | None = No
     return targets
 
 
+def production_targets(project: ProjectGraph, profiles: Mapping[str, Any] | None = None) -> list[OtherTarget]:
+    return [other for other in other_targets(project, profiles) if project.policy.why_production(other.name)]
+
+
 def why_unusable(project: ProjectGraph, profiles: Any) -> str | None:
     """Checks shape only. A planned profile is never connected to: it could send today's secrets anywhere."""
     name = project.dbt_config.profile_name

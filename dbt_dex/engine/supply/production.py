@@ -1,14 +1,14 @@
 """Finds production's relations for unchanged nodes, from its manifest or from the profile's production target."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from dbt_dex.base.errors import DexError
-from dbt_dex.base.nodes import Node, Place, Relation
-from dbt_dex.engine.project import Project
+from dbt_dex.base.nodes import Column, Node, Place, Relation
+from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.engine.targets import profiles as targets
 from dbt_dex.engine.targets.configs import TargetConfigs
 from dbt_dex.settings.policy import Policy
@@ -38,7 +38,7 @@ class State:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DexError(f"{self.file} is not a dbt manifest.", _STATE_FIX) from error
 
-    def require_match(self, project: Project) -> None:
+    def require_match(self, project: ProjectGraph) -> None:
         kind, name = self.metadata.get("adapter_type"), self.metadata.get("project_name")
         if kind not in (None, project.database.type):
             raise DexError(f"{self.file} was made for {kind}, and this target is {project.database.type}.", _STATE_FIX)
@@ -46,18 +46,22 @@ class State:
             raise DexError(f"{self.file} is of the project `{name}`, not `{project.name}`.", _STATE_FIX)
 
 
+def has_all(stored: Sequence[Column], wanted: Sequence[Column] | None) -> bool:
+    """Whether a relation has every column that its code gives it."""
+    return {column.name.lower() for column in stored} >= {column.name.lower() for column in wanted or ()}
+
+
 class Production:
-    def __init__(self, project: Project, state: State | None) -> None:
+    def __init__(self, project: ProjectGraph, state: State | None) -> None:
         """`project` is the base, whose naming rules production was built by."""
         self._project, self._state, database = project, state, project.database
         if state:
             state.require_match(project)
         self._home = database.warehouse.destination(database.profile)
         # Under `dex_dev_targets` every other target counts as production, so the one that is named so comes first.
-        found = sorted(project.production_targets(), key=lambda target: not Policy().why_production(target.name))
+        found = sorted(targets.production_targets(project), key=lambda target: not Policy().why_production(target.name))
         self._target = next((target for target in found if target.destination), None)
         self._attached: Destination | None = None
-        self._has: dict[str, bool] = {}
 
     @property
     def description(self) -> str | None:
@@ -80,19 +84,11 @@ class Production:
             return None
         return place and self._as_reached(place)
 
-    def moved_by(self, branch: Project, nodes: Iterable[Node]) -> set[str]:
+    def moved_by(self, branch: ProjectGraph, nodes: Iterable[Node]) -> set[str]:
         """The nodes that the branch puts in another relation in production, though perhaps not on this target."""
         old, new = self._project.nodes, self._placer_of(branch)
         stored = (node for node in nodes if node.has_columns and node.kind != "source" and node.relation)
         return {node.id for node in stored if node.id in old and self._placer(old[node.id]) != new(node)}
-
-    def has(self, project: Project, node: Node) -> bool:
-        """Whether a node that was put in production's place is there, with every column that its code gives it."""
-        if node.id not in self._has:
-            stored = {column.name.lower() for column in project.database.stored_columns(node) or ()}
-            expected = project.bind(node).columns if stored else None
-            self._has[node.id] = bool(stored) and all(column.name.lower() in stored for column in expected or ())
-        return self._has[node.id]
 
     @cached_property
     def namespaces(self) -> set[Relation]:
@@ -100,7 +96,7 @@ class Production:
         places = self._state.places.items() if self._state else ()
         return {Relation.of(place.database, place.schema) for key, place in places if not key.startswith("source.")}
 
-    def attach(self, project: Project) -> None:
+    def attach(self, project: ProjectGraph) -> None:
         """Attach to a new connection the databases that were attached to the first."""
         if self._attached:
             project.database.warehouse.reach(project.database, self._attached)
@@ -119,7 +115,7 @@ class Production:
     def _placer(self) -> Callable[[Node], Place | None]:
         return self._placer_of(self._project)
 
-    def _placer_of(self, project: Project) -> Callable[[Node], Place | None]:
+    def _placer_of(self, project: ProjectGraph) -> Callable[[Node], Place | None]:
         # Naming macros nearly always test for this name.
         configs = TargetConfigs(project, self._target or targets.OtherTarget("prod", self._home))
 
