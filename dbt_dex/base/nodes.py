@@ -14,8 +14,11 @@ class Column:
     type: str
 
     @staticmethod
-    def changes(before: Sequence["Column"], after: Sequence["Column"]) -> "ColumnChanges":
-        old, new = ({column.name.lower(): column for column in side} for side in (before, after))
+    def changes(before: Sequence["Column"], after: Sequence["Column"], *, exact: bool = False) -> "ColumnChanges":
+        """With `exact`, a name in another letter case is another name."""
+        old, new = (
+            {column.name if exact else column.name.lower(): column for column in side} for side in (before, after)
+        )
         return ColumnChanges(
             [column for key, column in new.items() if key not in old],
             [column for key, column in old.items() if key not in new],

@@ -37,7 +37,11 @@ def _causes(report: Report, models: Sequence["ClassedModel"], failing: tuple[str
     if failing[-1] == "exposure":
         causes += [f"the exposure `{exposure['name']}`" for exposure in report.data.get("exposures", ())]
     if "unknown" in failing:
-        causes += [f"{f.path} (unknown)" for f in report.findings if f.data.get("check") == "files"]
+        causes += [f"{f.path} (unknown)" for f in report.findings if f.data.get("check") in ("files", "profile")]
+        classed = {model.node for model in models}
+        causes += [
+            f"`{key.split('.', 2)[-1]}` (unknown)" for key in report.data.get("unknown", ()) if key not in classed
+        ]
     if "warning" in failing:
         codes = {finding.code for finding in report.findings if finding.severity == "warning"}
         causes += [f"the warning `{code}`" for code in sorted(codes - {"already_broken", "cost_unconfirmed"})]

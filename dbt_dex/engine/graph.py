@@ -1,5 +1,6 @@
 """A dbt project as dbt parsed it, in one state: on disk, or with a change laid over it."""
 
+import re
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from graphlib import TopologicalSorter
@@ -112,6 +113,11 @@ class ProjectGraph:
         """Its parents; for a source, the seed that loads it."""
         seed = self.seed_loading(node) if node.kind == "source" else None
         return [seed] if seed else self.parents(node)
+
+    def named_by_hooks(self, node: Node) -> list[Node]:
+        """The parents that its hooks may read or write. All that a hook of the whole run has is a hook."""
+        words = set(re.findall(r"\w+", node.code if node.kind == "operation" else " ".join(node.hooks)))
+        return [parent for parent in self.parents(node) if parent.bare_name in words]
 
     def children(self, node: Node) -> list[Node]:
         return self._children.get(node.id, [])

@@ -1,13 +1,13 @@
 """What a change reaches: the columns whose values may move, the nodes whose rows may, and the metrics on them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage import cache
 from dbt_dex.lineage.entries import Entries
-from dbt_dex.lineage.tracing import Tracer
+from dbt_dex.lineage.tracing import AS_IT_IS, Tracer, Variant
 from dbt_dex.sql.traces import Untraceable
 
 _WORTH_SAVING = 25
@@ -49,10 +49,12 @@ def impact_of(before: Project, after: Project, changed: Iterable[Node]) -> Impac
     return impact
 
 
-def differences(tracers: tuple[Tracer, Tracer], was: Node, now: Node) -> tuple[set[str], bool]:
+def differences(
+    tracers: tuple[Tracer, Tracer], was: Node, now: Node, variants: Sequence[Variant] = ()
+) -> tuple[set[str], bool]:
     """The columns that are removed or computed in another way, and whether the rows are chosen in another."""
     columns, rows = set[str](), False
-    for variant in tracers[1].variants(now) if was.materialized == now.materialized else tracers[1].variants(now)[:1]:
+    for variant in variants or (tracers[1].variants(now) if was.materialized == now.materialized else [AS_IT_IS]):
         old, new = tracers[0].traced(was, variant), tracers[1].traced(now, variant)
         shapes = {name.lower(): output.shape for name, output in tracers[1].outputs(new).items()}
         columns |= {name for name, out in tracers[0].outputs(old).items() if shapes.get(name.lower()) != out.shape}

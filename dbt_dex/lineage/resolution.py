@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from sqlglot import exp
+from sqlglot.errors import SqlglotError
+
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.impact import differences
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.sql.cosmetic_changes import renamed_words
+from dbt_dex.sql.parsing import parse_one
 from dbt_dex.sql.traces import Untraceable
 
 
@@ -61,6 +65,18 @@ def only_names_differ(before: Project, after: Project, node: Node) -> bool:
     was, dialect = before.nodes[node.id], after.database.warehouse.dialect
     if before.columns(was) != after.columns(node):
         return False
-    if renamed_words(before.bind(was).sql or "", after.bind(node).sql or "", dialect) is None:
+    old, new = before.bind(was).sql or "", after.bind(node).sql or ""
+    if (words := renamed_words(old, new, dialect)) is None:
+        return False
+    names = [_own_names(sql, dialect) for sql in (old, new)] if words else []
+    if any(word not in own for pair in words if pair[0] != pair[1] for word, own in zip(pair, names, strict=True)):
         return False
     return not _resolves_otherwise((Tracer(before), Tracer(after)), was, node, set())
+
+
+def _own_names(sql: str, dialect: str | None) -> set[str]:
+    try:
+        tree = parse_one(sql, dialect)
+    except (SqlglotError, RecursionError):
+        return set()
+    return {each.name.lower() for each in tree.find_all(exp.TableAlias, exp.Table)}

@@ -22,7 +22,7 @@ class Variant:
     branches: tuple[tuple[str, bool], ...] = ()
 
 
-AS_IT_IS = Variant()
+AS_IT_IS, INCREMENTAL = Variant(), Variant(incremental=True)
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Tracer:
 
     def variants(self, node: Node) -> list[Variant]:
         """The ways in which dbt itself compiles a node."""
-        return [AS_IT_IS, Variant(incremental=True)] if node.materialized == "incremental" else [AS_IT_IS]
+        return [AS_IT_IS, INCREMENTAL] if node.materialized == "incremental" else [AS_IT_IS]
 
     def sql(self, node: Node, variant: Variant = AS_IT_IS, template: Template | None = None) -> str:
         """Compile a node, or another template in its place."""

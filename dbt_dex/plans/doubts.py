@@ -1,5 +1,6 @@
 """Why a changed node may give other data, although no comparison has shown that it does."""
 
+import re
 from collections.abc import Iterator
 
 from dbt_dex.base.findings import some
@@ -16,6 +17,7 @@ _HARMLESS = frozenset(
     " quote_columns freshness concurrent_batches static_analysis".split()
 )
 _HARMLESS_IF_REBUILT = ("partition_by", "unique_key", "on_schema_change", "incremental_strategy")
+_SETS = re.compile(r"(?i)(^|;|%\})\s*(set|pragma)\s|\balter\s+session\b|\bset_config\b")
 _REBUILT = ("view", "table", "ephemeral")
 
 
@@ -39,10 +41,21 @@ def doubts(changes: NodeChanges, node: Node, rows: MeasuredRows) -> Iterator[str
         return
     if reason := rows.unknown.get(node.id):
         yield f"Its rows were not shown to stay the same: {reason}."
+    elif node.id in rows.differences and node.id not in rows.moved and node.kind == "model":
+        yield from _other_conditions(changes, node)
     elif not (node.id in rows.differences or node.id in rows.same_code or _same_select(changes, node)):
         unbound = "it is Python" if node.is_python else "one of its two versions does not bind"
         both = changes.before and changes.before.bind(was).sql and changes.after.bind(node).sql
         yield "Its rows were not compared." if both else f"Its rows were not compared: {unbound}."
+
+
+def _other_conditions(changes: NodeChanges, node: Node) -> Iterator[str]:
+    """Equal rows here show nothing of a production that runs other SQL, or runs it under other settings."""
+    before_it = " ; ".join([node.config.get("sql_header") or "", *(hook["sql"] for hook in node.config["pre-hook"])])
+    if changes.branches_on_the_target(node) and changes.computes_otherwise(node):
+        yield "Its SQL depends on the target or the environment, and only this one's was compared."
+    elif _SETS.search(changes.after.macro_calls.with_own_macros(before_it)) and changes.computes_otherwise(node):
+        yield "A header or a hook changes the session's settings, and it was compared without them."
 
 
 def _same_select(changes: NodeChanges, node: Node) -> bool:

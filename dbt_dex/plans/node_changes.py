@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from difflib import ndiff
 from functools import cache, cached_property
 from typing import Any
 
@@ -11,9 +10,12 @@ from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.parsing.changes import edited_nodes, edited_properties, nodes_reading_changes
 from dbt_dex.engine.project import Project
+from dbt_dex.lineage.impact import differences
+from dbt_dex.lineage.tracing import AS_IT_IS, INCREMENTAL, Tracer
 from dbt_dex.plans.target_dependent_edits import code_differs, settings_differ
 from dbt_dex.plans.target_dependent_jinja import Macros
-from dbt_dex.sql.cosmetic_changes import same_python, same_sql, same_template
+from dbt_dex.sql.cosmetic_changes import renamed_words, same_python, same_sql, same_template
+from dbt_dex.sql.traces import Untraceable
 
 STORED = ("model", "seed", "snapshot")
 BUILT = (*STORED, "function")
@@ -127,10 +129,39 @@ class NodeChanges:
         return len({str([entry.get("columns"), entry.get("meta")]) for entry in described}) > 1
 
     def other_increments(self, node: Node) -> bool:
-        """Whether the edit changes how an incremental run differs from a full refresh."""
+        """Whether an incremental run may differ in a way that comparing two full refreshes does not show."""
         assert self.before
-        old, new = (_increments(state, state.nodes[node.id]) for state in (self.before, self.after))
-        return old is None or old != new
+        was, tracers = self.before.nodes[node.id], self.tracers
+        try:
+            old, new = (tracer.sql(each, INCREMENTAL) for tracer, each in zip(tracers, (was, node), strict=True))
+            if renamed_words(old, new, self._dialect) == set():
+                return False
+            columns, rows = differences(tracers, was, node, [INCREMENTAL])
+            runs = [
+                [t.outputs(t.traced(each, v)) for v in (AS_IT_IS, INCREMENTAL)]
+                for t, each in zip(tracers, (was, node), strict=True)
+            ]
+        except Untraceable:
+            return True
+        # A column that is made from one row, in the same way on both kinds of run, was compared.
+        both = [(whole[name], part[name]) for whole, part in runs for name in columns if name in whole and name in part]
+        by_row = all(o.how in ("copied", "derived") for _, part in both for o in part.origins)
+        return rows or not by_row or any(whole.shape != part.shape or part.unknown for whole, part in both)
+
+    def computes_otherwise(self, node: Node) -> bool:
+        """Whether only its rows can show that it gives the same data."""
+        assert self.before
+        try:
+            return any(differences(self.tracers, self.before.nodes[node.id], node))
+        except Untraceable:
+            return True
+
+    def branches_on_the_target(self, node: Node) -> bool:
+        return self._macros[1].branches_on_the_target(node.code)
+
+    @cached_property
+    def tracers(self) -> tuple[Tracer, Tracer]:
+        return Tracer(self.before or self.after), Tracer(self.after)
 
     def _is_cosmetic(self, node: Node) -> bool:
         was = self.before.nodes.get(node.id) if self.before else None
@@ -170,7 +201,7 @@ class NodeChanges:
     @cached_property
     def _only_macro_comments(self) -> bool:
         assert self.before
-        old, new = ((state.vars, state.dispatch) for state in (self.before, self.after))
+        old, new = (repr((state.vars, state.dispatch)) for state in (self.before, self.after))
         return old == new and not self._edited_macros
 
     def _with_changed_materialization(self) -> set[str]:
@@ -183,16 +214,6 @@ class NodeChanges:
 
         built = (node for node in self.after.nodes.values() if node.kind in BUILT) if self._edited_macros else ()
         return {n.id for n in built if edited(n.materialized, n.config.get("incremental_strategy"))}
-
-
-def _increments(project: Project, node: Node) -> list[str] | None:
-    full = project.bind(node).sql
-    reads = {**project.binder.stand_ins.inputs(node), project.name_in_sql(node): node}
-    incremental = project.binder.compiled(node, reads, None) if full else None
-    if not (full and incremental):
-        return None
-    old, new = ([" ".join(line.split()) for line in sql.splitlines() if line.strip()] for sql in (full, incremental))
-    return [line for line in ndiff(old, new) if line[0] in "+-"]
 
 
 def _address(node: Node) -> Any:

@@ -1,13 +1,15 @@
 """The one path that every set of file edits takes: overlay, validate, diff."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from dbt_dex.base.edits import FileChange
+from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.base.report import Report
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.session import Session
+from dbt_dex.files.inputs import load_yaml_mapping
 from dbt_dex.lineage.report_graph import picture_of_change
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.node_changes import NodeChanges
@@ -18,6 +20,7 @@ from dbt_dex.plans.weakened_tests import weakened_tests
 from dbt_dex.plugin_host.manager import Plugins
 
 Proof = Callable[[Change], Iterable[Finding]]
+_OF_THE_SESSION = ("settings", "search_path", "session_parameters", "session_properties", "custom_settings", "timezone")
 
 
 def judge(
@@ -70,15 +73,32 @@ def judge_change(
             report.graph = picture_of_change(change.before, change.after, change.changed, findings, moved)
     if nearest and (cut := nearest.database.cut) and not any(cut in finding.message for finding in findings):
         findings.append(Finding.unchecked("warehouse", "Part of the change", f"{cut}."))
-    report.findings = findings
+    report.findings = [*findings, *_session_settings(files)]
     if change and nodes:
         describe_effect(report, change, nodes)
     conclude(report, compared=bool(change))
     report.findings.sort(key=lambda finding: ("error", "warning", "info").index(finding.severity))
     report.data["unchecked"] = sorted(
-        {f.data["check"] for f in findings if f.code == "unchecked" and "check" in f.data}
+        {f.data["check"] for f in report.findings if f.code == "unchecked" and "check" in f.data}
     )
     return report, change
+
+
+def _session_settings(files: Sequence[FileChange]) -> Iterator[Finding]:
+    """Both states are run under one profile."""
+    for file in (file for file in files if file.path == "profiles.yml" and file.before and file.after):
+        if _settings_in(file.before) != _settings_in(file.after):
+            reason = "it changes a session's settings, under which any model may give other data."
+            yield Finding.unchecked("profile", "The edit to the profile", reason, path=file.path)
+
+
+def _settings_in(text: str | None) -> object:
+    try:
+        profiles = load_yaml_mapping(text or "", "profiles.yml")
+        outputs = ((name, target) for each in profiles.values() for name, target in each.get("outputs", {}).items())
+        return {(name, key): target[key] for name, target in outputs for key in _OF_THE_SESSION if key in target}
+    except (DexError, AttributeError, TypeError):
+        return None  # The file's own check says what is wrong with it.
 
 
 def _change(files: Sequence[FileChange], nodes: NodeChanges) -> Change:
@@ -114,7 +134,8 @@ def _diff(plugins: Plugins, change: Change, report: Report) -> list[Finding]:
     after = {node.id: columns for node in relations if (columns := project.bind(node).columns)}
     before = {node.id: columns for node in relations if node.id in after and (columns := change.columns_before(node))}
     comparable = [key for key in after if key in before or not change.earlier(project.nodes[key])]
-    change.columns = {key: Column.changes(before.get(key, ()), after[key]) for key in comparable}
+    exact = project.database.warehouse.case_matters
+    change.columns = {key: Column.changes(before.get(key, ()), after[key], exact=exact) for key in comparable}
     downstream = [node for node in project.downstream(change.changed) if node.kind not in ("test", "unit_test")]
     changed = {node.id for node in change.changed}
     report.data |= {

@@ -11,7 +11,10 @@ from dbt_dex.engine.macro_calls import MacroCalls, names_called
 from dbt_dex.engine.project import Project
 
 _OF_THE_RUN = re.compile(r"\b(target\s*(\.(?!type\b)|\[)|env_var\b|flags\.(?!WHICH\b))")
+# These matter only where they decide which code runs.
+_OF_THE_MOMENT = frozenset({"this", "run_started_at", "modules", "should_full_refresh", "invocation_args_dict"})
 _SAME_EVERYWHERE = ("type", "WHICH")
+_BY_NAME = re.compile(r"name='target', ctx='load'\), attr='name'|name='env_var'")
 _JINJA = Environment(extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols"])
 
 
@@ -35,16 +38,23 @@ class Macros(MacroCalls):
             name: given[name] for name in self._project.packages if isinstance(given.get(name), dict)
         }
         return {
-            f"{scope}.{name}": value
+            f"{scope}.{name}": repr(value)
             for scope, values in scopes.items()
             for name, value in values.items()
             if name in words and name not in scopes
         }
 
+    def branches_on_the_target(self, code: str) -> bool:
+        """Whether the target's name or the environment decides which SQL this code, or a macro of it, gives."""
+        templates = [code, *(self.code[key] for key in self.reached(code) - self.built_in)]
+        parts = [part for template in templates for part in self.run_dependent(template) if "'config'" not in part]
+        named = any(_BY_NAME.search(part) for part in parts)
+        return named and any(part.startswith("If(") or "CondExpr(" in part for part in parts)
+
     def _run_dependent(self, code: str) -> list[str]:
         """The parts of a template whose outcome depends on the target or the environment, and what they read."""
         varying = set(filter(self._name_varies, names_called(code)))
-        if not (varying or depends_on_the_run(code)):
+        if not (varying or depends_on_the_run(code) or _OF_THE_MOMENT.intersection(re.findall(r"\w+", code))):
             return []
         try:
             tree = _JINJA.parse(code)
@@ -75,7 +85,8 @@ def _varying_parts(tree: nodes.Node, names: set[str]) -> Iterator[nodes.Node]:
             deciding = [node.iter]
         else:
             deciding = [node] if isinstance(node, nodes.Expr | nodes.Assign | nodes.AssignBlock) else []
-        if any(_varies(each, names) for each in deciding):
+        moment = set() if isinstance(node, nodes.Expr) and not isinstance(node, nodes.CondExpr) else _OF_THE_MOMENT
+        if any(_varies(each, names | moment) for each in deciding):
             names |= _assigned(node)
             yield node
         else:

@@ -71,6 +71,10 @@ def _unknown(report: Report, change: Change, nodes: NodeChanges) -> Iterator[tup
             yield from ((node.id, doubt) for doubt in doubts(nodes, node, change.rows))
         elif node.kind == "operation":
             yield node.id, "It is a hook of the whole run, and may change any table."
+    for node in nodes.removed:
+        if node.kind == "operation":
+            yield node.id, "It was a hook of the whole run, and may have changed any table."
+    yield from () if change.keeps_values else _read_by_hooks(change)
     for key, reason in change.rows.unknown.items():
         yield key, f"Its rows were not shown to stay the same: {reason}."
     for finding in report.findings:
@@ -80,6 +84,14 @@ def _unknown(report: Report, change: Change, nodes: NodeChanges) -> Iterator[tup
         node = change.after.nodes[key]
         if node.kind == "snapshot" and change.earlier(node) and (columns.added or columns.removed):
             yield key, "A snapshot with other columns may open new versions of its rows."
+
+
+def _read_by_hooks(change: Change) -> Iterator[tuple[str, str]]:
+    project = change.after
+    other = {*change.rows.moved, *(key for key, each in change.columns.items() if each.added or each.removed)}
+    for node in (child for key in sorted(other) for child in project.children(project.nodes[key])):
+        if read := next((each for each in project.named_by_hooks(node) if each.id in other), None):
+            yield node.id, f"One of its hooks reads `{read.name}`, which changes."
 
 
 def _described(exposure: Node) -> dict[str, Any]:

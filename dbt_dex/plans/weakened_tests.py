@@ -1,6 +1,8 @@
 """Reports the tests that a change removes or weakens, since afterwards nothing runs them as they were."""
 
+import re
 from collections.abc import Iterator
+from math import inf
 from numbers import Real
 from typing import Any
 
@@ -8,10 +10,12 @@ from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.plans.node_changes import TESTS, NodeChanges
+from dbt_dex.plans.target_dependent_jinja import depends_on_the_run
 from dbt_dex.sql.cosmetic_changes import renamed_words
 from dbt_dex.sql.implication import finds_as_much
 
-_NARROWING = ("where", "error_if", "fail_calc", "limit")
+_THRESHOLD = re.compile(r"\s*(>=|>|!=|<>)\s*(\d+)\s*")
+_DECIDING = ("enabled", "severity", "where", "warn_if", "error_if")
 _SUBJECT = ("model", "column_name")
 
 
@@ -25,6 +29,7 @@ def weakened_tests(changes: NodeChanges) -> Iterator[Finding]:
     for test in (node for node in after.nodes.values() if node.kind in TESTS) if suspects else ():
         kept.setdefault(_subject(test), []).append(test)
     lost: dict[str, list[str]] = {}
+    dialect = after.database.warehouse.dialect
     for was in suspects:
         tested = was.tested_node or next(iter(was.parents), "")
         # A test goes with what it tests.
@@ -34,7 +39,9 @@ def weakened_tests(changes: NodeChanges) -> Iterator[Finding]:
         if (was.tested_column or "").strip('"`').lower() in gone:
             continue
         others = [test for test in kept.get(_subject(was), ()) if test.id == was.id or test.id not in before.nodes]
-        ways = [_other_settings(was, test) or _other_query(changes, was, test, gone) for test in others]
+        if not (others or was.test_name):  # Its file may have another name.
+            others = [test for test in after.children(after.nodes[tested]) if _is_renamed(before, was, test)]
+        ways = [_other_settings(was, test, dialect) or _other_query(changes, was, test, gone) for test in others]
         if all(ways):
             lost.setdefault(tested, []).append(f"`{was.name}` {ways[0] if ways else 'is removed or disabled'}")
     for key, told in lost.items():
@@ -56,12 +63,35 @@ def _columns_gone(before: Project, after: Project, test: Node) -> set[str]:
     return gone
 
 
-def _other_settings(was: Node, test: Node) -> str:
+def _is_renamed(before: Project, was: Node, test: Node) -> bool:
+    return test.kind == was.kind == "test" and test.id not in before.nodes and test.code == was.code
+
+
+def _other_settings(was: Node, test: Node, dialect: str | None) -> str:
     old, new = was.config, test.config
     if str(new.get("severity")).lower() == "warn" != str(old.get("severity")).lower():
         return "only warns"
-    narrowed = (key for key in _NARROWING if new.get(key) != old.get(key) and new.get(key) not in (None, "!= 0"))
-    return next((f"has another `{key}`" for key in narrowed), "")
+    written = ((key, str(value)) for key, value in test.written_config.items() if value != was.written_config.get(key))
+    if key := next((key for key, value in written if key in _DECIDING and depends_on_the_run(value)), None):
+        return f"has its `{key}` depend on the target"
+    fails = str(new.get("severity")).lower() == "error"
+    least = [_least_failures(new.get(key)) for key in ("warn_if", "error_if")]
+    wheres = (f"select 1 from t where {each.get('where') or '1 = 1'}" for each in (old, new))
+    kept = {
+        "where": not new.get("where") or (old.get("where") and finds_as_much(next(wheres), next(wheres), dialect)),
+        "warn_if": least[0] <= _least_failures(old.get("warn_if")) != inf or (least[1] <= 1 and fails),
+        "error_if": least[1] <= _least_failures(old.get("error_if")) != inf,
+        "limit": not new.get("limit") or new["limit"] >= max(least),
+        "fail_calc": False,
+    }
+    return next((f"has another `{key}`" for key, fine in kept.items() if new.get(key) != old.get(key) and not fine), "")
+
+
+def _least_failures(threshold: Any) -> float:
+    found = _THRESHOLD.fullmatch(str(threshold or "!= 0"))
+    if not found or (found[1] in ("!=", "<>") and int(found[2])):
+        return inf
+    return int(found[2]) + (found[1] != ">=")
 
 
 def _other_query(changes: NodeChanges, was: Node, test: Node, gone: set[str]) -> str:
@@ -93,4 +123,4 @@ def _stricter(argument: str, old: Any, new: Any) -> bool:
     direction = {"min_value": 1, "at_least": 1, "max_value": -1, "at_most": -1}.get(argument)
     if not (direction and isinstance(new, Real)):
         return False
-    return old is None or (isinstance(old, Real) and direction * float(new) >= direction * float(old))
+    return isinstance(old, Real) and direction * float(new) >= direction * float(old)

@@ -73,8 +73,8 @@ class RowEffects:
         self._comparisons: dict[str, Comparison] = {}
         self._rows = MeasuredRows()
         self._followed: Moved = {}
-        """What moved, and what a model below could still tell apart: noise, a type or a collation."""
-        self._collated: set[str] = set()
+        """What moved, and what a model below could still tell apart: noise, a type, a collation or an order."""
+        self._unseen: set[str] = set()
         self._to_report: dict[str, list[Node]] = {}
 
     def measure(self, reading_otherwise: Sequence[Node]) -> MeasuredRows:
@@ -211,15 +211,23 @@ class RowEffects:
 
     def _follow(self, node: Node, found: Difference) -> None:
         old, new = (sql.lower() for sql in self._sql(node))
-        # No type tells of a collation, and it passes from model to model.
-        if (old != new and _COLLATION.search(old + new)) or self._collated.intersection(node.parents):
-            self._collated.add(node.id)
+        # No type tells of a collation or an order, and both pass from model to model.
+        unseen = old != new and (_COLLATION.search(old + new) or self._order(old) != self._order(new))
+        if unseen or (node.kind == "seed" and not found.moved) or self._unseen.intersection(node.parents):
+            self._unseen.add(node.id)
         retyped = Column.changes(*(side.columns for side in self._comparisons[node.id].sides)).retyped
         columns = {name.lower() for name in (*found.columns, *found.noisy, *(column.name for column in retyped))}
-        if found.rows_moved or node.id in self._collated:
+        if found.rows_moved or node.id in self._unseen:
             self._followed[node.id] = None
         elif columns:
             self._followed[node.id] = columns
+
+    def _order(self, sql: str) -> list[list[str]]:
+        try:
+            outline = Outline(sql, self._project.database.warehouse.dialect)
+        except Unreadable:
+            return []
+        return [words for block in outline.blocks if (words := outline.words(block.clauses["order"]))]
 
     def _sql(self, node: Node) -> tuple[str, str]:
         return self._before.bind(self._before.nodes[node.id]).sql or "", self._project.bind(node).sql or ""

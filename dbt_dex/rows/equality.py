@@ -91,6 +91,8 @@ def pair_of(database: DbtDatabase, alias: str, was: Column, now: Column) -> Pair
     if families == {"number"} and retyped and warehouse.row_hash and any(map(_WIDE.fullmatch, (was.type, now.type))):
         # DuckDB has no type that holds both, and would take a float.
         return as_text(lambda text: rf"regexp_replace({text}, '(\.\d*[1-9])0+$|\.0+$', '\1')")
+    if families == {"number"} and warehouse.free_scale_type in (was.type, now.type):
+        return replace(plain, rounded=str, exact=lambda value: warehouse.as_text(value, now.type))
     if families == {"other"} and not retyped:
         nested = with_floats_rounded(
             now.type, warehouse.dialect, lambda value, kind: _rounded(warehouse.as_float(value), digits(kind))

@@ -1,7 +1,9 @@
 """The size of a change to a column: its sum, mean and nulls on both sides, and the categories that move."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from math import isfinite
 
 from dbt_dex.base.nodes import Column, Node
@@ -13,6 +15,7 @@ from dbt_dex.rows.screening import Screen
 from dbt_dex.sql.type_families import family
 
 _MOST_COLUMNS = 40
+_DECIMAL = re.compile(r"(?i)decimal|numeric|number")
 Both = tuple[float | None, float | None]
 """Before and after."""
 
@@ -41,10 +44,14 @@ def sizes_of(node: Node, compared: Comparison, found: Difference, origins: Seque
         personal = any(side.is_personal(side.project.nodes[node.id], pair.name) for side in origins)
         return {"personal"} if personal else {family(side[pair.name.lower()]) for side in types}
 
+    def summand(pair: Pair) -> str:
+        """Decimals add up exactly. Whole numbers could overflow, and lose nothing as floats until they are huge."""
+        return pair.alias if _DECIMAL.match(pair.type) else warehouse.as_float(pair.alias)
+
     summed = [p for p in pairs if kinds(p) <= {"number", "float"} and not NAMED_LIKE_A_KEY.search(p.name)]
     listed = [pair for pair in pairs if kinds(pair) <= {"text", "boolean"}]
     asked = {("filled", pair.name): f"count({pair.alias})" for pair in pairs}
-    asked |= {("sum", pair.name): f"sum({warehouse.as_float(pair.alias)})" for pair in summed}
+    asked |= {("sum", pair.name): f"sum({summand(pair)})" for pair in summed}
     asked |= {("distinct", pair.name): warehouse.estimated_distinct.format(pair.alias) for pair in listed}
     rows = database.scan(
         f"select is_new, {', '.join(asked.values())} from ({compared.both}) as dex_both group by is_new"
@@ -99,5 +106,8 @@ def suspects(node: Node, compared: Comparison, origins: Origins, names: set[str]
     return {name.lower() for side in screened_sides(compared, names) for name in screen.suspects(*side, node)}
 
 
-def _finite(value: float | None) -> float | None:
-    return float(value) if value is not None and isfinite(value) else None
+def _finite(value: float | Decimal | None) -> float | None:
+    """The last digits of a sum of floats depend on the order of the rows."""
+    if value is None or not isfinite(value):
+        return None
+    return float(f"{value:.13g}") if isinstance(value, float) and not value.is_integer() else float(value)

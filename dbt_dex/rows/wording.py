@@ -41,7 +41,7 @@ def column_change(column: str, found: Difference, size: Size | None) -> str:
     changes, details = f"changes in {found.columns[column]:,} of {found.rows_after:,} rows", []
     if size and size.sum and size.mean:
         (was, now), means = size.sum, [_number(each) for each in size.mean]
-        if was is not None and now is not None and abs(now - was) > 1e-12 * max(abs(was), abs(now)):
+        if was is not None and now is not None and now != was:
             share = f" ({_percent((now - was) / abs(was))})" if was else ""
             changes = f"{'rises' if now > was else 'falls'} by {_number(abs(now - was))}{share}, and {changes}"
             details += [f"its sum goes from {_number(was)} to {_number(now)}"]

@@ -233,8 +233,9 @@ class FromClauses(ABC):
     def _pivot(self, node: exp.Pivot, scope: Scope, rows: int) -> Result:
         kept, made, unlisted = pivoted(node, scope, self.names)
         fields = [*map(self._passing, kept), *map(self._keep, made)]
-        shape = hash((rows, *(found.shape for found in [*fields, *unlisted])))
-        result = Result(fields, shape, frozenset().union(*(found.origins for found in kept)), merges_rows=True)
+        shape = hash((rows, node.args.get("include_nulls"), *(found.shape for found in [*fields, *unlisted])))
+        # `unpivot` leaves out the rows whose value is null.
+        result = Result(fields, shape, frozenset().union(*(found.origins for found in fields)), merges_rows=True)
         makers: list[Field | Callable[[str], Field]] = [source.other for source in scope.sources if source.other]
         if makers := [*unlisted, *makers]:
             self._unlisted(result, makers)

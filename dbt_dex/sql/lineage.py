@@ -143,7 +143,7 @@ class _Tracer(FromClauses):
             if clause == "group" and (use := next(used, None)):
                 self.names.uses.append(type(use)(use.span, use.field, clause, use.qualified))
             return reading.add(output, "derived")
-        if isinstance(node, exp.Column) and node.name.lower() == "all" and not node.this.args.get("quoted"):
+        if isinstance(node, exp.Column | exp.Var) and node.sql().lower() == "all":
             return hash(tuple(reading.add(output, "derived") for output in outputs))
         return self.names.read(node, scope, clause, reading)
 

@@ -55,6 +55,8 @@ class Warehouse:
 
     text_type = "varchar"
     float_type = "double precision"
+    free_scale_type: str | None = None
+    """A type in which 1.5 equals 1.50, and is written in another way."""
     uncollated = "{0}"
     """The text `{0}`, such that it equals only the same characters, whatever collation it had."""
     epoch_seconds: str | None = None
@@ -76,6 +78,8 @@ class Warehouse:
 
     folds_upper = False
     """Whether a name without quotes means its upper case."""
+    case_matters = False
+    """Whether two names of a column that differ only in letter case are two names."""
     unicode_names = False
     default_schema = "public"
     names_may_skip_schema = False

@@ -47,7 +47,9 @@ def dex_diff(
             yield from _documented_but_absent(project, change, node, columns, before.get(key))
         if key not in before and change and change.earlier(node):
             continue  # It did not build before, so there is nothing to compare with.
-        differences = Column.changes(before.get(key, ()), columns).described()
+        differences = Column.changes(
+            before.get(key, ()), columns, exact=project.database.warehouse.case_matters
+        ).described()
         unwritten = any(entry["name"].lower() not in node.code.lower() for how in differences.values() for entry in how)
         if unwritten and not change and project.bind(node).named_by:
             continue

@@ -107,8 +107,12 @@ def _differing(old: Mapping[str, Any], new: Mapping[str, Any]) -> set[str]:
 
 
 def _differing_vars(before: Project, after: Project) -> set[str]:
+    def differing(*sides: Mapping[str, Any]) -> set[str]:
+        # Jinja tells 1 from true, and one order of a mapping from another.
+        return _differing(*({name: repr(value) for name, value in side.items()} for side in sides))
+
     old, new = before.vars, after.vars
-    names = _differing(old, new)
+    names = differing(old, new)
     for package in names & {*before.packages, *after.packages}:
-        names = (names - {package}) | _differing(old.get(package) or {}, new.get(package) or {})
+        names = (names - {package}) | differing(old.get(package) or {}, new.get(package) or {})
     return {_WORD.findall(name)[-1] for name in names if _WORD.search(name)}

@@ -29,6 +29,7 @@ class ClickHouse(Warehouse):
     epoch_seconds = "toFloat64(toDateTime64({0}, 6))"
     estimated_distinct = "uniq({0})"
     exact_types = True
+    case_matters = True
     can_cancel = False  # The adapter only closes its client, which stops nothing. The server's cap does.
     union = "union distinct"
     types_take_null = False

@@ -33,6 +33,7 @@ class Snowflake(Warehouse):
     star_rename = True
     star_exclude = "exclude"
     folds_upper = True
+    case_matters = True
     lists_schemas_by_sql = True
     json_elements = (
         ", lateral flatten(input => {json}) as elements",

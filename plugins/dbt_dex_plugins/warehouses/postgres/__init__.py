@@ -88,6 +88,8 @@ def _prefacing_cursor() -> type:
 class Postgres(PostgresFamily):
     dialect = "postgres"
     exact_types = True
+    case_matters = True
+    free_scale_type = "numeric"
     uncollated = '({0} collate "C")'
     default_port = 5432
     autocommit_skips_transactions = True
