@@ -37,7 +37,7 @@ class NodeChanges:
     ) -> None:
         """`moved_elsewhere` tells which nodes get another relation in production."""
         self.before, self.after = before, after
-        self._paths = {file.path for file in files}
+        self.files, self._paths = files, {file.path for file in files}
         self.starts_project = any(file.path == "dbt_project.yml" and file.before is None for file in files)
         earlier = before.nodes if before else {}
         edited = edited_nodes(before, after) if before else set(after.nodes)

@@ -1,5 +1,6 @@
 """Finds edits that may have no effect on the review's target, but do have one in production."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from dbt_dex.files.inputs import load_yaml_mapping
 from dbt_dex.plans.target_dependent_jinja import Macros, depends_on_the_run
 
 _NO_SETTINGS = ("description", "meta", "freshness", "tags", "docs")
+_OF_A_TEST = re.compile(r"\S*tests\.\S*\.(enabled|severity|where|warn_if|error_if):")
 
 
 def code_differs(old: Macros, new: Macros, was: Node, node: Node) -> bool:
@@ -29,9 +31,7 @@ def code_differs(old: Macros, new: Macros, was: Node, node: Node) -> bool:
 
 def settings_differ(before: Project, after: Project, files: Sequence[FileChange]) -> set[str]:
     """The nodes with an edited setting that YAML makes depend on the run. dbt keeps only what it gives here."""
-    documents = [file for file in files if file.path.endswith((".yml", ".yaml"))]
-    old = {each for file in documents for each in _varying_in(file.before)}
-    new = {each for file in documents for each in _varying_in(file.after)}
+    old, new = _varying_settings(files)
     edited = {names for names, _ in old ^ new}
 
     def differs(was: Node, node: Node) -> bool:
@@ -41,6 +41,21 @@ def settings_differ(before: Project, after: Project, files: Sequence[FileChange]
 
     both = ((before.nodes[key], node) for key, node in after.nodes.items() if node.has_columns and key in before.nodes)
     return {node.id for was, node in both if differs(was, node)} if edited else set()
+
+
+def tested_by_target(project: Project, files: Sequence[FileChange]) -> Iterator[tuple[Node, str]]:
+    """Each node with a test that the change makes depend on the run, and the setting that does so."""
+    old, new = _varying_settings(files)
+    for names, text in sorted(new - old):
+        if (found := _OF_A_TEST.match(text)) and len(names) > 1:
+            owners = (node for node in project.nodes.values() if f"{node.kind}s" == names[0] and node.has_columns)
+            yield from ((node, found[1]) for node in owners if node.bare_name in names[1:3])
+
+
+def _varying_settings(files: Sequence[FileChange]) -> list[set[tuple[tuple[str, ...], str]]]:
+    """Before and after."""
+    documents = [(file.before, file.after) for file in files if file.path.endswith((".yml", ".yaml"))]
+    return [{each for texts in documents for each in _varying_in(texts[side])} for side in (0, 1)]
 
 
 def _unrendered(node: Node) -> set[Any]:

@@ -10,12 +10,11 @@ from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.plans.node_changes import TESTS, NodeChanges
-from dbt_dex.plans.target_dependent_jinja import depends_on_the_run
+from dbt_dex.plans.target_dependent_edits import tested_by_target
 from dbt_dex.sql.cosmetic_changes import renamed_words
 from dbt_dex.sql.implication import finds_as_much
 
 _THRESHOLD = re.compile(r"\s*(>=|>|!=|<>)\s*(\d+)\s*")
-_DECIDING = ("enabled", "severity", "where", "warn_if", "error_if")
 _SUBJECT = ("model", "column_name")
 
 
@@ -44,6 +43,8 @@ def weakened_tests(changes: NodeChanges) -> Iterator[Finding]:
         ways = [_other_settings(was, test, dialect) or _other_query(changes, was, test, gone) for test in others]
         if all(ways):
             lost.setdefault(tested, []).append(f"`{was.name}` {ways[0] if ways else 'is removed or disabled'}")
+    for node, setting in tested_by_target(after, changes.files):
+        lost.setdefault(node.id, []).append(f"a test's `{setting}` now depends on the target")
     for key, told in lost.items():
         node = after.nodes[key]
         message = f"The {node.label} is tested less than before: {some(sorted(told), 5)}."
@@ -71,9 +72,6 @@ def _other_settings(was: Node, test: Node, dialect: str | None) -> str:
     old, new = was.config, test.config
     if str(new.get("severity")).lower() == "warn" != str(old.get("severity")).lower():
         return "only warns"
-    written = ((key, str(value)) for key, value in test.written_config.items() if value != was.written_config.get(key))
-    if key := next((key for key, value in written if key in _DECIDING and depends_on_the_run(value)), None):
-        return f"has its `{key}` depend on the target"
     fails = str(new.get("severity")).lower() == "error"
     least = [_least_failures(new.get(key)) for key in ("warn_if", "error_if")]
     wheres = (f"select 1 from t where {each.get('where') or '1 = 1'}" for each in (old, new))
@@ -98,7 +96,8 @@ def _other_query(changes: NodeChanges, was: Node, test: Node, gone: set[str]) ->
     """Empty where it is shown to find at least as much."""
     assert changes.before
     before, after = changes.before, changes.after
-    if test.kind == "unit_test" or (changes.same_code(test) and was.test_arguments == test.test_arguments):
+    generic = test.test_name and test.id not in changes.through_names  # Its code is only a call, and its settings.
+    if test.kind == "unit_test" or ((generic or changes.same_code(test)) and was.test_arguments == test.test_arguments):
         return ""
     old, new = was.test_arguments, test.test_arguments
     edited = [key for key in sorted({*old, *new}) if key not in _SUBJECT and old.get(key) != new.get(key)]

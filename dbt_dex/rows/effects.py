@@ -222,7 +222,7 @@ class RowEffects:
         elif columns:
             self._followed[node.id] = columns
 
-    def _order(self, sql: str) -> list[list[str]]:
+    def _order(self, sql: str) -> list[tuple[str, ...]]:
         try:
             outline = Outline(sql, self._project.database.warehouse.dialect)
         except Unreadable:

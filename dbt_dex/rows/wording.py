@@ -57,7 +57,7 @@ def column_change(column: str, found: Difference, size: Size | None) -> str:
 
 
 def _number(value: float | None) -> str:
-    if not value or not 1 <= abs(value) < 1e15:
+    if not value or not 1 <= abs(value) < 1e18:
         return "null" if value is None else f"{value:.3g}"
     return f"{value:,.2f}".removesuffix(".00")
 

@@ -154,12 +154,14 @@ class _Tracer(FromClauses):
         shapes += [self._join(join, scope, result, rows) for join in node.args.get("joins") or ()]
         shapes += [self._enter(lateral, scope, result, rows) for lateral in node.args.get("laterals") or ()]
         scope.windows = {window.name.lower(): window for window in node.args.get("windows") or ()}
-        plain: list[Field] = []
+        plain, windowed = list[Field](), list[Field]()
         for item in node.expressions:
-            reading = Reading()
+            reading, windows_before = Reading(), names.windows_read
             made = list(self._item(item, scope, result, reading))
             result.fields += made
             plain += [] if reading.aggregates else made
+            if names.windows_read > windows_before or any(read in windowed for found in made for read in found.reads):
+                windowed += made
             result.merges_rows |= reading.aggregates
             if result.anchor is None:
                 result.anchor = next((span[0] for part in item.walk(prune=_is_query) if (span := span_of(part))), None)
@@ -178,6 +180,8 @@ class _Tracer(FromClauses):
         result.merges_rows |= bool(group or distinct)
         result.rows = shapes[0] if len(shapes) == 1 else hash(tuple(shapes))
         result.row_origins = frozenset(rows.origins)
+        for found in windowed:  # A filter does something else before a window than after it.
+            found.shape = hash((found.shape, result.rows))
         return self._limited(node, result, scope)
 
     def _item(self, item: exp.Expr, scope: Scope, result: Result, reading: Reading) -> Iterator[Field]:

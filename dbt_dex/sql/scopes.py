@@ -90,6 +90,7 @@ class Expressions:
         self._strategy = Dialect.get_or_raise(dialect).normalization_strategy.name if dialect else "CASE_INSENSITIVE"
         self.uses: list[Use] = []
         self.unresolved: list[tuple[str, Span]] = []
+        self.windows_read = 0
         self.headings: list[Field] = []
 
     def key(self, name: str, quoted: bool = True) -> str:
@@ -196,6 +197,7 @@ class Expressions:
         return hash(tuple(shape))
 
     def _window(self, node: exp.Window, scope: Scope, clause: str, into: Reading, how: How) -> int:
+        self.windows_read += 1
         named = scope.windows.get(node.alias.lower())
         inherited = self.read(named, scope, "window", into, how) if named is not None and named is not node else 0
         return hash((inherited, self._parts(node, scope, "window", into, how)))

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from dbt_dex.testing import PROJECT_FILE
+from dbt_dex import Dex, Edit
+from dbt_dex.testing import PROFILES_FILE, PROJECT_FILE
 from tests.support.branches import start
 from tests.support.common import SHOP, codes, only, plain_dbt
 
@@ -50,6 +51,9 @@ def test_a_gained_column_changes_the_children_that_plain_dbt_says_it_does(shop):
     assert report.data["verdict"] == "changes" and not report.data["unknown"]
 
 
+IF, INCREMENTAL = "{%% if %s %%} %s {%% endif %%}", "{{ config(materialized='incremental') }}"
+SINCE = IF % ("is_incremental()", "where id > 7")
+RUNNING = f"{INCREMENTAL} from (select id, sum(amount) over (order by id) as total from {BASE} %s) %s"
 # For each model: its code, the text that is replaced and with what, and what must be said of it.
 EDITS = {
     "sentinel": (f"select id, coalesce(sum(amount) filter (note > ''), 0) as t from {BASE} group by 1", "0)", "-1)", 1),
@@ -71,6 +75,34 @@ EDITS = {
         None,
     ),
     "sampled": (f"select id from {BASE} where true", "true", "random() < 2", None),
+    "unpivoted": (
+        "from (select 1 as a, null::int as b) unpivot include nulls (v for k in (a, b))",
+        "include",
+        "exclude",
+        1,
+    ),
+    "for_dev": (
+        f"select id from {BASE} where id > 0 " + IF % ("target.name != 'prod'", "and id > 5"),
+        "> 0",
+        "> 1",
+        None,
+    ),
+    "monthly": ("select 1 as a " + IF % ("run_started_at.day == 32", "limit 2"), "limit 2", "limit 0", None),
+    "zoned": (
+        f"{{{{ config(pre_hook='set threads = 1') }}}} select id * 2 as n from {BASE}",
+        "id * 2",
+        "id + id",
+        None,
+    ),
+    "windowed": (RUNNING % ("", SINCE), RUNNING % ("", SINCE), RUNNING % (SINCE, ""), None),
+    "marked": (
+        f"{INCREMENTAL} select cust from (select cust, id from {BASE}) {SINCE}",
+        "cust, id",
+        "cust, amount as id",
+        None,
+    ),
+    "shouted": (f"{INCREMENTAL} select id, amount * 2 as n from {BASE} {SINCE}", "amount * 2", "amount + amount", 0),
+    "sorted": (f"{{{{ config(materialized='table') }}}} select id from {BASE} order by id asc", "asc", "desc", 0),
     "rewritten": (f"select id, amount * 2 as twice from {BASE}", "amount * 2", "amount + amount", 0),
     "realiased": (f"select p.id from {BASE} as q join {BASE} as p using (id)", "p", "parts", 0),
 }
@@ -78,11 +110,13 @@ EDITS = {
 
 def test_each_edit_is_a_change_or_unknown_or_shown_to_be_none(shop):
     firsts = "select cust, amount from {{ ref('ranked') }} where rn = 1"
-    project = shop(models(base=ROWS, firsts=firsts, nothing="select 1 as id where false"))
+    project = shop(
+        models(base=ROWS, firsts=firsts, top="from {{ ref('sorted') }} limit 1", nothing="select 1 as id where false")
+    )
     project.write(models(**{name: code for name, (code, *_) in EDITS.items()}))
     edits = {name: code.replace(old, new) for name, (code, old, new, _) in EDITS.items()}
     data = project.plan(models(**edits)).data
-    assert names(data["altered"]) == {name for name, edit in EDITS.items() if edit[-1]} | {"firsts"}
+    assert names(data["altered"]) == {name for name, edit in EDITS.items() if edit[-1]} | {"firsts", "top"}
     assert names(data["unknown"]) == {name for name, edit in EDITS.items() if edit[-1] is None}
     assert data["value_diff"]["model.sandbox.sentinel"]["key"] == ["id"]
     assert project.plan(models(empty=edits["empty"])).data["verdict"] == "unknown"
@@ -91,12 +125,15 @@ def test_each_edit_is_a_change_or_unknown_or_shown_to_be_none(shop):
 
 
 SNAPSHOT = "snapshots: [{name: history, relation: ref('stg_orders'), config: {unique_key: order_id, strategy: check, check_cols: [%s]}}]"
+WITH_VARS = PROJECT_FILE + "vars: {tiers: {a: 1, b: 2}}\non-run-end: [select 1]"
 INDIRECT = {
+    "dbt_project.yml": WITH_VARS,
     "macros/rates.sql": "{% macro rate_eu() %}2{% endmacro %}",
     "snapshots/history.yml": SNAPSHOT % "status",
     **models(
         computed="select {{ context['rate_' ~ 'eu']() }} as rate",
         by_var="select {{ var('li' ~ 'mit', 1) }} as most",
+        by_order="select '{{ var('tiers') | first }}' as tier",
         kinds="select 'a' as kind",
         pivoted="{% set kinds = ref('kinds') %} select '{{ run_query('select kind from ' ~ kinds)[0][0] if execute }}' as first",
     ),
@@ -107,7 +144,9 @@ INDIRECT = {
     ("edit", "key", "expected"),
     [
         ({"macros/rates.sql": "{% macro rate_eu() %}3{% endmacro %}"}, "altered", {"computed"}),
-        ({"dbt_project.yml": PROJECT_FILE + "vars: {limit: 2}"}, "altered", {"by_var"}),
+        ({"dbt_project.yml": WITH_VARS.replace("vars: {", "vars: {limit: 2, ")}, "altered", {"by_var"}),
+        ({"dbt_project.yml": WITH_VARS.replace("a: 1, b: 2", "b: 2, a: 1")}, "altered", {"by_order"}),
+        ({"dbt_project.yml": WITH_VARS.partition("on-run-end")[0]}, "unknown", {"sandbox-on-run-end-0"}),
         (models(kinds="select 'b' as kind"), "altered", {"kinds", "pivoted"}),
         ({"snapshots/history.yml": SNAPSHOT % "amount"}, "unknown", {"history"}),
         (
@@ -192,3 +231,22 @@ def test_the_queries_do_not_grow_with_a_models_unions(shop, monkeypatch):
     monkeypatch.setattr(DbtDatabase, "scan", lambda self, sql, *rest: scans.append(sql) or scan(self, sql, *rest))
     report = shop(models(base=ROWS) | unions(1)).plan(unions(2))
     assert only(report, "rows_changed").data["delta"] == -60 and 0 < len(scans) < 6
+
+
+def test_on_postgres_a_numbers_scale_and_a_names_case_count(postgres):
+    paid = "select 150 / 100.0 as amount"
+    project = postgres.project(models(paid=paid, label="select amount::text from {{ ref('paid') }}", n="select 1 as n"))
+    edits = models(paid=paid.replace("/ 100.0", "* 0.01"), n='select 1 as "N"')
+    data = Dex(project.root, budget=60, measure=True).plan("t", [Edit(*edit) for edit in edits.items()]).data
+    assert names(data["altered"]) == {"label", "n"} and data["value_diff"]["model.sandbox.paid"]["noisy"] == ["amount"]
+
+
+def test_a_profiles_settings_and_what_a_hook_reads_leave_the_data_unknown(shop):
+    hook = "update {{ this }} set n = (select count(*) from (select distinct * from {{ ref('p') }}))"
+    project = shop(
+        models(p="select 1 as a", hooked=f'{{{{ config(materialized="table", post_hook="{hook}") }}}} select 0 as n')
+    )
+    assert names(project.plan(models(p="select 1 as a, 2 as b")).data["unknown"]) == {"hooked"}
+    for setting, verdict in (("settings: {TimeZone: UTC}", "unknown"), ("threads: 2", "same")):
+        edited = PROFILES_FILE.replace("schema: dbt_dev", f"schema: dbt_dev, {setting}")
+        assert project.plan({"profiles.yml": edited}).data["verdict"] == verdict

@@ -1,6 +1,7 @@
 """A test that may find fewer rows after a change is `test_weakened`."""
 
 import random
+import re
 
 import duckdb
 
@@ -33,6 +34,30 @@ def test_loosened_sql_arguments_and_macros_are_told_and_stricter_ones_are_not(sh
     assert not weakened(
         project.plan(files(["amount<0 -- why", "amount <= 1", "amount < 0 or order_id > 9"], "paid", 50))
     )
+
+
+# For each model: its test's settings before and after. Those that are weaker come first.
+SETTINGS = [
+    ("severity: warn", "severity: warn, warn_if: '>9'"),
+    ("error_if: '>5'", "error_if: '>9'"),
+    ("error_if: '>5'", "error_if: '>5', limit: 5"),
+    ("", "enabled: \"{{ target.name != 'prod' }}\""),
+    ("error_if: '>9'", "error_if: '>5'"),
+    ("", "error_if: '>0', warn_if: '>9'"),
+    ("where: a > 9", "where: a > 0"),
+    ("", "limit: 9, store_failures: true"),
+]
+
+
+def test_a_setting_weakens_a_test_only_if_it_can_hide_a_failure(shop):
+    def described(side):
+        entry = "{name: m%d, columns: [{name: a, data_tests: [{not_null: {config: {%s}}}]}]}"
+        return {"models/t.yml": f"models: [{', '.join(entry % (at, both[side]) for at, both in enumerate(SETTINGS))}]"}
+
+    tested = {f"models/m{at}.sql": "select 1 as a" for at in range(len(SETTINGS))}
+    project = shop(tested | described(0) | {"tests/old.sql": ORDERS + "amount < 0"})
+    report = project.plan(described(1) | {"tests/old.sql": None, "tests/new.sql": ORDERS + "amount < 0"})
+    assert re.findall(r"model `(\w+)`", " ".join(sorted(weakened(report).split("The ")))) == ["m0", "m1", "m2", "m3"]
 
 
 def condition(rng, depth):
