@@ -11,7 +11,8 @@ from dbt_dex.base.nodes import Node, Place
 from dbt_dex.ci.selection import upstream
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.supply.production import Production, has_all
-from dbt_dex.engine.throwaway import move
+from dbt_dex.engine.supply.deferral import tied_to
+from dbt_dex.engine.supply.moving import move
 from dbt_dex.plans.node_changes import BUILT, STORED
 
 _PULL_REQUEST = ("DBT_CLOUD_PR_ID", "CI_MERGE_REQUEST_IID", "BITBUCKET_PR_ID", "SYSTEM_PULLREQUEST_PULLREQUESTNUMBER")

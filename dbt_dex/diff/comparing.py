@@ -14,7 +14,8 @@ from dbt_dex.files.git import changes_since
 from dbt_dex.plans.states import parse_states
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.comparison import Comparison, Side
-from dbt_dex.rows.effects import RowEffects
+from dbt_dex.rows.sides import Sides
+from dbt_dex.engine.parsing.supplying import supply
 from dbt_dex.rows.reading import objected, on_project
 from dbt_dex.rows.screening import Screen
 from dbt_dex.rows.sizes import screened_sides, sizes_of, suspects
@@ -36,7 +37,8 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
 
     files, commit = changes_since(scope.root(), base)
     with Parser.opened(scope, "diff") as parser:
-        states = parse_states(parser, {file.path: file.before for file in files}, {}, {file.path for file in files})
+        earlier = {file.path: file.before for file in files}
+        states = parse_states(parser, earlier, {}, set(earlier))
         before, after = states.before, states.after
         if not after:
             return Report(findings=states.findings)
@@ -47,12 +49,17 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
                 "Choose another with --base.",
             )
         changed = {node.id, *edited_nodes(before, after), *nodes_reading_changes(before, after)}
-        effects = RowEffects(before, after, [after.nodes[key] for key in changed])
+        supplied = supply(parser, before, earlier, after)
+        sides = Sides(before, after, {each.id for each in after.downstream(after.nodes[key] for key in changed)})
         for state, when in ((after, "now"), (before, f"at {base or 'HEAD'}")):
             _require_sql(state, state.nodes[node.id], when)
-        comparison, origins = effects.compare(node), [effects.old.origins, effects.new.origins]
-        assert comparison
-        report = _measured(after, node, comparison, origins, sample, base=commit)
+        if objection := after.authorize(sides.priced([node])):
+            report = objected(objection)
+        else:
+            compared = sides.compare(node)
+            assert compared
+            report = _measured(after, node, compared, [sides.old.origins, sides.new.origins], sample, base=commit)
+            report.data["inputs"] = supplied.described()
         report.cost = parser.gate.settle()
     return report
 

@@ -124,12 +124,17 @@ class Gate(Generic[Command]):
             self._spending.settle()
         return self._spending.cost if self._spending else None
 
+    def spend_anew(self) -> None:
+        """After `settle`: what is spent from here on is agreed again, from what the session's scope then allows."""
+        self._spending = None
+
     def _judging_sql(self, send: Callable[..., Any], database: DbtDatabase) -> Callable[..., Any]:
         def judged(sql: str, *args: Any, **kwargs: Any) -> Any:
             if getattr(database.thread, "unjudged", False):
                 return send(sql, *args, **kwargs)
-            effects = read_effects(str(sql), database.warehouse.dialect)
-            self._judge(sql, effects, follow=True)
+            read, database.judged_as = database.judged_as or sql, None
+            effects = read_effects(str(read), database.warehouse.dialect)
+            self._judge(read, effects, follow=True)
             with self._reading(database, effects), self._metered(database, sql, effects) as running:
                 result = send(sql, *args, **kwargs)
                 if running:
@@ -191,7 +196,14 @@ class Gate(Generic[Command]):
 
     def _opinions(self, sql: str, node: Node | None, reach: Reach) -> list[Finding]:
         statement = Statement(sql, node, reach.writes, reach.opaque, reach.files)
-        return self.plugins.findings("dex_before_statement", statement=statement, invocation=self.invocation)
+        findings = self.plugins.findings("dex_before_statement", statement=statement, invocation=self.invocation)
+        only_read = self.invocation.project.only_read if self.invocation.project else ()
+        # The guard knows production only by the profile, and a manifest may have named this relation.
+        if not has_errors(findings) and (hit := next((w for w in reach.writes if w.relation in only_read), None)):
+            message = f"A statement (`{hit.verb}`) would change {hit.relation}, which is production's and is only read."
+            fix = "Build that node in dev too, or pass --no-defer."
+            findings.append(Finding("protected_schema", "error", message, fix, node=node.id if node else None))
+        return findings
 
     def _judge(self, sql: str, effects: Effects, *, follow: bool = False) -> None:
         self._ready()

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from dbt.adapters.factory import FACTORY
 from dbt.config.renderer import DbtProjectYamlRenderer
@@ -35,6 +35,12 @@ _COLLECTIONS = (
 )
 
 
+class Supplier(Protocol):
+    def relation_of(self, node: Node) -> str | None: ...
+    def moved_source(self, source: Node) -> str | None: ...
+    def described(self) -> dict[str, Any]: ...
+
+
 class ProjectGraph:
     """The part of `Project` that the binder, the gate and the other targets are built on."""
 
@@ -57,6 +63,14 @@ class ProjectGraph:
         """The nodes whose stored relation, if any, is known not to reflect this state."""
         self.outdated: set[str] = set()
         """Those below them, whose stored rows may not reflect it either."""
+        self.supply: Supplier | None = None
+        """Without one, a node's own relation serves for its rows, as it does for dbt."""
+        self.held: dict[str, str] = {}
+        """By node id, the tables that hold this state's rows for a measurement."""
+        self.settled: set[str] = set()
+        """The nodes that a change reaches and was shown to leave as they are."""
+        self.only_read: set[Relation] = set()
+        """Production's relations that stand in for nodes."""
         self._same_server: dict[tuple[str, str, Relation], bool] = {}
 
     @cached_property

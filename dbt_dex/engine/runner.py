@@ -1,6 +1,6 @@
 """Runs one dbt command in this process, with the plugins' hooks around it and the gate under it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -25,9 +25,11 @@ from dbt_dex.engine.patches import declared, warm
 from dbt_dex.engine.patches.shortcuts import walking_once
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.session import Session
+from dbt_dex.engine.supply.deferral import Deferral, defer_missing
 from dbt_dex.settings.dbt_args import SCANNING
 
 _PRICED = ("model", "snapshot", "test", "unit_test", "source", "sql_operation")
+Deferring = Callable[[Project, Invocation], Deferral | None]
 
 
 @dataclass
@@ -43,8 +45,10 @@ class Outcome:
 
 
 class Run:
-    def __init__(self, session: Session, invocation: Invocation) -> None:
+    def __init__(self, session: Session, invocation: Invocation, defer: Deferring = defer_missing) -> None:
         self.session, self.invocation = session, invocation
+        self._defer = defer
+        self._deferral: Deferral | None = None
         self.gate = Gate(invocation, session.plugins, ready=self._ready)
         self._outcome = Outcome(data=invocation.data)
         self._started = False
@@ -109,6 +113,8 @@ class Run:
             self._before(selected_resources.SELECTED_RESOURCES if name == "ConcurrencyLine" else ())
         elif name == "FoundStats" and self._which() == "run-operation":
             self._before()
+        elif name == "EndRunResult" and self._deferral:
+            self._deferral.end()  # dbt writes its manifest next.
         elif name == "NodeFinished" and (project := self.invocation.project):
             node, result = project.nodes.get(event.data.node_info.unique_id), event.data.run_result
             if node:
@@ -148,7 +154,7 @@ class Run:
 
     def _prepare(self, project: Project) -> None:
         invocation, plugins, findings = self.invocation, self.session.plugins, self._outcome.findings
-        spending = self.gate.spending
+        spending, self._deferral = self.gate.spending, self._defer(project, invocation)
         if not invocation.read_only:
             findings += plugins.findings("dex_validate", project=project, nodes=invocation.selected, change=None)
             findings += [] if has_errors(findings) else plugins.findings("dex_preflight", invocation=invocation)
@@ -172,6 +178,8 @@ class Run:
         )
         if self.gate.database:
             self.gate.database.forget_columns()
+        if self._deferral:
+            self._deferral.begin()
         with self._connection():
             if invocation.project and before and not self.gate.closed:
                 built = [r.node for r in invocation.results if r.status == "success" and r.node.id in before]

@@ -1,6 +1,6 @@
 """Has dbt build a parsed project in temporary schemas, and drops them afterwards."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -19,27 +19,36 @@ from dbt_dex.engine.warehouse.listing import Listing
 _FIXED_PLACES = ("location", "location_root", "external_location", "grant_access_to")
 
 
-def move(project: Project, node: Node, place: Place) -> None:
-    """From here on every `ref`, `source` and `this` for the node gives this place."""
-    resource = node.dbt
-    resource.database, resource.schema = place.database, place.schema
-    setattr(resource, "identifier" if node.kind == "source" else "alias", place.name)
-    if getattr(resource, "relation_name", None):
-        resource.relation_name = str(project.database.adapter.Relation.create_from(project.dbt_config, resource))
-    lazily(type(project.manifest).build_flat_graph)(project.manifest)
-    for child in project.children(node):
-        if child.kind == "semantic_model" and (known := child.dbt.node_relation):
-            known.database, known.schema_name, known.alias = place.database, place.schema, place.name
-            known.relation_name = resource.relation_name
-    vars(node).pop("relation", None)
-    project.forget_relations()
+@contextmanager
+def selecting_only(ids: Collection[str], seeds_first: Mapping[str, Sequence[str]]) -> Iterator[None]:
+    """Inside, a dbt command selects exactly these nodes. Each in `seeds_first` also waits for those seeds."""
+
+    def ordered(load: Any, context: Any, *args: Any, **kwargs: Any) -> None:
+        load(context, *args, **kwargs)
+        for key, seeds in seeds_first.items():
+            waits_for = context.obj["manifest"].expect(key).depends_on.nodes
+            waits_for += [seed for seed in seeds if seed not in waits_for]
+
+    with (
+        declared.SETUP_MANIFEST.applied(lambda load: partial(ordered, load)),
+        # No selector names one node only: a model's name also selects a folder of that name.
+        declared.SELECT_NODES.applied(lambda _: lambda *_, **__: (set(ids), set())),
+    ):
+        yield
+
+
+def seeds_behind(project: Project, ids: Collection[str]) -> dict[str, list[str]]:
+    """dbt does not know that a seed loads a source, and would build them in any order."""
+    sources = {key: [each for each in project.parents(project.nodes[key]) if each.kind == "source"] for key in ids}
+    seeds = {key: [seed.id for each in found for seed in project.inputs(each)] for key, found in sources.items()}
+    return {key: found for key, found in seeds.items() if found}
 
 
 @contextmanager
 def building_only(project: Project, ids: Collection[str], target_schema: str) -> Iterator[None]:
     """Inside, `dbt build` parses nothing and runs exactly these nodes, and a failed test skips none of them."""
     for node in project.nodes.values():
-        _make_ready(project, node, node.id in ids)
+        _make_ready(node, node.id in ids)
 
     def retargeted(load: Any, context: Any, *args: Any, **kwargs: Any) -> None:
         context.obj["manifest"], config = project.manifest, context.obj["runtime_config"]
@@ -52,26 +61,19 @@ def building_only(project: Project, ids: Collection[str], target_schema: str) ->
 
     with (
         declared.SETUP_MANIFEST.applied(lambda load: partial(retargeted, load)),
-        # No selector names one node only: a model's name also selects a folder of that name.
-        declared.SELECT_NODES.applied(lambda _: lambda *_, **__: (set(ids), set())),
+        selecting_only(ids, seeds_behind(project, ids)),
         declared.TEST_EDGES.applied(lambda _: lambda *_, **__: None),
         declared.BLOCKING_STATUSES.applied(lambda usual: [status for status in usual if status != NodeStatus.Fail]),
     ):
         yield
 
 
-def _make_ready(project: Project, node: Node, selected: bool) -> None:
+def _make_ready(node: Node, selected: bool) -> None:
     resource = node.dbt
     if getattr(resource, "compiled", False):
         # dbt writes ephemeral parents into a node only once.
         resource.compiled, resource.extra_ctes_injected, resource.extra_ctes = False, False, []
-    if not selected:
-        return
-    # dbt does not know that a seed loads a source, and would build them in any order.
-    for parent in project.parents(node):
-        if parent.kind == "source" and (seed := project.seed_loading(parent)) and seed.id not in node.parents:
-            resource.depends_on.nodes.append(seed.id)
-    if node.has_columns:
+    if selected and node.has_columns:
         extra = resource.config.extra
         for settings in (extra, extra.get("properties")):
             for key in _FIXED_PLACES if isinstance(settings, dict) else ():

@@ -16,7 +16,7 @@ from dbt_dex.files.layout import Layout
 from dbt_dex.files.limits import require_within_limits
 from dbt_dex.files.paths import why_unsafe
 
-_TRUNKS = frozenset({"main", "master", "trunk"})
+_TRUNKS = ("main", "master", "trunk")
 
 
 def changes_since(root: Path, base: str | None) -> tuple[list[FileChange], str | None]:
@@ -24,6 +24,17 @@ def changes_since(root: Path, base: str | None) -> tuple[list[FileChange], str |
     require_repository(root)
     commit = fork_point(root, base) if base else _commit(root, "HEAD")
     return changes_from(root, commit), commit
+
+
+def left_trunk_at(root: Path) -> str | None:
+    """Where HEAD left the default branch; HEAD itself if there is none, and `None` outside a repository."""
+    names = ["refs/remotes/origin/HEAD", *(f"refs/{at}/{name}" for at in ("remotes/origin", "heads") for name in _TRUNKS)]
+    listing = _git(root, "for-each-ref", "--format=%(refname)", *names) if which("git") else None
+    if listing is None:
+        return None
+    trunk = next((name for name in names if name in listing.decode().split()), "HEAD")
+    fork = _git(root, "merge-base", trunk, "HEAD")
+    return fork.decode().strip() if fork else _commit(root, "HEAD")
 
 
 def changes_from(root: Path, commit: str | None) -> list[FileChange]:
@@ -120,7 +131,7 @@ def branches(root: Path) -> list[str]:
 def _nearest_branch(root: Path, base: str) -> str | None:
     names = {name.removeprefix("origin/") for name in branches(root)}
     wanted = base.removeprefix("origin/")
-    if wanted in _TRUNKS and (others := sorted(names & _TRUNKS - {wanted})):
+    if wanted in _TRUNKS and (others := sorted(names.intersection(_TRUNKS) - {wanted})):
         return f"Did you mean `{others[0]}`?"
     return did_you_mean(wanted, names)
 

@@ -52,12 +52,16 @@ def _resolves_otherwise(tracers: tuple[Tracer, Tracer], was: Node, node: Node, r
     try:
         columns, rows = differences(tracers, was, node)
         traces = [tracers[1].traced(node, variant).trace for variant in tracers[1].variants(node)]
-        outputs = tracers[1].outputs(tracers[1].traced(node)).values()
+        unseen = reshaped - {use.table for trace in traces for use in trace.tables}
+        return bool(columns or rows or unseen) or has_gaps(tracers[1], node)
     except Untraceable:
         return True
-    gaps = any(trace.result.other or trace.unresolved or trace.headings for trace in traces)
-    unseen = reshaped - {use.table for trace in traces for use in trace.tables}
-    return bool(columns or rows or gaps or unseen or any(output.unknown for output in outputs))
+
+
+def has_gaps(tracer: Tracer, node: Node) -> bool:
+    traces = [tracer.traced(node, variant).trace for variant in tracer.variants(node)]
+    unknown = any(output.unknown for output in tracer.outputs(tracer.traced(node)).values())
+    return unknown or any(trace.result.other or trace.unresolved or trace.headings for trace in traces)
 
 
 def only_names_differ(before: Project, after: Project, node: Node) -> bool:

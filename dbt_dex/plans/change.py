@@ -1,6 +1,6 @@
 """A set of file edits, with the project on both sides of it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -26,6 +26,10 @@ class Change:
     """Whether validation found an error. Then nothing is worth a scan."""
     keeps_values: bool = False
     """Whether a proof has shown that every value stays, so that no rows need comparing."""
+    only: set[str] | None = None
+    """The nodes whose rows are compared, if not all."""
+    built: Collection[str] = ()
+    """The nodes whose relations hold their new rows already."""
     columns: dict[str, ColumnChanges] = field(default_factory=dict)
     """By node id, once it is validated. A new relation gains all its columns."""
 
@@ -73,7 +77,7 @@ class Change:
         self.rows = MeasuredRows()  # A measurement that raises is not tried again.
         if not self.before or self.refused or self.keeps_values or "rows" in self.after.session.config.disabled_plugins:
             return self.rows
-        return RowEffects(self.before, self.after, self.changed).measure(self._reading_otherwise)
+        return RowEffects(self.before, self.after, self.changed, self.built).measure(self._reading_otherwise, self.only)
 
     @cached_property
     def affected(self) -> list[Node]:

@@ -47,16 +47,17 @@ def _plans_that_are(*statuses: str) -> Values:
     return values
 
 
-@command("review", tool=Offer("reads", "base verify"))
+@command("review", tool=Offer("reads", "base select verify"))
 @click.option("--base", metavar="REF", help="Judge all that the branch changed since it left REF.")
-def review(scope: Scope, base: str | None = None, *, confirm: bool = False) -> Report:
+@click.option("--select", "-s", metavar="SELECTOR", multiple=True, help="Compare the rows of these models only.")
+def review(scope: Scope, base: str | None = None, *, select: Sequence[str] = (), confirm: bool = False) -> Report:
     """Say whether your uncommitted edits, or your branch, will build.
 
     Example: dbt-dex review --base main
     """
     from dbt_dex.plans import planning
 
-    return planning.review(scope, base, confirm=confirm)
+    return planning.review(scope, base, [select] if isinstance(select, str) else select, confirm=confirm)
 
 
 @command(

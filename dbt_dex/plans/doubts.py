@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from dbt_dex.base.findings import some
 from dbt_dex.base.nodes import Node
+from dbt_dex.engine.project import Project
 from dbt_dex.plans.node_changes import NodeChanges
 from dbt_dex.rows.effects import MeasuredRows
 
@@ -18,6 +19,7 @@ _HARMLESS = frozenset(
 )
 _HARMLESS_IF_REBUILT = ("partition_by", "unique_key", "on_schema_change", "incremental_strategy")
 _SETS = re.compile(r"(?i)(^|;|%\})\s*(set|pragma)\s|\balter\s+session\b|\bset_config\b")
+_LEAVES_ROWS = re.compile(r"(?is)\s*(analy[sz]e|vacuum|grant|revoke|comment|create\s+(unique\s+)?index)\b[^;]*;?\s*")
 _REBUILT = ("view", "table", "ephemeral")
 
 
@@ -30,7 +32,9 @@ def doubts(changes: NodeChanges, node: Node, rows: MeasuredRows) -> Iterator[str
         if not (changes.before or changes.starts_project):
             yield "dbt cannot load the base, to compare with."
         return
-    yield from _over_time(changes, was, node)
+    yield from (over_time := list(_over_time(changes, was, node)))
+    if not over_time and node.materialized == "incremental" and changes.other_increments(node):
+        yield "What it does on an incremental run changes, and only a full refresh was compared."
     if changes.differs_elsewhere(node):
         yield "What is edited depends on the target or the environment, so production may get something else."
     if node.id in changes.calling:
@@ -49,12 +53,31 @@ def doubts(changes: NodeChanges, node: Node, rows: MeasuredRows) -> Iterator[str
         yield "Its rows were not compared." if both else f"Its rows were not compared: {unbound}."
 
 
+def beyond_its_select(changes: NodeChanges, node: Node) -> bool:
+    """Whether a build of a changed node may give other rows, although its select gives the same."""
+    assert changes.before
+    indirect = changes.calling | changes.reloaded | changes.recontracted
+    settings = any(_over_time(changes, changes.before.nodes[node.id], node))
+    return settings or node.id in indirect or not gives_its_select(changes.after, node)
+
+
+def gives_its_select(project: Project, node: Node) -> bool:
+    """Whether a build from nothing stores just the rows of the node's select."""
+    plain = node.kind == "seed" or node.materialized in (*_REBUILT, "incremental")
+    hooks = all(_LEAVES_ROWS.fullmatch(hook) for hook in node.hooks)
+    return plain and hooks and not _sets_the_session(project, node)
+
+
+def _sets_the_session(project: Project, node: Node) -> bool:
+    first = [node.config.get("sql_header") or "", *(hook["sql"] for hook in node.config.get("pre-hook") or ())]
+    return bool(_SETS.search(project.macro_calls.with_own_macros(" ; ".join(first))))
+
+
 def _other_conditions(changes: NodeChanges, node: Node) -> Iterator[str]:
     """Equal rows here show nothing of a production that runs other SQL, or runs it under other settings."""
-    before_it = " ; ".join([node.config.get("sql_header") or "", *(hook["sql"] for hook in node.config["pre-hook"])])
     if changes.branches_on_the_target(node) and changes.computes_otherwise(node):
         yield "Its SQL depends on the target or the environment, and only this one's was compared."
-    elif _SETS.search(changes.after.macro_calls.with_own_macros(before_it)) and changes.computes_otherwise(node):
+    elif _sets_the_session(changes.after, node) and changes.computes_otherwise(node):
         yield "A header or a hook changes the session's settings, and it was compared without them."
 
 
@@ -79,5 +102,3 @@ def _over_time(changes: NodeChanges, was: Node, node: Node) -> Iterator[str]:
         yield "A macro, a var or a property that its hooks use changes."
     elif node.id in changes.rematerialized:
         yield "A macro that materializes it changes."
-    elif node.materialized == "incremental" and changes.other_increments(node):
-        yield "What it does on an incremental run changes, and only a full refresh was compared."

@@ -8,6 +8,7 @@ from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.base.report import Report
 from dbt_dex.engine.parsing.parser import Parser
+from dbt_dex.engine.parsing.supplying import supply
 from dbt_dex.engine.session import Session
 from dbt_dex.files.inputs import load_yaml_mapping
 from dbt_dex.lineage.report_graph import picture_of_change
@@ -30,22 +31,12 @@ def judge(
     written: bool = False,
     proof: Proof | None = None,
     keeps_values: bool = False,
+    once_valid: Callable[[Change], None] | None = None,
 ) -> Report:
-    return judge_change(parser, files, written=written, proof=proof, keeps_values=keeps_values)[0]
-
-
-def judge_change(
-    parser: Parser,
-    files: Sequence[FileChange],
-    *,
-    written: bool = False,
-    proof: Proof | None = None,
-    keeps_values: bool = False,
-) -> tuple[Report, Change | None]:
     """Judge a change. It is `written` when the files on disk are its result, as in a review.
 
     A generated change brings a `proof` that it does only what it says, which no setting can switch off. If
-    that shows that it `keeps_values`, no rows are compared.
+    that shows that it `keeps_values`, no rows are compared. `once_valid` is called before any are.
     """
     session = parser.session
     overlay = {file.path: file.before if written else file.after for file in files}
@@ -61,13 +52,18 @@ def judge_change(
     findings = own_rules + [f for f in states.findings if not (f.code == "parse_failed" and f.path in explained)]
     change, nodes = None, None
     if states.after and not has_errors(own_rules):
+        if not states.after.supply:
+            supply(parser, states.before or states.after, before if states.before else after, states.after)
         nodes = NodeChanges(states.before, states.after, files)
-        change = _change(files, nodes)
+        change = change_of(nodes)
         findings += _validate(session, change)
         findings += proof(change) if proof else ()
         change.refused, change.keeps_values = has_errors(findings), keeps_values
         findings += () if keeps_values else weakened_tests(nodes)
+        if once_valid:
+            once_valid(change)
         findings += _diff(session.plugins, change, report)
+        findings += _stopped_short(parser)
         if session.scope.for_reports:
             moved = change.impact.columns
             report.graph = picture_of_change(change.before, change.after, change.changed, findings, moved)
@@ -81,7 +77,15 @@ def judge_change(
     report.data["unchecked"] = sorted(
         {f.data["check"] for f in report.findings if f.code == "unchecked" and "check" in f.data}
     )
-    return report, change
+    return report
+
+
+def _stopped_short(parser: Parser) -> Iterator[Finding]:
+    """A comparison that was asked for is no pass if a limit stopped it."""
+    stop = next((each for each in parser.gate.findings if each.code in ("budget_spent", "statement_cap")), None)
+    if stop and parser.session.scope.measure:
+        fix = "Compare fewer models with `review --select`, or allow more."
+        yield Finding("not_compared", "error", f"The rows were not all compared. {stop.message}", fix)
 
 
 def _session_settings(files: Sequence[FileChange]) -> Iterator[Finding]:
@@ -101,7 +105,8 @@ def _settings_in(text: str | None) -> object:
         return None  # The file's own check says what is wrong with it.
 
 
-def _change(files: Sequence[FileChange], nodes: NodeChanges) -> Change:
+def change_of(nodes: NodeChanges) -> Change:
+    """It also tells both states which stored relations the change outdates."""
     before, after = nodes.before, nodes.after
     after.unbuilt = nodes.edited | nodes.through_names
     changed = [after.nodes[key] for key in sorted(after.unbuilt)]
@@ -109,7 +114,7 @@ def _change(files: Sequence[FileChange], nodes: NodeChanges) -> Change:
     if before:
         # Both states work out the same rows from code, so that a stale table is never taken for a change.
         before.unbuilt, before.outdated = {key for key in nodes.edited if key.startswith("seed.")}, after.outdated
-    return Change(files, before, after, nodes.edited, changed)
+    return Change(nodes.files, before, after, nodes.edited, changed)
 
 
 def _validate(session: Session, change: Change) -> list[Finding]:

@@ -18,6 +18,7 @@ from dbt_dex.plans.store import Plan, PlannedFile, PlanStore, Version
 
 if TYPE_CHECKING:
     from dbt_dex.engine.parsing.parser import Parser
+    from dbt_dex.plans.change import Change
 
 
 def refused(findings: list[Finding]) -> Report:
@@ -69,15 +70,19 @@ def store(parser: Parser, intent: str, files: Sequence[FileChange], report: Repo
     return report
 
 
-def review(scope: Scope, base: str | None = None, *, confirm: bool = False) -> Report:
+def review(scope: Scope, base: str | None = None, select: Sequence[str] = (), *, confirm: bool = False) -> Report:
     files, commit = changes_since(scope.root(), base)
     report = Report({"verdict": "same"})
     if files:
         from dbt_dex.engine.parsing.parser import Parser
+        from dbt_dex.engine.selecting import selected
         from dbt_dex.plans.pipeline import judge
 
+        def narrow(change: Change) -> None:
+            change.only = selected(change.after, select) if select else None
+
         with Parser.opened(scope, "review") as parser:
-            report = judge(parser, files, written=True)
+            report = judge(parser, files, written=True, once_valid=narrow)
             _settle(parser, report)
     report.needs_confirmation |= not confirm and any(finding.code == "guard_loosened" for finding in report.findings)
     report.data, report.view = {"base": commit, **report.data}, "review"

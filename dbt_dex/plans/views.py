@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dbt_dex.base.findings import counted, some
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import styled, table, verdict
-from dbt_dex.plans.verdict_words import about_the_data, left_unchecked
+from dbt_dex.plans.verdict_words import about_the_data, about_the_inputs, left_unchecked
 
 _MOST_EDITS = 12
 
@@ -24,6 +24,7 @@ def _named(key: str) -> str:
 def _reach(report: Report) -> Iterator[str]:
     yield from unmeasured_changes(report)
     yield from _doubts(report)
+    yield from map(styled, filter(None, [report.data.get("value_diff") and about_the_inputs(report)]))
     kinds = Counter(key.partition(".")[0].replace("_", " ") for key in report.data.get("checked", ()))
     if kinds and not report.data.get("unchecked"):
         yield f"Checked {', '.join(counted(count, kind) for kind, count in kinds.most_common())}."

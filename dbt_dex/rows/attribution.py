@@ -55,9 +55,6 @@ class Edits:
     def __init__(self, old: Version, new: Version, node: Node, edits: Sequence[RowChange]) -> None:
         self._old, self._new, self._node, self._edits = old, new, node, edits
 
-    def queries(self) -> list[str]:
-        return [self._variant(edit, alone=True) for edit in self._edits] if len(self._edits) <= MOST_EDITS else []
-
     def attribute(self, found: Difference | None, why_unmeasured: str | None) -> Attribution:
         if found and len(self._edits) <= MOST_EDITS:
             return Attribution(found, [self._measure(edit, found) for edit in self._edits], why_unmeasured)

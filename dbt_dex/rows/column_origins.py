@@ -1,7 +1,7 @@
 """Column lineage for data checks: which columns hold personal data, read the clock, or copy a parent's."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import suppress
 from functools import cache
 
@@ -10,13 +10,13 @@ from dbt_dex.engine.binding.personal import is_marked
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.privacy import is_secret_variable
-from dbt_dex.rows.clocks import CLOCK, TICK, with_clock_marked
+from dbt_dex.sql.clocks import CLOCK, TICK, with_clock_marked
 from dbt_dex.rows.stale_tables import is_behind, named_personal_data
 from dbt_dex.sql.blocks import Block, Outline
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.splices import Splice, splice
 from dbt_dex.sql.tokens import Unreadable, tokenize
-from dbt_dex.sql.traces import Field, InputTable, Trace, Untraceable, Use
+from dbt_dex.sql.traces import Field, InputTable, Origin, Trace, Untraceable, Use
 from dbt_dex.sql.type_families import family, may_hold_words
 
 NotAdditive = tuple[str, Node, set[str]]
@@ -98,16 +98,21 @@ class Origins:
         except Untraceable:
             return []
 
-    def columns_read(self, node: Node) -> set[tuple[str, str]] | None:
-        """The parents' columns that its values or rows depend on; `None` when that is not known."""
+    def made_from_any(self, node: Node, columns: Set[tuple[str, str]]) -> set[str] | None:
+        """Its columns that are made from these, all in lower case; `None` if its rows may depend on them too."""
         try:
             traced = self._tracer.trace(self._sql_of(node) or "", node)
         except Untraceable:
             return None
-        if traced.result.other or any(output.unknown for output in traced.outputs):
+
+        def reads(origins: Iterable[Origin]) -> bool:
+            return any((origin.table, origin.column.lower()) in columns for origin in origins)
+
+        if traced.result.other or any(each.unknown for each in traced.outputs) or reads(traced.result.row_origins):
             return None
-        origins = traced.result.row_origins.union(*(output.origins for output in traced.outputs))
-        return {(origin.table, origin.column) for origin in origins}
+        names = [column.name for column in self.columns_of(node) or ()]
+        made = zip(names, traced.outputs_named(names), strict=True)
+        return {name.lower() for name, found in made if found.unknown or reads(found.origins)}
 
     def additivity(self, node: Node, column: str) -> NotAdditive | None:
         """Whether a column, here or where it is copied from, is declared or built so that its sum means nothing."""

@@ -167,7 +167,8 @@ class Comparison:
     def _by_hash(self) -> str:
         """Both steps in one: count the keys, and join only the rows whose hashes differ, which are usually few."""
         keys = ", ".join(pair.alias for pair in self._key)
-        row_hash = str(self._warehouse.row_hash).format(", ".join(pair.hashed for pair in self.pairs))
+        hashed = (self._warehouse.hashable(pair.exact(pair.alias), pair.type) for pair in self.pairs)
+        row_hash = str(self._warehouse.row_hash).format(", ".join(hashed))
         by_key = (
             f"select {keys}, sum(is_old) as olds, sum(is_new) as news, min(row_hash) <> max(row_hash) as differs"
             f" from (select {keys}, is_old, is_new, {row_hash} as row_hash from ({self.both})) group by {keys}"

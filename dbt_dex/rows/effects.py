@@ -1,7 +1,7 @@
 """What a change does to the rows: which models are compared, and what is known of each afterwards."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
@@ -15,6 +15,8 @@ from dbt_dex.lineage.resolution import only_names_differ
 from dbt_dex.rows.attribution import Attribution, Edits, reason_in
 from dbt_dex.rows.comparison import Comparison, Difference
 from dbt_dex.rows.evidence import gaps_in
+from dbt_dex.rows.movement import Columns, Movement
+from dbt_dex.rows.sides import Sides
 from dbt_dex.rows.repeated_keys import newly_repeated
 from dbt_dex.rows.scanning import Scanning
 from dbt_dex.rows.sizes import Size, sizes_of
@@ -24,11 +26,6 @@ from dbt_dex.rows.wording import findings_for
 from dbt_dex.sql.blocks import Outline
 from dbt_dex.sql.row_changes import RowChange, row_changes
 from dbt_dex.sql.tokens import Unreadable
-
-MOST_MODELS = 25
-_COLLATION = re.compile(r"(?i)\bcollate\b")
-Moved = dict[str, set[str] | None]
-"""By node, some columns in lower case; `None` stands for its rows, and so for every column."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +37,7 @@ class MeasuredRows:
     """For each node that may give other data and was not shown to give the same, the reason."""
     same_code: set[str] = field(default_factory=set)
     """The changed nodes that compile to the same SQL, but for the names of its own tables."""
-    moved: Moved = field(default_factory=dict)
+    moved: dict[str, Columns] = field(default_factory=dict)
     metrics_moved: list[str] | None = None
     """`None` when no rows were compared."""
     findings: list[Finding] = field(default_factory=list)
@@ -66,40 +63,29 @@ class _Model:
 
 
 class RowEffects:
-    def __init__(self, before: Project, after: Project, changed: Sequence[Node]) -> None:
+    def __init__(self, before: Project, after: Project, changed: Sequence[Node], built: Collection[str] = ()) -> None:
+        """The relations of the `built` nodes hold their new rows already."""
         self._before, self._project, self._reached = before, after, after.downstream(changed)
-        self._changed, ids = {node.id for node in changed}, {node.id for node in self._reached}
-        self.old, self.new = Version(before, ids, one_moment=True), Version(after, ids, one_moment=True)
-        self._comparisons: dict[str, Comparison] = {}
-        self._rows = MeasuredRows()
-        self._followed: Moved = {}
-        """What moved, and what a model below could still tell apart: noise, a type, a collation or an order."""
-        self._unseen: set[str] = set()
+        self._changed, self._reached_nodes = {node.id for node in changed}, set(self._reached)
+        self.sides = Sides(before, after, {node.id for node in self._reached}, built)
+        self.old, self.new = self.sides.old, self.sides.new
+        self._rows, self._movement = MeasuredRows(), Movement(before, after, self.new.origins)
         self._to_report: dict[str, list[Node]] = {}
 
-    def measure(self, reading_otherwise: Sequence[Node]) -> MeasuredRows:
+    def measure(self, reading_otherwise: Sequence[Node], only: Collection[str] | None = None) -> MeasuredRows:
         """Those are the unchanged nodes that may give other data from the same values."""
         models = {node.id: _Model(node, suspect=True) for node in reading_otherwise}
         models |= {n.id: self._read(n) for n in self._reached if n.id in self._changed and n.kind in ("model", "seed")}
         own = [model for model in models.values() if model.suspect]
-        scanning, rows = Scanning(self._project, "--attribute-rows"), self._rows
-        if own and scanning.authorize(lambda: self._queries(own)):
+        scanning, rows = Scanning(self._project, "--verify"), self._rows
+        if own and scanning.authorize(lambda: self._queries(own, only)):
             with scanning.limited():
-                rows = replace(rows, findings=list(self._measure(models)), metrics_moved=self._metrics())
+                rows = replace(rows, findings=list(self._measure(models, only)), metrics_moved=self._metrics())
         else:
             for model in (model for model in own if model.node.id in self._before.nodes):
                 rows.unknown[model.node.id] = str(scanning.why_not)
                 self._attribute(model, None)
-        # Rows never refuse a plan, and neither does the price of counting them.
-        return replace(rows, findings=[replace(scanning.objection, severity="warning")]) if scanning.objection else rows
-
-    def compare(self, node: Node) -> Comparison | None:
-        was = self._before.nodes.get(node.id)
-        if was and node.id not in self._comparisons and (old := self.old.side(was)) and (new := self.new.side(node)):
-            # A column that is random on one side only is a change like any other.
-            by_chance = self.old.origins.reading_the_clock(was) & self.new.origins.reading_the_clock(node)
-            self._comparisons[node.id] = comparison(self.new, node, old, new, by_chance)
-        return self._comparisons.get(node.id)
+        return replace(rows, findings=[scanning.objection]) if scanning.objection else rows
 
     def _read(self, node: Node) -> _Model:
         was, dialect = self._before.nodes.get(node.id), self._project.database.warehouse.dialect
@@ -128,49 +114,51 @@ class RowEffects:
         )
         return old == new
 
-    def _queries(self, own: Sequence[_Model]) -> list[str]:
-        below = [node for node in self._project.downstream(model.node for model in own) if node.kind == "model"]
-        compared = [found for node in below[:MOST_MODELS] if (found := self.compare(node))]
-        edits = [sql for model in own for sql in Edits(self.old, self.new, model.node, model.edits).queries()]
-        return [*(sql for found in compared for sql in found.queries()), *edits]
+    def _queries(self, own: Sequence[_Model], only: Collection[str] | None) -> list[str]:
+        below = self._project.downstream(model.node for model in own)
+        return self.sides.priced([node for node in below if node.kind == "model" and (only is None or node.id in only)])
 
-    def _measure(self, models: dict[str, _Model]) -> Iterator[Finding]:
-        count, rows = 0, self._rows
+    def _measure(self, models: dict[str, _Model], only: Collection[str] | None) -> Iterator[Finding]:
+        rows, movement = self._rows, self._movement
         for node in (node for node in self._reached if node.has_columns):
-            model = models.get(node.id) or _Model(node)
+            model, was = models.get(node.id) or _Model(node), self._before.nodes.get(node.id)
             if node.kind == "source":
-                if seed := self._project.seed_loading(node):
-                    for each in (rows.moved, self._followed):
-                        each |= {node.id: each[seed.id]} if seed.id in each else {}
-            elif not (model.suspect or self._follows(node)):
-                continue
+                movement.note(node, movement.inherited(node))
+                if (seed := self._project.seed_loading(node)) and seed.id in rows.moved:
+                    rows.moved[node.id] = rows.moved[seed.id]
+            elif not (model.suspect or movement.reaches(node)):
+                if was and not self._may_be_reshaped(node):
+                    self.sides.settle(node)
             elif node.kind == "snapshot":
                 rows.unknown[node.id] = "a snapshot's rows are its history, which its code cannot give"
-            elif node.id not in self._before.nodes:
+            elif not was:
                 yield from self._literals(model)
-                self._followed[node.id] = None
-            elif (count := count + 1) > MOST_MODELS:
-                self._give_up(model, f"only the first {MOST_MODELS} models are measured; `dbt-dex diff` takes any")
+                movement.note(node, None)
+            elif only is not None and node.id not in only:
+                self._give_up(model, "--select leaves it out", quiet=True)
+            elif snapshot := next(filter(self._is_other_snapshot, self._project.parents(node)), None):
+                self._give_up(model, f"it reads the snapshot `{snapshot.name}`, which gets other columns")
             else:
-                yield from self._literals(model)
                 yield from self._compare(model)
         for reason, nodes in self._to_report.items():
             subject = "What happens to the rows of " + some([f"`{node.name}`" for node in nodes], 1)
             yield Finding.unchecked("rows", subject, f"{reason}.", **self._project.locate(nodes[0]))
 
-    def _follows(self, node: Node) -> bool:
-        """Whether a node reads anything that moved."""
-        followed = self._followed
-        parents = [followed[key] for key in node.parents if key in followed]
-        if not parents or None in parents:
-            return bool(parents)
-        read = self.new.origins.columns_read(node)
-        return read is None or any(column.lower() in (followed.get(key) or ()) for key, column in read)
+    def _may_be_reshaped(self, node: Node) -> bool:
+        """Only a node below one that is can be, and nothing else need be bound."""
+        unsettled = (each for each in self._project.inputs(node) if each.id not in self._project.settled)
+        if node.id not in self._changed and not any(each in self._reached_nodes for each in unsettled):
+            return False
+        return self._before.columns(self._before.nodes[node.id]) != self._project.columns(node)
+
+    def _is_other_snapshot(self, node: Node) -> bool:
+        reached = node.kind == "snapshot" and node in self._reached_nodes and node.id in self._before.nodes
+        return reached and self._may_be_reshaped(node)
 
     def _compare(self, model: _Model) -> Iterator[Finding]:
         node, rows = model.node, self._rows
         try:
-            compared = self.compare(node)
+            compared = self.sides.compare(node)
             found = compared.run() if compared else None
         except QueryError as error:
             self._give_up(model, reason_in(error))
@@ -181,11 +169,12 @@ class RowEffects:
             )
             return
         rows.differences[node.id] = found
+        yield from self._literals(model)
         attribution, doubt = self._attribute(model, found), self._doubt(model, found)
         if doubt:
             rows.unknown[node.id] = doubt
             self._to_report.setdefault(doubt, []).append(node)
-        self._follow(node, found)
+        self._movement.note(node, self._movement.shown_by(node, found))
         if found.moved:
             rows.moved[node.id] = None if found.rows_moved else set(map(str.lower, found.columns))
             with suppress(QueryError):  # That it changes is known, also if not by how much.
@@ -209,32 +198,10 @@ class RowEffects:
         except QueryError as error:
             return reason_in(error)
 
-    def _follow(self, node: Node, found: Difference) -> None:
-        old, new = (sql.lower() for sql in self._sql(node))
-        # No type tells of a collation or an order, and both pass from model to model.
-        unseen = old != new and (_COLLATION.search(old + new) or self._order(old) != self._order(new))
-        if unseen or (node.kind == "seed" and not found.moved) or self._unseen.intersection(node.parents):
-            self._unseen.add(node.id)
-        retyped = Column.changes(*(side.columns for side in self._comparisons[node.id].sides)).retyped
-        columns = {name.lower() for name in (*found.columns, *found.noisy, *(column.name for column in retyped))}
-        if found.rows_moved or node.id in self._unseen:
-            self._followed[node.id] = None
-        elif columns:
-            self._followed[node.id] = columns
-
-    def _order(self, sql: str) -> list[tuple[str, ...]]:
-        try:
-            outline = Outline(sql, self._project.database.warehouse.dialect)
-        except Unreadable:
-            return []
-        return [words for block in outline.blocks if (words := outline.words(block.clauses["order"]))]
-
-    def _sql(self, node: Node) -> tuple[str, str]:
-        return self._before.bind(self._before.nodes[node.id]).sql or "", self._project.bind(node).sql or ""
-
     def _give_up(self, model: _Model, reason: str, *, quiet: bool = False) -> None:
         """It is `quiet` where validation says the same."""
-        self._rows.unknown[model.node.id], self._followed[model.node.id] = reason, None
+        self._rows.unknown[model.node.id] = reason
+        self._movement.note(model.node, None)
         self._attribute(model, None)
         if not quiet:
             self._to_report.setdefault(reason, []).append(model.node)

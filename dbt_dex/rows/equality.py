@@ -12,7 +12,6 @@ from dbt_dex.sql.type_families import family, fraction_digits, is_single_precisi
 SAME, NOISE, TINY, OTHER = range(4)
 """How far apart two values are. `TINY` is noise only in a column of much larger values."""
 LARGEST_NOISE = 1e-9
-_WIDE = re.compile(r"(?i)u?hugeint|decimal\((19|[23]\d)\b.*")
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,6 @@ class Pair:
     @property
     def grouped(self) -> str:
         return self.rounded(self.alias) if self.rounded else self.alias
-
-    @property
-    def hashed(self) -> str:
-        """DuckDB folds the halves of a 128-bit number together, so that 0 and -1 hash alike."""
-        return f"cast({self.alias} as varchar)" if _WIDE.fullmatch(self.type) else self.exact(self.alias)
 
     def distance(self, a: str, b: str) -> str:
         cases = [f"{self.exact(a)} = {self.exact(b)} or ({a} is null and {b} is null) then {SAME}"]
@@ -88,7 +82,7 @@ def pair_of(database: DbtDatabase, alias: str, was: Column, now: Column) -> Pair
             cast = f"cast({{0}} as {coarser})" if warehouse.exact_types else "{0}"
             near = f"abs({seconds.format('{0}')} - {seconds.format('{1}')}) < 0.9995e-{places}".format
             return replace(plain, rounded=f"floor({seconds.format(cast)} * 1e{places} + 1e-4)".format, near=near)
-    if families == {"number"} and retyped and warehouse.row_hash and any(map(_WIDE.fullmatch, (was.type, now.type))):
+    if families == {"number"} and retyped and any(warehouse.hashable(old, each.type) != old for each in (was, now)):
         # DuckDB has no type that holds both, and would take a float.
         return as_text(lambda text: rf"regexp_replace({text}, '(\.\d*[1-9])0+$|\.0+$', '\1')")
     if families == {"number"} and warehouse.free_scale_type in (was.type, now.type):

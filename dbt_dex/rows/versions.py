@@ -38,6 +38,10 @@ class Version:
     def rows_of(self, node: Node) -> str:
         return self._stand_ins.rows_of(node)
 
+    def computing(self, node: Node) -> str:
+        """Its own select, also where its rows are stored."""
+        return self.reading(self.project.bind(node).sql or "", node)
+
     def side(self, node: Node) -> Side | None:
         binding = self.project.bind(node)
         if not (binding.sql and binding.columns):

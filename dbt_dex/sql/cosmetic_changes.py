@@ -5,6 +5,8 @@ from typing import Any
 
 from jinja2 import Environment, TemplateSyntaxError
 
+from dbt_dex.sql.blocks import Outline
+from dbt_dex.sql.splices import Splice, splice
 from dbt_dex.sql.tokens import Unreadable, tokenize
 
 
@@ -31,6 +33,19 @@ def renamed_words(old: str, new: str, dialect: str | None) -> set[tuple[str, str
     ):
         return None
     return {(was.text.lower(), now.text.lower()) for was, now in differing}
+
+
+def same_but_for_select_lists(old: str, new: str, dialect: str | None) -> bool:
+    def rest(sql: str) -> list[tuple[str, str]]:
+        items = [block.items for block in Outline(sql, dialect).blocks]
+        lists = [(each[0][0], each[-1][1]) for each in items if each]
+        outermost = [span for span in lists if not any(a < span[0] and span[1] <= b for a, b in lists)]
+        return _words(splice(sql, [Splice(start, end, " ") for start, end in outermost]), dialect)
+
+    try:
+        return old == new or rest(old) == rest(new)
+    except Unreadable:
+        return False
 
 
 def same_template(old: str, new: str, dialect: str | None) -> bool:

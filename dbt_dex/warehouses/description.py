@@ -154,6 +154,28 @@ class Warehouse:
     def as_float(self, expression: str) -> str:
         return f"cast({expression} as {self.float_type})"
 
+    def holding(self, tables: Mapping[str, str]) -> tuple[str, str] | None:
+        """To keep selects in temporary tables of these names, on a read-only connection.
+
+        SQL for `send_own` that makes them, if any is needed; and a query that fills them all at one moment.
+        """
+        return None
+
+    def send_own(self, handle: Any, sql: str) -> None:
+        """Make or drop temporary tables, on a connection that may otherwise only read."""
+        handle.cursor().execute(sql)
+
+    def stamps(self, database: Database, names: Sequence[str]) -> dict[str, str]:
+        """For each relation that it can tell of, a text that changes whenever its rows do. It may scan.
+
+        A view's starts with `view`, and changes with its definition.
+        """
+        return {}
+
+    def hashable(self, expression: str, type_name: str) -> str:
+        """A value as `row_hash` must be given it."""
+        return expression
+
     def files(self, profile: Profile) -> list[Path]:
         """The local files that hold all the data, if it is in files."""
         return []

@@ -48,7 +48,7 @@ class Binder:
 
     def columns(self, node: Node) -> tuple[Column, ...] | None:
         binding = self.bind(node)
-        return None if binding.named_by else binding.columns or self._database.stored_columns(node)
+        return None if binding.named_by else binding.columns or self._stored_columns(node)
 
     def as_query(self, node: Node) -> str:
         sql, inputs = self._reading(node, "*")
@@ -73,6 +73,11 @@ class Binder:
             return self.steps.render(node, inputs, code)
         except Stop:
             return None
+
+    def _stored_columns(self, node: Node) -> tuple[Column, ...] | None:
+        supply = self.project.supply
+        relation = supply and (supply.moved_source(node) if node.kind == "source" else supply.relation_of(node))
+        return self._database.columns_of(relation) if relation else self._database.stored_columns(node)
 
     def _reading(self, node: Node, expressions: str) -> tuple[str, dict[Name, Node]]:
         name = self.project.name_in_sql(node)
@@ -143,7 +148,7 @@ class Binder:
     def _bind_source(self, source: Node) -> Binding:
         if seed := self.project.seed_loading(source):
             return self.bind(seed)
-        if columns := self._database.stored_columns(source):
+        if columns := self._stored_columns(source):
             return Binding(columns)
         return Binding(unchecked=self._database.why_unreachable() or f"the {source.label} is not in the warehouse")
 

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from dbt_common.clients import agate_helper
@@ -30,6 +31,11 @@ class Seeds:
         if stored and [column.name.lower() for column in stored] == self._header(seed):
             return f"select * from {seed.relation_name}"
         return self._selects(seed, [[None] * len(self._table(seed).column_names)])[0]
+
+    def is_large(self, seed: Node) -> bool:
+        """Whether it is too long to be written into a query."""
+        with self._project.seed_file(seed).open("rb") as file:
+            return sum(1 for _ in islice(file, MAX_ROWS + 2)) > MAX_ROWS + 1
 
     def rows(self, seed: Node, *, whole: bool = False) -> str:
         if whole and len(self._table(seed).rows) > MAX_ROWS:

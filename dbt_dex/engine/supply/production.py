@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.nodes import Column, Node, Place, Relation
@@ -62,6 +62,29 @@ class Production:
         found = sorted(targets.production_targets(project), key=lambda target: not Policy().why_production(target.name))
         self._target = next((target for target in found if target.destination), None)
         self._attached: Destination | None = None
+
+    @classmethod
+    def of(cls, project: ProjectGraph) -> Self | None:
+        """`None` where there is none to read, or this is production itself."""
+        scope = project.session.scope
+        if not scope.defer or project.policy.why_production(project.target):
+            return None
+        state = scope.production_state()
+        found = cls(project, State(state) if state else None)
+        there = found._target and found._target.destination
+        is_built = there and (not project.database.warehouse.local_files or Path(there.server).is_file())
+        return found if state or is_built else None
+
+    @cached_property
+    def has_own_database(self) -> bool:
+        there, home = self._target and self._target.destination, self._home
+        other = there and home and (there.server, there.namespace.database) != (home.server, home.namespace.database)
+        return bool(self._state or other)
+
+    def reach(self) -> None:
+        """Attach its file now, where it has one of its own."""
+        if self._target and self._target.destination and self.has_own_database:
+            _ = self._name_from_here
 
     @property
     def description(self) -> str | None:

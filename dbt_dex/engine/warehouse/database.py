@@ -42,6 +42,8 @@ class DbtDatabase:
         self.cancellation = cancelling.current()
         self.deadline: tuple[float, str] | None = None
         """When scans must have ended, by the monotonic clock, and what to say after that."""
+        self.judged_as: str | None = None
+        """What the gate reads in place of the next statement, which wraps it in SQL of our own."""
         self._unreachable: str | None = None
         self._answered = False
         self._described: dict[str, tuple[Column, ...] | None] = {}

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from dbt_dex import Column, Estimate, PostgresFamily, QueryError, Relation, Warehouse, hookimpl
-from dbt_dex_plugins.warehouses.postgres import reach, seeds
+from dbt_dex_plugins.warehouses.postgres import reach, seeds, stamps
 
 if TYPE_CHECKING:
     from dbt_dex import Database, Target
@@ -134,6 +134,22 @@ class Postgres(PostgresFamily):
 
     def seed_fault(self, database: Database, seed: SeedFile) -> SeedFault | None:
         return seeds.seed_fault(self, database, seed)
+
+    def holding(self, tables: Mapping[str, str]) -> tuple[str, str]:
+        """A read-only transaction may fill a temporary table, though not make one."""
+        create = (f"create temporary table {name} as ({select}\n) with no data" for name, select in tables.items())
+        *earlier, last = (f"insert into {name} ({select}\n)" for name, select in tables.items())
+        together = "with " + ", ".join(f"dex_{at} as ({each})" for at, each in enumerate(earlier)) if earlier else ""
+        sampling = f"set local default_statistics_target = 5; analyze {', '.join(tables)}"
+        return "; ".join(create), f"{together} {last}; {sampling}; select 1"
+
+    def send_own(self, handle: Any, sql: str) -> None:
+        from psycopg2.extensions import cursor
+
+        cursor(handle).execute(sql)
+
+    def stamps(self, database: Database, names: Sequence[str]) -> dict[str, str]:
+        return stamps.stamps(database, names)
 
     def describe(self, database: Database, sql: str) -> list[Column]:
         described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description

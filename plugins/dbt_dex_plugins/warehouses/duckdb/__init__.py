@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dbt_dex import Column, Destination, DexError, Finding, QueryError, Relation, Target, Warehouse, hookimpl
+from dbt_dex_plugins.warehouses.duckdb.stamps import stamps
 
 if TYPE_CHECKING:
     from dbt_dex import Database, Invocation
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 
 _NUMBER = re.compile(r"(U?(TINY|SMALL|BIG|HUGE)?INT(EGER)?|FLOAT|DOUBLE|DECIMAL\(.*\))$")
+_WIDE = re.compile(r"(?i)u?hugeint|decimal\((19|[23]\d)\b.*")
 _VIEWS = "select database_name, schema_name, view_name, sql from duckdb_views() where not internal"
 # Tables go with a sequence, a type or a macro that they use, and nothing goes with a table or a view.
 _DROPPED = """
@@ -135,6 +137,17 @@ class DuckDB(Warehouse):
         text = super().exact_text(expression, type_name)
         tagged = "UNION(" in type_name or "VARIANT" in type_name  # Their text leaves out which type a value has.
         return f"({text} || cast(to_json({expression}) as varchar))" if tagged else text
+
+    def hashable(self, expression: str, type_name: str) -> str:
+        """It folds the halves of a 128-bit number together, so that 0 and -1 hash alike."""
+        return f"cast({expression} as varchar)" if _WIDE.fullmatch(type_name) else expression
+
+    def holding(self, tables: Mapping[str, str]) -> tuple[str, str]:
+        filling = "".join(f"create temporary table {name} as ({select}\n); " for name, select in tables.items())
+        return "", f"begin; {filling}commit"
+
+    def stamps(self, database: Database, names: Sequence[str]) -> dict[str, str]:
+        return stamps(self, database, names)
 
     def syntax_error(self, sql: str) -> str | None:
         import duckdb
@@ -261,7 +274,8 @@ class DuckDB(Warehouse):
         # Its views name their own database, so it keeps its name unless that is taken.
         name = _name_of(Path(other.server))
         name = "dex_other" if name.lower() == str(database.profile.get("database")).lower() else name
-        database.rows(f"attach if not exists {database.literal(other.server)} as {database.quote(name)} (read_only)")
+        with database.unmetered(judged=False):
+            database.rows(f"attach if not exists {database.literal(other.server)} as {database.quote(name)} (read_only)")
         return name
 
     def search_path(self, profile: Mapping[str, Any]) -> list[str | None]:
