@@ -23,6 +23,7 @@ from dbt_dex.engine.gate import Gate, Refused
 from dbt_dex.engine.parsing.parser import SAVED_PARSE, cannot_load
 from dbt_dex.engine.patches import declared, warm
 from dbt_dex.engine.patches.shortcuts import walking_once
+from dbt_dex.engine.production_tests import read_only_on_production
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.session import Session
 from dbt_dex.settings.dbt_args import SCANNING
@@ -69,7 +70,7 @@ class Run:
 
     def _invoke(self, args: list[str]) -> None:
         outcome = self._outcome
-        with chdir(Path.cwd()), walking_once():
+        with chdir(Path.cwd()), walking_once(), read_only_on_production(self.session, self.invocation):
             result = dbtRunner(callbacks=[self._on_event]).invoke(args)
         if (database := self.gate.database) and (folder := getattr(database.adapter.config, "project_target_path", "")):
             warm.need(self.session.root, database.type, dbt_parse=Path(folder, SAVED_PARSE).absolute())

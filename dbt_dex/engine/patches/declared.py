@@ -80,6 +80,11 @@ SELECT_NODES = Patch("dbt.graph.selector:NodeSelector", "select_nodes", "spec, .
 TEST_EDGES = Patch("dbt.compilation:Linker", "add_test_edges", "manifest, ...")
 BLOCKING_STATUSES = Patch("dbt.task.build:BuildTask", "MARK_DEPENDENT_ERRORS_STATUSES")
 
+# `test` on production.
+COMMENT_CONTEXT = Patch("dbt.parser.manifest", "generate_query_header_context", "...")
+RUN_HOOKS = Patch("dbt.task.run:RunTask", "get_hooks_by_type", "...")
+SELECTION = Patch("dbt.graph.selector:NodeSelector", "get_selected", "spec, ...")
+
 # Speed-ups.
 HELD_PARSE = Speedup(DECODE.owner, DECODE.name, DECODE.parameters)
 FLAT_GRAPH = Speedup(_MANIFEST, "build_flat_graph", "")

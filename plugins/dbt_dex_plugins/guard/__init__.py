@@ -32,12 +32,12 @@ def dex_before_invoke(invocation: Invocation) -> list[Finding]:
         return [refusal]
     if invocation.project and (invalid := list(_invalid_limits(invocation.project.policy))):
         return invalid
-    if not boundaries:
-        return []
-    if count := boundaries.policy.too_many(invocation.selected):
-        message = f"{count:,} nodes are selected, and `dex_max_nodes` is {boundaries.policy.limits['max_nodes']:,.0f}."
+    # On production `test` only reads, and is capped all the same.
+    policy = invocation.project.policy if invocation.project and (boundaries or invocation.command == "test") else None
+    if policy and (count := policy.too_many(invocation.selected)):
+        message = f"{count:,} nodes are selected, and `dex_max_nodes` is {policy.limits['max_nodes']:,.0f}."
         return [Finding("too_many_nodes", "error", message, "Narrow --select.")]
-    return list(filter(None, map(boundaries.refuse_node, invocation.selected)))
+    return list(filter(None, map(boundaries.refuse_node, invocation.selected))) if boundaries else []
 
 
 @hookimpl
