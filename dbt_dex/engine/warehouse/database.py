@@ -172,8 +172,8 @@ class DbtDatabase:
         return found
 
     def quote(self, name: str) -> str:
-        mark = self.adapter.quote("")[-1]
-        return str(self.adapter.quote(name.replace(mark, mark * 2)))
+        marks = self.adapter.quote("")  # Only some adapters double a mark in the name themselves.
+        return f"{marks[0]}{name.replace(marks[-1], marks[-1] * 2)}{marks[-1]}"
 
     def identifier(self, name: str, is_reserved: Callable[[str], bool]) -> str:
         """A name as SQL, in quotes only where it needs them."""
