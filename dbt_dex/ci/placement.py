@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from hashlib import sha256
 
@@ -13,6 +12,7 @@ from dbt_dex.engine.project import Project
 from dbt_dex.engine.supply.production import Production, has_all
 from dbt_dex.engine.throwaway import move
 from dbt_dex.plans.node_changes import BUILT, STORED
+from dbt_dex.runs.throwaways import prefix_for
 
 _PULL_REQUEST = ("DBT_CLOUD_PR_ID", "CI_MERGE_REQUEST_IID", "BITBUCKET_PR_ID", "SYSTEM_PULLREQUEST_PULLREQUESTNUMBER")
 _LONGEST_NAME = 63  # Postgres cuts names there.
@@ -22,8 +22,7 @@ def new_prefix() -> str:
     """A schema prefix with a random part, so that two runs of one pull request never share a schema."""
     named = [os.environ.get(name, "") for name in _PULL_REQUEST]
     named += re.findall(r"^refs/pull/(\d+)/", os.environ.get("GITHUB_REF", ""))
-    number = next((f"pr{text}_" for text in named if re.fullmatch(r"[0-9]{1,9}", text)), "")
-    return f"dbt_dex_ci_{number}{secrets.token_hex(4)}"
+    return prefix_for(next((text for text in named if re.fullmatch(r"[0-9]{1,9}", text)), None))
 
 
 class Placement:

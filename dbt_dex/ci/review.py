@@ -29,6 +29,7 @@ from dbt_dex.plans.change import Change
 from dbt_dex.plans.pipeline import judge_change
 from dbt_dex.plans.verdict import describe_effect
 from dbt_dex.rows.effects import MeasuredRows
+from dbt_dex.runs.throwaways import in_use
 
 
 class Review:
@@ -60,7 +61,7 @@ class Review:
         elif refusals := self._refusals(states.after):
             self.report.findings = refusals
         else:
-            with turn_at_files(states.after):
+            with turn_at_files(states.after), in_use(self._session.root, self._prefix):
                 self._review(states.before, states.after)
         self.report.findings += parser.notes
 

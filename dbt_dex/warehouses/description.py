@@ -76,6 +76,8 @@ class Warehouse:
 
     folds_upper = False
     """Whether a name without quotes means its upper case."""
+    ignores_case = False
+    """Whether names that differ only in letter case are the same, even in quotes."""
     unicode_names = False
     default_schema = "public"
     names_may_skip_schema = False
@@ -110,6 +112,12 @@ class Warehouse:
     pads_inserts = False
     """Whether an `insert` that names no columns may leave out the last ones."""
     applies_grants = True
+
+    relations_query: str | None = None
+    """Schema, name and kind of all that the `{schemas}` of a `{database}` hold. Both are lower-case literals."""
+    readers_query: str | None = None
+    """Schema and name of each view, or table with a foreign key, and then those of the relation that it needs."""
+    drop_schema = "drop schema {} cascade"
 
     def syntax_error(self, sql: str) -> str | None:
         """What the warehouse's parser says of a script, where it can be asked without running any of it."""

@@ -175,6 +175,7 @@ AFTER_A_CHANGE = """
 0 maintain grain
 0 maintain semantic
 0 maintain reconcile
+0 maintain orphans
 0 clean
 """
 ON_POSTGRES = """

@@ -1,5 +1,7 @@
-"""Drops one node's relation through the adapter, and so through the gate."""
+"""Drops a relation or a schema through the adapter, and so through the gate."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from dbt_dex.base.nodes import Node
@@ -13,12 +15,24 @@ def stored_relation(database: DbtDatabase, node: Node) -> Any:
 
 
 def drop(database: DbtDatabase, relation: Any) -> None:
+    with _committed(database):
+        database.adapter.drop_relation(relation)
+
+
+def send(database: DbtDatabase, statement: str) -> None:
+    """For a `drop` of our own wording: the adapters' would cascade."""
+    with _committed(database):
+        database.adapter.execute(statement)
+
+
+@contextmanager
+def _committed(database: DbtDatabase) -> Iterator[None]:
     with database.querying():
         connections = database.adapter.connections
         connection = connections.get_thread_connection()
         if not connection.transaction_open:
             connections.begin()
-        database.adapter.drop_relation(relation)
+        yield
         if connection.transaction_open:
             connections.commit()
     database.forget_columns()

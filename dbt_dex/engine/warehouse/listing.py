@@ -4,6 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.nodes import Column, Relation
@@ -54,17 +55,25 @@ class Listing:
         return self._database.describe(f"select * from {self.sql_name(table)}")
 
     def sql_name(self, table: ListedTable) -> str:
-        parts = filter(None, (table.database, table.schema, table.name))
-        unquoted = self.name if self._warehouse.folds_upper else None
-        return ".".join(part if part == unquoted else self._database.quote(part) for part in parts)
+        return f"{self._qualified(table.database, table.schema)}.{self._database.quote(table.name)}"
+
+    def schema_in_sql(self, schema: str) -> str:
+        return self._qualified(None if self._warehouse.one_database else self.name, schema)
+
+    def relations(self, schema: str) -> list[Any]:
+        """dbt's objects for what a schema holds."""
+        policy = {**self._adapter.config.quoting, "schema": True}
+        place = self._adapter.Relation.create(database=self.name, schema=schema, quote_policy=policy)
+        with self._database.querying():
+            return list(self._adapter.list_relations_without_caching(place))
+
+    def _qualified(self, database: str | None, schema: str) -> str:
+        quote, as_it_is = self._database.quote, self._warehouse.folds_upper and database == self.name
+        return f"{database if as_it_is else quote(database)}.{quote(schema)}" if database else quote(schema)
 
     def _tables_in(self, schema: str) -> list[ListedTable]:
         if schema not in self._tables:
-            policy = {**self._adapter.config.quoting, "schema": True}
-            place = self._adapter.Relation.create(database=self.name, schema=schema, quote_policy=policy)
-            with self._database.querying():
-                found = self._adapter.list_relations_without_caching(place)
-            names = sorted({relation.identifier for relation in found})
+            names = sorted({relation.identifier for relation in self.relations(schema)})
             self._tables[schema] = [ListedTable(self.name, schema, name) for name in names]
         return self._tables[schema]
 

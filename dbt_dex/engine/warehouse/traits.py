@@ -21,5 +21,9 @@ class AdapterTraits:
         relation = self._adapter.Relation
         return relation.create().relation_max_name_length() if hasattr(relation, "relation_max_name_length") else None
 
+    @property
+    def quotes_schemas(self) -> bool:
+        return bool(self._adapter.config.quoting.get("schema"))
+
     def translate_type(self, name: str) -> str:
         return str(self._adapter.Column.translate_type(name))

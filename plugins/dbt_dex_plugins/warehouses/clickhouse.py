@@ -33,6 +33,7 @@ class ClickHouse(Warehouse):
     union = "union distinct"
     types_take_null = False
     default_schema = "default"
+    drop_schema = "drop database {}"
     json_elements = (
         "array join JSONExtractArrayRaw({json}) as element",
         "JSONExtract(element, 'Nullable(String)')",

@@ -130,6 +130,12 @@ class DuckDB(Warehouse):
     plain_statements = True
     writable_views = False
     applies_grants = False
+    ignores_case = True
+    relations_query = (
+        "select table_schema, table_name, if(table_type = 'VIEW', 'view', 'table')"
+        " from system.information_schema.tables"
+        " where lower(table_catalog) = {database} and lower(table_schema) in ({schemas})"
+    )
 
     def exact_text(self, expression: str, type_name: str) -> str:
         text = super().exact_text(expression, type_name)

@@ -109,6 +109,8 @@ class Postgres(PostgresFamily):
     statement_verbs = _VERBS
     outside_transactions = r"(?i)vacuum\b|(create\s+(unique\s+)?index|drop\s+index|reindex\s+\w+)\s+concurrently\b"
     pads_inserts = True
+    relations_query = reach.RELATIONS
+    readers_query = reach.READERS
 
     def __init__(self) -> None:
         self._type_names = dict(_COMMON_TYPES)

@@ -81,6 +81,21 @@ _REMOTE = """
 select 'remote', nspname::text, relname::text, ftoptions || srvoptions
 from named, pg_foreign_table, pg_foreign_server s, pg_class c, pg_namespace n
 where ftrelid = objid and s.oid = ftserver and c.oid = ftrelid and n.oid = relnamespace"""
+# A partition, and what an extension installed, is part of something else.
+RELATIONS = """
+select nspname::text, relname::text, case relkind when 'r' then 'table' when 'v' then 'view'
+    when 'm' then 'materialized view' when 'p' then 'partitioned table' else 'foreign table' end
+from pg_class c join pg_namespace n on n.oid = relnamespace
+where relkind in ('r', 'v', 'm', 'p', 'f') and lower(nspname) in ({schemas}) and not relispartition
+and not exists (select from pg_depend where classid = c.tableoid and objid = c.oid and deptype = 'e')"""
+# A parent shows its children's rows, so each needs the other.
+READERS = f"""
+select an.nspname::text, a.relname::text, bn.nspname::text, b.relname::text from (
+    select ev_class, d.refobjid from {_REWRITES} where {_OF_A_RELATION} and ev_class >= 16384
+    union select conrelid, confrelid from pg_constraint where contype = 'f'
+    union select inhrelid, inhparent from pg_inherits union select inhparent, inhrelid from pg_inherits
+) needs(reader, needed), pg_class a, pg_namespace an, pg_class b, pg_namespace bn
+where a.oid = reader and an.oid = a.relnamespace and b.oid = needed and bn.oid = b.relnamespace"""
 _READABLE = ("sql", "plpgsql")
 
 
