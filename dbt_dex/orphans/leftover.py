@@ -24,4 +24,6 @@ class Leftover:
             "kind": self.kind,
             "where": "production" if self.production else "dev",
         }
-        return told | ({"reason": self.kept} if self.kept else {"statement": self.statement, "dropped": self.dropped})
+        if self.kept:
+            return told | {"reason": self.kept}
+        return told | {"statement": self.statement, "dropped": self.dropped}

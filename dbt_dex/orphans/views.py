@@ -33,7 +33,7 @@ def _conclusion(report: Report, dev: int, dropped: int, production: int) -> str:
     if dev and "nodes" in report.data:
         return f"Dropped {dropped:,} of {counted(dev, 'orphan')} in dev."
     if dev:
-        return f"{counted(dev, 'orphan')} in dev. Next: dbt-dex maintain orphans --drop"
+        return f"{counted(dev, 'orphan')} in dev. To drop what is listed, add --drop."
     if production:
         return f"{counted(production, 'orphan')} in production, and none in dev."
     return f"No orphans in {counted(len(report.data['schemas']), 'schema')}."

@@ -67,7 +67,7 @@ class Inventory:
             for view, sql in self._warehouse.stored_views(self._database, server).items():
                 for written in tables_named(sql, self._warehouse.dialect, jinja=False):
                     *within, name = written.parts
-                    schemas = {*within[-1:]} or {view.schema}
+                    schemas = {within[-1] if within else view.schema}
                     if not within or within == [view.database]:
                         schemas.add(self._warehouse.default_schema)
                     yield from ((view, read) for read in named.get(name, ()) if read.schema in schemas)
