@@ -41,7 +41,7 @@ class Dex(Methods):
         """
         project, profiles = (None if path is None else fspath(path) for path in (project_dir, profiles_dir))
         variables = None if vars is None else json.dumps(vars, default=str)
-        spend = Spend(confirm=budget is not None, budget=budget, passed_through=False)
+        spend = Spend(confirm=budget is not None, budget=budget)
         self.scope = Scope(project, profiles, profile, target, variables, spend, measure, for_reports=reports)
 
     def write_reports(self, report: Report, folder: StrPath) -> Path:

@@ -7,7 +7,7 @@ from dbt_dex.author.new_model import Request, create
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.plans.commands import apply
-from dbt_dex.runs.commands import build
+from dbt_dex.runs.commands import dbt
 
 
 def plan_model(scope: Scope, request: Request, *, then_build: bool) -> Report:
@@ -21,13 +21,13 @@ def _built(scope: Scope, planned: Report) -> Report:
         if not applied.ok:
             return applied
     flags = ["--quiet", "--indirect-selection", "buildable", "--select", *planned.data["select"]]
-    spend, spent = replace(scope.spend, passed_through=False), (planned.cost or {}).get("spent", 0)
-    if planned.cost and spend.confirm:  # One budget covers the counting and the build.
-        spend = replace(spend, budget=max(planned.cost["budget"] - spent, 0.001))
-    run = build(replace(scope, spend=spend), *flags)
-    if planned.cost and run.cost and "spent" in run.cost:
-        budget = run.cost["budget"] + (spent if spend.confirm else 0)
-        run.cost |= {"spent": round(run.cost["spent"] + spent, 3), "budget": budget}
+    counted, spend = planned.cost or {}, scope.spend
+    spent = counted.get("spent", 0)
+    if counted.get("budget"):  # One budget covers the counting and the build.
+        spend = replace(spend, budget=max(counted["budget"] - spent, 0.001))
+    run = dbt(replace(scope, spend=spend), "build", *flags)
+    if counted.get("budget") and run.cost and "spent" in run.cost:
+        run.cost |= {"spent": round(run.cost["spent"] + spent, 3), "budget": run.cost["budget"] + spent}
 
     def verdict(*kinds: str) -> str:
         statuses = {node["status"] for node in run.data.get("nodes", ()) if node["node"].partition(".")[0] in kinds}

@@ -19,8 +19,8 @@ class Spend:
     budget: float | str | None = None
     session_ceiling: float | str | None = None
     no_session_ceiling: bool = False
-    passed_through: bool = True
-    """For dbt's own commands, a committed ceiling is the confirmation."""
+    ceiling_confirms: bool = True
+    """A committed ceiling is the confirmation, for every command but `transform build`."""
     ask: Callable[[str], str] | None = None
     """Puts a question to the person at the terminal, if there is one."""
 

@@ -37,9 +37,7 @@ def ci(
 
     production = State(Path(state).expanduser().absolute()) if state else None
     # Nobody is there to ask: a committed ceiling is the confirmation, also for comparing and verifying rows.
-    scope = replace(
-        scope, spend=replace(scope.spend, passed_through=True, ask=None), measure=scope.measure is not False
-    )
+    scope = replace(scope, spend=replace(scope.spend, ask=None), measure=scope.measure is not False)
     with (
         session_under_base(scope, branch, notes) as session,
         recording(session.root, ["ci", "--base", base], session.config.keep_runs, trigger="ci") as record,

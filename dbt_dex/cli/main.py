@@ -101,7 +101,7 @@ def _answer(work: Callable[[], Report | None]) -> Report:
 
 def _dispatch(args: list[str], as_json: bool, for_reports: bool) -> Report:
     at_terminal = not as_json and sys.stdin.isatty() and sys.stderr.isatty()
-    spend = Spend(passed_through=False, ask=_ask if at_terminal else None)
+    spend = Spend(ask=_ask if at_terminal else None)
     at = dbt_args.position_of(args, {*dbt_args.COMMANDS, *cli.commands})
     whole = {each.path: each.function for each in commands() if each.takes_dbts_flags}
     if at is not None and args[at] in dbt_args.COMMANDS:

@@ -17,7 +17,7 @@ from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import CANCELED, Finding, has_errors
 from dbt_dex.base.nodes import Column, Node, NodeResult
 from dbt_dex.base.swapping import swapped
-from dbt_dex.engine.cost.estimates import estimate_nodes, remember
+from dbt_dex.engine.cost.estimates import estimate_nodes
 from dbt_dex.engine.dbt_errors import dbt_message, parse_error
 from dbt_dex.engine.gate import Gate, Refused
 from dbt_dex.engine.parsing.parser import SAVED_PARSE, cannot_load
@@ -185,11 +185,10 @@ class Run:
                         data=outcome.data,
                     )
             if invocation.project and not invocation.read_only and not self.gate.closed and self.gate.spending.cost:
-                spent = self.gate.spending.meter.by_node
                 done = [
                     result.node for result in invocation.results if result.status in ("success", "pass", "fail", "warn")
                 ]
-                remember(invocation.project, {node: spent[node.id] for node in done if node.id in spent})
+                self.gate.spending.remember(done)
             outcome.findings += self.session.plugins.findings("dex_after_invoke", invocation=invocation)
 
     def _catalog(self, nodes: list[Node]) -> dict[str, list[Column]] | None:

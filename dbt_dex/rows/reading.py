@@ -26,7 +26,9 @@ def on_project(scope: Scope, command: str, view: str, work: Callable[[Project], 
             report = work(parsed.project)
         except DexError:
             parsed.project.database.require_unbroken()
-            raise
+            if not (stops := [finding for finding in parser.gate.findings if finding.code == "budget_spent"]):
+                raise
+            report = Report(findings=stops)
         parsed.project.database.require_unbroken()
         if scope.for_reports:
             from dbt_dex.lineage.report_graph import picture_of_findings
@@ -43,13 +45,10 @@ def objected(objection: Finding) -> Report:
 
 def offer(project: Project, queries: Sequence[str], flags: str) -> dict[str, Any]:
     """The estimated cost of the checks that were skipped because they scan rows."""
-    from dbt_dex.engine.cost.estimates import estimate_queries, quality_of
+    from dbt_dex.engine.cost.estimates import estimate_queries
+    from dbt_dex.engine.cost.forecast import forecast
 
-    parts = estimate_queries(project.database, queries)
-    amount = round(sum(part.amount for part in parts), 3)
-    return {
-        "estimate": amount,
-        "unit": project.database.warehouse.unit,
-        "estimate_quality": quality_of(parts)[0],
-        "flags": flags,
-    }
+    expected = forecast(project, estimate_queries(project.database, queries))
+    # With a committed ceiling only the request is missing, which is the first flag.
+    needed = flags.split()[0] if project.session.config.budget.ceiling else flags
+    return expected.described() | {"unit": expected.unit, "flags": needed}

@@ -33,7 +33,7 @@ def dbt(scope: Scope, *args: str) -> Report:
     """Run any dbt command under guard: `dex.dbt("run", "--select", "orders", "--confirm", "--budget", "60")`."""
     from dbt_dex.runs import passthrough
 
-    return passthrough.dbt(replace(scope, spend=replace(scope.spend, passed_through=True)), args)
+    return passthrough.dbt(scope, args)
 
 
 @command(
@@ -54,7 +54,7 @@ def build(scope: Scope, *args: str) -> Report:
     """
     from dbt_dex.runs import passthrough
 
-    return passthrough.dbt(scope, ["build", *args])
+    return passthrough.dbt(replace(scope, spend=replace(scope.spend, ceiling_confirms=False)), ["build", *args])
 
 
 @command("transform deps", tool=Offer("destructive"), reads_project=False, takes_dbts_flags=True)

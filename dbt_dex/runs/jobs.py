@@ -62,8 +62,6 @@ def run(
     jobs = jobs_named(config, [name]) if name else all_jobs(config)
     if detach and (due or not name):
         raise DexError("--due cannot be detached.", "Leave it to cron, or name a job without --due.")
-    # A schedule has nobody to ask, so a committed ceiling is the confirmation.
-    scope = replace(scope, spend=replace(scope.spend, passed_through=True))
     if name and detach:
         from dbt_dex.runs import detaching
 

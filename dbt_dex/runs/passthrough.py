@@ -44,6 +44,6 @@ def _detached(scope: Scope, args: list[str]) -> Report:
         raise DexError(f"--detach is for commands that build: {', '.join(sorted(WRITING))}.")
     flags, values = split_values(args)
     words = [word for word in flags if word != "--detach"] + values
-    if command_of(args) == "build" and not scope.spend.passed_through:
+    if command_of(args) == "build" and not scope.spend.ceiling_confirms:
         words.insert(words.index("build"), "transform")
     return detach(scope, words)

@@ -279,8 +279,10 @@ def test_only_the_person_sets_the_budget(postgres, agent):
     cost = agent(project, "explore_query", sql="select 1 as a", server=person, extra=greedy)["cost"]
     assert (cost["budget"], cost["session_ceiling"]) == (40, 3600)
     project.write({".dex/config.yml": "budget: {ceiling: 50s}"})
-    built = agent(project, "transform_build", extra=greedy)
-    assert built["status"] == "ok" and built["cost"]["budget"] == 50
+    assert agent(project, "explore_query", sql="select 1 as a", extra=greedy)["cost"]["budget"] == 50
+    assert agent(project, "transform_build", extra=greedy)["status"] == "needs_confirmation"
+    built = agent(project, "transform_build", server=person, extra=greedy)
+    assert built["status"] == "ok" and built["cost"]["budget"] == 40
 
 
 def test_plans_that_are_harmless_alone_are_judged_again_together(shop, agent):

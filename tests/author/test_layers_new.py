@@ -229,7 +229,7 @@ def test_edit_keeps_the_yaml_entry_and_overwrite_replaces_it(lake):
 
 
 def test_a_bridge_from_objects_on_each_engine_and_only_within_a_budget(engine):
-    project = engine.project()
+    project = engine.project(budget="{}")
     engine.sql(
         f"create table {engine.raw}.deals (id int, people {engine.text}){' order by id' * (engine.name == 'clickhouse')}",
         f"""insert into {engine.raw}.deals values (1, '[{{"id": "a"}}, {{"id": "b"}}, {{}}]'), (2, '[]')""",

@@ -242,7 +242,7 @@ def test_a_missing_damaged_old_or_partial_baseline_is_said_first(shop):
 
 
 def test_on_a_metered_warehouse_the_free_axes_answer_and_the_rest_is_offered(postgres):
-    project = postgres.project()
+    project = postgres.project(budget="{}")
     assert project.dex.snapshot().exit_code == 3 and not (project.root / ".dex/snapshot.json").exists()
     assert Dex(project.root, profiles_dir=project.root, budget=60).snapshot().ok
     change(postgres, "delete from raw.orders", "analyze raw.orders")

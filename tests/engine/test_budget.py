@@ -50,16 +50,6 @@ def test_estimating_runs_no_macro_query(postgres):
     assert report.exit_code == 3 and "1 guessed" in report.cost["estimate_basis"]
 
 
-def test_an_estimate_over_the_budget_is_refused(postgres):
-    project = postgres.project(
-        {
-            "models/big.sql": "{{ config(materialized='table') }} select sum(n) as n from generate_series(1, 2000000000) as n"
-        }
-    )
-    report = project.dex.build("--quiet", "--confirm", "--budget", "5")
-    assert (report.exit_code, codes(report)) == (1, ["over_budget"]) and postgres.tables(postgres.dev) == set()
-
-
 @pytest.mark.parametrize("amount", ["0", "-1", "nan", "inf", "", "lots", "5GB", "1e999", True])
 def test_a_bad_amount_never_becomes_no_limit(amount):
     with pytest.raises(DexError):

@@ -111,7 +111,11 @@ def test_both_on_each_engine_and_only_within_a_budget(engine):
         {"models/schema.yml": "models: [{name: revenue, columns: [{name: total, data_tests: [not_null]}]}]"}
     )
     if engine.name != "duckdb":
+        assert project.dex.test(mutate="revenue").cost["budget"] == 600
+        committed = project.read(".dex/config.yml")
+        project.write({".dex/config.yml": ""})
         assert project.dex.test(mutate="revenue").exit_code == 3
+        project.write({".dex/config.yml": committed})
     assert set(verdicts(project.dex.test(mutate="revenue", budget=120)).values()) == {"survived"}
     assert engine.tables(engine.dev) == set()
     assert_clean(project.dex.test(scaffold="revenue"))

@@ -146,6 +146,7 @@ def test_row_changes_are_named_for_free_and_measured_on_request(engine):
             6,
             False,
         ) and "--attribute-rows" in change["reason"]
+        project.write({".dex/config.yml": ""})
         assert Dex(project.root, measure=True).plan("x", edit).exit_code == 3
     report = Dex(project.root, measure=True, budget=600).plan("x", edit)
     assert (
@@ -167,6 +168,7 @@ def test_verify_explore_and_diff_run_in_the_warehouse(engine):
     if engine.name != "duckdb":
         free = project.dex.verify()
         assert (free.ok, free.findings, free.data["offer"]["unit"]) == (True, [], "seconds")
+        project.write({".dex/config.yml": ""})
         assert project.dex.profile("shop.orders").exit_code == project.dex.query("select 1 as a").exit_code == 3
     (profile,) = paying.profile("shop.orders").data["tables"]
     cents = profile["columns"][3]

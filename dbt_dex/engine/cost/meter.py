@@ -56,12 +56,21 @@ class Exhausted(Exception):
         self.finding = finding
 
 
+def can_stop(database: DbtDatabase) -> bool:
+    """Whether a statement that runs too long is ended, by the server or else by us."""
+    warehouse = database.warehouse
+    capped = warehouse.unit == "bytes" or macros().server_timeout(database.type)
+    return bool(capped or (warehouse.can_cancel and database.adapter.is_cancelable()))
+
+
 class Meter:
     def __init__(self, database: DbtDatabase, limits: Limits, report: Callable[[Finding], None]) -> None:
         self._database, self._warehouse, self.limits, self._report = database, database.warehouse, limits, report
         self._timeout = macros().server_timeout(database.type)
         self._by_the_clock = self._warehouse.by_the_clock(database)
         self.by_node: dict[str, float] = {}
+        self.by_query: dict[str, float] = {}
+        """The seconds that each of our own queries took, if it ran to its end."""
         self._rolls_back = self._warehouse.rolls_back and self._warehouse.has_transactions(database)
         self._lock = threading.RLock()
         self._thread = database.thread
@@ -115,6 +124,8 @@ class Meter:
             if sql:
                 self._cap(running, most_bytes)
             yield running
+            if sql and getattr(self._thread, "own", False):
+                self.by_query[sql] = time.monotonic() - running.started
             if node and any(not write.temporary for write in effects.writes):
                 self._thread.written = node
         except Exception:
@@ -122,6 +133,8 @@ class Meter:
             if len(effects.verbs) <= 1 and running.cancelled < 0 and not self._database.cancellation.requested:
                 running.bytes = 0
             self._explain_failure(running)
+            if self._exhausted and getattr(self._thread, "own", False):
+                raise QueryError("the budget ran out") from None  # The server would say only that it was canceled.
             raise
         finally:
             self._finish(running)
@@ -202,7 +215,7 @@ class Meter:
         with self._lock:
             if not self._exhausted:
                 limit = show_amount(self.limits.run_bytes if unit == "bytes" else self.limits.run_seconds, unit)
-                fix = "Select fewer nodes, or allow more. `dbt-dex retry` goes on from here."
+                fix = "Select less, or allow more. After a build, `dbt-dex retry` goes on from here."
                 self._exhausted = Finding("budget_spent", "error", f"The run was stopped at its limit of {limit}.", fix)
                 self._report(self._exhausted)
             return self._exhausted

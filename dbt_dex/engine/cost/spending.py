@@ -1,6 +1,6 @@
 """The cost handshake: who may spend how much, agreed before anything scans, and settled afterwards."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from math import inf
 from os import environ
@@ -10,7 +10,9 @@ from dbt_dex.base import cancelling
 from dbt_dex.base.amounts import Estimate, parse_amount, show_amount
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding
-from dbt_dex.engine.cost.estimates import quality_of
+from dbt_dex.base.nodes import Node
+from dbt_dex.engine.cost.forecast import Forecast, forecast
+from dbt_dex.engine.cost.history import History
 from dbt_dex.engine.cost.ledger import Ledger
 from dbt_dex.engine.cost.meter import Limits, Meter
 from dbt_dex.engine.graph import ProjectGraph
@@ -34,6 +36,7 @@ class Spending:
         self._request, self.unit = project.session.scope.spend, self._warehouse.unit
         self._ledger = Ledger(project.root, self.unit)
         self._meter: Meter | None = None
+        self._explained: dict[str, float] = {}
         self.agreed = False
         self.cost: dict[str, Any] | None = None
         self._limits = Limits(**{name: limit for name, limit in project.policy.limits.items() if name != "max_nodes"})
@@ -45,7 +48,7 @@ class Spending:
             # The person agreed beforehand, to this much. A flag can only ask for less.
             allowed = self._amount(self._agent.budget, "The budget of `dbt-dex mcp`") or self._ceiling
             self._budget = allowed and min(allowed, self._budget or inf)
-            self._request = replace(self._request, confirm=True, no_session_ceiling=False, ask=None)
+            self._request = replace(self._request, confirm=bool(self._agent.budget), no_session_ceiling=False, ask=None)
         self._daily = self._daily_ceiling()
 
     @property
@@ -56,41 +59,34 @@ class Spending:
         """Agree on a budget for work that scans. A finding says why the work may not start."""
         if not self._warehouse.metered or self.agreed:
             return None
-        parts = estimates()
-        amount, (quality, basis) = sum(part.amount for part in parts), quality_of(parts)
-        if self._warehouse.by_the_clock(self._project.database):
-            amount = max(amount / self._project.dbt_config.threads, *(part.amount for part in parts), 0)
+        expected = forecast(self._project, estimates())
         budget, request = self._budget or self._ceiling, self._request
-        self.cost = self._cost(budget) | {
-            "estimate": round(amount, 3),
-            "estimate_quality": quality,
-            "estimate_basis": basis,
-        }
-        told = f"about {self._show(amount)} ({quality}: {basis})" if quality != "unknown" else "an unknown amount"
-        standing = request.passed_through and self._ceiling and (budget or inf) <= self._ceiling
-        if not (budget and (request.confirm or standing)):
-            budget = self._ask(told, amount, budget)
+        self.cost = self._cost(budget) | expected.described()
+        standing = request.ceiling_confirms and self._ceiling and (budget or inf) <= self._ceiling
+        # A ceiling is agreed to as a cap, so it does not speak for work that looks larger and that nothing would stop.
+        uncapped = expected.unstoppable > min(budget or inf, self._run_limit(), self._left_today(expected))
+        if not (budget and (request.confirm or (standing and not uncapped))):
+            told = f"{expected.told} on {self._project.database.type}"
+            told += ", where it cannot be stopped at the budget" if uncapped else ""
+            budget = self._ask(told, expected.amount or 0, budget)
             if not budget:
-                return self._needs_confirmation(told, amount)
+                return self._needs_confirmation(told, expected.amount or 0)
         allowed = min(budget, self._run_limit())
-        if amount > allowed:
-            message = f"This would spend {told}, and the budget is {self._show(allowed)}."
+        if expected.exact > allowed:
+            message = f"This would spend {self._certain(expected)}, and the budget is {self._show(allowed)}."
             return Finding("over_budget", "error", message, "Select fewer nodes, or have a person raise the budget.")
         left = getattr(self._start(budget, asked=True).limits, f"run_{self.unit}")
         self.cost |= self._cost(left)
-        if left <= 0 or amount > left:
-            host = environ.get(HOST_CEILING) and self._daily == self._amount(environ[HOST_CEILING], HOST_CEILING)
-            fix = (
-                f"The host set that limit, with {HOST_CEILING}."
-                if host
-                else f"It is `budget.session_ceiling` in {CONFIG_PATH}."
-            )
-            message = (
-                f"This would spend {told}, and {self._show(left)} is left of today's {self._show(self._daily or 0)}."
-            )
-            return Finding("over_budget", "error", message, f"{fix} Runs in progress count with their whole budget.")
-        self.agreed = True
+        if left <= 0 or expected.exact > left:
+            return self._over_the_day(expected, left)
+        self.agreed, self._explained = True, expected.explained
         return None
+
+    def remember(self, finished: Sequence[Node]) -> None:
+        """Keep what these nodes spent, for later estimates."""
+        spent = self.meter.by_node
+        nodes = {node: spent[node.id] for node in finished if node.id in spent}
+        History(self._project).record(nodes, self._timed({node.id: amount for node, amount in nodes.items()}))
 
     def settle(self) -> None:
         with cancelling.uninterrupted():
@@ -102,11 +98,36 @@ class Spending:
                 return
             spent = meter.spent(self.unit)
             self._ledger.settle(spent)
+        if timed := self._timed(meter.by_query):
+            History(self._project).record({}, timed)
         self.cost = (self.cost or self._cost(self._budget or self._ceiling)) | {"spent": round(spent, 3)}
         self.cost["capped_by"] = "server" if meter.capped_by_server else "client"
         self.cost["spent_today"] = round(self._ledger.used_today(), 3)
         canceled = cancelling.current().requested  # The price may take a query.
         self.cost["billing"] = {} if canceled else self._warehouse.billing(self._project.database, spent)
+
+    def _timed(self, spent: Mapping[str, float]) -> list[tuple[float, float]]:
+        return [(figure, spent[subject]) for subject, figure in self._explained.items() if subject in spent]
+
+    def _left_today(self, expected: Forecast) -> float:
+        """It matters only to work that cannot be stopped. A day with nothing left refuses, and so need not ask."""
+        left = self._daily - self._ledger.used_today() if self._daily and expected.unstoppable else inf
+        return left if left > 0 else inf
+
+    def _certain(self, expected: Forecast) -> str:
+        whole = not expected.exact or expected.exact == expected.amount
+        return expected.told if whole else f"at least {self._show(expected.exact)} (by dry run)"
+
+    def _over_the_day(self, expected: Forecast, left: float) -> Finding:
+        host = environ.get(HOST_CEILING) and self._daily == self._amount(environ[HOST_CEILING], HOST_CEILING)
+        fix = (
+            f"The host set that limit, with {HOST_CEILING}."
+            if host
+            else f"It is `budget.session_ceiling` in {CONFIG_PATH}."
+        )
+        today = f"{self._show(left)} is left of today's {self._show(self._daily or 0)}"
+        message = f"This would spend {self._certain(expected)}, and {today}."
+        return Finding("over_budget", "error", message, f"{fix} Runs in progress count with their whole budget.")
 
     def _start(self, budget: float | None, *, asked: bool) -> Meter:
         self.settle()
@@ -134,17 +155,19 @@ class Spending:
 
     def _needs_confirmation(self, told: str, amount: float) -> Finding:
         budget = self._budget or self._ceiling
+        helps = self._request.ceiling_confirms and not self._ceiling
+        otherwise = f", or commit `budget.ceiling` in {CONFIG_PATH}." if helps else "."
         fix = (
             f"To spend up to {self._show(budget)}, pass --confirm."
             if budget
-            else (f"Pass --confirm --budget AMOUNT (in {self.unit}), or commit `budget.ceiling` in {CONFIG_PATH}.")
+            else f"Pass --confirm --budget AMOUNT (in {self.unit}){otherwise}"
         )
         if self._agent:
-            fix = f"Ask a person to start `dbt-dex mcp` with --budget, or to commit `budget.ceiling` in {CONFIG_PATH}."
+            fix = f"Have a person start `dbt-dex mcp` with --budget{otherwise}"
         elif self._unanswered and self.cost:
             self.cost["suggested_session_ceiling"] = suggested = round(10 * (budget or self._roomy(amount)))
             fix += f" Also choose, once, a daily limit: --session-ceiling {suggested} or --no-session-ceiling."
-        return Finding("cost_unconfirmed", "warning", f"This would spend {told} on {self._project.database.type}.", fix)
+        return Finding("cost_unconfirmed", "warning", f"This would spend {told}.", fix)
 
     def _ask(self, told: str, amount: float, budget: float | None) -> float | None:
         ask = self._request.ask
