@@ -9,7 +9,7 @@ from multiprocessing.context import SpawnContext
 from typing import Any
 
 from dbt_dex.base.errors import DexError
-from dbt_dex.engine.patches import declared
+from dbt_dex.engine.patches import declared, generated_code
 
 SUPPORTED = ("1.11", "1.12")
 
@@ -44,6 +44,6 @@ class _ThreadLocks(SpawnContext):
 
 
 dbt_version()
-with rare_garbage_collection():
+with rare_garbage_collection(), generated_code.while_importing():
     declared.LOCKS.install(lambda _: _ThreadLocks())
     import dbt.cli.main  # noqa: F401

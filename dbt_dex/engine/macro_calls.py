@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from dbt.adapters.factory import get_adapter_package_names
@@ -88,7 +88,13 @@ class MacroCalls:
     @cached_property
     def _words(self) -> dict[str, set[str]]:
         named = self._named.items()
-        return {name: {word for key in keys for word in _WORD.findall(self.code[key])} for name, keys in named}
+        return {name: {word for key in keys for word in _words_in(self.code[key])} for name, keys in named}
+
+
+@lru_cache(4096)
+def _words_in(code: str) -> frozenset[str]:
+    """Most macros are the same in every state of a project."""
+    return frozenset(_WORD.findall(code))
 
 
 def _called_as(name: str) -> set[str]:

@@ -15,15 +15,15 @@ def why_unsafe(root: Path, path: str) -> str | None:
     if any(len(part.encode(errors="replace")) > 240 for part in parts):
         return "a name in it is too long"
     try:
-        real = (root / path).resolve()
+        real = (named := root / path).resolve()
     except RuntimeError:
         return "it leads into a loop of symlinks"
-    if not real.is_relative_to(root):
+    if real != named and not real.is_relative_to(root):
         return "a symlink leads it out of the project"
-    if real != root / path and any(part.startswith(".") for part in real.relative_to(root).parts):
+    if real != named and any(part.startswith(".") for part in real.relative_to(root).parts):
         return "a symlink leads it into a hidden folder"
     if real.is_dir():
         return "it is a folder"
-    if any(parent.is_file() for parent in real.parents):
+    if not real.parent.is_dir() and any(parent.is_file() for parent in real.parents):
         return "a part of it is a file, not a folder"
     return None

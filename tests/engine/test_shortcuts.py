@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from dbt_dex.engine import dbt_version
-from dbt_dex.engine.patches import shortcuts, warm
+from dbt_dex.engine.patches import on_demand, shortcuts, warm
 from tests.support.common import assert_clean, codes, only, plain_dbt
 
 ODD_FILES = {
@@ -14,6 +14,9 @@ ODD_FILES = {
     "models/.hidden.sql": "{{ broken",
     "models/~lock.sql": "{{ broken",
     "models/ignored/skipped.sql": "{{ broken",
+    "models/notes.md": "{% docs paid %}Paid.{% enddocs %}",
+    "macros/names.sql": "{% macro generate_alias_name(custom, node) %}x_{{ node.name }}{% endmacro %}",
+    "macros/names.yml": "macros: [{name: to_units, description: '{{ doc(\"paid\") }} {{ target.name }}'}]",
     ".dbtignore": "models/ignored/\n",
     "models/schema.yaml": "models:\n  - name: revenue\n    description: Caf\u00e9 {{ 1 + 1 }}\n    columns:\n"
     "      - {name: revenue, data_tests: [not_null]}\n      - {name: customer_id, data_tests: [not_null]}\n",
@@ -105,3 +108,27 @@ def test_what_a_plan_traced_serves_the_next_and_is_never_taken_for_the_index(sho
     assert first["columns"]["model.sandbox.revenue"] == ["revenue"] and traced == ["stg_orders", "revenue"]
     assert project.plan(edit).data["impact"] == first and len(traced) == 2
     assert project.dex.lineage("stg_customers.country").ok and traced[2:] == ["stg_customers"]
+
+
+def test_plain_defaults_give_the_schemas_that_mashumaro_gives(tmp_path):
+    from dbt.artifacts.resources import NodeConfig, SnapshotConfig
+    from dbt.contracts.graph.unparsed import UnparsedModelUpdate, UnparsedSourceDefinition
+    from dbt.contracts.project import Project, ProjectFlags
+    from mashumaro.jsonschema import build_json_schema
+
+    for kind in (NodeConfig, SnapshotConfig, UnparsedModelUpdate, UnparsedSourceDefinition, Project, ProjectFlags):
+        expected = build_json_schema(kind).to_dict()
+        with shortcuts.shortcuts(tmp_path):
+            assert build_json_schema(kind).to_dict() == expected
+
+
+def test_an_events_header_is_the_one_that_protobuf_makes():
+    from dbt_common.events.types_pb2 import NoteMsg
+    from google.protobuf.json_format import ParseDict, ParseError
+
+    header = {"level": "info", "msg": "caf\u00e9", "extra": {"a": "b"}, "ts": "2025-01-02T03:04:05.678901Z", "pid": 7}
+    assert on_demand._fill_event(None, {"info": header}, NoteMsg()) == ParseDict({"info": header}, NoteMsg())
+    for odd in ({"info": header | {"pid": "7"}}, {"info": header | {"msg": None}}, {"data": {"msg": "x"}}):
+        assert on_demand._fill_event(ParseDict, odd, NoteMsg()) == ParseDict(odd, NoteMsg())
+    with pytest.raises(ParseError):
+        on_demand._fill_event(ParseDict, {"info": header | {"nope": 1}}, NoteMsg())

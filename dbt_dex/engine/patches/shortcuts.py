@@ -20,6 +20,8 @@ from dbt_common import dataclass_schema
 from jinja2 import Undefined
 
 from dbt_dex.engine.patches import declared, warm
+from dbt_dex.engine.patches.generated_code import plain_defaults
+from dbt_dex.engine.patches.on_demand import on_demand
 from dbt_dex.files import state
 from dbt_dex.plugin_host.installed import installed_modules
 
@@ -31,6 +33,8 @@ _DBT = (dbt_parser, factory, dataclass_schema)
 def shortcuts(root: Path) -> Iterator[None]:
     with (
         _kept_schemas(root) as build_schema,
+        on_demand(),
+        declared.SCHEMA_DEFAULT.applied(plain_defaults),
         declared.BUILD_SCHEMA.applied(lambda usual: partial(build_schema, usual)),
         declared.HELD_PARSE.applied(lambda usual: partial(warm.manifest_from, usual)),
         declared.UNIQUENESS.applied(lambda usual: partial(_check_namesakes, usual)),
