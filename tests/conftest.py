@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import signal
+import tempfile
 
 import pytest
 from hypothesis import settings
@@ -24,6 +25,7 @@ if (
     and not os.statvfs("/dev/shm").f_flag & os.ST_NOEXEC
 ):
     os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+    tempfile.tempdir = os.environ.setdefault("TMPDIR", "/dev/shm")
 # A background job or `nohup` inherits these as ignored, and the tests that send them would wait in vain.
 for number, handler in {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: signal.SIG_DFL}.items():
     if signal.getsignal(number) == signal.SIG_IGN:
@@ -58,12 +60,21 @@ def parse_cache(tmp_path_factory):
     return sandbox.root / "target" / "partial_parse.msgpack"
 
 
+@pytest.fixture(scope="session")
+def raw_database(tmp_path_factory):
+    sandbox = Sandbox(tmp_path_factory.mktemp("raw"))
+    sandbox.sql(RAW)
+    return sandbox.root / "dev.duckdb"
+
+
 @pytest.fixture
-def shop(dex_project, parse_cache):
+def shop(dex_project, parse_cache, raw_database):
     """Makes a never-built project over two raw tables, with any extra or replaced files."""
 
     def create(files=None, **options):
-        sandbox = dex_project(SHOP | (files or {}), sql=options.pop("sql", RAW), **options)
+        sandbox = dex_project(SHOP | (files or {}), **options)
+        if "sql" not in options:
+            shutil.copy(raw_database, sandbox.root)
         (sandbox.root / "target").mkdir()
         shutil.copy(parse_cache, sandbox.root / "target")
         return sandbox

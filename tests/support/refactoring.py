@@ -3,6 +3,8 @@
 import re
 import shutil
 
+import duckdb
+
 from dbt_dex.testing import PROFILES_FILE, PROJECT_FILE, Sandbox
 from tests.support.common import RAW, SHOP
 
@@ -45,14 +47,16 @@ def build(sandbox, *flags):
 
 def contents(sandbox):
     """Each built relation's column names and sorted rows."""
-    tables = sandbox.sql("select table_name from information_schema.tables where table_schema = 'dbt_dev'")
-    return {
-        name: (
-            [row[0] for row in sandbox.sql(f"describe dbt_dev.{name}")],
-            sandbox.sql(f"from dbt_dev.{name} order by all"),
-        )
-        for (name,) in tables
-    }
+    with duckdb.connect(str(sandbox.root / "dev.duckdb")) as connection:
+
+        def rows(sql):
+            return connection.execute(sql).fetchall()
+
+        tables = rows("select table_name from information_schema.tables where table_schema = 'dbt_dev'")
+        return {
+            name: ([row[0] for row in rows(f"describe dbt_dev.{name}")], rows(f"from dbt_dev.{name} order by all"))
+            for (name,) in tables
+        }
 
 
 def refusals(report):
