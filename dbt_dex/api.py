@@ -34,15 +34,28 @@ class Dex(Methods):
         budget: Amount = None,
         measure: bool | None = None,
         reports: bool = False,
+        state: StrPath | None = None,
+        defer: bool = True,
     ) -> None:
         """`budget` is `--confirm --budget` for each call. `measure` is `--verify` and `--attribute-rows`.
 
-        `reports` keeps the graph that `write_reports` draws.
+        `reports` keeps the graph that `write_reports` draws. `state` and `defer` are `--state` and `--no-defer`.
         """
         project, profiles = (None if path is None else fspath(path) for path in (project_dir, profiles_dir))
         variables = None if vars is None else json.dumps(vars, default=str)
         spend = Spend(confirm=budget is not None, budget=budget)
-        self.scope = Scope(project, profiles, profile, target, variables, spend, measure, for_reports=reports)
+        self.scope = Scope(
+            project,
+            profiles,
+            profile,
+            target,
+            variables,
+            spend,
+            measure,
+            reports,
+            str(Path(state).absolute()) if state else None,
+            defer,
+        )
 
     def write_reports(self, report: Report, folder: StrPath) -> Path:
         """`--report-dir`. Returns the page's path, and raises `DexError` if it cannot be written."""

@@ -90,6 +90,8 @@ def _unchecked(statement: Statement, project: Project) -> str | None:
 
 def _fence_files(project: Project, allowance: Allowance, fenced: WeakSet[Any]) -> None:
     """Limit the folders that DuckDB may read. Once that is set, no statement can undo it."""
+    from dbt_dex.engine.supply.production import Production
+
     database, session = project.database, project.session
     handle = database.handle()
     with _FENCING:
@@ -97,6 +99,8 @@ def _fence_files(project: Project, allowance: Allowance, fenced: WeakSet[Any]) -
             return
         cursor = handle.cursor()
         if cursor.execute("select current_setting('enable_external_access')").fetchone()[0]:
+            if production := Production.of(project):
+                production.reach()  # No file can be attached afterwards.
             visible = [path for path in project.root.iterdir() if not (path.name.startswith(".") or path.is_symlink())]
             # dbt's log and compiled SQL hold whatever a person's builds read.
             private = [session.profiles_dir, project.root / "logs", project.root / "target"]

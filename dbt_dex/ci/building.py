@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from tempfile import gettempdir
@@ -16,6 +16,7 @@ from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import NodeResult, Relation
 from dbt_dex.ci.blame import ExcusingPlugins
 from dbt_dex.ci.second_run import SecondRun
+from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.gate import Statement
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
@@ -24,26 +25,7 @@ from dbt_dex.engine.supply.production import Production
 from dbt_dex.engine.throwaway import building_only, create_schema, drop_schemas, pass_over
 from dbt_dex.plugin_host.manager import hookimpl
 
-_LEAST_BUDGET = 1e-6  # No budget at all would mean no limit.
 _OUTSIDE = "outside_review"
-
-
-class Purse:
-    """One budget for a whole review. Each step is metered separately, and gets what the earlier ones left."""
-
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self.cost: dict[str, Any] | None = None
-
-    def add(self, cost: dict[str, Any] | None) -> None:
-        if not cost:
-            return
-        earlier = self.cost or {}
-        sums = {key: round(earlier[key] + cost.get(key, 0), 3) for key in ("spent", "estimate") if key in earlier}
-        self.cost = total = earlier | cost | sums | {"budget": earlier.get("budget") or cost["budget"]}
-        if total["budget"] and total.get("spent"):
-            scope, left = self._session.scope, max(total["budget"] - total["spent"], _LEAST_BUDGET)
-            self._session.scope = replace(scope, spend=replace(scope.spend, budget=left))
 
 
 @dataclass

@@ -2,16 +2,17 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node, Place
 from dbt_dex.ci.selection import upstream
 from dbt_dex.engine.project import Project
-from dbt_dex.engine.supply.production import Production, has_all
 from dbt_dex.engine.supply.deferral import tied_to
 from dbt_dex.engine.supply.moving import move
+from dbt_dex.engine.supply.production import Production, has_all
+from dbt_dex.plans.needs import with_inputs
 from dbt_dex.plans.node_changes import BUILT, STORED
 from dbt_dex.runs.throwaways import prefix_for
 
@@ -43,7 +44,7 @@ class Placement:
     def arrange(self, reached: Collection[str], involved: Collection[str]) -> None:
         """Put what the change may reach in throwaway schemas, and what that is made from in production."""
         nodes = [self.project.nodes[key] for key in involved if key in self.project.nodes]
-        written = self._written_by_hooks(node for node in nodes if node.id in reached)
+        written = tied_to(self.project, (node for node in nodes if node.id in reached))
         loaded = {source.id for sources in self._loaded.values() for source in sources}
         for node in nodes:
             if node.kind == "source":
@@ -56,24 +57,23 @@ class Placement:
 
     def complete(self, wanted: Sequence[Node], built: Collection[str] = ()) -> list[Node]:
         """Add the upstream nodes that production cannot supply to those wanted. Their tests are not run."""
-        project, chosen = self.project, {node.id: node for node in wanted}
-        written, seen = self._written_by_hooks(wanted), set(chosen)
-        queue = [*wanted, *(node for node in project.nodes.values() if node.kind == "operation")]
-        while queue:
-            for parent in project.inputs(queue.pop()):
-                if parent.id in seen:
-                    continue
-                seen.add(parent.id)
-                if parent.id in built:
-                    self.throw_away(parent)
-                elif parent.id not in written and self._defer(parent) and self._is_there(parent):
-                    self.deferred.add(parent.id)
-                else:
-                    queue.append(parent)
-                    if parent.kind in BUILT:
-                        self.throw_away(parent)
-                        chosen[parent.id] = parent
-        return list(chosen.values())
+
+        def is_supplied(node: Node, may_be_productions: bool) -> bool:
+            if node.id not in built and may_be_productions and self._defer(node) and self._is_there(node):
+                self.deferred.add(node.id)
+                return True
+            self.throw_away(node)
+            return node.id in built
+
+        return with_inputs(self.project, wanted, is_supplied)
+
+    def places(self) -> dict[str, Place]:
+        return {key: self.project.nodes[key].place for key in self._original}
+
+    def restore(self, places: Mapping[str, Place]) -> None:
+        for key, place in places.items():
+            if self.project.nodes[key].place != place:
+                self._move(self.project.nodes[key], place)
 
     def throw_away(self, node: Node, prefix: str | None = None) -> None:
         if node.kind not in (*BUILT, "test") or node.materialized == "ephemeral":
@@ -111,16 +111,6 @@ class Placement:
             move(self.project, source, there)
             if not self.project.database.stored_columns(source):
                 move(self.project, source, here)
-
-    def _written_by_hooks(self, nodes: Iterable[Node]) -> set[str]:
-        """What a hook or a foreign key names could be changed by it, so it is never production's."""
-        project = self.project
-        written = {key for node in project.nodes.values() if node.kind == "operation" for key in node.parents}
-        for node in (node for node in nodes if node.kind in STORED):
-            keys = [each.get("to") or "" for each in node.constraints]
-            words = set(re.findall(r"\w+", " ".join([*node.hooks, *keys])))
-            written |= {parent.id for parent in project.parents(node) if parent.bare_name in words}
-        return written
 
     def _was(self, node: Node) -> Place:
         return self._original.setdefault(node.id, node.place)

@@ -3,32 +3,35 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import product
-from pathlib import Path
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.amounts import parse_amount, show_amount
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, counted, has_errors
+from dbt_dex.base.nodes import Place
 from dbt_dex.base.report import Report
 from dbt_dex.ci.branch import Branch
-from dbt_dex.ci.building import Builder, Purse, leaving_no_file, turn_at_files
+from dbt_dex.ci.building import Builder, leaving_no_file, turn_at_files
+from dbt_dex.ci.built_sides import BuiltSides
 from dbt_dex.ci.classification import ClassedModel, classify, classify_unparsed, foresee
 from dbt_dex.ci.parsing import BranchParser
 from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
 from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.trial import Trial
-from dbt_dex.engine.binding.seeds import MAX_ROWS
+from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.project import Invocation, Project
-from dbt_dex.engine.runner import Run
-from dbt_dex.engine.session import Session, release_files
+from dbt_dex.engine.runner import Run, refusals_of_target
+from dbt_dex.engine.session import Session
 from dbt_dex.engine.supply.production import Production, State
-from dbt_dex.engine.throwaway import disconnect
+from dbt_dex.engine.supply.supply import Supply
+from dbt_dex.engine.throwaway import reconnect, step_aside
 from dbt_dex.plans.change import Change
-from dbt_dex.plans.pipeline import judge_change
+from dbt_dex.plans.needs import NeedFinder, with_tests
+from dbt_dex.plans.pipeline import judge
 from dbt_dex.plans.verdict import describe_effect
 from dbt_dex.rows.effects import MeasuredRows
+from dbt_dex.rows.scanning import Scanning
 from dbt_dex.runs.throwaways import in_use
 
 
@@ -46,6 +49,7 @@ class Review:
         self._prefix, self._purse = new_prefix(), Purse(session)
         self.report = Report()
         """As far as the review has come."""
+        self._spared: dict[str, str] = {}
         self.models: list[ClassedModel] = []
 
     def run(self) -> None:
@@ -58,7 +62,7 @@ class Review:
             self.models = classify_unparsed(states.before, parser.files, self.report.findings)
             if not has_errors(self.report.findings):
                 self.report.errors.append("dbt can load neither the branch nor its base, so nothing was reviewed.")
-        elif refusals := self._refusals(states.after):
+        elif refusals := refusals_of_target(self._session, states.after):
             self.report.findings = refusals
         else:
             with turn_at_files(states.after), in_use(self._session.root, self._prefix):
@@ -66,7 +70,7 @@ class Review:
         self.report.findings += parser.notes
 
     def _review(self, before: Project | None, after: Project) -> None:
-        production = Production(before or after, self._state)
+        production = self._production = Production(before or after, self._state)
         selection = Selection(before, after, self._parser.files, partial(production.moved_by, after))
         if reason := selection.changed and after.database.why_unreachable():
             raise DexError(f"Nothing was reviewed: {reason}.", "Check the target's credentials with `dbt-dex doctor`.")
@@ -84,7 +88,8 @@ class Review:
 
         with leaving_no_file(after):
             try:
-                self._load_large_seeds(placements, builder, needed - reached, production)
+                after.supply = (before or after).supply = Supply(before or after, production)
+                self._load_large_seeds(placements, builder, needed, {node.id for node in selection.changed})
                 self._validate_and_build(selection, builder, placements, overwrites)
                 self.report.warnings += notes
                 self.report.data["production"] = production.description
@@ -95,53 +100,99 @@ class Review:
                     self.report.findings += builder.left_behind
 
     def _load_large_seeds(
-        self, placements: list[Placement], builder: Builder, unchanged: set[str], production: Production
+        self, placements: list[Placement], builder: Builder, needed: set[str], changed: set[str]
     ) -> None:
         """Those that production cannot give, and that are too long to be written into the comparison's queries."""
-        project = placements[0].project
-        seeds = [project.nodes[key] for key in sorted(unchanged & project.nodes.keys()) if key.startswith("seed.")]
-        large = {
-            seed.id for seed in seeds if not project.database.stored_columns(seed) and _is_long(project.seed_file(seed))
-        }
-        if not large or self._session.scope.measure is False:
+        if self._session.scope.measure is False:
             return
-        for placement, key in product(placements, large):
-            placement.throw_away(placement.project.nodes[key])
-        self._progress(f"Loading {counted(len(large), 'seed')}, in {self._prefix}")
-        disconnect(project)
-        builder.build(project, large, self._prefix)
-        release_files()
-        project.activate()
-        project.database.forget_columns()
-        production.attach(project)
+        for placement, schema in zip(placements, (self._prefix, f"{self._prefix}_base"), strict=False):
+            project, arranged = placement.project, placement.places()
+            seeds = [node for key in sorted(needed) if (node := project.nodes.get(key)) and node.kind == "seed"]
+            wanted = (
+                node
+                for node in seeds
+                if node.id not in project.held and (node.id in changed or not project.database.stored_columns(node))
+            )
+            if not (large := [node for node in wanted if project.binder.seeds.is_large(node)]):
+                continue
+            for seed in large:
+                placement.throw_away(seed, schema)
+            self._progress(f"Loading {counted(len(large), 'seed')}, in {schema}")
+            self._step_aside(project)
+            loaded = builder.build(project, {seed.id for seed in large}, schema).succeeded
+            for seed in (seed for seed in large if seed.id in loaded):
+                for each in [placement] if seed.id in changed else placements:
+                    each.project.held[seed.id] = seed.relation_name
+            placement.restore(arranged)
+            self._reconnect(placements[0].project)
 
     def _validate_and_build(
         self, selection: Selection, builder: Builder, placements: list[Placement], overwrites: list[Finding]
     ) -> None:
-        self._progress("Validating the change and comparing rows")
-        change, report = self._judge(), self.report
+        self._progress("Validating the change")
+        change, trial, for_build = None, None, list[dict[str, Place]]()
+
+        def build(valid: Change) -> None:
+            nonlocal change, trial
+            change = valid
+            if valid.refused or overwrites:
+                return
+            needs = NeedFinder(selection, Scanning(valid.after, "--verify"), lambda _: ()).find()
+            self._spared = needs.spared
+            arranged = [placement.places() for placement in placements]
+            trial = Trial(selection, builder, placements, with_tests(selection, needs.build), self._prefix)
+            for_build.extend(placement.places() for placement in placements)
+            valid.built = self._build(trial, valid.after) if trial.building else {}
+            for placement, places in zip(placements, arranged, strict=True):
+                placement.restore(places)
+
+        report = self._judge(build)
         columns, rows = (change.columns, change.rows) if change else ({}, MeasuredRows())
         report.findings += overwrites
         if change:
             describe_effect(report, change, selection)
         reasons = foresee(selection, columns, rows, report.findings)
-        wanted = [] if has_errors(report.findings) else selection.reach(selection.significant)
-        if not wanted and not has_errors(report.findings) and any(n.kind == "operation" for n in selection.significant):
+        if trial and not trial.building and any(node.kind == "operation" for node in selection.significant):
             reason = "dbt runs it only around a build, and this branch needs none."
             report.findings.append(Finding.unchecked("build", "The edited run hook", reason, path="dbt_project.yml"))
-        trial = Trial(selection, builder, placements, wanted, self._prefix)
+        building = trial.building if trial else set()
         report.data["deferred"] = sorted(placements[0].deferred)
-        self._purse.add(self._parser.gate.settle())
-        disconnect(selection.after)
-        built = trial.run(report, self._progress)
+        report.data["reused"] = [
+            {"node": key, "reason": why} for key, why in self._spared.items() if key not in building
+        ]
+        self._step_aside(selection.after)
+        for placement, places in zip(placements, for_build, strict=False):
+            placement.restore(places)
+        built = trial.conclude(report, self._progress) if trial else set()
         self.models = classify(selection, reasons, columns, built, report.findings)
 
-    def _judge(self) -> Change | None:
-        report, change = judge_change(self._parser, self._parser.files, written=True)
+    def _build(self, trial: Trial, project: Project) -> dict[str, str]:
+        """Returns the relations that the comparison may take for the branch's side."""
+        comparing = self._session.scope.measure is not False
+        sides = (
+            BuiltSides(project, Supply(project, self._production), trial.building, trial.twice) if comparing else None
+        )
+        self._step_aside(project)
+        succeeded = trial.build(self._progress)
+        self._reconnect(project)
+        if not sides:
+            return {}
+        self._progress("Comparing rows")
+        return {key: project.nodes[key].relation_name for key in sides.comparable(succeeded)}
+
+    def _step_aside(self, project: Project) -> None:
+        self._purse.add(self._parser.gate.settle())
+        step_aside(project)
+
+    def _reconnect(self, project: Project) -> None:
+        reconnect(project)
+        self._production.attach(project)
+
+    def _judge(self, once_valid: Callable[[Change], None] | None = None) -> Report:
+        report = self.report = judge(self._parser, self._parser.files, written=True, once_valid=once_valid)
         report.diffs = [diff for diff in report.diffs if diff.unified]
         report.warnings += [f"The branch also edits the package in {path}." for path in self._branch.changed_packages]
-        self.report = report
-        return change
+        return report
 
     def _install_packages(self) -> None:
         session = self._session
@@ -161,14 +212,6 @@ class Review:
             if outcome.exit_code:
                 raise DexError(f"The project's packages could not be installed: {outcome.error}")
 
-    def _refusals(self, project: Project) -> list[Finding]:
-        """Ask the guards about the target first, so that a wrong one fails every branch and not only some."""
-        session = self._session
-        invocation = Invocation("build", [], False, session.config, session.root, project)
-        return [
-            f for f in session.plugins.findings("dex_before_invoke", invocation=invocation) if f.severity == "error"
-        ]
-
     def _hold_to_ceiling(self, project: Project) -> list[str]:
         """Enforce the base's spending ceiling, since the branch may have edited the CI job's flags."""
         scope, warehouse, ceiling = self._session.scope, project.database.warehouse, self._session.config.budget.ceiling
@@ -181,7 +224,3 @@ class Review:
         return [
             f"--budget is over the ceiling of `{self._branch.ref}`, so {show_amount(most, warehouse.unit)} applies."
         ]
-
-
-def _is_long(file: Path) -> bool:
-    return len(file.read_bytes().splitlines()) > MAX_ROWS + 1

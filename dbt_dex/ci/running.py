@@ -35,7 +35,8 @@ def ci(
     from dbt_dex.engine.supply.production import State
     from dbt_dex.runs.recording import recording
 
-    production = State(Path(state).expanduser().absolute()) if state else None
+    folder = Path(state).expanduser().absolute() if state else scope.production_state()
+    production = State(folder) if folder else None
     # Nobody is there to ask: a committed ceiling is the confirmation, also for comparing and verifying rows.
     scope = replace(scope, spend=replace(scope.spend, ask=None), measure=scope.measure is not False)
     with (
@@ -52,7 +53,14 @@ def ci(
         report = review.report
         report.findings += [*config_changes(branch, session), *notes, *branch.unseen()]
         models = [model.described() for model in review.models]
-        defaults: dict[str, Any] = {"models": models, "nodes": [], "schemas": [], "deferred": [], "production": None}
+        defaults: dict[str, Any] = {
+            "models": models,
+            "nodes": [],
+            "schemas": [],
+            "deferred": [],
+            "reused": [],
+            "production": None,
+        }
         report.view, codes = "ci", {finding.code for finding in report.findings}
         report.data = {"base": branch.fork, "base_ref": base, "fail_on": fail_on} | defaults | report.data
         report.data["unchecked"] = sorted({f.data["check"] for f in report.findings if "check" in f.data})

@@ -12,7 +12,7 @@ class Selection(NodeChanges):
     """Made before any node is moved, while each still has the relation that its files give it."""
 
     def reach(self, nodes: Iterable[Node]) -> list[Node]:
-        """What must run if these nodes change: they, their descendants, and their tests."""
+        """All that may have to run if these nodes change: they, their descendants, and their tests."""
         reached = {node.id: node for node in self.after.downstream(nodes) if node.kind in (*BUILT, *TESTS)}
         # dbt runs a unit test only on the way to its model.
         tested = [self.after.parents(node)[0] for node in reached.values() if node.kind == "unit_test"]

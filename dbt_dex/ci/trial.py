@@ -28,17 +28,31 @@ class Trial:
         self._nodes = placements[0].complete(wanted) if wanted else []
         self._supporting = {node.id for node in self._nodes} - self._affected
         """What the branch leaves alone, and is built only because production cannot give it."""
+        self._built: Built | None = None
         self._base = placements[1] if selection.before else None
         if self._base and wanted:
             self._base.complete([node for key, node in self._base.project.nodes.items() if key in self._affected])
 
-    def run(self, report: Report, progress: Callable[[str], None]) -> set[str]:
-        """Adds what it finds to the report, and returns the ids of the nodes that were built."""
-        if not self._nodes:
-            return set()
+    @property
+    def building(self) -> set[str]:
+        return {node.id for node in self._nodes}
+
+    @property
+    def twice(self) -> set[str]:
+        """An incremental model takes another path once its table exists, and that is the one production takes."""
+        return {node.id for node in self._selection.significant if node.materialized == "incremental"}
+
+    def build(self, progress: Callable[[str], None]) -> set[str]:
+        """Returns the ids of the nodes that were built."""
         tests = sum(node.kind in TESTS for node in self._nodes)
         progress(f"Building {len(self._nodes) - tests:,} and testing {tests:,}, in {self._prefix}")
-        built = self._build(self._selection.after, self._nodes, self._prefix)
+        self._built = self._build(self._selection.after, self._nodes, self._prefix)
+        return self._built.succeeded
+
+    def conclude(self, report: Report, progress: Callable[[str], None]) -> set[str]:
+        """Adds what the build found to the report, and returns the ids of the nodes that were built."""
+        if not (built := self._built):
+            return set()
         ran = {result.node.id for result in built.results if result.status in ("success", "pass", "warn", "fail")}
         report.data["nodes"] = [node_entry(result) for result in built.results]
         report.data |= {key: built.data[key] for key in ("verification",) if key in built.data}
@@ -74,8 +88,7 @@ class Trial:
                 yield already_broken(finding)
 
     def _build(self, project: Project, nodes: Sequence[Node], schema: str) -> Built:
-        """An incremental model takes another path once its table exists, and that is the one production takes."""
-        incremental = {node.id for node in self._selection.significant if node.materialized == "incremental"}
+        incremental = self.twice
         self._builder.second_run.watched = set(incremental)
         built = self._builder.build(project, {node.id for node in nodes}, schema)
         again = incremental & built.succeeded

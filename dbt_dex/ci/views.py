@@ -31,6 +31,8 @@ def _ci(report: Report) -> Iterator[str]:
         yield styled(f"Ran {counted(len(data['nodes']), 'node')} ({tally}) in {some(data['schemas'], 1)}.")
         if data["deferred"]:
             yield styled(f"Read {counted(len(data['deferred']), 'relation')} from production, by {data['production']}.")
+        if data["reused"]:
+            yield f"Not built, since nothing that they read changes: {counted(len(data['reused']), 'node')} below."
     elif report.diffs:
         yield "Nothing was built."
     said = [_verdict(report), *([about_the_data(report), left_unchecked(report)] if models else [])]

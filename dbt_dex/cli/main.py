@@ -110,6 +110,7 @@ def _dispatch(args: list[str], as_json: bool, for_reports: bool) -> Report:
     if at is not None and (function := whole.get(" ".join(args[at : at + 2]))) and not helping:
         return function(Scope(spend=spend), *args[:at], *args[at + 2 :])
     scope, rest = dbt_args.take_scope(Scope(spend=spend, for_reports=for_reports), args)
+    scope, rest = dbt_args.take_production(scope, rest)
     if at is None and (name := next((word for word in rest if not word.startswith("-")), None)):
         from dbt_dex.plugin_host.manager import load_plugins
 

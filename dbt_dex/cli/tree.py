@@ -19,6 +19,8 @@ Flags for every command:
   --json                    Print one JSON envelope and nothing else.
   --diff                    Show a change's diffs, however long.
   --report-dir DIR          Also write the answer as HTML, Markdown, JUnit XML and JSON.
+  --state DIR               Production's manifest.json, which says where its relations are.
+  --no-defer                Read nothing from production.
   --confirm                 Agree to what a command asks about.
   --budget AMOUNT           What it may spend on a metered warehouse, such as 2min or 5GB.
   --session-ceiling AMOUNT  What all commands may spend in a day; or --no-session-ceiling.
@@ -44,6 +46,7 @@ def cli() -> None:
     \b
     Any dbt command also works, with all its flags, under guard:
       dbt-dex build --select orders+
+      dbt-dex build --changed   # what the branch needs; also --base REF and --dry-run
       dbt-dex build --detach    # in the background
     """
 

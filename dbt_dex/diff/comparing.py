@@ -9,15 +9,15 @@ from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.engine.parsing.changes import edited_nodes, nodes_reading_changes
 from dbt_dex.engine.parsing.parser import Parser
+from dbt_dex.engine.parsing.supplying import supply
 from dbt_dex.engine.project import Project
 from dbt_dex.files.git import changes_since
 from dbt_dex.plans.states import parse_states
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.comparison import Comparison, Side
-from dbt_dex.rows.sides import Sides
-from dbt_dex.engine.parsing.supplying import supply
 from dbt_dex.rows.reading import objected, on_project
 from dbt_dex.rows.screening import Screen
+from dbt_dex.rows.sides import Sides
 from dbt_dex.rows.sizes import screened_sides, sizes_of, suspects
 from dbt_dex.rows.versions import Version, comparison
 from dbt_dex.rows.wording import findings_for

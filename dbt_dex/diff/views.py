@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from dbt_dex.base.findings import counted, some
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import grid, styled
+from dbt_dex.rows.reading import about_the_inputs
 
 
 def _diff(report: Report) -> Iterator[str]:
@@ -25,6 +26,7 @@ def _diff(report: Report) -> Iterator[str]:
     yield from (styled(f"{note}: {some(data[key])}.") for key, note in notes.items() if data.get(key))
     if data["unkeyed_rows"]:
         yield f"{counted(data['unkeyed_rows'], 'row')} with a null or repeated key were compared as whole rows."
+    yield from map(styled, filter(None, [about_the_inputs(data.get("inputs", {}))]))
     how = f"by {', '.join(data['key'])}" if data["key"] else "as whole rows, since it has no key"
     changed = "" if data["changed"] is None else f", {data['changed']:,} changed"
     yield styled(

@@ -14,7 +14,8 @@ from dbt_dex.drift.definitions import key_of
 from dbt_dex.drift.staging_edits import ByHand, EditedTracer
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
-from dbt_dex.plans.pipeline import judge_change
+from dbt_dex.plans.change import Change
+from dbt_dex.plans.pipeline import judge
 from dbt_dex.refactor.draft import Draft
 from dbt_dex.semantic.layers import layers_of
 from dbt_dex.semantic.removals import removals
@@ -109,7 +110,9 @@ class Reconciliation:
     def _judge(self, files: list[FileChange], proposals: list[Proposal]) -> tuple[Report, dict[int, str]]:
         """Validate the proposed edits. Returns the report, and the reason for each proposal that fails."""
         broken: list[tuple[str, str, str]] = []
-        report, change = judge_change(self._parser, files) if files else (Report(), None)
+        judged: list[Change] = []
+        report = judge(self._parser, files, once_valid=judged.append) if files else Report()
+        change = next(iter(judged), None)
         for node in change.after.downstream(change.changed) if change else ():
             if change and node.kind in ("model", "snapshot", "test") and (problem := change.after.bind(node).problem):
                 own, name = node.path if node.id in change.edited else "", (problem.name or "").lower()

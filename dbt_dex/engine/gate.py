@@ -88,7 +88,9 @@ class Gate(Generic[Command]):
             patch.install(partial(self._judging_call, database, patch), adapter)
         declared.CANCEL.install(database.unmetered(judged=False), connections)
         declared.RELEASE.install(self._ending_work, connections)
-        overrides = database.warehouse.read_only_profile(database.profile) if self.invocation.read_only else {}
+        overrides = (
+            partial(database.warehouse.read_only_profile, database.profile) if self.invocation.read_only else dict
+        )
         self._logins, self._will_log_out = Logins(database, overrides, self._log_out_at_exit), False
         self.database = database  # Last, so that an adapter that is only half guarded is never taken for guarded.
         return database

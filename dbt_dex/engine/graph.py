@@ -71,6 +71,8 @@ class ProjectGraph:
         """The nodes that a change reaches and was shown to leave as they are."""
         self.only_read: set[Relation] = set()
         """Production's relations that stand in for nodes."""
+        self.moved_from: dict[Relation, Node] = {}
+        """Those nodes, by the relations that they have on this target."""
         self._same_server: dict[tuple[str, str, Relation], bool] = {}
 
     @cached_property

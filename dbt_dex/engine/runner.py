@@ -29,7 +29,7 @@ from dbt_dex.engine.session import Session
 from dbt_dex.engine.supply.deferral import Deferral, defer_missing
 from dbt_dex.settings.dbt_args import SCANNING
 
-_PRICED = ("model", "snapshot", "test", "unit_test", "source", "sql_operation")
+PRICED = ("model", "snapshot", "test", "unit_test", "source", "sql_operation")
 Deferring = Callable[[Project, Invocation], Deferral | None]
 
 
@@ -46,9 +46,9 @@ class Outcome:
 
 
 class Run:
-    def __init__(self, session: Session, invocation: Invocation, defer: Deferring = defer_missing) -> None:
+    def __init__(self, session: Session, invocation: Invocation, defer: Deferring | None = None) -> None:
         self.session, self.invocation = session, invocation
-        self._defer = defer
+        self._defer = defer or defer_missing
         self._deferral: Deferral | None = None
         self.gate = Gate(invocation, session.plugins, ready=self._ready)
         self._outcome = Outcome(data=invocation.data)
@@ -135,8 +135,7 @@ class Run:
         invocation, outcome = self.invocation, self._outcome
         project = invocation.project = Project(self.session, self.gate, database.adapter.config, manifest)
         invocation.selected = [project.nodes[key] for key in sorted(selected or ()) if key in project.nodes]
-        # This tells the package's macros that the wrapper enforces the caps.
-        project.manifest.flat_graph["dbt_dex"] = None
+        _announce(project)
         stop: Finding | None = Finding("plugin_failed", "error", "The guards did not finish.")
         try:
             with self._cancellation.catching(), self._connection():
@@ -156,10 +155,11 @@ class Run:
     def _prepare(self, project: Project) -> None:
         invocation, plugins, findings = self.invocation, self.session.plugins, self._outcome.findings
         spending, self._deferral = self.gate.spending, self._defer(project, invocation)
+        _announce(project)  # Moving a node renews the graph.
         if not invocation.read_only:
             findings += plugins.findings("dex_validate", project=project, nodes=invocation.selected, change=None)
             findings += [] if has_errors(findings) else plugins.findings("dex_preflight", invocation=invocation)
-        priced = [node for node in invocation.selected if node.kind in _PRICED and node.materialized != "ephemeral"]
+        priced = [node for node in invocation.selected if node.kind in PRICED and node.materialized != "ephemeral"]
         scans = invocation.command in SCANNING and (priced or not invocation.selected)
         if scans and not has_errors(findings):
             with swapped(project, "may_scan", False):
@@ -237,12 +237,23 @@ class Run:
         return self.gate.database.redact(message, sql) if self.gate.database else message
 
 
+def _announce(project: Project) -> None:
+    """This tells the package's macros that the wrapper enforces the caps."""
+    project.manifest.flat_graph["dbt_dex"] = None
+
+
 def _while_parsing(error: BaseException) -> bool:
     return any(frame.f_code.co_name == "get_full_manifest" for frame, _ in walk_tb(error.__traceback__))
 
 
 def _is_built(node: Node) -> bool:
     return node.kind in ("model", "seed", "snapshot")
+
+
+def refusals_of_target(session: Session, project: Project) -> list[Finding]:
+    """Ask the guards about the target first, so that a wrong one fails every change and not only some."""
+    invocation = Invocation("build", [], False, session.config, session.root, project)
+    return [f for f in session.plugins.findings("dex_before_invoke", invocation=invocation) if f.severity == "error"]
 
 
 def run_without_project(args: list[str]) -> tuple[int, str | None]:

@@ -8,11 +8,11 @@ from typing import Any
 from dbt.artifacts.schemas.results import NodeStatus
 
 from dbt_dex.base.errors import QueryError
-from dbt_dex.base.nodes import Node, Place
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.patches import declared
-from dbt_dex.engine.patches.lazy_graph import lazily
 from dbt_dex.engine.project import Project
+from dbt_dex.engine.session import release_files
 from dbt_dex.engine.warehouse.listing import Listing
 
 # With these, a model writes to the same path or dataset whatever its schema is.
@@ -136,6 +136,20 @@ def drop_schemas(project: Project, prefix: str) -> tuple[list[str], dict[str, st
     left = {name: reasons.get(name, "`drop_schema` did not drop it") for name in (ours() if made else ())}
     disconnect(project)
     return made, left
+
+
+def step_aside(project: Project) -> None:
+    """For a read-only connection, before dbt builds."""
+    disconnect(project)
+    project.gate.spend_anew()
+    release_files()
+
+
+def reconnect(project: Project) -> None:
+    """After that build."""
+    release_files()
+    project.activate()
+    project.database.forget_columns()
 
 
 def disconnect(project: Project) -> None:

@@ -119,8 +119,8 @@ class Catalog:
         return columns
 
     def is_personal(self, table: ExploredTable, column: Column) -> bool:
-        if table.node:
-            return self.origins.is_personal(table.node, column.name)
+        if node := table.node or (table.relation and self.project.moved_from.get(table.relation)):
+            return self.origins.is_personal(node, column.name)
         if self.project.session.config.clears(table.short_name, column.name):
             return False
         if self.project.session.config.is_personal(column.name, table.short_name, data_type=column.type):
@@ -181,7 +181,8 @@ class Catalog:
             recent = (
                 saved["at"] > self._started
                 if self._refresh
-                else self._files or time.time() - saved["at"] < REMOTE_SECONDS
+                else (self._files and table.relation not in self.project.only_read)
+                or time.time() - saved["at"] < REMOTE_SECONDS
             )
             if recent and saved["stamp"] == self._stamp(table):
                 return dict(saved["profile"])

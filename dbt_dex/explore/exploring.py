@@ -29,11 +29,11 @@ def profile(scope: Scope, objects: Sequence[str], *, refresh: bool = False) -> R
             return objected(objection)
         return Report({"tables": [catalog.profile(table) for table in tables]})
 
-    return on_project(scope, "explore profile", "profile", work)
+    return on_project(scope, "explore profile", "profile", work, reads="built")
 
 
 def warehouse_map(scope: Scope, *, full: bool = False, refresh: bool = False) -> Report:
-    return on_project(scope, "explore map", "map", lambda project: _map(project, full, refresh))
+    return on_project(scope, "explore map", "map", lambda project: _map(project, full, refresh), reads="built")
 
 
 def diagram(scope: Scope, *, full: bool = False) -> Report:
@@ -43,7 +43,7 @@ def diagram(scope: Scope, *, full: bool = False) -> Report:
         report.data = {"mermaid": mermaid(drawn, report.data["relationships"])} if report.data else {}
         return report
 
-    return on_project(scope, "explore diagram", "diagram", work)
+    return on_project(scope, "explore diagram", "diagram", work, reads="built")
 
 
 def relationships(scope: Scope) -> Report:
@@ -62,13 +62,13 @@ def relationships(scope: Scope) -> Report:
                 entry |= {"status": "unchecked", "reason": str(error).splitlines()[0]}
         return Report({"relationships": described})
 
-    return on_project(scope, "explore relationships", "relationships", work)
+    return on_project(scope, "explore relationships", "relationships", work, reads="built")
 
 
 def query(scope: Scope, sql: str, limit: int) -> Report:
     if not 0 < limit <= MOST_ROWS:
         raise DexError(f"--limit takes a number from 1 to {MOST_ROWS:,}.", "Aggregate in the query for more.")
-    return on_project(scope, "explore query", "query", lambda project: run_query(project, sql, limit))
+    return on_project(scope, "explore query", "query", lambda project: run_query(project, sql, limit), reads="built")
 
 
 def _map(project: Project, full: bool, refresh: bool) -> Report:

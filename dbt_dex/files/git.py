@@ -28,7 +28,10 @@ def changes_since(root: Path, base: str | None) -> tuple[list[FileChange], str |
 
 def left_trunk_at(root: Path) -> str | None:
     """Where HEAD left the default branch; HEAD itself if there is none, and `None` outside a repository."""
-    names = ["refs/remotes/origin/HEAD", *(f"refs/{at}/{name}" for at in ("remotes/origin", "heads") for name in _TRUNKS)]
+    names = [
+        "refs/remotes/origin/HEAD",
+        *(f"refs/{at}/{name}" for at in ("remotes/origin", "heads") for name in _TRUNKS),
+    ]
     listing = _git(root, "for-each-ref", "--format=%(refname)", *names) if which("git") else None
     if listing is None:
         return None

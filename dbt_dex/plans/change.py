@@ -1,6 +1,6 @@
 """A set of file edits, with the project on both sides of it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -28,8 +28,8 @@ class Change:
     """Whether a proof has shown that every value stays, so that no rows need comparing."""
     only: set[str] | None = None
     """The nodes whose rows are compared, if not all."""
-    built: Collection[str] = ()
-    """The nodes whose relations hold their new rows already."""
+    built: dict[str, str] = field(default_factory=dict)
+    """By node id, the relations that hold the new rows already."""
     columns: dict[str, ColumnChanges] = field(default_factory=dict)
     """By node id, once it is validated. A new relation gains all its columns."""
 

@@ -34,7 +34,7 @@ class Needs:
 class NeedFinder:
     def __init__(self, changes: NodeChanges, scanning: Scanning, known: Callable[[Node], Sequence[Columns]]) -> None:
         """`known` gives what an earlier comparison showed of a node, if that still holds."""
-        self._changes, self._scanning, self._known, self._needs = changes, scanning, known, Needs()
+        self._changes, self._scanning, self._known, self.needs = changes, scanning, known, Needs()
         self._before, self._after = changes.before or changes.after, changes.after
         self._reached = self._after.downstream(changes.changed)
         self._sides = Sides(self._before, self._after, {node.id for node in self._reached})
@@ -42,7 +42,7 @@ class NeedFinder:
         self._edited = {node.id for node in changes.significant}
 
     def find(self) -> Needs:
-        needs, changes = self._needs, self._changes
+        needs, changes = self.needs, self._changes
         otherwise = reading_otherwise(self._before, self._after, changes.significant) if changes.before else ()
         reading = {node.id for node in otherwise}
         with self._scanning.limited():
@@ -59,7 +59,7 @@ class NeedFinder:
         return needs
 
     def _judge(self, node: Node, reads_otherwise: bool) -> None:
-        needs, movement = self._needs, self._movement
+        needs, movement = self.needs, self._movement
         if not self._changes.before or node.id not in self._before.nodes:
             needs.build[node.id] = "it is new"
             movement.note(node, None)
@@ -89,10 +89,10 @@ class NeedFinder:
             for columns in self._known(node) or self._compare(node):
                 movement.of.pop(node.id, None)
                 movement.note(node, columns)
-                self._needs.compared[node.id] = columns
+                self.needs.compared[node.id] = columns
 
     def _may_spare_one(self, node: Node) -> bool:
-        if any(self._needs.compared.get(key, set()) is None for key in node.parents):
+        if any(self.needs.compared.get(key, set()) is None for key in node.parents):
             return False  # Its parent was shown to have other rows.
         readers = (each for each in self._after.children(node) if each.has_columns and each.id not in self._edited)
         return any(map(self._movement.reaches, readers))
@@ -122,7 +122,7 @@ class NeedFinder:
         return node.has_columns and self._before.columns(self._before.nodes[node.id]) != self._after.columns(node)
 
     def _why_spared(self, node: Node) -> str:
-        needs = self._needs
+        needs = self.needs
         if same := self._parents(node, {key for key, columns in needs.compared.items() if columns == set()}):
             return f"{same} was shown to give the same rows"
         if built := self._parents(node, needs.build):

@@ -52,7 +52,7 @@ def judge(
     findings = own_rules + [f for f in states.findings if not (f.code == "parse_failed" and f.path in explained)]
     change, nodes = None, None
     if states.after and not has_errors(own_rules):
-        if not states.after.supply:
+        if not (states.after.supply or keeps_values):
             supply(parser, states.before or states.after, before if states.before else after, states.after)
         nodes = NodeChanges(states.before, states.after, files)
         change = change_of(nodes)

@@ -37,12 +37,3 @@ def left_unchecked(report: Report) -> str:
     ]
     left += [f"{counted(count, 'test')} that only a build runs"] if (count := data.get("tests_not_run")) else []
     return f"Not checked: {'; '.join(left)}." if left else ""
-
-
-def about_the_inputs(report: Report) -> str:
-    inputs = report.data.get("inputs") or {}
-    places = {"production": f"production, by {inputs.get('production_by')}", "dev": "current dev tables", "code": "code"}
-    told = [f"{len(inputs[key]):,} from {place}" for key, place in places.items() if inputs.get(key)]
-    if stale := [f"`{key.split('.', 2)[-1]}`" for key in inputs.get("dev_of_unknown_age", ())]:
-        told.append(f"{some(stale, 3)} from dev, of unknown age")
-    return f"Inputs: {'; '.join(told)}." if told else ""

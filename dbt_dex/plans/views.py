@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from dbt_dex.base.findings import counted, some
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import styled, table, verdict
-from dbt_dex.plans.verdict_words import about_the_data, about_the_inputs, left_unchecked
+from dbt_dex.plans.verdict_words import about_the_data, left_unchecked
+from dbt_dex.rows.reading import about_the_inputs
 
 _MOST_EDITS = 12
 
@@ -24,7 +25,7 @@ def _named(key: str) -> str:
 def _reach(report: Report) -> Iterator[str]:
     yield from unmeasured_changes(report)
     yield from _doubts(report)
-    yield from map(styled, filter(None, [report.data.get("value_diff") and about_the_inputs(report)]))
+    yield from map(styled, filter(None, [report.data.get("value_diff") and about_the_inputs(report.data["inputs"])]))
     kinds = Counter(key.partition(".")[0].replace("_", " ") for key in report.data.get("checked", ()))
     if kinds and not report.data.get("unchecked"):
         yield f"Checked {', '.join(counted(count, kind) for kind, count in kinds.most_common())}."

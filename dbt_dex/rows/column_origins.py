@@ -10,9 +10,9 @@ from dbt_dex.engine.binding.personal import is_marked
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.privacy import is_secret_variable
-from dbt_dex.sql.clocks import CLOCK, TICK, with_clock_marked
 from dbt_dex.rows.stale_tables import is_behind, named_personal_data
 from dbt_dex.sql.blocks import Block, Outline
+from dbt_dex.sql.clocks import CLOCK, TICK, with_clock_marked
 from dbt_dex.sql.lineage import trace
 from dbt_dex.sql.splices import Splice, splice
 from dbt_dex.sql.tokens import Unreadable, tokenize

@@ -1,27 +1,25 @@
 """What a change does to the rows: which models are compared, and what is known of each afterwards."""
 
-import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding, some
-from dbt_dex.base.nodes import Column, Node
+from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.metrics import metric_inputs
 from dbt_dex.lineage.resolution import only_names_differ
 from dbt_dex.rows.attribution import Attribution, Edits, reason_in
-from dbt_dex.rows.comparison import Comparison, Difference
+from dbt_dex.rows.comparison import Difference
 from dbt_dex.rows.evidence import gaps_in
 from dbt_dex.rows.movement import Columns, Movement
-from dbt_dex.rows.sides import Sides
 from dbt_dex.rows.repeated_keys import newly_repeated
 from dbt_dex.rows.scanning import Scanning
+from dbt_dex.rows.sides import Sides
 from dbt_dex.rows.sizes import Size, sizes_of
 from dbt_dex.rows.unmatched_filters import miss_finding, misses
-from dbt_dex.rows.versions import Version, comparison
 from dbt_dex.rows.wording import findings_for
 from dbt_dex.sql.blocks import Outline
 from dbt_dex.sql.row_changes import RowChange, row_changes
@@ -63,8 +61,7 @@ class _Model:
 
 
 class RowEffects:
-    def __init__(self, before: Project, after: Project, changed: Sequence[Node], built: Collection[str] = ()) -> None:
-        """The relations of the `built` nodes hold their new rows already."""
+    def __init__(self, before: Project, after: Project, changed: Sequence[Node], built: Mapping[str, str]) -> None:
         self._before, self._project, self._reached = before, after, after.downstream(changed)
         self._changed, self._reached_nodes = {node.id for node in changed}, set(self._reached)
         self.sides = Sides(before, after, {node.id for node in self._reached}, built)

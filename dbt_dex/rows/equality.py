@@ -1,6 +1,5 @@
 """When two values of a column are the same. It is exact, but for the noise of floats and of a coarser clock."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 

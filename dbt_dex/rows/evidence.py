@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.tracing import Tracer
-from dbt_dex.sql.clocks import draws
 from dbt_dex.rows.comparison import Difference
 from dbt_dex.rows.versions import Version
+from dbt_dex.sql.clocks import draws
 from dbt_dex.sql.traces import Untraceable
 
 

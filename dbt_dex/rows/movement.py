@@ -33,7 +33,9 @@ class Movement:
             return next(iter(parents.values()), set())
         if None in parents.values() or any(parent.id in parents for parent in self._after.named_by_hooks(node)):
             return None
-        return self._origins.made_from_any(node, {(key, name) for key, names in parents.items() for name in names or ()})
+        return self._origins.made_from_any(
+            node, {(key, name) for key, names in parents.items() for name in names or ()}
+        )
 
     def note(self, node: Node, columns: Columns) -> None:
         self.of |= {node.id: columns} if columns != set() else {}

@@ -1,6 +1,6 @@
 """The two sides of each model that a change reaches, each computed once where the warehouse can hold it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 
 from dbt_dex.base.errors import QueryError
@@ -13,9 +13,11 @@ from dbt_dex.rows.versions import Version, comparison
 
 
 class Sides:
-    def __init__(self, before: Project, after: Project, reached: Collection[str], built: Collection[str] = ()) -> None:
-        """The relations of the `built` nodes hold their new rows already."""
-        self._states, self._reached, self._built = (before, after), reached, built
+    def __init__(
+        self, before: Project, after: Project, reached: Collection[str], built: Mapping[str, str] | None = None
+    ) -> None:
+        """`built` has, by node id, the relations that hold the new rows already."""
+        self._states, self._reached, self._built = (before, after), reached, built or {}
         self.old, self.new = (Version(state, reached, one_moment=True) for state in self._states)
         self._holder, self._ready = Holder(after.database), set[str]()
         self._comparisons: dict[str, Comparison | None] = {}
@@ -84,7 +86,11 @@ class Sides:
         after = self._states[1]
         if self._differs(node):
             return True
-        return node.id not in after.held and node.kind != "source" and not (after.supply and after.supply.relation_of(node))
+        return (
+            node.id not in after.held
+            and node.kind != "source"
+            and not (after.supply and after.supply.relation_of(node))
+        )
 
     def _differs(self, node: Node) -> bool:
         return node.id in self._reached and node.id not in self._states[1].settled and node.kind != "snapshot"
@@ -92,10 +98,12 @@ class Sides:
     def _hold(self, node: Node) -> None:
         self._ready.add(node.id)
         after, key = self._states[1], node.id
-        present = [v for v in (self.old, self.new) if key in v.project.nodes and v.project.bind(v.project.nodes[key]).sql]
+        present = [
+            v for v in (self.old, self.new) if key in v.project.nodes and v.project.bind(v.project.nodes[key]).sql
+        ]
         if key in self._built and node.materialized != "view":
             for state in [after] if self._differs(node) else self._states:
-                state.held[key] = after.nodes[key].relation_name
+                state.held[key] = self._built[key]
         wanted = [v for v in present if key not in v.project.held]
         computing = wanted if self._differs(node) else wanted[:1]
         names = self._holder.hold([v.rows_of(v.project.nodes[key]) for v in computing]) if computing else None

@@ -59,7 +59,9 @@ def remember(invocation: Invocation, started_at: str) -> None:
     if not project or not invocation.selected:
         return
     fingerprints = Fingerprints(project)
-    whole = invocation.command not in ("clone", "retry") and not any(map(project.flag, _PARTIAL))
+    whole = (
+        not project.only_read and invocation.command not in ("clone", "retry") and not any(map(project.flag, _PARTIAL))
+    )
     passed = {result.node.id for result in invocation.results if result.status in ("success", "pass", "warn")}
     with suppress(OSError, DexError), state.lock(project.root, "built"):
         builds = {key: build for key, build in last_builds(project).items() if key in project.nodes}

@@ -6,7 +6,7 @@ from dbt_dex.base.errors import DexError
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.command import settling
-from dbt_dex.settings.dbt_args import WRITING, command_of, needs_project, split_values, take_scope
+from dbt_dex.settings.dbt_args import WRITING, command_of, needs_project, split_values, take_production, take_scope
 
 
 def dbt(scope: Scope, args: Sequence[str]) -> Report:
@@ -20,6 +20,8 @@ def dbt(scope: Scope, args: Sequence[str]) -> Report:
     scope, rest = take_scope(scope, args)
     if "--detach" in split_values(rest)[0]:
         return _detached(scope, rest)
+    if "--changed" in split_values(rest)[0]:
+        scope, rest = take_production(scope, rest)
     return settling(scope, lambda: _in_project(scope, rest))
 
 
@@ -34,7 +36,15 @@ def _in_project(scope: Scope, args: list[str]) -> Report:
 
         with open_session(scope) as session:
             failure = command_of(args) not in ("deps", "clean", "debug", "docs serve") and install_packages(session)
-            return run.conclude(failure) if failure else run.dbt(session, args)
+            if failure:
+                return run.conclude(failure)
+            if "--changed" not in split_values(args)[0]:
+                return run.dbt(session, args)
+            if command_of(args) != "build":
+                raise DexError("--changed is for `build`.", "Run `dbt-dex build --changed`.")
+            from dbt_dex.runs.changed import build_changed
+
+            return build_changed(session, run, args)
 
 
 def _detached(scope: Scope, args: list[str]) -> Report:

@@ -23,7 +23,7 @@ from dbt_dex.runs.history import RUN_ID, History, Record, blank, holding, new_id
 from dbt_dex.settings.dbt_args import READ_ONLY, command_of, without_values
 
 if TYPE_CHECKING:
-    from dbt_dex.engine.runner import Run
+    from dbt_dex.engine.runner import Deferring, Run
     from dbt_dex.engine.session import Session
 
 DETACHED_AS = "DBT_DEX_DETACHED_AS"
@@ -93,14 +93,14 @@ class Recording:
             self._note_progress()
             self._run = run
 
-    def dbt(self, session: Session, args: Sequence[str]) -> Report:
+    def dbt(self, session: Session, args: Sequence[str], defer: Deferring | None = None) -> Report:
         from dbt_dex.engine.project import Invocation
         from dbt_dex.engine.runner import Run
 
         command = command_of(args) or ""
-        self.record["args"] = _storable(args)
+        self.record["args"] = self.record["args"] if defer else _storable(args)
         invocation = Invocation(command, list(args), command in READ_ONLY, session.config, session.root)
-        run = Run(session, invocation)
+        run = Run(session, invocation, defer)
         self.follow(run)
         try:
             outcome = run.execute([*args, *session.scope.dbt_flags(), *session.location_flags()])

@@ -184,8 +184,31 @@ def _run(report: Report) -> Iterator[str]:
         yield verdict(report, f"dbt-dex: {report.data['command']} on `{report.data['target']}` {ending} ({tally}).")
 
 
+def _changed(report: Report) -> Iterator[str]:
+    data = report.data
+    rows = [["build", each["node"], each["reason"]] for each in data["plan"] if data["dry_run"]]
+    places = {"production": "production", "dev": "reuse", "nowhere": "skip"}
+    rows += [[places[each["from"]], each["node"], each["reason"]] for each in data["reused"]]
+    shown = rows if data["dry_run"] else rows[:_MOST_LINES]
+    yield from table(
+        [
+            [styled(action, dim=action != "build"), styled(key.split(".", 2)[-1]), styled(why)]
+            for action, key, why in shown
+        ]
+    )
+    yield from [f"And {len(rows) - len(shown):,} more; --json lists them all."] if rows != shown else ()
+    work = f"{counted(len(data['plan']), 'node')} and {counted(data['tests'], 'test')}"
+    if not (data["plan"] or data["tests"]):
+        yield verdict(report, "Nothing needs building.")
+    elif data["dry_run"]:
+        yield verdict(report, f"This would run {work}" + (f", for {data['cost']['told']}." if "cost" in data else "."))
+    else:
+        yield from _run(report)
+
+
 VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {
     "run": _run,
+    "changed": _changed,
     "canceled": _canceled,
     "detached": _detached,
     "drop_table": _drop_table,

@@ -133,7 +133,7 @@ def query(
         report.data |= {"sql": sql} if report.data else {}
         return report
 
-    return on_project(scope, "explore semantic query", "query", work)
+    return on_project(scope, "explore semantic query", "query", work, reads="rows")
 
 
 def _split(given: Sequence[str]) -> list[str]:

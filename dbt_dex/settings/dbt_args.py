@@ -90,6 +90,30 @@ def take_scope(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
     return scope, rest
 
 
+def take_values(args: Sequence[str], flags: Collection[str]) -> tuple[dict[str, str], list[str]]:
+    """The values of some flags, and the other words."""
+    before, after = split_values(args)
+    values, rest, words = {}, [], iter(before)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag not in flags:
+            rest.append(word)
+        elif (given := value if equals else next(words, None)) is None:
+            raise DexError(f"{flag} needs a value.")
+        else:
+            values[flag] = given
+    return values, rest + after
+
+
+def take_production(scope: Scope, args: Sequence[str]) -> tuple[Scope, list[str]]:
+    """For our own commands. In dbt's, these flags are dbt's."""
+    values, rest = take_values(args, ["--state"])
+    words, after = split_values(rest)
+    state = str(Path(values["--state"]).expanduser().absolute()) if values else scope.state
+    scope = replace(scope, state=state, defer=scope.defer and "--no-defer" not in words)
+    return scope, [word for word in words if word != "--no-defer"] + after
+
+
 def _spending(scope: Scope, name: str, value: object) -> Scope:
     return replace(scope, spend=replace(scope.spend, **_named(name, value)))
 

@@ -57,14 +57,17 @@ class ModelRows:
         return self._compiled.get(node.id) or (self.project.bind(node).sql if node.kind == "model" else None)
 
     def columns(self, node: Node) -> tuple[Column, ...] | None:
-        from_code = node.id in self._planned or node.materialized == "ephemeral"
-        return self.project.bind(node).columns if from_code else self.database.stored_columns(node)
+        return self.project.bind(node).columns if self._is_indirect(node) else self.database.stored_columns(node)
 
     def rows_of(self, node: Node) -> str:
         """Something to put after `from`."""
-        if node.id in self._planned or node.materialized == "ephemeral":
+        if self._is_indirect(node):
             return f"({self._version.rows_of(node)}) as dex_model"
         return node.relation_name
+
+    def _is_indirect(self, node: Node) -> bool:
+        """Whether its own relation is not what holds its rows."""
+        return node.id in self._planned or node.materialized == "ephemeral" or bool(self.project.supply)
 
     def runnable(self, sql: str, node: Node) -> str:
         """Make a select that is written against a node's parents runnable."""

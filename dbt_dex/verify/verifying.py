@@ -22,7 +22,11 @@ def verify(scope: Scope, objects: Sequence[str] = (), *, accept: bool = False, s
     if accept and Allowance.current():
         return Report(findings=[for_a_person("accept findings", accepted.PATH, "Ask a person to run this.")])
     return on_project(
-        scope, "maintain verify", "verify", lambda project: _verify(project, objects, accept, show_accepted)
+        scope,
+        "maintain verify",
+        "verify",
+        lambda project: _verify(project, objects, accept, show_accepted),
+        reads="built",
     )
 
 
@@ -37,14 +41,27 @@ def _verify(project: Project, objects: Sequence[str], accept: bool, show_accepte
         and (not chosen or node.id in chosen or (node.kind == "test" and chosen & set(node.parents)))
     ]
     scanning = Scanning(project, "--verify", asked=not project.database.warehouse.metered or scope.spend.confirm)
-    verification, report = Verification(project, scanning), Report()
-    if reason := project.database.why_unreachable():
+    built = [node for node in nodes if node.has_columns and node.relation and node.kind != "source"]
+    report, unreachable = Report(), project.database.why_unreachable()
+    stored = {} if unreachable else project.database.columns_of_all({n.relation_name: n.relation for n in built})
+    absent = [node for node in built if not (unreachable or stored[node.relation_name])]
+    # Beside production's relations, what the branch has not built yet is judged by its code.
+    planned = [node.id for node in absent if project.only_read and project.bind(node).sql]
+    verification = Verification(project, scanning, planned=planned)
+    if reason := unreachable:
         scanning.why_not = reason
         report.findings.append(Finding.unchecked("verify", "What is built", f"{reason}."))
     elif scanning.why_not and scope.measure is None:
         report.data["offer"] = offer(project, verification.queries(nodes), "--verify --confirm --budget AMOUNT")
     scanning.authorize(lambda: verification.queries(nodes))
     found = verification.gather(nodes)
+    if len(absent) == len(built) > 1 and not planned:
+        gone = {node.id for node in absent}
+        found = [each for each in found if not (each.code == "relation_missing" and each.node in gone)]
+        message = f"Nothing is built on the target `{project.target}`, so no model's rows were checked."
+        found.append(
+            Finding("relation_missing", "warning", message, "Build it, or give production's place with --state.")
+        )
     if accept and not scanning.objection and not report.findings:
         known = _accept(verification, nodes, found, report)
     found = [*filter(None, [scanning.objection]), *verification.to_report(found, {} if show_accepted else known)]

@@ -38,7 +38,9 @@ class StandIns:
 
     def inputs(self, node: Node) -> dict[Name, Node]:
         """The nodes that build what a node reads. A source counts only when a seed loads it, or it lies elsewhere."""
-        parents = [self._behind(parent) if parent.kind == "source" else parent for parent in self._project.parents(node)]
+        parents = [
+            self._behind(parent) if parent.kind == "source" else parent for parent in self._project.parents(node)
+        ]
         return {self._project.name_in_sql(parent): parent for parent in parents if parent and parent.has_columns}
 
     def select_from(self, sql: str, inputs: Mapping[Name, Node], *, with_rows: bool) -> tuple[str, int]:
@@ -48,6 +50,7 @@ class StandIns:
         return f"{head}{body}\n) as dex_query", head.count("\n")
 
     def rows_of(self, node: Node) -> str:
+        node = (self._project.seed_loading(node) if node.kind == "source" else None) or node
         name = self._project.name_in_sql(node)
         return self.select_from(f"select * from {node.relation_name or name[0]}", {name: node}, with_rows=True)[0]
 
@@ -89,14 +92,17 @@ class StandIns:
             relation = project.supply.relation_of(node)
             if relation and (stand_in := self._stored(relation, name, binding.columns)):
                 return None if stand_in.name == node.relation_name else stand_in
-        elif current and binding.columns and (stored := self._database.stored_columns(node)):
-            # A stored table's types can differ a little from its query's, as when a warehouse widens text.
-            if stored == binding.columns or (measuring and _names(stored) == _names(binding.columns)):
-                return None
+        elif current and binding.columns and self._serves(node, binding.columns):
+            return None
         if not binding.sql:
             return None
         sql = self._seeds.rows(node, whole=measuring) if node.kind == "seed" and with_rows else binding.sql
         return _Cte(name, *self._reading(f"{sql}\n", self.inputs(node), with_rows))
+
+    def _serves(self, node: Node, columns: tuple[Column, ...]) -> bool:
+        """A stored table's types can differ a little from its query's, as when a warehouse widens text."""
+        stored = self._database.stored_columns(node) or ()
+        return stored == columns or (self._from_code is not None and _names(stored) == _names(columns))
 
     def _stored(self, relation: str, name: str, columns: Sequence[Column] | None) -> _Cte | None:
         """It may have other columns too, or have them in another order."""

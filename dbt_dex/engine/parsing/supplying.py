@@ -1,10 +1,13 @@
 """Gives parsed states their `Supply`. Production is taken to be built from the trunk, where the branch left it."""
 
+from typing import Any
+
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.parsing.changes import edited_nodes, nodes_reading_changes
 from dbt_dex.engine.parsing.overlay import Overlay
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
+from dbt_dex.engine.supply.deferral import defer_built
 from dbt_dex.engine.supply.production import Production
 from dbt_dex.engine.supply.supply import Supply
 from dbt_dex.files import git
@@ -22,6 +25,14 @@ def supply(parser: Parser, base: Project, overlay: Overlay, *others: Project | N
     return made
 
 
+def supply_as_built(parser: Parser, project: Project) -> dict[str, Any]:
+    """Give the nodes the relations in which they are to be examined. Returns what is read from where."""
+    if not Production.of(project) or project.database.why_unreachable():
+        return {}
+    made, project.supply = supply(parser, project, {}), None
+    return defer_built(made, knows_trunk=bool(git.left_trunk_at(project.root)))
+
+
 def _ahead(parser: Parser, project: Project, overlay: Overlay) -> set[str]:
     if not (commit := git.left_trunk_at(project.root)):
         return set()
@@ -30,7 +41,7 @@ def _ahead(parser: Parser, project: Project, overlay: Overlay) -> set[str]:
     differing |= overlay.keys() - deployed.keys()
     if not differing - {"profiles.yml"}:
         return set()
-    unloadable = differing & packages.PACKAGE_FILES or deployed.get("dbt_project.yml", "") is None
+    unloadable = differing.intersection(packages.PACKAGE_FILES) or deployed.get("dbt_project.yml", "") is None
     if unloadable or not (trunk := parser.parse(deployed).project):
         return set(project.nodes)
     edited = edited_nodes(trunk, project) | nodes_reading_changes(trunk, project)

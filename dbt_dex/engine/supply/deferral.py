@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from dbt_dex.base.findings import some
 from dbt_dex.base.graphs import reachable
-from dbt_dex.base.nodes import Node, Place
+from dbt_dex.base.nodes import Node, Place, Relation
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.supply.moving import move, name_at
 from dbt_dex.engine.supply.production import Production
+from dbt_dex.engine.supply.supply import Supply
 
 _DEFERRING = ("build", "run", "test", "snapshot", "show", "retry")
 
@@ -21,6 +23,9 @@ class Deferral:
             if (seed := project.seed_loading(source)) and seed.id in places:
                 self._places[source.id] = places[seed.id]
         self._homes = {key: project.nodes[key].place for key in self._places}
+        project.moved_from |= {
+            relation: project.nodes[key] for key in self._places if (relation := project.nodes[key].relation)
+        }
         self.begin()
         project.only_read |= {relation for key in self._places if (relation := project.nodes[key].relation)}
 
@@ -40,7 +45,9 @@ def direct_inputs(project: Project, nodes: Sequence[Node]) -> list[Node]:
     own = {node.id for node in nodes}
 
     def is_passed(node: Node) -> bool:
-        return node.id in own or node.materialized == "ephemeral" or (node.kind == "source" and bool(project.inputs(node)))
+        return (
+            node.id in own or node.materialized == "ephemeral" or (node.kind == "source" and bool(project.inputs(node)))
+        )
 
     found = reachable(nodes, lambda node: project.inputs(node) if is_passed(node) else [])
     return [node for node in found if not is_passed(node)]
@@ -80,3 +87,30 @@ def defer_missing(project: Project, invocation: Invocation) -> Deferral | None:
         invocation.warnings.append(f"Not in dev, and so read from production, by {production.description}: {names}.")
         invocation.data["deferred"] = sorted(places)
     return Deferral(project, places)
+
+
+def defer_built(supply: Supply, *, knows_trunk: bool) -> dict[str, Any]:
+    """For questions about what is built: production's relations serve, but for what the branch has changed.
+
+    Outside git that cannot be told, so there dev serves for all that it has. Returns what is read from where.
+    """
+    project, production = supply.project, supply.production
+    nodes = [node for node in project.nodes.values() if node.has_columns and node.relation]
+    if not production:
+        return {}
+    in_dev = project.database.catalog(nodes).keys()
+    sources = [node for node in nodes if node.kind == "source" and not project.seed_loading(node)]
+    wanted = [node for node in sources if node.id not in in_dev and production.has_own_database]
+    wanted += [n for n in nodes if n.kind != "source" and n.id not in (supply.ahead if knows_trunk else in_dev)]
+    places = {node.id: place for node in wanted if (place := production.place_of(node))}
+    names = {key: name_at(project, project.nodes[key], place) for key, place in places.items()}
+    stored = project.database.columns_of_all({names[key]: Relation.of(*place) for key, place in places.items()})
+    places = {key: place for key, place in places.items() if stored[names[key]]}
+    Deferral(project, places)
+    own = [node.id for node in nodes if node.kind != "source" and node.id not in places]
+    return {
+        "production_by": production.description,
+        "production": sorted(places),
+        "dev": sorted(key for key in own if key in in_dev),
+        "code": sorted(key for key in own if key not in in_dev and places),
+    }

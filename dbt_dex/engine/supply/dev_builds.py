@@ -36,7 +36,7 @@ class DevBuilds:
         return {}
 
     def has_code_of(self, node: Node) -> bool:
-        return node.id in self.entries and self.entries[node.id]["code"] == self.code_of(node)
+        return node.id in self.entries and str(self.entries[node.id]["code"]) == self.code_of(node)
 
     def is_as_left(self, node: Node, reads: Reads) -> bool:
         known, relations = self.entries[node.id]["stamps"], {node.relation_name: node, **reads}
@@ -51,7 +51,9 @@ class DevBuilds:
                 return [parent for parent in project.parents(each) if parent.materialized in ("view", "ephemeral")]
 
             parts = [self._own_code(each) for each in sorted(reachable([node], inlined), key=lambda each: each.id)]
-            self._codes[node.id] = None if None in parts else sha256(repr([parts, self._machinery]).encode()).hexdigest()
+            self._codes[node.id] = (
+                None if None in parts else sha256(repr([parts, self._machinery]).encode()).hexdigest()
+            )
         return self._codes[node.id]
 
     def save(self, changes: Mapping[str, dict[str, Any] | None]) -> None:
@@ -76,7 +78,9 @@ class DevBuilds:
         calls = self._project.macro_calls
         theirs = {key.rpartition(".")[2].rpartition("__")[2] for key in calls.built_in}
         names = {key: key.rpartition(".")[2].rpartition("__")[2] for key in sorted(calls.own)}
-        ours = (key for key, name in names.items() if name in theirs or name.startswith(("materialization_", "get_incr")))
+        ours = (
+            key for key, name in names.items() if name in theirs or name.startswith(("materialization_", "get_incr"))
+        )
         return [calls.with_own_macros(calls.code[key]) for key in ours]
 
 
@@ -96,12 +100,12 @@ class Stamps:
     """For each relation, a text that changes whenever its rows do. Each is taken once."""
 
     def __init__(self, database: DbtDatabase) -> None:
-        self._database, self._taken = database, dict[str, str | None]()
+        self._database, self.taken = database, dict[str, str | None]()
 
     def of(self, relations: Reads) -> dict[str, str] | None:
         """`None` if the warehouse cannot tell for one of them."""
         self.take(relations)
-        stamps = {name: self._taken[name] for name in relations}
+        stamps = {name: self.taken[name] for name in relations}
         # Only a model's view is known to read nothing but its parents.
         views = (relations[name] for name, stamp in stamps.items() if stamp and stamp.startswith("view"))
         if None in stamps.values() or any(node.materialized != "view" for node in views):
@@ -110,7 +114,7 @@ class Stamps:
 
     def take(self, names: Iterable[str]) -> None:
         database, found = self._database, dict[str, str]()
-        if wanted := [name for name in names if name not in self._taken]:
+        if wanted := [name for name in names if name not in self.taken]:
             with suppress(QueryError):
                 found = database.warehouse.stamps(database, wanted)
-        self._taken |= {name: found.get(name) for name in wanted}
+        self.taken |= {name: found.get(name) for name in wanted}

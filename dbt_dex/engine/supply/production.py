@@ -94,6 +94,7 @@ class Production:
 
     def place_of(self, node: Node) -> Place | None:
         """Where production should have a node. Whether it does is for the warehouse to say."""
+        node = node if node.kind == "source" else self._project.nodes.get(node.id, node)
         if node.kind == "source":
             place = self._source_place(node)
         elif self._state:

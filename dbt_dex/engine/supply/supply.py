@@ -1,6 +1,6 @@
 """Chooses where to read a node that a change does not reach: production, a current dev table, or its code."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -31,7 +31,9 @@ class Supply:
 
     def relation_of(self, node: Node) -> str | None:
         """The relation to read for its rows; `None` to compute them."""
-        node, relation = self.project.nodes.get(node.id, node), None
+        if node.id not in self.project.nodes:
+            return None
+        node, relation = self.project.nodes[node.id], None
         if place := self.in_production(node):
             origin, relation = "production", name_at(self.project, node, place)
         elif node.kind == "source" or not node.relation:
@@ -64,15 +66,20 @@ class Supply:
     def reads(self, node: Node, in_dev: Collection[str] = ()) -> Reads:
         """The relations that a node's rows come from, through views. Those `in_dev` are never production's."""
 
-        def behind(each: Node) -> list[Node]:
-            return self.project.inputs(each) if each is node or _is_computed(each) else []
+        def is_productions(each: Node) -> bool:
+            return each.id not in in_dev and bool(self.in_production(each))
 
-        def name(each: Node) -> str:
-            place = None if each.id in in_dev else self.in_production(each)
-            return name_at(self.project, each, place) if place else each.relation_name
+        def behind(step: tuple[Node, bool]) -> list[tuple[Node, bool]]:
+            each, there = step
+            inputs = self.project.inputs(each) if each is node or _is_computed(each) else []
+            return [(parent, there or is_productions(parent)) for parent in inputs]
 
-        found = (each for each in reachable([node], behind) if each is not node and each.materialized != "ephemeral")
-        return {name(each): each for each in found if not self._is_loaded(each)}
+        found = {}
+        for each, there in reachable([(node, False)], behind)[1:]:
+            if each.materialized != "ephemeral" and not self._is_loaded(each):
+                place = self.production.place_of(each) if there and self.production else None
+                found[name_at(self.project, each, place) if place else each.relation_name] = each
+        return found
 
     def described(self) -> dict[str, Any]:
         """What has been read, and from where."""
@@ -82,7 +89,9 @@ class Supply:
     def _find(self, node: Node) -> Place | None:
         assert self.production
         # A snapshot's rows are its history, whatever its code is now.
-        if node.kind not in ("model", "seed", "snapshot", "source") or (node.id in self.ahead and node.kind != "snapshot"):
+        if node.kind not in ("model", "seed", "snapshot", "source") or (
+            node.id in self.ahead and node.kind != "snapshot"
+        ):
             return None
         if node.kind == "source" and (
             not self.production.has_own_database or self._is_loaded(node) or self._database.stored_columns(node)
@@ -95,7 +104,7 @@ class Supply:
 
     def _reads_the_same(self, node: Node) -> bool:
         reads = self.reads(node)
-        in_dev: Iterable[Node] = (each for each in reads.values() if each.kind != "source" and not self.in_production(each))
+        in_dev = (each for name, each in reads.items() if each.kind != "source" and name == each.relation_name)
         return all(map(self.is_current_in_dev, in_dev)) and self.dev.is_as_left(node, reads)
 
     def _has_no_code(self, node: Node) -> bool:

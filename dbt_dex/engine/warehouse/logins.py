@@ -20,7 +20,9 @@ BUSY_SECONDS = 15.0
 
 
 class Logins:
-    def __init__(self, database: DbtDatabase, overrides: dict[str, Any], may_keep: Callable[[], bool]) -> None:
+    def __init__(
+        self, database: DbtDatabase, overrides: Callable[[], dict[str, Any]], may_keep: Callable[[], bool]
+    ) -> None:
         """`overrides` are laid over the profile. `may_keep` says whether someone will call `close` in the end."""
         self._database, self._overrides, self._may_keep = database, overrides, may_keep
         self._connections = connections = database.adapter.connections
@@ -49,10 +51,10 @@ class Logins:
             # Adapters keep more than the handle there, such as the id by which they cancel.
             vars(connection).update(vars(spare), name=name)
             return connection
-        if self._overrides:
+        if overrides := self._overrides():
             # The profile itself stays as it is: a change there would make dbt parse the whole project again.
             connection.credentials = copy.copy(connection.credentials)
-            vars(connection.credentials).update(self._overrides)
+            vars(connection.credentials).update(overrides)
         connection.dex_shared = shared
         self._open_when_free(connection)
         warehouse.after_login(self._database, connection.handle)

@@ -281,7 +281,9 @@ class DuckDB(Warehouse):
         name = _name_of(Path(other.server))
         name = "dex_other" if name.lower() == str(database.profile.get("database")).lower() else name
         with database.unmetered(judged=False):
-            database.rows(f"attach if not exists {database.literal(other.server)} as {database.quote(name)} (read_only)")
+            database.rows(
+                f"attach if not exists {database.literal(other.server)} as {database.quote(name)} (read_only)"
+            )
         return name
 
     def search_path(self, profile: Mapping[str, Any]) -> list[str | None]:
