@@ -22,6 +22,8 @@ _UNDECLARED = [
     click.Option(["--select"], multiple=True, help="dbt selectors, such as orders+. Without any, the whole project."),
     click.Option(["--exclude"], multiple=True),
     click.Option(["--full-refresh"], is_flag=True),
+    click.Option(["--changed"], is_flag=True, help="In place of select: only what the branch needs."),
+    click.Option(["--dry-run"], is_flag=True, help="With changed: list it, and build nothing."),
     click.Option(["--verify"], is_flag=True, help="Read rows on a metered warehouse too."),
     click.Option(["--detach"], is_flag=True, help="Return a run_id at once, for runs_show."),
 ]

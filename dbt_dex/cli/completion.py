@@ -75,6 +75,7 @@ def _of_dbt(scope: Scope, command: str, rest: list[str], word: str) -> Candidate
     if word.startswith("-"):
         own = [flag for flag, takers in DBT_FLAGS.items() if command.split()[-1] in takers.split()]
         detach = ["--detach"] if command in dbt_args.WRITING else []
+        own += ["--changed", "--base", "--dry-run"] if command == "build" else []
         return dict.fromkeys([*own, "--quiet", *detach, *_long(SHARED)], "")
     if below := [name.split()[1] for name in sorted(dbt_args.READ_ONLY) if name.startswith(f"{command} ")]:
         return dict.fromkeys(below, "")

@@ -29,7 +29,7 @@ def describe_effect(report: Report, change: Change, nodes: NodeChanges) -> None:
     tests = {node.id for node in (*readers, *nodes.significant) if node.kind in TESTS}
     data |= {
         "compared": {"models": len(rows.differences), "rows": sum(d.rows_after for d in rows.differences.values())},
-        "inputs": project.supply.described() if project.supply else {},
+        "inputs": project.supply.described(but=rows.differences) if project.supply else {},
         "altered": sorted(altered),
         "unknown": dict(sorted(unknown.items())),
         "exposures": [_described(node) for node in exposures.values()],

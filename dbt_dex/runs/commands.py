@@ -40,7 +40,7 @@ def dbt(scope: Scope, *args: str) -> Report:
     "transform build",
     tool=Offer(
         "destructive",
-        "select exclude full_refresh verify detach",
+        "select exclude changed dry_run full_refresh verify detach",
         summary="Run `dbt build` on the dev target, and report how columns and rows changed.",
         flags=("--quiet",),
     ),
@@ -49,6 +49,8 @@ def dbt(scope: Scope, *args: str) -> Report:
 )
 def build(scope: Scope, *args: str) -> Report:
     """Run `dbt build` under guard, with any of its flags. --detach runs it in the background.
+
+    --changed builds only what the branch needs, since it left the trunk or --base REF. --dry-run lists that.
 
     Example: dbt-dex transform build --select orders+
     """

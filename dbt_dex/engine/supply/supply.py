@@ -81,9 +81,10 @@ class Supply:
                 found[name_at(self.project, each, place) if place else each.relation_name] = each
         return found
 
-    def described(self) -> dict[str, Any]:
+    def described(self, but: Collection[str] = ()) -> dict[str, Any]:
         """What has been read, and from where."""
-        by_origin = {name: sorted(key for key, each in self._origins.items() if each == name) for name in ORIGINS}
+        read = sorted(key for key in self._origins if key not in but)
+        by_origin = {name: [key for key in read if self._origins[key] == name] for name in ORIGINS}
         return {"production_by": self.production and self.production.description, **by_origin}
 
     def _find(self, node: Node) -> Place | None:
