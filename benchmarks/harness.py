@@ -103,6 +103,16 @@ def generated_project(scratch: Path, models: int) -> Path:
     return project
 
 
+def with_production(project: Path, models: int, orders: int) -> Path:
+    """A generated project, built in a production schema of the file that dev uses."""
+    generator = ROOT / "benchmarks" / "make_project.py"
+    subprocess.run([sys.executable, generator, project, "--models", str(models), "--rows", str(orders)], check=True)
+    profiles = project / "profiles.yml"
+    profiles.write_text(profiles.read_text().replace("prod.duckdb", "dev.duckdb"))
+    run(project, "dbt", "run", "--target", "prod")
+    return project
+
+
 def table(rows: Sequence[Row]) -> str:
     def line(row: Row) -> str:
         ours, theirs = row.ours, row.baseline
