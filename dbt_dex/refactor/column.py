@@ -10,12 +10,15 @@ from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import csv_header
 from dbt_dex.lineage.tracing import Traced, column_names, snapshot_columns
+from dbt_dex.refactor.column_clashes import note_gated, refuse_clashes, refuse_taken
+from dbt_dex.refactor.column_hooks import refuse_hooks
 from dbt_dex.refactor.column_jinja import rename_in_jinja
 from dbt_dex.refactor.column_macros import MacroRename
 from dbt_dex.refactor.column_sql import BY_NAME, Edits, RunRename, repeated_for_other_tables
 from dbt_dex.refactor.column_unions import is_split_by_a_union
 from dbt_dex.refactor.column_yaml import rename_mentions
 from dbt_dex.refactor.draft import Draft, require_plain_name
+from dbt_dex.refactor.other_parents import OtherParents
 from dbt_dex.refactor.other_vars import WithVars, follow_into_other_vars
 from dbt_dex.refactor.proof import Intent
 from dbt_dex.refactor.readers import note_readers_that_do_not_run, refuse_hard_coded_readers
@@ -55,7 +58,6 @@ def rename_column(parser: Parser, draft: Draft, name: str, new: str) -> tuple[In
     if old.lower() in snapshot_columns(node):
         raise DexError(f"dbt itself adds `{old}` to a snapshot.", "Set `snapshot_meta_column_names` instead.")
     choices = _Choices()
-    intent = _drafted(draft, node, old, new, choices)
 
     def redo(other: Draft) -> Intent:
         if not (origin := other.project.nodes.get(node.id)) or not other.column_of(origin, old):
@@ -65,7 +67,15 @@ def rename_column(parser: Parser, draft: Draft, name: str, new: str) -> tuple[In
                 choices.follows.setdefault(reader, reader in intent.holders)
         return _drafted(other, origin, old, new, choices)
 
-    return intent, follow_into_other_vars(parser, draft, redo)
+    while True:
+        intent = _drafted(draft, node, old, new, choices)
+        shielded = set(choices.shielded)
+        others = follow_into_other_vars(parser, draft, redo)
+        if choices.shielded == shielded:
+            return intent, others
+        # A reader that cannot take the new name with other vars keeps the old one with these too.
+        choices.follows.clear()
+        draft.start_over()
 
 
 def _drafted(draft: Draft, origin: Node, old: str, new: str, choices: _Choices) -> Intent:
@@ -90,6 +100,7 @@ def _drafted(draft: Draft, origin: Node, old: str, new: str, choices: _Choices) 
 class _ColumnRename:
     def __init__(self, draft: Draft, origin: Node, old: str, new: str, choices: _Choices) -> None:
         self._choices, self._macros = choices, MacroRename(draft, old, new)
+        self._spelling_new = MacroRename(draft, new, new)
         self.draft, self.project, self.tracer = draft, draft.project, draft.tracer
         self.origin, self.old, self.new, self.word = origin, old, new, whole_word(old)
         self.intent = Intent(old, new)
@@ -104,16 +115,18 @@ class _ColumnRename:
                 self.holders.add(node.id)
             elif node.kind == "seed":
                 self._rename_header(node)
-            elif node is self.origin or node in following or self.holders.intersection(node.parents):
-                self._refuse_hooks(node)
-                if is_written_in_sql(node):
-                    self._rename_in(node)
+            elif is_written_in_sql(node) and (
+                node is self.origin or node in following or self.holders.intersection(node.parents)
+            ):
+                self._rename_in(node)
         holders = [self.project.nodes[key] for key in sorted(self.holders)]
         for node in holders:
             self._settle(node)
         self._macros.settle()
         rename_mentions(self.draft, holders, self.old, self.new)
         note_readers_that_do_not_run(self.draft, holders, self.old)
+        OtherParents(self.draft, holders, self.old, self.new).note()
+        refuse_hooks(self.draft, holders, self.old)
         refuse_hard_coded_readers(self.draft, holders, self.old)
         exposures = {
             child.name for node in holders for child in self.project.children(node) if child.kind == "exposure"
@@ -132,9 +145,8 @@ class _ColumnRename:
 
     def _rename_in(self, node: Node) -> None:
         path, defines = self.project.path_of(node), node is self.origin
-        named = bool(self.word.search(self.tracer.template(node).text) or self._macros.spellings(node.code))
         try:
-            found = list(all_runs(self.tracer, node, self.word, every=defines or named))
+            found = list(all_runs(self.tracer, node, self.word, every=True))
         except Untraceable as error:
             self._pass_through(node, str(error))
             return
@@ -145,6 +157,8 @@ class _ColumnRename:
         all_edits = self._defining(runs, renames) if defines else self._reading(node, runs, renames)
         for run, edits in zip(runs, all_edits, strict=True):
             self._record(run, edits)
+            refuse_clashes(self.draft, run, self.old, self.new, self._is_renamed)
+        note_gated(self.draft, runs, self.new, self._spelling_new)
         if not defines and node.id in self.holders and path not in self.draft.splices:
             self.draft.notes.append(f"`{node.name}` gets the new name with no edit, through `*` or a macro.")
 
@@ -258,23 +272,10 @@ class _ColumnRename:
                 self.draft.refuse("untraceable", message, _BY_HAND, path, 0, node)
             self.holders.add(node.id)
 
-    def _refuse_hooks(self, node: Node) -> None:
-        for hook in [node.code] if node.kind == "operation" else node.hooks:
-            others = [parent.bare_name for parent in self.project.parents(node) if parent.id in self.holders]
-            own = "this" in hook and (node is self.origin or self.draft.column_of(node, self.old))
-            if self.word.search(hook) and (own or any(name in hook for name in others)):
-                places = [self.project.path_of(node), node.yaml_path, "dbt_project.yml"]
-                path = next((path for path in places if hook in self.draft.read(path)), places[0])
-                message = f"A hook of the {node.label} names `{self.old}`, and hooks cannot be proven."
-                fix = "Take the hook out, rename the column, and put the hook back with the new name."
-                self.draft.refuse("untraceable", message, fix, path, max(self.draft.read(path).find(hook), 0), node)
-
     def _settle(self, node: Node) -> None:
         draft, path = self.draft, self.project.path_of(node)
         if draft.column_of(node, self.new):
-            hit = whole_word(self.new).search(draft.read(path))
-            message = f"The {node.label} has a column `{self.new}` already."
-            draft.refuse("name_taken", message, "Choose another name.", path, hit.start() if hit else 0, node)
+            refuse_taken(draft, node, self.new)
         binding = self.project.bind(node)
         if binding.columns is None and (node is self.origin or binding.unchecked):
             reason = binding.problem.message if binding.problem else binding.unchecked

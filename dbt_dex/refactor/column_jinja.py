@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dbt_dex.base.nodes import Node
 from dbt_dex.lineage.mentions import calls
 from dbt_dex.lineage.tracing import Traced
-from dbt_dex.refactor.conditions import var_conditions
-from dbt_dex.refactor.draft import Draft
+from dbt_dex.refactor.draft import Draft, Place
+from dbt_dex.refactor.jinja_flow import Flow
 from dbt_dex.refactor.readers import called
 from dbt_dex.sql.splices import Span, Splice
 from dbt_dex.sql.templates import Piece, Template, whole_word
@@ -25,15 +25,11 @@ def rename_in_jinja(
     Returns those places that no string of the model makes.
     """
     path, template, left = draft.project.path_of(run.node), run.template, set(generated)
-    text, (first, last), readers = template.text, template.span, set(map(called, holders))
+    text, readers = template.text, set(map(called, holders))
     for piece, (start, end) in candidates(template, old):
-        changed = probe(draft, run, Template(text[first:start] + PROBE + text[end:last]), text[start:end])
+        changed = probe_string(draft, run, (start, end))
         hit = spans_at(generated, changed)
-        if changed != []:
-            draft.ran.add((path, start))
-        elif any(word.text == "if" for word in piece.words[1:]) and var_conditions(template, start):
-            message = f"`{old}` is named on the side of an `if` that does not run now."
-            draft.note_not_run((path, start), message, start, run.node)
+        note_gates(draft, run.node, (path, start), old, ran=changed != [])
         if changed is None and (read := _read_while_compiling(draft, run, old)):
             if read.intersection(node.id for node in holders):
                 draft.edit(path, Splice(start, end, new), "macro_argument")
@@ -48,6 +44,22 @@ def rename_in_jinja(
             draft.edit(path, Splice(start, end, new), "macro_argument")
         left -= hit
     return left
+
+
+def note_gates(draft: Draft, node: Node, place: Place, name: str, *, ran: bool, macro: str = "") -> None:
+    """Jinja that spells a name must be seen to run, if a setting may be all that keeps it from the node's SQL."""
+    gates = Flow(draft, node).gates(place)
+    if ran:
+        draft.ran.update([place, *gates])
+    elif gates:
+        subject = f"The macro `{macro}` names `{name}`" if macro else f"`{name}` is named"
+        draft.note_not_run(gates[0], f"{subject} in a branch that does not run now.", gates[0][1], node)
+
+
+def probe_string(draft: Draft, run: Traced, span: Span) -> list[int] | None:
+    """As `probe`, for a name in the node's own Jinja."""
+    text, (first, last) = run.template.text, run.template.span
+    return probe(draft, run, Template(text[first : span[0]] + PROBE + text[span[1] : last]), text[slice(*span)])
 
 
 def _read_while_compiling(draft: Draft, run: Traced, old: str) -> set[str]:

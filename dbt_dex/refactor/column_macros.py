@@ -10,9 +10,9 @@ from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Macro, Node
 from dbt_dex.engine.binding.trial_macros import macro_replaced
 from dbt_dex.lineage.tracing import Traced
-from dbt_dex.refactor.column_jinja import PROBE, candidates, probe, refuse_double_use, spans_at
-from dbt_dex.refactor.conditions import var_conditions
+from dbt_dex.refactor.column_jinja import PROBE, candidates, note_gates, probe, refuse_double_use, spans_at
 from dbt_dex.refactor.draft import Draft, Place
+from dbt_dex.refactor.jinja_flow import Flow, called_as, macro_span, macro_template
 from dbt_dex.sql.splices import Span, Splice
 from dbt_dex.sql.templates import Piece, Template, whole_word
 
@@ -49,18 +49,13 @@ class MacroRename:
         draft, node = self._draft, run.node
         for spelling in self.spellings(node.code):
             macro, template, span = spelling.macro, spelling.template, spelling.span
-            conditional = var_conditions(template, span[0])
-            if not generated and not conditional:
+            if not generated and not Flow(draft, node).gates(spelling.place):
                 continue
             code = template.text[template.span[0] : span[0]] + PROBE + template.text[span[1] : template.span[1]]
             with macro_replaced(self._project, spelling.key, code):
                 changed = probe(draft, run, run.template, template.text[slice(*span)])
             hit = spans_at(generated, changed)
-            if changed != []:
-                draft.ran.add(spelling.place)
-            elif conditional:
-                message = f"The macro `{macro.name}` names `{self._old}` in a branch that does not run now."
-                draft.note_not_run(spelling.place, message, span[0], node)
+            note_gates(draft, node, spelling.place, self._old, ran=changed != [], macro=macro.name)
             if changed and hit and len(hit) < len(changed):
                 refuse_double_use(draft, self._old, macro.path, span[0], node)
             elif hit or (generated and changed is None):
@@ -85,7 +80,7 @@ class MacroRename:
                 refuse("not_editable", message, _AS_ARGUMENT, *spelling.place, node)
 
     def _is_unrun_elsewhere(self, edited: _Spelling) -> bool:
-        kin = (each for each in self._spellings if _called_as(each.macro) == _called_as(edited.macro))
+        kin = (each for each in self._spellings if called_as(each.macro) == called_as(edited.macro))
         optional = (each.place for each in kin if each.in_branch or each.key != edited.key)
         return any(place not in self._draft.ran and place not in self._draft.not_run for place in optional)
 
@@ -94,7 +89,7 @@ class MacroRename:
         files: set[str] = set()
 
         def calling(key: str) -> list[str]:
-            name, path = _called_as(self._own[key]), self._own[key].path
+            name, path = called_as(self._own[key]), self._own[key].path
             calls = [(at, m.start) for at, m in self._draft.mentions(name) if m.name == name and m.form in _CALLS]
             within = {call: self._macro_at(*call) for call in calls}
             files.update([call[0] for call in calls if not within[call]] if calls else [path])
@@ -104,12 +99,8 @@ class MacroRename:
         return files
 
     def _macro_at(self, path: str, offset: int) -> str | None:
-        spans = ((key, self._span_of(macro)) for key, macro in self._own.items() if macro.path == path)
+        spans = ((key, macro_span(self._draft, macro)) for key, macro in self._own.items() if macro.path == path)
         return next((key for key, (start, end) in spans if start <= offset < end), None)
-
-    def _span_of(self, macro: Macro) -> Span:
-        start = self._draft.read(macro.path).find(macro.code)
-        return (start, start + len(macro.code)) if start >= 0 else (0, 0)
 
     @cached_property
     def _own(self) -> dict[str, Macro]:
@@ -121,14 +112,10 @@ class MacroRename:
         return [each for key, macro in self._own.items() if word.search(macro.code) for each in self._in(key, macro)]
 
     def _in(self, key: str, macro: Macro) -> Iterator[_Spelling]:
-        template = Template(self._draft.read(macro.path), self._span_of(macro))
+        template = macro_template(self._draft, macro)
         for piece, span in candidates(template, self._old):
             if _is_code(template, piece, span):
                 yield _Spelling(key, macro, template, span, bool(piece.branches))
-
-
-def _called_as(macro: Macro) -> str:
-    return macro.name.partition("__")[2] or macro.name
 
 
 def _is_code(template: Template, piece: Piece, span: Span) -> bool:

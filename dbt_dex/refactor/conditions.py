@@ -9,6 +9,7 @@ from typing import Any
 from jinja2.sandbox import SandboxedEnvironment
 
 from dbt_dex.refactor.draft import Draft
+from dbt_dex.refactor.jinja_flow import returns_before
 from dbt_dex.sql.templates import Piece, Template, Word, expression_at, whole_word
 
 Condition = tuple[str, bool]
@@ -19,10 +20,12 @@ _STRING = re.compile(r"""['"]([^'"]*)['"]""")
 _MOST_TRIES = 500
 
 
-def var_conditions(template: Template, offset: int) -> list[Condition]:
+def _var_conditions(template: Template, offset: int) -> list[Condition]:
     """The conditions on vars that decide whether a place in a template runs."""
     piece = template.piece_at(offset)
     around = [*piece.branches, *_inline(piece, offset)] if piece else []
+    leaving = (each.branches for each in returns_before(template, piece)) if piece else ()
+    around += [(branches[-1][0], not branches[-1][1]) for branches in leaving]
     spelled = ((_without_variables(template, condition), holds) for condition, holds in around)
     return [(condition, holds) for condition, holds in spelled if _VAR.search(condition)]
 
@@ -30,7 +33,7 @@ def var_conditions(template: Template, offset: int) -> list[Condition]:
 def vars_that_run(draft: Draft, path: str, offset: int) -> dict[str, Any] | None:
     """The fewest vars to set differently, with their values."""
     project, template = draft.project, Template(draft.read(path))
-    conditions = var_conditions(template, offset) + [(each, True) for each in _enabling(draft, path, template)]
+    conditions = _var_conditions(template, offset) + [(each, True) for each in _enabling(draft, path, template)]
     text = " ".join(condition for condition, _ in conditions)
     names = list(dict.fromkeys(_VAR.findall(text)))
     values = [True, False, *(each for each in dict.fromkeys(_STRING.findall(text)) if each not in names)]

@@ -13,43 +13,48 @@ from dbt_dex.refactor.draft import Draft, Place
 from dbt_dex.sql.templates import Template, whole_word
 from dbt_dex.sql.traces import Untraceable
 
-_PASSES_ALL = re.compile(r"\*|[(\[=]\s*(ref|source)\s*\(")
+PASSES_ALL = re.compile(r"\*|[(\[=]\s*(ref|source)\s*\(")
 """A star, or a relation that is handed to a macro."""
 
 
 def note_readers_that_do_not_run(draft: Draft, holders: Sequence[Node], column: str) -> None:
     """A disabled node, a macro or a `ref` that did not run reads a column where no compile shows it."""
-    project, naming, reads = draft.project, _naming(draft, column), _Reads(draft)
+    project, names, reads = draft.project, naming(draft, column), Reads(draft)
     renamed = {node.id for node in holders}
-    carriers = reads.with_disabled_carriers(renamed, naming)
-    owners = {mention.owner for _, mention in column_mentions(draft, column)}
-    described = {project.path_of(node) for node in reads.nodes if owners.intersection(node.owner_names)}
+    carriers = reads.with_disabled_carriers(renamed, names)
+    described = described_paths(draft, reads.nodes, column)
     at_path: dict[str, list[Node]] = {}
     for node in project.nodes.values():
         at_path.setdefault(project.path_of(node), []).append(node)
     for path in (path for path in draft.paths if path.endswith((".sql", ".py"))):
         text, nodes = draft.read(path), at_path.get(path, [])
         ran = {parent for node in nodes for parent in node.parents}
-        found = reads.of(path) if path in described or naming.search(text) else {}
+        found = reads.of(path) if path in described or names.search(text) else {}
         edited_for = [read for read, ids in found.items() if ids & ran & renamed and path in draft.splices]
         for read, ids in found.items():
             if ids & ran:
                 draft.ran.add((path, read.start))
             elif ids & carriers and not (ids & renamed and ran & renamed and path in draft.splices):
-                hit = _unfollowed(draft, path, read, naming, in_node=bool(nodes))
-                if hit or (path in described and _PASSES_ALL.search(text)):
+                hit = _unfollowed(draft, path, read, names, in_node=bool(nodes))
+                if hit or (path in described and PASSES_ALL.search(text)):
                     message = f"This may use `{column}`, in code that reads `{read.name}` but does not run now."
-                    _note(draft, (path, read.start), message, hit.start() if hit else read.start, nodes)
+                    note_read(draft, (path, read.start), message, hit.start() if hit else read.start, nodes)
             elif (
                 not ids & renamed
                 and _replaces(text, read, edited_for)
                 and any(key not in project.nodes or draft.column_of(project.nodes[key], column) for key in ids)
             ):
                 message = f"With other settings this reads `{read.name}` instead, where `{column}` is not renamed."
-                _note(draft, (path, read.start), message, read.start, nodes)
+                note_read(draft, (path, read.start), message, read.start, nodes)
 
 
-class _Reads:
+def described_paths(draft: Draft, nodes: Sequence[Node], column: str) -> set[str]:
+    """The files of the nodes for which YAML or a config names the column."""
+    owners = {mention.owner for _, mention in column_mentions(draft, column)}
+    return {draft.project.path_of(node) for node in nodes if owners.intersection(node.owner_names)}
+
+
+class Reads:
     """The nodes that each `ref` and `source` in a file may mean, disabled ones too."""
 
     def __init__(self, draft: Draft) -> None:
@@ -58,16 +63,16 @@ class _Reads:
         self._names = Names(project.name, (Named(n.id, n.kind, n.name, "", n.owner_names) for n in self.nodes), ())
 
     def of(self, path: str) -> dict[Mention, set[str]]:
-        caller, found = package_of(path, self._draft.layout.packages), self._draft.mentions_in(path)
-        calls = (each for each in found if each.form in ("ref", "source"))
-        return {m: {*self._names.called(m.kind, m.name, m.owner, m.version, caller)} for m in calls}
+        return {m: self.meant(path, m) for m in self._draft.mentions_in(path) if m.form in ("ref", "source")}
 
-    def with_disabled_carriers(self, renamed: set[str], naming: re.Pattern[str]) -> set[str]:
+    def meant(self, path: str, read: Mention) -> set[str]:
+        caller = package_of(path, self._draft.layout.packages)
+        return {*self._names.called(read.kind, read.name, read.owner, read.version, caller)}
+
+    def with_disabled_carriers(self, renamed: set[str], names: re.Pattern[str]) -> set[str]:
         """These ids, and those of the disabled nodes that may pass the column on."""
         project, bare_names = self._draft.project, {node.id: node.bare_name for node in self.nodes}
-        passing = [
-            n for n in project.disabled if n.has_columns and (_PASSES_ALL.search(n.code) or naming.search(n.code))
-        ]
+        passing = [n for n in project.disabled if n.has_columns and (PASSES_ALL.search(n.code) or names.search(n.code))]
 
         def readers(key: str) -> list[str]:
             near = (node for node in passing if bare_names[key] in node.code)
@@ -76,7 +81,7 @@ class _Reads:
         return set(reachable(renamed, readers))
 
 
-def _note(draft: Draft, place: Place, message: str, offset: int, nodes: Sequence[Node]) -> None:
+def note_read(draft: Draft, place: Place, message: str, offset: int, nodes: Sequence[Node]) -> None:
     draft.note_not_run(place, message, offset)
     for node in nodes:
         fix = "Give each alternative a select of its own, or rename the column in a model that feeds both."
@@ -84,7 +89,7 @@ def _note(draft: Draft, place: Place, message: str, offset: int, nodes: Sequence
 
 
 def _unfollowed(
-    draft: Draft, path: str, read: Mention, naming: re.Pattern[str], *, in_node: bool
+    draft: Draft, path: str, read: Mention, names: re.Pattern[str], *, in_node: bool
 ) -> re.Match[str] | None:
     """Where the macro or the file around a read names the column, and compiling did not show what becomes of it."""
     template = Template(text := draft.read(path))
@@ -95,11 +100,11 @@ def _unfollowed(
     tag = template.piece_at(read.start)
     # A macro's `ref` is in no graph, but one with no condition has run whenever the macro has.
     runs_with_macro = not in_node and tag and not tag.branches and all(word.text != "if" for word in tag.words)
-    hits = naming.finditer(text, *block)
+    hits = names.finditer(text, *block)
     return next((hit for hit in hits if not (runs_with_macro and (path, hit.start()) in draft.ran)), None)
 
 
-def _naming(draft: Draft, column: str) -> re.Pattern[str]:
+def naming(draft: Draft, column: str) -> re.Pattern[str]:
     """Finds the column, and calls of the project's macros that spell it out."""
     word, project = whole_word(column), draft.project
     own = [macro for macro in project.macros.values() if macro.package == project.name]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from dbt_dex.testing import PROJECT_FILE
 from tests.support.refactoring import applied, before, build, contents, project, refusals, side
 
 THINGS, OTHERS = "{{ ref('things') }}", "{{ ref('others') }}"
@@ -48,6 +49,12 @@ READERS = {
     "other_caller": f"select {{{{ loud() }}}} as loud from {OTHERS}",
     "history": "{{ config(enabled=var('more', false)) }} select 4 as id, 'old' as zone",
     "with_history": f"select id, «zone|tz» from {THINGS} {{% if var('more', false) %}} union all select id, zone from {{{{ ref('history') }}}} {{% endif %}}",
+    "star_by_name": f"select «*|* rename (tz as zone)» from {THINGS} {{% if var('more', false) %}} union all by name select * from {OTHERS} {{% endif %}}",
+    "below_star": "select max(zone) as last from {{ ref('star_by_name') }}",
+    "star_of_cte": f"with t as (select «*|* rename (tz as zone)» from {THINGS}), o as (from {OTHERS}) select * from t {{% if target.name == 'prod' %}} union all by name select * from o {{% endif %}}",
+    "any_table": "select id from {{ ref(var('table', 'things')) }}",
+    "called_inline": f"select id from {THINGS} {{{{ zoned() if var('more', false) }}}}",
+    "returns_early": f"select id from {THINGS} {{{{ unless_plain() }}}}",
     "off": f"{{{{ config(enabled=var('more', false)) }}}} select * from {THINGS}",
     "below_off": "{% set on = var('more', false) %}{{ config(enabled=on) }} select «zone|tz» from {{ ref('off') }}",
 }
@@ -56,6 +63,8 @@ MARKED = {f"models/{name}.sql": sql for name, sql in READERS.items()} | {
 {% macro column_list() %}{{ return([{'name': 'id'}, {'name': '«zone|tz»'}]) }}{% endmacro %}
 {% macro either() %}{% if not var('more', false) %}id, «zone|tz»{% else %}null::text as «zone|tz»{% endif %}{% endmacro %}
 {% macro optional() %}{% if var('more', false) %}, upper(«zone|tz») as z{% endif %}{% endmacro %}
+{% macro zoned() %}where «zone|tz» <> ''{% endmacro %}
+{% macro unless_plain() %}{% if not var('more', false) %}{{ return('') }}{% endif %} where «zone|tz» <> ''{% endmacro %}
 {% macro whole_select() %}select «zone|tz» from {{ ref('things') }}{% endmacro %}
 {% macro quiet() %}{{ adapter.dispatch('quiet')() }}{% endmacro %}
 {% macro default__quiet() %}lower(«zone|tz»){% endmacro %}
@@ -89,6 +98,7 @@ def test_it_builds_with_the_other_vars_too(renamed):
     assert data["with_history"] == (["id", "tz"], [(1, "utc"), (4, "old")])
     assert data["by_name"] == (["id", "zone"], [(1, "utc"), (2, "cet")])
     assert data["padded_by_macro"] == (["id", "tz"], [(1, "utc"), (3, None)])
+    assert data["star_by_name"] == data["by_name"]
     assert not report.findings
     assert any("""--vars '{"more": true}'""" in note for note in report.data["notes"])
 
@@ -132,6 +142,42 @@ REFUSED = {
 }
 
 
+# With other settings, each is in the way of renaming `v1.x` or `lone.y` to `fresh`.
+V1, V2, TAKEN = "{{ ref('v1') }}", "{{ ref('v2') }}", "{{ ref('taken') }}"
+BY_SETTING = {
+    "v1.x": {
+        "var_names_it": ("branch_not_run", "select x from {{ ref(var('table', 'v1')) }}"),
+        "var_may_name_it": ("branch_not_run", "select x from {{ ref(var('table', 'v2')) }}"),
+        "var_lists_it": ("branch_not_run", "{% for t in var('tables', ['v1']) %} select x from {{ ref(t) }} {% endfor %}"),
+        "target_chooses": ("branch_not_run", "{% set t = 'v1' if target.name == 'prod' else 'v2' %} select x from {{ ref(t) }}"),
+        "target_adds": ("branch_not_run", f"select * from {V2} {{% if target.name == 'prod' %}} union all by name from {V1} {{% endif %}}"),
+        "clash_in_branch": ("name_taken", f"select 1 as k from {TAKEN}, {V1} {{% if target.name == 'prod' %}} where fresh > 0 {{% endif %}}"),
+        "twice_in_branch": ("name_taken", f"select x {{% if var('v2', false) %}}, 1 as fresh {{% endif %}} from {V1}"),
+        "called_in_prod": ("branch_not_run", f"select 1 as k from {V1} {{{{ filtered() if is_prod() }}}}"),
+        "string_in_prod": ("branch_not_run", f"select 1 as k from {V1} {{{{ 'where x > 0' if env_var('CI_ONLY', '') }}}}"),
+        "hooked": ("untraceable", "{{ config(post_hook='{{ tidy() }}') }} select 1 as k"),
+    },
+    "lone.y": {
+        "clash_when_on": ("name_taken", f"{{{{ config(enabled=var('v2', false)) }}}} select fresh from {{{{ ref('lone') }}}}, {TAKEN}"),
+    },
+}  # fmt: skip
+UNSAFE |= {f"models/{name}.sql": sql for models in BY_SETTING.values() for name, (_, sql) in models.items()} | {
+    "dbt_project.yml": PROJECT_FILE + "\non-run-end: ['delete from {{ target.schema }}.v1 where x > 5']",
+    "models/v1.sql": "select 1 as x",
+    "models/lone.sql": "select 1 as y",
+    "models/v2.sql": "select 2 as x",
+    "models/taken.sql": "select 1 as fresh",
+    "models/through_macro.sql": "select x from {{ table('v' ~ env_var('VERSION', '1')) }}",
+    "models/in_prod.sql": f"select 1 as k from {V1} {{{{ in_prod() }}}}",
+    "macros/in_prod.sql": "{% macro in_prod() %}{% if target.name == 'prod' %} where x > 0 {% endif %}{% endmacro %}",
+    "macros/settings.sql": """{% macro table(name) %}{{ ref(name) }}{% endmacro %}
+{% macro is_prod() %}{{ return(target.name == 'prod') }}{% endmacro %}
+{% macro filtered() %}where x > 0{% endmacro %}
+{% macro tidy() %}delete from {{ target.schema }}.v1 where x > 5{% endmacro %}
+""",
+}
+
+
 @pytest.fixture(scope="module")
 def unsafe(tmp_path_factory, parse_cache):
     return project(tmp_path_factory, parse_cache, {"macros/shared.sql": SHARED["macros/shared.sql"], **UNSAFE})
@@ -143,3 +189,13 @@ def test_the_unsafe_neighbour_is_refused_with_its_reason(unsafe, column):
     report = unsafe.dex.rename("column", f"things.{column}", "fresh")
     assert refusals(report)
     assert any((f.code, f.path) == (code, path) and said in f.message for f in report.findings), report.findings
+
+
+@pytest.mark.parametrize("column", BY_SETTING)
+def test_what_breaks_only_with_other_settings_is_refused(unsafe, column):
+    found = {(code, path) for code, path, _ in refusals(unsafe.dex.rename("column", column, "fresh"))}
+    expected = {(code, f"models/{name}.sql") for name, (code, _) in BY_SETTING[column].items()}
+    if column == "v1.x":
+        expected |= {("branch_not_run", f"macros/{name}.sql") for name in ("settings", "in_prod")}
+        expected.add(("untraceable", "dbt_project.yml"))
+    assert expected <= found
