@@ -38,6 +38,7 @@ class MacroRename:
         self._draft, self._project, self._old, self._new = draft, draft.project, old, new
         self._needed_by: dict[_Spelling, dict[str, Node]] = {}
         self._guessed: set[_Spelling] = set()
+        self._variants_for: dict[_Spelling, Node] = {}
 
     def spellings(self, code: str) -> list[_Spelling]:
         """Where the macros that some code calls hold the name."""
@@ -49,7 +50,9 @@ class MacroRename:
         draft, node = self._draft, run.node
         for spelling in self.spellings(node.code):
             macro, template, span = spelling.macro, spelling.template, spelling.span
-            if not generated and not Flow(draft, node).gates(spelling.place):
+            if self._has_siblings(macro):
+                self._variants_for.setdefault(spelling, node)
+            elif not generated and not Flow(draft, node).gates(spelling.place):
                 continue
             code = template.text[template.span[0] : span[0]] + PROBE + template.text[span[1] : template.span[1]]
             with macro_replaced(self._project, spelling.key, code):
@@ -78,6 +81,17 @@ class MacroRename:
                 message = f"The macro `{macro.name}` spells out `{self._old}` for the {node.label}, {reason}."
                 refuse = draft.suspect if spelling in self._guessed else draft.refuse
                 refuse("not_editable", message, _AS_ARGUMENT, *spelling.place, node)
+
+        needed = {called_as(each.macro) for each in self._needed_by}
+        for spelling, node in self._variants_for.items():
+            if spelling.place not in draft.ran and called_as(spelling.macro) not in needed:
+                message = f"The macro `{spelling.macro.name}` names `{self._old}`, and may run with another adapter."
+                draft.note_not_run(spelling.place, message, spelling.span[0], node)
+
+    def _has_siblings(self, macro: Macro) -> bool:
+        """Whether it is one of several adapters' variants."""
+        variants = [each for each in self._own.values() if "__" in each.name and called_as(each) == called_as(macro)]
+        return macro in variants and len(variants) > 1
 
     def _is_unrun_elsewhere(self, edited: _Spelling) -> bool:
         kin = (each for each in self._spellings if called_as(each.macro) == called_as(edited.macro))

@@ -169,6 +169,8 @@ UNSAFE |= {f"models/{name}.sql": sql for models in BY_SETTING.values() for name,
     "models/taken.sql": "select 1 as fresh",
     "models/through_macro.sql": "select x from {{ table('v' ~ env_var('VERSION', '1')) }}",
     "models/in_prod.sql": f"select 1 as k from {V1} {{{{ in_prod() }}}}",
+    "models/per_adapter.sql": f"select 1 as k from {V1} {{{{ adapter.dispatch('pruned')() }}}}",
+    "macros/pruned.sql": "{% macro default__pruned() %}{% endmacro %}{% macro bigquery__pruned() %}where x > 0{% endmacro %}",
     "macros/in_prod.sql": "{% macro in_prod() %}{% if target.name == 'prod' %} where x > 0 {% endif %}{% endmacro %}",
     "macros/settings.sql": """{% macro table(name) %}{{ ref(name) }}{% endmacro %}
 {% macro is_prod() %}{{ return(target.name == 'prod') }}{% endmacro %}
@@ -196,6 +198,6 @@ def test_what_breaks_only_with_other_settings_is_refused(unsafe, column):
     found = {(code, path) for code, path, _ in refusals(unsafe.dex.rename("column", column, "fresh"))}
     expected = {(code, f"models/{name}.sql") for name, (code, _) in BY_SETTING[column].items()}
     if column == "v1.x":
-        expected |= {("branch_not_run", f"macros/{name}.sql") for name in ("settings", "in_prod")}
+        expected |= {("branch_not_run", f"macros/{name}.sql") for name in ("settings", "in_prod", "pruned")}
         expected.add(("untraceable", "dbt_project.yml"))
     assert expected <= found
