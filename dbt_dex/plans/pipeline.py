@@ -12,6 +12,7 @@ from dbt_dex.engine.session import Session
 from dbt_dex.files.inputs import load_yaml_mapping
 from dbt_dex.lineage.report_graph import picture_of_change
 from dbt_dex.plans.change import Change
+from dbt_dex.plans.file_rules import judge_files, left_unbound
 from dbt_dex.plans.node_changes import NodeChanges
 from dbt_dex.plans.privacy import safe_diff
 from dbt_dex.plans.states import already_broken, parse_states
@@ -55,10 +56,11 @@ def judge_change(
     report = Report(diffs=diffs, plugins=session.plugins if session.scope.for_reports else None)
 
     nearest = states.after or states.before
-    own_rules = session.plugins.findings("dex_validate_files", files=files, project=nearest, config=session.config)
+    own_rules = judge_files(session, files, nearest, written=written)
     # A kind's own rule says more exactly what dbt's parser also stumbled over.
     explained = {finding.path for finding in own_rules if finding.severity == "error"}
     findings = own_rules + [f for f in states.findings if not (f.code == "parse_failed" and f.path in explained)]
+    findings += left_unbound(own_rules) if states.after and has_errors(own_rules) else ()
     change, nodes = None, None
     if states.after and not has_errors(own_rules):
         nodes = NodeChanges(states.before, states.after, files)

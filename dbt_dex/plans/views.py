@@ -79,6 +79,8 @@ def _building(report: Report) -> str:
         return f"With this change, {counted(len(failing), 'test')} will fail."
     if any(finding.data.get("snapshot") for finding in stored):
         return "A stored snapshot must be migrated before this change will build."
+    if any(finding.data.get("function") for finding in stored):
+        return "A stored function must be dropped before this change will build."
     if report.data.get("unchecked"):
         return "No errors, but not all of it could be checked."
     if any(finding.code == "already_broken" for finding in report.findings):

@@ -66,7 +66,10 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
         return "warn", "With this change, a test will fail"
     if _partial(report) or classes["unknown"] or data.get("verdict") == "unknown":
         return "warn", "No errors, but not all of it could be checked"
-    if any(finding.code == "incremental_schema_change" for finding in report.findings):
+    stored = [finding.data for finding in report.findings if finding.code == "incremental_schema_change"]
+    if any(each.get("snapshot") or each.get("function") for each in stored):
+        return "warn", "No errors, but a stored snapshot or function must be migrated first"
+    if stored:
         return "warn", f"{headline}, but needs a --full-refresh"
     moved = view != "run" and any(f.code in ("rows_changed", "values_changed") for f in report.findings)
     if classes["data"] or moved or data.get("verdict") == "changes":

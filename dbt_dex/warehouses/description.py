@@ -123,6 +123,10 @@ class Warehouse:
         """Whether a column of one type takes values of another. `None` if that depends on them, or is not known."""
         return True if given == column else None
 
+    def stored_table(self, database: Database, name: Sequence[str], written: str) -> Mapping[str, Any] | None:
+        """The fields of a `StoredTable`, by a name's parts and its SQL; `None` if there is none. It must not scan."""
+        raise QueryError(f"dbt-dex cannot list the constraints and privileges of `{name[-1]}` on {database.type}")
+
     def roles(self, database: Database) -> Collection[str] | None:
         """All who can be granted a privilege, where they can be listed."""
         return None

@@ -99,6 +99,11 @@ def _stored_snapshot(
         if role in old:
             return told, f"First rename the stored column `{old[role]}` to `{name}`."
         return told, f"First add `{name}` to the stored table as text, with 'False' in every row."
+    key = node.config.get("unique_key") or ""
+    key = re.sub(r"'[^']*'", "", key if isinstance(key, str) else " ".join(key))
+    if how == "added" and name.lower() in re.findall(r"\w+", key.lower()):
+        told = f"Its `unique_key` reads that from the stored table, which lacks it, so the next run {fails}."
+        return told, f"First add `{name}` to the stored table and fill it, or rename the old key to it."
     if how != "retyped":
         return None
     fix = f"Cast it back to {entry['was']}, or first alter the stored column's type."

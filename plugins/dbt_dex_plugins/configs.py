@@ -18,6 +18,7 @@ _COLUMN_KEYS = {
     "incremental": ("unique_key", "event_time", "merge_update_columns"),
     "snapshot": ("unique_key", "updated_at", "check_cols"),
 }
+_INDEXED = ("table", "incremental", "materialized_view", "seed", "snapshot")
 _USUAL_THRESHOLDS = {"fail_calc": "count(*)", "warn_if": "!= 0", "error_if": "!= 0"}
 _SECTIONS = {"models": "model", "seeds": "seed", "snapshots": "snapshot"}
 
@@ -32,8 +33,10 @@ def dex_validate(project: Project, nodes: Sequence[Node], change: Change | None)
     for node in change.affected:
         if node.materialized in _COLUMN_KEYS and project.bind(node).columns:
             yield from _configured_columns(project, node)
-        if node.kind == "model" and node.config.get("indexes") and project.database.warehouse.has_indexes:
-            yield from _indexed_columns(project, node)
+        if node.kind == "snapshot" and node.config.get("dbt_valid_to_current") and project.bind(node).columns:
+            yield from _valid_to_current(project, node)
+        if node.materialized in _INDEXED and node.config.get("indexes") and project.database.warehouse.has_indexes:
+            yield from _indexed_columns(project, node, change)
         if node.kind == "test":
             yield from _test_thresholds(project, node)
         elif node.materialized == "incremental":
@@ -98,6 +101,19 @@ def _configured_columns(project: Project, node: Node) -> Iterator[Finding]:
                 )
 
 
+def _valid_to_current(project: Project, node: Node) -> Iterator[Finding]:
+    """dbt stores it in place of a null `updated_at`, and later compares the stored column with it."""
+    config, key = node.config, "dbt_valid_to_current"
+    valid_to = (config.get("snapshot_meta_column_names") or {}).get("dbt_valid_to") or "dbt_valid_to"
+    moment = config.get("updated_at") or valid_to
+    if project.probe(node, str(moment)):
+        return  # That is a fault of `updated_at`.
+    if problem := project.probe(node, f"coalesce(nullif({moment}, {moment}), {config[key]}) = {config[key]}"):
+        message = f"The `{key}` of the {node.label} will not run: {problem.message.rstrip('.!')}."
+        where = project.locate(node, key, in_yaml=key not in node.code and node.yaml_path != node.path)
+        yield Finding(problem.code, "error", message, "Give it SQL such as cast('9999-12-31' as timestamp).", **where)
+
+
 def _test_thresholds(project: Project, node: Node) -> Iterator[Finding]:
     changed = [key for key, usual in _USUAL_THRESHOLDS.items() if node.config.get(key, usual) != usual]
     sql = project.bind(node).sql if changed else None
@@ -145,14 +161,28 @@ def _unstorable_columns(project: Project, node: Node) -> Iterator[Finding]:
             yield Finding("bind_failed", "error", message, fix, column=column.name, **project.locate(node, column.name))
 
 
-def _indexed_columns(project: Project, node: Node) -> Iterator[Finding]:
-    indexes = [index for index in node.config["indexes"] if isinstance(index, dict)]
-    names = [str(name) for index in indexes for name in index.get("columns") or () if str(name).isidentifier()]
-    if names and project.bind(node).columns and (problem := project.probe(node, ", ".join(names))):
+def _indexed_columns(project: Project, node: Node, change: Change) -> Iterator[Finding]:
+    if not project.bind(node).columns:
+        return
+    earlier = change.earlier(node)
+    known = earlier.config.get("indexes") or [] if earlier else []
+    expressions, unusual = [], False
+    for index in (index for index in node.config["indexes"] if isinstance(index, dict)):
+        keys = [str(key) for key in index.get("columns") or ()]
+        names = [key for key in keys if re.fullmatch(r'\w+|"[^"]+"', key)]
+        btree = str(index.get("type") or "btree").lower() == "btree"
+        # A b-tree takes the types that can be sorted.
+        expressions += [f"rank() over (order by {name})" if btree else name for name in names]
+        unusual |= not (btree and keys and names == keys) and index not in known
+    where = project.locate(node, "indexes")
+    if expressions and (problem := project.probe(node, ", ".join(expressions))):
         message = f"The `indexes` of the {node.label} do not fit its columns: {problem.message}."
-        yield Finding(
-            problem.code, "error", message, problem.fix, column=problem.name, **project.locate(node, "indexes")
-        )
+        yield Finding(problem.code, "error", message, problem.fix, column=problem.name, **where)
+    elif unusual:
+        reason = "it is no b-tree on plain columns, so only building it shows whether it works."
+        finding = Finding.unchecked("binding", f"A new index of the {node.label}", reason, **where)
+        finding.data["nodes"] = [node.id]
+        yield finding
 
 
 def _unusable_names(project: Project, edited: Sequence[Node]) -> Iterator[Finding]:

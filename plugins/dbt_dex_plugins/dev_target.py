@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dbt_dex import Config, Finding, QueryError, hookimpl
+from dbt_dex import Config, Finding, QueryError, Relation, hookimpl
 
 if TYPE_CHECKING:
-    from dbt_dex import Invocation, Project
+    from dbt_dex import Change, Invocation, Project
 
 _PROFILE_KEYS = {
     "project": "database",
@@ -35,9 +36,34 @@ def dex_preflight(invocation: Invocation) -> list[Finding]:
             invocation.warnings.append(f"Could not check that {namespace} is writable: {str(error).splitlines()[0]}")
             break
         if fault and fault[1] not in (finding.data["sql"] for finding in findings):
-            message, fix = f"dbt cannot build in {namespace}: {fault[0]}.", f"Have an administrator run: {fault[1]}"
-            findings.append(Finding("dev_target_unwritable", "error", message, fix, data={"sql": fault[1]}))
+            findings.append(_unwritable(namespace, *fault))
     return findings
+
+
+@hookimpl
+def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
+    """A change may start to build in a schema that this target cannot create."""
+    if not (change and change.before):
+        return
+    database = project.database
+    used = {node.relation.namespace for node in change.before.nodes.values() if node.relation and node.kind != "source"}
+    for node in change.changed:
+        if not node.relation or node.kind == "source" or (namespace := node.relation.namespace) in used:
+            continue
+        used.add(namespace)
+        where = project.locate(node, "schema")
+        try:
+            if fault := database.warehouse.why_unwritable(database, namespace):
+                yield replace(_unwritable(namespace, *fault), **where)
+        except QueryError as error:
+            if not database.why_unreachable():  # Else the binding says so.
+                reason = f"{str(error).splitlines()[0].rstrip('.')}."
+                yield Finding.unchecked("grants", f"The privilege to build in {namespace}", reason, **where)
+
+
+def _unwritable(namespace: Relation, reason: str, sql: str) -> Finding:
+    message, fix = f"dbt cannot build in {namespace}: {reason}.", f"Have an administrator run: {sql}"
+    return Finding("dev_target_unwritable", "error", message, fix, data={"sql": sql})
 
 
 def _disagreements(project: Project, config: Config) -> Iterator[Finding]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dbt_dex import Change, Project
 
 MAX_ROWS, MAX_COLUMNS, MAX_BYTES = 5_000, 10_000, 2**20
+_GROWTH = 2  # A seed that is there may grow past a limit, up to this many times its size.
 _TOO_LARGE = "That is data, not a lookup table: load it into the warehouse and read it with source()."
 
 
@@ -28,7 +29,7 @@ def dex_validate_files(files: Sequence[FileChange], project: Project | None, con
         if file.kind == "seed_csv" and file.after is not None:
             # Moving a seed or renaming its columns adds no rows to the repository.
             adds_rows = file.after.partition("\n")[2] not in committed_rows
-            yield from _check(file.path, file.after, delimiters.get(file.path), config, limited=adds_rows)
+            yield from _check(file, delimiters.get(file.path), config, limited=adds_rows)
 
 
 @hookimpl
@@ -77,11 +78,13 @@ def _personal(path: str, header: Sequence[str], config: Config) -> list[str]:
     return [name for name in header if config.is_personal(name, seed)]
 
 
-def _check(path: str, text: str, delimiter: str | None, config: Config, *, limited: bool) -> Iterator[Finding]:
+def _check(file: FileChange, delimiter: str | None, config: Config, *, limited: bool) -> Iterator[Finding]:
+    path, text, old = file.path, file.after or "", file.before or ""
+
     def invalid(message: str, fix: str, line: int = 1) -> Finding:
         return Finding("seed_invalid", "error", message, fix, path, line)
 
-    if limited and len(text.encode()) > MAX_BYTES:
+    if limited and len(text.encode()) > max(MAX_BYTES, _GROWTH * len(old.encode())):
         yield Finding("seed_too_large", "error", "This seed is larger than 1 MiB.", _TOO_LARGE, path)
         return
     known, delimiter = delimiter is not None, delimiter or ","
@@ -138,7 +141,7 @@ def _check(path: str, text: str, delimiter: str | None, config: Config, *, limit
         yield invalid(
             message, f"Give each row one field for each column, and quote values that hold {delimiter!r}.", ragged[0]
         )
-    if limited and len(rows) > MAX_ROWS:
+    if limited and len(rows) > max(MAX_ROWS, _GROWTH * (len(old.splitlines()) - 1)):
         yield Finding(
             "seed_too_large", "error", f"This seed has {len(rows):,} rows; the limit is {MAX_ROWS:,}.", _TOO_LARGE, path
         )

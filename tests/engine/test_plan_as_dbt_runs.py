@@ -9,8 +9,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from dbt_dex.settings.allowance import VARIABLE
 from dbt_dex.testing import PROJECT_FILE
-from tests.support.common import plain_dbt
+from tests.support.common import codes, git, plain_dbt
 from tests.support.engines import FILES, Engine
 
 YESTERDAY = (datetime.now(UTC) - timedelta(1)).date().isoformat()
@@ -102,6 +103,13 @@ def test_hooks_are_bound_and_never_run(local):
     postgres, log = local.name == "postgres", "{{ target.schema }}.log"
     startup = ["create schema if not exists {{ target.schema }}", f"create table if not exists {log} (n int, at_ date)"]
     project = local.project(NO_SHOP)
+    audit, notes = f"{local.raw}.audit", f"{local.raw}.notes"
+    local.sql(
+        f"create table {audit} (model text not null, n int, run varchar(3))",
+        f"create table {notes} as select 'Jane Private' as nm",
+        f"create table {local.raw}.keyed (n int check (n > 1))",
+    )
+    read = f"{{{{ run_query('select max(nm) from {notes}')[0][0] if execute }}}}"
     project.write({"dbt_project.yml": f"{PROJECT_FILE}on-run-start: {json.dumps(startup)}\n"})
     own = "{{ target.schema }}.own"
     hooks = {
@@ -128,6 +136,21 @@ def test_hooks_are_bound_and_never_run(local):
         "bad_table": "insert into {{ target.schema }}.nowhere values (1)",
         "bad_vacuum" if postgres else "ok_vacuum": "vacuum {{ this }}",
         "bad_role": "grant select on {{ this }} to nobody_at_all",
+        "bad_row_value": f"insert into {audit} (model, n) values ('x', '{read}')",
+        "bad_row_as_name": f'delete from {audit} where "{read}" = 1',
+        "maybe_result": f"insert into {audit} values ('x', {{{{ load_result('main').response.rows_affected or 0 if execute }}}}, null)",
+        "ok_audit": f"insert into {audit} (model, run) values ('x', 'abc')",
+        "bad_not_null": f"insert into {audit} (n) values (1)",
+        "bad_aggregate": f"insert into {audit} (model, n) values ('x', count(*))",
+        "bad_long" if postgres else "ok_long": f"insert into {audit} (model, run) values ('x', 'abcd')",
+        "maybe_checked": f"insert into {local.raw}.keyed values (1)",
+        "maybe_default": f"create table if not exists {own}1 (n timestamp default getdate())",
+        "maybe_serial": f"create table if not exists {own}2 (n serial)",
+        "maybe_key": f"create table if not exists {own}3 (n int, primary key (nope))",
+        "maybe_twice": f"create table if not exists {own}4 (n int, n text)",
+        "maybe_view" if postgres else "ok_view": f"create view if not exists {own}5 as select 1 as n",
+        "maybe_limit" if postgres else "bad_limit": "delete from {{ this }} where id > 3 limit 1",
+        "bad_drop": f"drop view if exists {audit}",
     }
     files = models(
         **{name: model(post_hook=hook) for name, hook in hooks.items()},
@@ -138,11 +161,38 @@ def test_hooks_are_bound_and_never_run(local):
         ),
         ok_ephemeral=model(materialized="ephemeral", post_hook="nonsense"),
     )
+    files |= models(maybe_header=model(sql_header="set work_mem = 64MB;"))
+    if postgres:
+        as_json, stored = "select cast('{}' as json) as j", {"materialized": "materialized_view"}
+        files |= models(
+            bad_json_index=model(as_json, post_hook="create index on {{ this }} (j)"),
+            bad_json_config=model(as_json, indexes=[{"columns": ["j"]}]),
+            maybe_gin=model(as_json, indexes=[{"columns": ["j"], "type": "gin"}]),
+            bad_stored_write=model(post_hook="delete from {{ this }}", **stored),
+            bad_stored_comment=model(post_hook="comment on view {{ this }} is 'x'", **stored),
+        )
     files |= {"seeds/bad_seed.csv": "id\n1\n"}
     files |= {"seeds/s.yml": "seeds: [{name: bad_seed, config: {post_hook: 'delete from {{ this }} where nope'}}]"}
     errors = held_to_dbt(project, files)
     assert (errors["bad_delete"].code, errors["bad_delete"].column) == ("unknown_column", "nope")
     assert "first build" in errors["bad_first_build"].message
+    assert "`n`, whose type is integer" in errors["bad_row_value"].message.lower() and "jane" not in str(errors).lower()
+
+
+def test_a_hook_of_the_whole_run_finds_the_tables_as_they_are_then(shop):
+    def hooks(**given):
+        listed = (f"on-run-{when}: {json.dumps(sql)}\n" for when, sql in given.items())
+        return {"dbt_project.yml": PROJECT_FILE + "".join(listed)}
+
+    ending, write = ["delete from {{ target.schema }}.a where k > 5"], "insert into {{ ref('new') }} (id) values (2)"
+    project = shop(models(a=model("select 1 as id, 2 as k")) | hooks(end=ending))
+    guarded = f"{{% if load_relation(ref('new')) %}} {write} {{% endif %}}"
+    edit = models(a=model("select 1 as id"), new=model()) | hooks(start=[guarded, write], end=ending)
+    report = project.plan(edit)
+    errors = named(report, severity="error")
+    assert set(errors) == {"sandbox-on-run-start-1", "sandbox-on-run-end-0"} and not named(report, "unchecked")
+    project.write(edit)
+    assert failures(project, "run", "-s", "a") == errors.keys()
 
 
 def test_a_hook_is_unchecked_only_when_the_change_touches_it(shop):
@@ -188,6 +238,7 @@ def test_grants_and_functions_on_postgres(postgres):
     x, by = {"name": "x", "data_type": "integer"}, {"name": "n", "data_type": "numeric", "default_value": "2"}
     bodies = {"times": "select x * $2;", "bad_argument": "select y * 2", "bad_return": "select cast(x as text)"}
     signatures = {"times": ([x, by], "bigint"), "bad_argument": ([x], "integer"), "bad_return": ([x], "integer")}
+    bodies["same"], signatures["same"] = "select x", ([x], "integer")
     times, project = "{{ function('times') }}", postgres.project(NO_SHOP)
     files = models(
         ok_grants=model(grants={"select": [role.upper(), "public", f'"{role}-X"'], "insert, update": role}),
@@ -197,6 +248,7 @@ def test_grants_and_functions_on_postgres(postgres):
         ok_calls=model(f"select {times}(21), {times}(cast({times}('1', n => 3) as int)) + 1 as v"),
         ok_grouped=model(f"select {times}(id) as v, max(id) from (select 1 as id) as t group by {times}(id)"),
         ok_reader=model("select times + v as total from {{ ref('ok_calls') }}"),
+        ok_same=model("select {{ function('same') }}(1) as v"),
         bad_arity=model(f"select {times}(1, 2, 3) as v"),
         bad_type=model(f"select {times}(count(*)) as v"),
         bad_use=model(f"select length({times}(1)) as v"),
@@ -209,10 +261,33 @@ def test_grants_and_functions_on_postgres(postgres):
     (grouped,) = [f for f in project.plan({"dbt_project.yml": folder}).findings if "no_such_role" in f.message]
     assert grouped.path == "dbt_project.yml" and "model.sandbox.ok_calls" in grouped.data["nodes"]
 
-    edit = {"functions/times.sql": "select x * n"} | declared(**signatures | {"times": ([x, by], "integer")})
-    assert "will fail" in named(project.plan(edit), "incremental_schema_change")["times"].message
+    edit = {"functions/times.sql": "select x * n"}
+    edit |= declared(**signatures | {"times": ([x, by], "integer"), "same": ([x, by], "integer")})
+    warned = named(project.plan(edit), "incremental_schema_change")
+    assert "will fail" in warned["times"].message and "call will fail" in warned["same"].message
     project.write(edit)
-    assert failures(project, "build", "-s", "times") == {"times"}
+    assert failures(project, "build", "-s", "times", "same", "ok_same") == {"times", "ok_same"}
+
+
+def test_what_the_targets_role_may_not_do_on_postgres(postgres):
+    role, theirs = f"{postgres.dev}_user", f"{postgres.dev}.theirs"
+    project = postgres.project(NO_SHOP | models(ok_old=model()), user=role)
+    postgres.sql(
+        f"create role {role} login",
+        f"create schema {postgres.dev} authorization {role}",
+        f"create table {theirs} (id int); grant select, insert on {theirs} to {role}",
+    )
+    hooks = {
+        "ok_insert": f"insert into {theirs} (id) values (9)",
+        "bad_delete": f"delete from {theirs} where id = 0",
+        "maybe_comment": f"comment on table {theirs} is 'x'",
+        "maybe_schema": "create schema if not exists {{ target.schema }}",
+    }
+    held_to_dbt(project, models(**{name: model(post_hook=hook) for name, hook in hooks.items()}))
+    elsewhere = models(ok_old=model(schema="marts"))
+    assert named(project.plan(elsewhere), severity="error")["ok_old"].code == "dev_target_unwritable"
+    project.write(elsewhere)
+    assert "permission denied" in str(plain_dbt(project, "run", "-s", "ok_old")[0].exception)
 
 
 CELLS = [
@@ -257,12 +332,31 @@ def test_a_seed_is_refused_if_and_only_if_dbt_cannot_load_it(local, count=10, se
     assert {errors[name].line for name in expected - {"percent"}} == {3}
 
 
+def test_a_review_does_not_refuse_a_seed_for_what_it_broke_before(shop, monkeypatch):
+    staff, zips = "id,email\n1,a@example.com\n", "id\n" + "1\n" * 5001
+    project = shop({"seeds/staff.csv": staff, "seeds/zips.csv": zips})
+    git(project.root, "init"), git(project.root, "add", "."), git(project.root, "commit", "-m", "start")
+    project.write({"seeds/staff.csv": f"{staff}2,b@example.com\n", "seeds/zips.csv": f"{zips}2\n"})
+    report = project.dex.review()
+    assert report.ok and "already_broken" in codes(report) and not failures(project, "seed", "-s", "staff", "zips")
+    with monkeypatch.context() as patch:
+        patch.setenv(VARIABLE, "{}")
+        assert codes(project.dex.review(), "error") == ["seed_personal_data"]
+    project.write({"seeds/staff.csv": "id,email,phone\n1,a@example.com,1\n", "seeds/zips.csv": zips + "2\n" * 6000})
+    report = project.dex.review()
+    assert codes(report, "error") == ["seed_personal_data", "seed_too_large"] and report.data["unchecked"] == [
+        "binding"
+    ]
+
+
 def test_a_stored_snapshot_or_seed_that_cannot_take_the_next_run(local):
     def snapshots(**settings):
         usual = {"unique_key": "id", "strategy": "check", "check_cols": "all"}
         entries = [
             {"name": name, "relation": f"ref('{'priced' if name == 'retyped' else 'base'}')", "config": usual | more}
-            for name, more in ({"deleting": {}, "renamed": {}, "retyped": {}, "fine": {}} | settings).items()
+            for name, more in (
+                {"deleting": {}, "renamed": {}, "retyped": {}, "rekeyed": {}, "fine": {}} | settings
+            ).items()
         ]
         return {"snapshots/s.yml": json.dumps({"snapshots": entries})}
 
@@ -274,13 +368,17 @@ def test_a_stored_snapshot_or_seed_that_cannot_take_the_next_run(local):
     edit = snapshots(
         deleting={"hard_deletes": "new_record"},
         renamed={"snapshot_meta_column_names": {"dbt_valid_to": "valid_to"}},
-        fine={"hard_deletes": "invalidate"},
+        fine={"hard_deletes": "invalidate", "dbt_valid_to_current": "cast('9999-12-31' as date)"},
+        rekeyed={"unique_key": ["id", "more"]},
+        endless={"dbt_valid_to_current": "to_date('9999-12-31')"},
     )
     edit |= models(base=model("select 1 as id, 'a' as label, 2 as more"), priced=model("select 1 as id, 'EUR 10' as n"))
     edit |= {"seeds/wider.csv": "id,n\n1,2\n", "seeds/longer.csv": "id\n1\n2\n"}
     report = project.plan(edit)
     warned = named(report, "incremental_schema_change")
     project.write(edit)
-    assert report.ok and set(warned) == failures(project, "build") == {"deleting", "renamed", "retyped", "wider"}
+    assert set(named(report, severity="error")) == {"endless"}
+    assert set(warned) == {"deleting", "renamed", "retyped", "rekeyed", "wider"}
+    assert failures(project, "build") == {*warned, "endless"}
     assert all("will fail" in each.message for each in warned.values())
     assert warned["deleting"].data["snapshot"] and "`dbt_valid_to` to `valid_to`" in warned["renamed"].fix

@@ -149,7 +149,8 @@ def test_personal_data_in_a_seed_is_refused_and_never_shown(shop):
     project = shop({"seeds/s.yml": "seeds: [{name: people, config: {delimiter: '|'}}]"})
     seed = {"seeds/people.csv": "\ufeffE-Mail|team\nada@example.com|a,b\n"}
     report = project.plan(seed)
-    assert "`people.E-Mail`" in only(report, "seed_personal_data").fix and codes(report) == ["seed_personal_data"]
+    assert "`people.E-Mail`" in only(report, "seed_personal_data").fix
+    assert codes(report) == ["seed_personal_data", "unchecked"]
     assert "ada@" not in json.dumps(report.envelope())
     project.write({".dex/config.yml": "pii_overrides:\n  - {column: people.e-mail, reason: shared mailboxes}\n"})
     assert_clean(project.plan(seed))

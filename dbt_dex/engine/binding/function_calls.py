@@ -56,6 +56,10 @@ class FunctionCalls:
             self._database.describe(self._without_calls(query, None))
         raise self._mistyped(query, called)
 
+    def argument_counts(self, function: Node, sql: str) -> set[int]:
+        """How many arguments the calls of a function give."""
+        return {len(call.arguments) for call in self._calls(sql) if self._functions[call.name] is function}
+
     def _mistyped(self, query: str, called: list[Node]) -> Stop:
         for function in called[:-1]:
             try:

@@ -1,7 +1,7 @@
 """Renders the hooks of a node as dbt would, in its order, and says what stands in their way."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,14 +12,19 @@ from dbt_dex.base.swapping import swapped
 from dbt_dex.engine.binding.binder import Binder
 from dbt_dex.engine.binding.diagnosis import diagnose
 from dbt_dex.engine.binding.grants import Grants
-from dbt_dex.engine.binding.hook_statements import HookStatements, Scope
+from dbt_dex.engine.binding.hook_scope import Scope
+from dbt_dex.engine.binding.hook_statements import HookStatements
 from dbt_dex.engine.binding.results import Binding, Problem, Stop
 from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.privacy import MASK
 from dbt_dex.sql.effects import Effects, Name, read_effects
-from dbt_dex.sql.statement_needs import Needs, needs_of
-from dbt_dex.sql.tokens import Unreadable
+from dbt_dex.sql.needs import Needs
+from dbt_dex.sql.statement_needs import needs_of
+from dbt_dex.sql.tokens import Unreadable, dotted_name, tokenize
 
 _BLOCK = re.compile(r"(?i)(declare|if|begin(?!\s*(transaction|work)?$))\b")
+_OWN_RESULT = re.compile(r"""\bload_result\(\s*(name\s*=\s*)?['"]main['"]""")
+_WORD = re.compile(r"\w+")
 
 
 class Hook(NamedTuple):
@@ -39,6 +44,14 @@ class Obstacle:
     unchecked: str | None
 
 
+@dataclass(frozen=True)
+class Stored:
+    """What an earlier run left of the relations that a change reshapes. Hooks that run before them find that."""
+
+    columns: Mapping[Node, Sequence[Column]]
+    new: Collection[Node]
+
+
 def hooks_of(node: Node) -> list[Hook]:
     """In the order in which they run."""
     if node.kind == "operation":
@@ -48,6 +61,10 @@ def hooks_of(node: Node) -> list[Hook]:
     before = [Hook("pre-hook", each.sql, each.transaction) for each in node.dbt.config.pre_hook]
     after = [Hook("post-hook", each.sql, each.transaction) for each in node.dbt.config.post_hook]
     return sorted(before, key=lambda h: h.in_transaction) + sorted(after, key=lambda h: not h.in_transaction)
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(text.lower()))
 
 
 class Hooks:
@@ -75,13 +92,22 @@ class Hooks:
                     return Problem(finding.code, finding.message, finding.fix)
         return None
 
-    def obstacles(self, node: Node, had: Sequence[Column] | None, *, is_new: bool) -> list[Obstacle]:
-        """Bind a node's hooks. Its pre-hooks find the columns that it `had`, or no table if it `is_new`."""
-        found = list(self._walk(node, [], had, is_new=is_new))
+    def obstacles(self, node: Node, had: Mapping[Node, Sequence[Column]], new: Collection[Node]) -> list[Obstacle]:
+        """Bind a node's hooks, given the columns that reshaped relations `had`, and the relations that are `new`."""
+        stored = Stored(had, new)
+        found = list(self._walk(node, [], stored))
         # Rendering the project's own hooks may ask the warehouse, so it waits until something is missing.
         if any(each.problem or "not exist" in (each.unchecked or "") for each in found):
-            found = list(self._walk(node, self._before(node), had, is_new=is_new))
-        return list(dict.fromkeys(found))
+            found = list(self._walk(node, self._before(node), stored))
+        return list(dict.fromkeys(self._without_values(node, each) for each in found))
+
+    def naming(self, relations: Collection[Node]) -> list[Node]:
+        """The nodes whose hooks may name one of these, with or without `ref`."""
+        names = {each.place.name.lower() for each in relations}
+        nodes = [node for node in self._project.nodes.values() if hooks_of(node)] if names else []
+        texts = {hook.code for node in nodes for hook in hooks_of(node)}
+        naming = {code for code in texts if names & _words(self._binder.steps.faults.with_macros(code))}
+        return [node for node in nodes if any(hook.code in naming for hook in hooks_of(node))]
 
     def fingerprints(self, node: Node) -> dict[Hook, str]:
         """For each hook, a text that changes when it does, or a macro or a var that it uses."""
@@ -92,38 +118,85 @@ class Hooks:
             for hook, text in texts.items()
         }
 
-    def _walk(
-        self, node: Node, earlier: list[Needs], had: Sequence[Column] | None, *, is_new: bool
-    ) -> Iterator[Obstacle]:
+    def _walk(self, node: Node, earlier: list[Needs], stored: Stored) -> Iterator[Obstacle]:
         """Once as a later run has it, and once as a first run or a full refresh does if that differs."""
         hooks, seen = hooks_of(node), set[tuple[Hook, str | None]]()
-        for exists in (True, False) if is_new or node.materialized == "incremental" else (True,):
+        absent = self._absent(node, stored)
+        for exists in (True, False) if absent or node.materialized == "incremental" else (True,):
             scope = Scope(node, self._inputs(node, exists=True))
             for needs in earlier:
                 scope.follow(needs, self._dialect)
             for hook in hooks:
-                rendered = self._render(node, hook, exists=exists)
-                first_run = is_new and not exists and hook.kind == "pre-hook"
+                rendered = self._render(node, hook, exists=exists, absent=() if exists else absent)
+                first_run = absent and not exists and hook.kind != "post-hook"
                 repeated = (hook, rendered.sql) in seen and not first_run
                 seen.add((hook, rendered.sql))
-                if not rendered.sql:
+                if late := self._known_only_later(hook):
+                    rendered = Binding(sql=rendered.sql, unchecked=late)
+                if late or not rendered.sql:
                     reason = rendered.unchecked or (rendered.problem and rendered.problem.message)
                     yield from [Obstacle(hook, "", None, reason.rstrip(".!"))] if reason else []
-                    continue
-                for needs in self._needs(rendered.sql):
+                for needs in self._needs(rendered.sql) if rendered.sql else ():
                     if repeated:
                         found = None
+                    elif first_run and hook.kind == "on-run-start":
+                        found = self._before_any_build(needs, scope, absent, stored) or self._check(needs, scope, hook)
                     elif first_run:
                         found = self._before_first_build(needs, scope, hook)
                     else:
                         found = self._check(needs, scope, hook)
-                        found = self._against_stored(found, needs, scope, hook, had) if exists else found
+                        found = self._against_stored(found, needs, scope, hook, stored) if exists else found
                     scope.follow(needs, self._dialect)
                     if found and rendered.unchecked:
                         found = Binding(unchecked=rendered.unchecked)
                     yield from [Obstacle(hook, needs.sql, found.problem, found.unchecked)] if found else []
                     if found and found.problem:
                         return
+
+    def _absent(self, node: Node, stored: Stored) -> list[Node]:
+        """The relations that a node's hooks may find missing on the next run."""
+        if node.kind != "operation" or "on-run-end" in node.tags:
+            return [node] if node in stored.new else []
+        named = self._named(self._render(node, hooks_of(node)[0], exists=True).sql or "")
+        database = self._project.database
+        absent = [each for each in named if each in stored.new or not database.stored_columns(each)]
+        return [] if absent and database.why_unreachable() else absent
+
+    def _named(self, sql: str) -> list[Node]:
+        """The relations of the project that SQL names with their schema."""
+        try:
+            tokens = tokenize(sql, self._dialect, jinja=False)
+        except Unreadable:
+            return []
+        names = (dotted_name(tokens, at, self._dialect)[0] for at in range(len(tokens)))
+        nodes = (self._binder.macro_reads.node_at(name) for name in names if name[1:])
+        return list(dict.fromkeys(node for node in nodes if node and node.kind != "source"))
+
+    def _known_only_later(self, hook: Hook) -> str | None:
+        text = self._project.macro_calls.with_own_macros(hook.code)
+        if hook.kind == "post-hook" and _OWN_RESULT.search(text):
+            return "it reads `load_result('main')`, which only the run provides"
+        if hook.kind == "on-run-end" and re.search(r"\bin\s+results\b|\bresults\s*[\[|]", text):
+            return None if re.search(r"\bset\s+results\b", text) else "it reads `results`, which only the run provides"
+        return None
+
+    def _without_values(self, node: Node, found: Obstacle) -> Obstacle:
+        """A macro may have put a row's value into the SQL. So mask each word of that which the project lacks."""
+        project, code = self._project, found.hook.code
+        if not (found.sql and project.macro_calls.may_query(code)):
+            return found
+        relations = [each for each in (node, *project.parents(node)) if each.has_columns]
+        names = [(each.relation_name, self._binder.columns(each)) for each in relations]
+        said = f"{self._binder.steps.faults.with_macros(code)} {project.vars} {node.place} {names}"
+        unsaid = _words(found.sql) - _words(said)
+
+        def masked(text: str) -> str:
+            return _WORD.sub(lambda word: MASK if word[0].lower() in unsaid else word[0], text)
+
+        if not (problem := found.problem):
+            return replace(found, unchecked=masked(found.unchecked or ""))
+        name, fix = (None, None) if _words(problem.name or "") & unsaid else (problem.name, problem.fix)
+        return replace(found, problem=Problem(problem.code, masked(problem.message), fix and masked(fix), name))
 
     def _check(self, needs: Needs, scope: Scope, hook: Hook) -> Binding | None:
         try:
@@ -141,23 +214,39 @@ class Hooks:
             return Binding(problem=Problem("bind_failed", "`{{ this }}` does not exist before the first build", fix))
         return found
 
+    def _before_any_build(self, needs: Needs, scope: Scope, absent: list[Node], stored: Stored) -> Binding | None:
+        """An `on-run-start` hook runs before dbt has built anything."""
+        read = self._named(" ".join([*needs.selects, *(f"{a.target} {a.source}" for a in needs.assignments)]))
+        made = {name[-1] for name in scope.tables}
+        for node in (node for node in read if node in absent and node.place.name.lower() not in made):
+            unbuilt = not (self._project.database.stored_columns(node) or scope.may_have_changed(node.place.name))
+            message = f"it runs first, and the {node.label} does not exist"
+            if node in stored.new and unbuilt and not self._project.macro_calls.may_query(scope.node.code):
+                fix = f"Put it inside `{{% if load_relation({node.call}) %}}`, or make it an `on-run-end` hook."
+                return Binding(problem=Problem("bind_failed", f"{message} before its first build", fix))
+            return Binding(unchecked=f"{message} wherever it has not been built")
+        return None
+
     def _against_stored(
-        self, planned: Binding | None, needs: Needs, scope: Scope, hook: Hook, had: Sequence[Column] | None
+        self, planned: Binding | None, needs: Needs, scope: Scope, hook: Hook, stored: Stored
     ) -> Binding | None:
-        """On the next run a pre-hook finds the old columns, and only after that the planned ones."""
-        node, database = scope.node, self._project.database
-        if hook.kind != "pre-hook" or not had or tuple(had) == self._binder.bind(node).columns:
+        """On the next run a hook that precedes a table finds its old columns, and only after that the planned ones."""
+        database = self._project.database
+        early = {"pre-hook": [scope.node], "on-run-start": self._named(needs.sql)}.get(hook.kind, [])
+        had = {node: stored.columns[node] for node in early if node in stored.columns}
+        if not had or not database.warehouse.exact_types or (planned and not planned.problem):
             return planned
-        if not database.warehouse.exact_types or (planned and not planned.problem):
-            return planned
-        nulls = ", ".join(f"{database.warehouse.typed_null(each.type)} as {database.quote(each.name)}" for each in had)
-        tables = {self._project.name_in_sql(node): f"(select {nulls})", **scope.tables}
-        stored = self._check(needs, replace(scope, tables=tables), hook)
-        if planned and planned.problem and not (stored and stored.problem):
+        tables: dict[Name, str] = {}
+        for node, columns in had.items():
+            nulls = (f"{database.warehouse.typed_null(each.type)} as {database.quote(each.name)}" for each in columns)
+            name = self._project.name_in_sql(node)
+            tables |= dict.fromkeys((name, name[-2:]), f"(select {', '.join(nulls)})")
+        old = self._check(needs, replace(scope, tables=tables | scope.tables), hook)
+        if planned and planned.problem and not (old and old.problem):
             return Binding(unchecked=f"it fits the stored table, but once that is rebuilt {planned.problem.message}")
-        if stored and stored.problem and not planned:
-            message = f"it runs before the table gets its new columns, and {stored.problem.message}"
-            return Binding(problem=replace(stored.problem, message=message, fix="Change the hook after the next run."))
+        if old and old.problem and not planned:
+            message = f"it runs before the table gets its new columns, and {old.problem.message}"
+            return Binding(problem=replace(old.problem, message=message, fix="Change the hook after the next run."))
         return planned
 
     def _needs(self, sql: str) -> list[Needs]:
@@ -173,13 +262,13 @@ class Hooks:
         own = {self._project.name_in_sql(node): node} if exists and node.has_columns else {}
         return {**self._binder.stand_ins.inputs(node), **own}
 
-    def _render(self, node: Node, hook: Hook, *, exists: bool) -> Binding:
+    def _render(self, node: Node, hook: Hook, *, exists: bool, absent: Collection[Node] = ()) -> Binding:
         """Beside `sql`, `unchecked` says that it is not quite what dbt will send."""
         key, compiler = (node.id, hook.code, exists), self._binder.compiler
         if key not in self._rendered:
             try:
                 with swapped(compiler, "hides_secrets", True), swapped(compiler, "secrets_read", read := set[str]()):
-                    inputs = self._inputs(node, exists=exists)
+                    inputs = {k: v for k, v in self._inputs(node, exists=exists).items() if v not in absent}
                     sql = self._binder.steps.render(node, inputs, hook.code, batched=True).strip()
                 self._rendered[key] = Binding(sql=sql, unchecked=f"it reads the secret `{min(read)}`" if read else None)
             except Stop as stop:

@@ -56,7 +56,8 @@ class Steps:
             message = self._database.redact(
                 dbt_message(error), f"{node.code} {compiler.last_query}" if compiler.last_query else None
             )
-            undefined = _UNDEFINED.search(message)
+            # In a hook, what only the run provides is `None`, and what that lacks is no macro.
+            undefined = None if code and "'None' has no attribute" in message else _UNDEFINED.search(message)
             if not undefined and compiler.asked_warehouse and (reason := self.faults.blind_spot(node)):
                 raise Stop(Binding(unchecked=reason)) from None
             name = next(filter(None, undefined.groups())) if undefined else None

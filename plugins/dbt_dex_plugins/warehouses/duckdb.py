@@ -28,6 +28,19 @@ with recursive objects(id, space, name, db) as (
     select id from objects where {0}
     union select refobjid from duckdb_dependencies(), going where objid = going.id
 ) select db, space, name from objects semi join going using (id)"""
+_STORED_TABLE = """
+select if(table_type = 'VIEW', 'view', 'table'),
+    array(select lower(column_name) from duckdb_columns() where table_oid = t.table_oid and not is_nullable),
+    array(select lower(column_name) from duckdb_columns() where table_oid = t.table_oid and not is_nullable
+        and column_default is null),
+    t.index_count > 0 or t.check_constraint_count > 0 or t.sql like '%GENERATED ALWAYS%'
+from information_schema.tables i left join duckdb_tables() t
+    on (t.database_name, t.schema_name, t.table_name) = (i.table_catalog, i.table_schema, i.table_name)
+where lower(i.table_name) = {0} and {1} in (
+    lower(table_catalog || '.' || table_schema),
+    if(table_catalog = current_database(), lower(table_schema), null),
+    if(table_schema = 'main', lower(table_catalog), null),
+    if(table_catalog = current_database() and table_schema = current_schema(), '', null))"""
 
 
 def _file(path: Any) -> Path | None:
@@ -155,6 +168,11 @@ class DuckDB(Warehouse):
         times = [name.startswith(("DATE", "TIMESTAMP")) for name in (given, column)]
         numbers = [bool(_NUMBER.match(name)) for name in (given, column)]
         return all(times) if any(times) and (all(times) or any(numbers)) else None
+
+    def stored_table(self, database: Database, name: Sequence[str], written: str) -> dict[str, Any] | None:
+        query = _STORED_TABLE.format(database.literal(name[-1]), database.literal(".".join(name[:-1])))
+        rows = database.cursor(query).fetchall()
+        return dict(zip(("kind", "not_null", "required", "has_rules"), rows[0], strict=True)) if rows else None
 
     def seed_fault(self, database: Database, seed: SeedFile) -> SeedFault | None:
         """Loads it as the adapter does, into a database in memory."""

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from dbt_dex import Column, Estimate, PostgresFamily, QueryError, Relation, Warehouse, hookimpl
-from dbt_dex_plugins.warehouses.postgres import reach, seeds
+from dbt_dex_plugins.warehouses.postgres import reach, seeds, tables
 
 if TYPE_CHECKING:
     from dbt_dex import Database, Target
@@ -123,6 +123,9 @@ class Postgres(PostgresFamily):
             (found,) = database.cursor(_CAN_STORE.format(database.literal(given), database.literal(column))).fetchone()
             self._storable[given, column] = None if found is None else bool(found)
         return self._storable[given, column]
+
+    def stored_table(self, database: Database, name: Sequence[str], written: str) -> dict[str, Any] | None:
+        return tables.stored_table(database, written)
 
     def roles(self, database: Database) -> Collection[str]:
         return {name for (name,) in database.cursor("select rolname from pg_roles").fetchall()}
