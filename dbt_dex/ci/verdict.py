@@ -14,7 +14,7 @@ LEVELS = ("never", "error", "breaking", "exposure", "unknown", "data", "warning"
 # After these there has been no review, or it has left something behind.
 _ALWAYS = frozenset(
     "production_target plugin_failed dev_database_missing dev_target_unwritable config_mismatch invalid_limit"
-    " too_many_nodes over_budget schema_left".split()
+    " too_many_nodes over_budget budget_spent not_compared schema_left".split()
 )
 
 

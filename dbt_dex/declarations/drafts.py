@@ -24,7 +24,7 @@ def draft_declarations(
     project: Project, edited: Sequence[Node], reached: Sequence[Node], data: dict[str, Any]
 ) -> list[Finding]:
     models = [node for node in edited if node.kind == "model" and project.bind(node).columns][:MOST_MODELS]
-    scanning = Scanning(project, "--attribute-rows")
+    scanning = Scanning(project, "--verify")
     if project.database.warehouse.metered and not project.gate.spending.agreed:
         scanning.why_not = scanning.why_not or "its cost was not agreed"
     verification = Verification(project, scanning, planned=[node.id for node in reached])

@@ -141,7 +141,7 @@ class ProjectGraph:
     def downstream(self, nodes: Iterable[Node]) -> list[Node]:
         """The nodes and all that depends on them, parents first."""
         reached = {node.id: node for node in reachable(nodes, self.children)}
-        graph = {key: [parent for parent in reached[key].parents if parent in reached] for key in sorted(reached)}
+        graph = {key: [each.id for each in self.inputs(reached[key]) if each.id in reached] for key in sorted(reached)}
         return [reached[key] for key in TopologicalSorter(graph).static_order()]
 
     def seed_loading(self, source: Node) -> Node | None:

@@ -106,6 +106,8 @@ class Run:
         self._before()
 
     def _on_event(self, event: Any) -> None:
+        if not self._executing:
+            return  # dbt keeps its callbacks, and what follows may be on another connection.
         for adapter in list(FACTORY.adapters.values()):
             self.gate.install(adapter)
         name = event.info.name

@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
+from dbt.adapters.factory import FACTORY
 from dbt.artifacts.schemas.results import NodeStatus
 
 from dbt_dex.base.errors import QueryError
@@ -142,6 +143,7 @@ def step_aside(project: Project) -> None:
     """For a read-only connection, before dbt builds."""
     disconnect(project)
     project.gate.spend_anew()
+    FACTORY.adapters.clear()  # The build's gate would take over any adapter that it finds there.
     release_files()
 
 

@@ -75,7 +75,7 @@ class MetricChanges:
         names = list(dict.fromkeys([*self._redefined, *sorted(moving)]))
         if not names or not self._change.before:
             return []
-        scanning, findings = Scanning(self._project, "--attribute-rows"), list[Finding]()
+        scanning, findings = Scanning(self._project, "--verify"), list[Finding]()
         reason = scanning.why_not or why_no_metricflow(self._project)
         if reason or not scanning.authorize(lambda: self._queries(names[:MOST_METRICS])):
             findings += [replace(scanning.objection, severity="warning")] if scanning.objection else []

@@ -43,8 +43,7 @@ def _verify(project: Project, objects: Sequence[str], accept: bool, show_accepte
     scanning = Scanning(project, "--verify", asked=not project.database.warehouse.metered or scope.spend.confirm)
     built = [node for node in nodes if node.has_columns and node.relation and node.kind != "source"]
     report, unreachable = Report(), project.database.why_unreachable()
-    stored = {} if unreachable else project.database.columns_of_all({n.relation_name: n.relation for n in built})
-    absent = [node for node in built if not (unreachable or stored[node.relation_name])]
+    absent = [node for node in built if not (unreachable or project.database.stored_columns(node))]
     # Beside production's relations, what the branch has not built yet is judged by its code.
     planned = [node.id for node in absent if project.only_read and project.bind(node).sql]
     verification = Verification(project, scanning, planned=planned)

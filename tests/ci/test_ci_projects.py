@@ -156,14 +156,13 @@ def test_only_what_the_branch_made_worse_fails_it(shop):
     old = {finding.data["code"] for finding in report.findings if finding.code == "already_broken"}
     assert report.ok and old == {"test_failed", "unknown_column", "seed_personal_data"}, report.findings
     assert not [finding for finding in report.findings if "mild" in finding.message]
-    # The old failure hides nothing below it.
-    assert {"node": "model.sandbox.revenue", "status": "success"}.items() <= next(
-        n for n in report.data["nodes"] if "revenue" in n["node"]
-    ).items()
+    assert ran(report) == {"stg_orders", "staff", "broken"} and "model.sandbox.revenue" in str(report.data["reused"])
 
     report = review(project, {STAGING: SHOP[STAGING].replace("'cents'", "'cents * 2'")})
     assert only(report, "test_failed").message.endswith("2 failing rows. On the base it finds 1.")
     assert report.exit_code == 1 and classes(report) == {"stg_orders": "breaking"}
+    # The failure hides nothing below it.
+    assert {node["node"]: node["status"] for node in report.data["nodes"]}["model.sandbox.revenue"] == "success"
     assert not [row for row in project.sql("select schema_name from duckdb_schemas()") if "dbt_dex" in row[0]]
 
 

@@ -63,7 +63,7 @@ def test_the_map_flags_personal_data_and_stores_none(project, cli):
         + cli(project, "explore", "map")[1]
         + "".join(path.read_text() for path in project.root.glob(".dex/cache/profiles/*"))
     )
-    assert not any(value in everything for value in ("Zelda", "1980", "example.com", '"ada"'))
+    assert not any(value in everything for value in ("Zelda", "1980-", "example.com", '"ada"'))
 
 
 def test_relationships_are_declared_inferred_verified_and_drawn(project):

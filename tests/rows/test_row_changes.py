@@ -145,7 +145,7 @@ def test_what_cannot_be_measured_says_why_and_refuses_nothing(shop, monkeypatch)
     assert report.ok and report.data["unchecked"] == ["rows"] and "paid" not in only(report, "unchecked").message
     monkeypatch.setattr(scanning, "UNASKED_SECONDS", 1)
     slow = SHOP[REVENUE].replace("status = 'paid'", "(select sum(hash(range)) from range(100000000000)) > 0")
-    assert "--attribute-rows lifts" in attribution(project.plan({REVENUE: slow}), "revenue")["changes"][0]["reason"]
+    assert "--verify lifts" in attribution(project.plan({REVENUE: slow}), "revenue")["changes"][0]["reason"]
 
 
 OLD = """

@@ -255,7 +255,7 @@ def test_a_metered_warehouse_is_scanned_only_when_asked_and_paid_for(postgres, c
     assert project.dex.build("--quiet", "--select", "sales", "metricflow_time_spine", *paid).ok
     project.write({"e.json": json.dumps({"edits": [{"path": PATH, "content": text.replace("agg: sum", "agg: max")}]})})
     update = ["semantic", "update", "x", "--edits-file", "e.json"]
-    assert "needs --attribute-rows" in cli(project, *update)[1]
+    assert "needs --verify" in cli(project, *update)[1]
     assert "`income` goes from" in cli(project, *update, "--attribute-rows", *paid)[1]
     assert project.dex.semantic_query("income").needs_confirmation
     rows = cli(project, "explore", "semantic", "query", "income", "--json", *paid)[1]["data"]["rows"]

@@ -145,7 +145,7 @@ def test_row_changes_are_named_for_free_and_measured_on_request(engine):
             "predicate",
             6,
             False,
-        ) and "--attribute-rows" in change["reason"]
+        ) and "--verify" in change["reason"]
         project.write({".dex/config.yml": ""})
         assert Dex(project.root, measure=True).plan("x", edit).exit_code == 3
     report = Dex(project.root, measure=True, budget=600).plan("x", edit)
@@ -163,8 +163,8 @@ def test_verify_explore_and_diff_run_in_the_warehouse(engine):
     doubled = "select a.order_id as doubled_id, b.status as other from {{ ref('stg_orders') }} as a inner join {{ ref('stg_orders') }} as b on a.customer_id = b.customer_id"
     project = engine.project({"models/doubled.sql": doubled, "models/customers.sql": "select 1 as customer_id"})
     paying = Dex(project.root, measure=True, budget=600)
-    assert sorted(codes(paying.build("--quiet"))) == ["grain_broken", "row_fanout"]
-    assert sorted(codes(paying.verify())) == ["grain_broken", "row_fanout"]
+    assert sorted(codes(paying.build("--quiet"))) == ["row_fanout"]
+    assert sorted(codes(paying.verify())) == ["row_fanout"]
     if engine.name != "duckdb":
         free = project.dex.verify()
         assert (free.ok, free.findings, free.data["offer"]["unit"]) == (True, [], "seconds")

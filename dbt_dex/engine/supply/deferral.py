@@ -103,9 +103,18 @@ def defer_built(supply: Supply, *, knows_trunk: bool) -> dict[str, Any]:
     wanted = [node for node in sources if node.id not in in_dev and production.has_own_database]
     wanted += [n for n in nodes if n.kind != "source" and n.id not in (supply.ahead if knows_trunk else in_dev)]
     places = {node.id: place for node in wanted if (place := production.place_of(node))}
-    names = {key: name_at(project, project.nodes[key], place) for key, place in places.items()}
-    stored = project.database.columns_of_all({names[key]: Relation.of(*place) for key, place in places.items()})
-    places = {key: place for key, place in places.items() if stored[names[key]]}
+    # The catalog is one query for all, and only what it lists is worth trying.
+    listed = (
+        project.database.warehouse.catalog(project.database, {Relation.of(*each) for each in places.values()})
+        if places
+        else {}
+    )
+    places = {
+        key: place
+        for key, place in places.items()
+        if (listed is None or Relation.of(*place) in listed)
+        and project.database.columns_of(name_at(project, project.nodes[key], place))
+    }
     Deferral(project, places)
     own = [node.id for node in nodes if node.kind != "source" and node.id not in places]
     return {
