@@ -41,7 +41,7 @@ def recover(root: Path) -> list[str]:
 
 
 def digest_on_disk(root: Path, path: str) -> str | None:
-    return digest((root / path).read_bytes()) if (root / path).is_file() else None
+    return digest(file.read_bytes()) if (file := root / path).is_file() else None
 
 
 def write_all(root: Path, contents: Mapping[str, bytes | None]) -> None:
@@ -57,7 +57,8 @@ def _write_all(root: Path, contents: Mapping[str, bytes | None]) -> None:
         {"path": path, "old": digest_on_disk(root, path), "delete": content is None}
         for path, content in contents.items()
     ]
-    folders = {parent for path in contents for parent in Path(path).parents if not (root / parent).exists()}
+    parents = {parent for path in contents for parent in Path(path).parents}
+    folders = {parent for parent in parents if not (root / parent).exists()}
     journal = {"entries": entries, "new_folders": sorted(folder.as_posix() for folder in folders)}
     try:
         state.save(root / STAGING, journal)

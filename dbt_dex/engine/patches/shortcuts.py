@@ -8,6 +8,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import fields
 from functools import cache, partial
 from hashlib import blake2b
 from pathlib import Path
@@ -41,6 +42,8 @@ def shortcuts(root: Path) -> Iterator[None]:
         declared.FIND_PLUGINS.applied(lambda _: SimpleNamespace(iter_modules=installed_modules)),
         declared.VALIDATE.applied(lambda usual: classmethod(partial(_validate_once, usual.__func__, set()))),
         declared.COMPILE_JINJA.applied(_compiling_once),
+        declared.MACRO_RESOURCE.applied(lambda _: _as_resource),
+        declared.FIELD_NAMES.applied(lambda usual: classmethod(cache(usual.__func__))),
         # `json.dump` is written in Python, and `json.dumps` in C.
         declared.WRITE_JSON.applied(lambda usual: SimpleNamespace(**vars(usual) | {"dump": _dump})),
         # dbt walks the whole call stack for each adapter flag, only to name the flag's module in a warning.
@@ -56,6 +59,12 @@ def walking_once() -> AbstractContextManager[None]:
 
 def _dump(value: Any, file: Any, **options: Any) -> None:
     file.write(json.dumps(value, **options))
+
+
+def _as_resource(macro: Any) -> Any:
+    """For manifest.json, dbt converts each of some 500 macros by serializing it and reading that back."""
+    kind = macro.resource_class()
+    return kind(**{field.name: getattr(macro, field.name) for field in fields(kind)})
 
 
 def _validate_once(usual: Any, valid: set[tuple[type, bytes]], kind: type, data: Any) -> None:
