@@ -43,7 +43,7 @@ def shortcuts(root: Path) -> Iterator[None]:
         declared.VALIDATE.applied(lambda usual: classmethod(partial(_validate_once, usual.__func__, set()))),
         declared.COMPILE_JINJA.applied(_compiling_once),
         declared.MACRO_RESOURCE.applied(lambda _: _as_resource),
-        declared.FIELD_NAMES.applied(lambda usual: classmethod(cache(usual.__func__))),
+        declared.FIELD_NAMES.applied(_once_for_each_class),
         # `json.dump` is written in Python, and `json.dumps` in C.
         declared.WRITE_JSON.applied(lambda usual: SimpleNamespace(**vars(usual) | {"dump": _dump})),
         # dbt walks the whole call stack for each adapter flag, only to name the flag's module in a warning.
@@ -59,6 +59,11 @@ def walking_once() -> AbstractContextManager[None]:
 
 def _dump(value: Any, file: Any, **options: Any) -> None:
     file.write(json.dumps(value, **options))
+
+
+def _once_for_each_class(method: Any) -> Any:
+    cached: Any = cache(method.__func__)
+    return classmethod(cached)
 
 
 def _as_resource(macro: Any) -> Any:
