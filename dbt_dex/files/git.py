@@ -104,6 +104,13 @@ def stored(top: Path, commit: str, paths: Iterable[str]) -> dict[str, bytes]:
     return found
 
 
+def commit_all(folder: Path, message: str) -> None:
+    """Make a new folder a repository, whatever this machine's git is set to ask for."""
+    settings = ("user.name=dbt-dex", "user.email=dbt-dex@example.invalid", "commit.gpgsign=false", "core.hooksPath=.")
+    for args in (("init", "--initial-branch", "main"), ("add", "."), ("commit", "-m", message)):
+        _required(folder, *(word for setting in settings for word in ("-c", setting)), *args)
+
+
 def require_repository(root: Path) -> Path:
     """The top folder of the repository."""
     done = _run(root, "rev-parse", "--show-toplevel")

@@ -100,23 +100,28 @@ class NeedFinder:
     def _compare(self, node: Node) -> list[Columns]:
         """Empty if it cannot be done. Then all that may have moved is built."""
         with suppress(QueryError):
-            if self._scanning.authorize(lambda: self._sides.priced([node])) and (both := self._sides.compare(node)):
-                found = both.run()
-                moved = self._movement.shown_by(node, found)
-                return [None if moved is None else moved | set(map(str.lower, found.ignored))]
+            agreed = self._scanning.authorize(lambda: self._sides.priced([node]))
+            if agreed and (both := self._sides.compare(node, hold=False)):
+                suspects = self._traced(node)[0] | (self._movement.inherited(node) or set())
+                return [self._movement.shown_by(node, both.moved_at_most(suspects))]
         return []
 
     def _by_lineage(self, node: Node) -> Columns:
         """Lineage is trusted only with an edit to select lists."""
-        was, tracers = self._before.nodes[node.id], self._changes.tracers
-        old, new = self._before.bind(was).sql, self._after.bind(node).sql
-        if node.kind == "seed" or not (old and new and same_but_for_select_lists(old, new, tracers[1].dialect)):
+        old, new = self._before.bind(self._before.nodes[node.id]).sql, self._after.bind(node).sql
+        if not (old and new and same_but_for_select_lists(old, new, self._after.database.warehouse.dialect)):
             return None
-        try:
-            columns, rows = differences(tracers, was, node, [AS_IT_IS])
-            return None if rows or has_gaps(tracers[1], node) else columns
-        except Untraceable:
-            return None
+        columns, in_doubt = self._traced(node)
+        return None if in_doubt else columns
+
+    def _traced(self, node: Node) -> tuple[set[str], bool]:
+        """The columns that are computed in another way, and whether that may not be all."""
+        tracers = self._changes.tracers
+        with suppress(Untraceable):
+            if node.kind == "model":
+                columns, rows = differences(tracers, self._before.nodes[node.id], node, [AS_IT_IS])
+                return columns, rows or has_gaps(tracers[1], node)
+        return set(), True
 
     def _reshaped(self, node: Node) -> bool:
         return node.has_columns and self._before.columns(self._before.nodes[node.id]) != self._after.columns(node)

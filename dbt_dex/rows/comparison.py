@@ -48,6 +48,11 @@ class Difference:
         return bool(self.delta or ((self.added or self.removed) and (self.key or not self.columns)))
 
     @property
+    def touched(self) -> set[str]:
+        """The columns, in lower case, that are not exactly the same."""
+        return {name.lower() for name in (*self.columns, *self.noisy)}
+
+    @property
     def delta(self) -> int:
         return self.rows_after - self.rows_before
 
@@ -102,6 +107,23 @@ class Comparison:
     def unmatched_rows(self) -> int:
         """How many whole rows only one side has."""
         return sum(self._numbers(self._multiset(self.both))[2:4])
+
+    def moved_at_most(self, suspects: Collection[str]) -> set[str] | None:
+        """The columns, in lower case, outside which the rows are exactly the same; `None` if that was not shown.
+
+        Where it can, this reads each side once and joins nothing. Then it is none of the columns, or all `suspects`.
+        """
+        ignored = {name.lower() for name in self._ignored}
+        if not (summed := self._warehouse.summed_hash):
+            found = self.run()
+            return None if found.rows_moved else found.touched | ignored
+        others = [pair for pair in self.pairs if pair.name.lower() not in suspects]
+        listed = {", ".join(["1", *map(self._hashed, pairs)]): None for pairs in (self.pairs, others)}
+        sums = ", ".join(map(summed.format, listed))
+        sides = self._database.scan(f"select count(*), {sums} from ({self.both}) as dex_both group by is_new")
+        if not sides or sides[:1] == sides[1:]:
+            return ignored
+        return ignored | set(suspects) if len(sides) == 2 and sides[0][-1] == sides[1][-1] else None
 
     def run(self) -> Difference:
         if not self._key:
@@ -164,11 +186,13 @@ class Comparison:
         unkeyed = "case when null_key = 1 or model_rows > 1 or other_rows > 1 then 1 else 0 end"
         return f"select sum(other_rows), sum(model_rows), sum({unkeyed}) from ({by_key}) as dex_keys"
 
+    def _hashed(self, pair: Pair) -> str:
+        return self._warehouse.hashable(pair.exact(pair.alias), pair.type)
+
     def _by_hash(self) -> str:
         """Both steps in one: count the keys, and join only the rows whose hashes differ, which are usually few."""
         keys = ", ".join(pair.alias for pair in self._key)
-        hashed = (self._warehouse.hashable(pair.exact(pair.alias), pair.type) for pair in self.pairs)
-        row_hash = str(self._warehouse.row_hash).format(", ".join(hashed))
+        row_hash = str(self._warehouse.row_hash).format(", ".join(map(self._hashed, self.pairs)))
         by_key = (
             f"select {keys}, sum(is_old) as olds, sum(is_new) as news, min(row_hash) <> max(row_hash) as differs"
             f" from (select {keys}, is_old, is_new, {row_hash} as row_hash from ({self.both})) group by {keys}"

@@ -171,7 +171,7 @@ class RowEffects:
         if doubt:
             rows.unknown[node.id] = doubt
             self._to_report.setdefault(doubt, []).append(node)
-        self._movement.note(node, self._movement.shown_by(node, found))
+        self._movement.note(node, self._movement.shown_by(node, None if found.rows_moved else found.touched))
         if found.moved:
             rows.moved[node.id] = None if found.rows_moved else set(map(str.lower, found.columns))
             with suppress(QueryError):  # That it changes is known, also if not by how much.

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.project import Project
 from dbt_dex.rows.column_origins import Origins
-from dbt_dex.rows.comparison import Difference
 from dbt_dex.sql.blocks import Outline
 from dbt_dex.sql.tokens import Unreadable
 
@@ -40,15 +39,15 @@ class Movement:
     def note(self, node: Node, columns: Columns) -> None:
         self.of |= {node.id: columns} if columns != set() else {}
 
-    def shown_by(self, node: Node, found: Difference) -> Columns:
+    def shown_by(self, node: Node, found: Columns) -> Columns:
+        """What a model below can tell apart, when a comparison has `found` this much."""
         was = self._before.nodes[node.id]
         old, new = ((state.bind(each).sql or "").lower() for state, each in ((self._before, was), (self._after, node)))
         # No type tells of a collation or an order, and both pass from model to model.
         unseen = old != new and (_COLLATION.search(old + new) or self._order(old) != self._order(new))
-        if unseen or (node.kind == "seed" and not found.moved) or self._unseen.intersection(node.parents):
+        if unseen or (node.kind == "seed" and found == set()) or self._unseen.intersection(node.parents):
             self._unseen.add(node.id)
-        columns = {name.lower() for name in (*found.columns, *found.noisy)} | self.retyped(node)
-        return None if found.rows_moved or node.id in self._unseen else columns
+        return None if found is None or node.id in self._unseen else found | self.retyped(node)
 
     def retyped(self, node: Node) -> set[str]:
         old, new = self._before.columns(self._before.nodes[node.id]), self._after.columns(node)

@@ -36,14 +36,15 @@ class Sides:
                     found += comparison(new, node, *sides, ()).queries()
         return found
 
-    def compare(self, node: Node) -> Comparison | None:
+    def compare(self, node: Node, *, hold: bool = True) -> Comparison | None:
         """`None` unless both versions bind. It may scan, and so raise `QueryError`."""
         if node.id not in self._comparisons:
             self._comparisons[node.id] = None
             before, after = self._states
             if (was := before.nodes.get(node.id)) and before.bind(was).sql and after.bind(node).sql:
                 self._hold_inputs(node)
-                self._hold(node)
+                if hold:
+                    self._hold(node)
                 # A column that is random on one side only is a change like any other.
                 by_chance = self.old.origins.reading_the_clock(was) & self.new.origins.reading_the_clock(node)
                 if sides := self._both(node, self.old, self.new):

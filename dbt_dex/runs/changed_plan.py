@@ -41,10 +41,10 @@ class ChangedPlan:
             self.places |= {source.id: place} if (place := self._supply.in_production(source)) else {}
         self._built = [node for node in self.nodes if node.kind in BUILT and node.materialized != "ephemeral"]
         self._reads: dict[str, Reads] = {}
-        self._reused = self._find_reused()
-        elsewhere = [project.nodes[each["node"]] for each in self._reused if each["from"] != "dev"]
-        stored = project.database.catalog([node for node in elsewhere if node.kind != "source"])
-        self.left_over = [project.nodes[key] for key in sorted(stored)]
+        skipped = [project.nodes[key] for key in sorted({*needs.spared, *self.places} - self._in_dev)]
+        skipped = [node for node in skipped if node.relation and node.kind != "source" and node not in self._built]
+        stored, self._in_production = self._supply.stored(skipped)
+        self.left_over = [node for node in skipped if node.id in stored]
         """What dev holds of the nodes that are not read from there."""
 
     def described(self) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class ChangedPlan:
                 for node in self._built
             ],
             "tests": sum(node.kind not in BUILT for node in self.nodes),
-            "reused": self._reused,
+            "reused": self._reused(),
         }
 
     def attach(self, project: Project) -> None:
@@ -119,12 +119,12 @@ class ChangedPlan:
             and all(each.id in there or each.kind == "source" for each in direct_inputs(project, [test]))
         ]
 
-    def _find_reused(self) -> list[dict[str, Any]]:
+    def _reused(self) -> list[dict[str, Any]]:
         nodes, built = self.project.nodes, {node.id for node in self._built}
         found = dict.fromkeys(self.places, ("production", "the change does not reach it"))
         for key, reason in self._needs.spared.items():
             if nodes[key].relation:
-                found[key] = ("production" if self._supply.in_production(nodes[key]) else "nowhere", reason)
+                found[key] = ("production" if key in self._in_production else "nowhere", reason)
         found |= dict.fromkeys(self._in_dev, ("dev", "dev has it, from the same code and unchanged inputs"))
         return [
             {"node": key, "from": place, "reason": reason}

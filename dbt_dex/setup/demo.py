@@ -6,11 +6,13 @@ from dataclasses import dataclass
 from importlib.resources import as_file, files
 from importlib.util import find_spec
 from pathlib import Path
+from shutil import copyfile, which
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope, StrPath
 from dbt_dex.base.style import styled
+from dbt_dex.files import git
 from dbt_dex.lineage.commands import lineage
 from dbt_dex.plans.commands import apply, plan
 from dbt_dex.plans.payload import parse_payload
@@ -43,6 +45,7 @@ def demo(folder: StrPath | None, show: Callable[[Report | str], None]) -> Report
             f"{root} already exists, and the demo overwrites nothing.", "Name a new folder: dbt-dex demo DIR"
         )
     create_project(root)
+    _deploy(root)
     shown = []
     for step in _steps(root):
         show(f"\n{styled(step.title, bold=True)}\n{styled(f'$ {step.command}', fg='blue')}")
@@ -76,6 +79,21 @@ def create_project(root: Path) -> None:
     (root / _UNFINISHED).unlink()
 
 
+def _deploy(root: Path) -> None:
+    """As a team has it: production is built from what is committed, by plain dbt."""
+    from dbt_dex.engine.runner import run_without_project
+    from dbt_dex.engine.session import open_session
+
+    copyfile(root / "dev.duckdb", root / "prod.duckdb")
+    with open_session(Scope(project_dir=str(root), profiles_dir=str(root))) as session:
+        flags = [*session.location_flags(), *session.quiet_flags(), "--exclude-resource-type", "test"]
+        code, error = run_without_project(["build", "--target", "prod", *flags])
+    if code:
+        raise DexError(f"The demo's production could not be built: {error or 'a node failed'}")
+    if which("git"):
+        git.commit_all(root, "Start the demo")
+
+
 def _steps(root: Path) -> list[Step]:
     scope = Scope(project_dir=str(root), profiles_dir=str(root), target="dev")
 
@@ -93,9 +111,8 @@ def _steps(root: Path) -> list[Step]:
     last = "    orders.amount,\n"
     misspelt, net = (f"{last}    orders.amount - orders.{name} as net_amount,\n" for name in ("discont", "discount"))
     return [
-        running("Build the project. Any dbt command works through dbt-dex, guarded.", "build", "--quiet"),
         planning(
-            "A misspelt column is refused before any file is written.",
+            "Production is built, and dev is empty. A misspelt column is refused before any file is written.",
             "add net amount",
             "typo",
             _MODEL,
@@ -123,7 +140,12 @@ def _steps(root: Path) -> list[Step]:
         ),
         planning("The first edit, corrected, becomes a plan.", "add net amount", "net", _MODEL, last, net),
         Step("Apply writes the plan, all of it or none.", "dbt-dex transform apply", lambda: apply(scope)),
-        running("Build it, and see what changed in the warehouse.", "build", "--quiet", "--select", "orders+"),
+        running(
+            "Build only what the change needs, and read the rest from production. Any dbt command works, guarded.",
+            "build",
+            *(["--changed"] if which("git") else ["--select", "orders"]),
+            "--quiet",
+        ),
         Step(
             "Every column is traced, from its source to the last model that it feeds.",
             "dbt-dex transform lineage orders.amount",

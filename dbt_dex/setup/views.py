@@ -36,9 +36,9 @@ def _demo(report: Report) -> Iterator[str]:
     yield styled(f"  cd {shlex.quote(report.data['path'])}")
     yield from table(
         [
-            ["  dbt-dex transform undo", "# take the edit back"],
-            ["  git init -q && git add . && git commit -qm demo", "# then edit a model in your editor, and"],
-            ["  dbt-dex review", "# see whether it will build"],
+            ["  dbt-dex transform undo", "# take the edit back; then edit a model in your editor, and"],
+            ["  dbt-dex review", "# see whether it will build, and what it does to the rows"],
+            ["  dbt-dex build --changed", "# build what it needs"],
             ["  dbt-dex doctor", "# in a project of your own, too"],
         ]
     )

@@ -63,6 +63,8 @@ class Warehouse:
     """A timestamp `{0}` as seconds with a fraction."""
     row_hash: str | None = None
     """A cheap 64-bit hash of the columns `{0}`, for a warehouse that also has DuckDB's semi joins."""
+    summed_hash: str | None = None
+    """An aggregate of the columns `{0}` that tells any two multisets of rows apart, but by rare chance."""
     estimated_distinct = "count(distinct {0})"
     union = "union"
     """The one that removes duplicates."""

@@ -139,7 +139,10 @@ def test_on_a_metered_warehouse_only_the_bases_ceiling_confirms(postgres):
     commit(project, {".dex/config.yml": "budget: {ceiling: 0.001}"})
     git(project.root, "switch", "feature")
     report = Dex(project.root, profiles_dir=project.root, budget=900).ci("main")
-    assert codes(report, "error") == ["budget_spent"] and "--budget is over the ceiling" in report.warnings[0]
+    assert (
+        set(codes(report, "error")) == {"budget_spent", "not_compared"}
+        and "--budget is over the ceiling" in report.warnings[0]
+    )
     assert contents(postgres.sql, postgres.raw) == was
 
 

@@ -118,10 +118,13 @@ def test_an_old_failure_at_run_time_is_not_the_branchs_and_a_function_reaches_it
         "functions/f.yml": "functions: [{name: twice, arguments: [{name: x, data_type: int}], returns: {data_type: int}}]",
         "models/caller.sql": "select {{ function('twice') }}(2) as a",
     }
-    edits = {"functions/twice.sql": "select x * 3", "models/revenue.sql": FILES["models/revenue.sql"] + " limit 9"}
+    edits = {
+        "functions/twice.sql": "select x * 3",
+        "models/revenue.sql": FILES["models/revenue.sql"].replace("sum(", "max("),
+    }
     report = branch(start(postgres.project(files)), edits).dex.ci("main")
     assert report.ok and only(report, "already_broken").message.endswith('role "nobody_here" does not exist')
-    assert classes(report) == {"caller": "unknown", "revenue": "safe"}
+    assert classes(report) == {"caller": "unknown", "revenue": "data"}
 
 
 MEDDLER = """

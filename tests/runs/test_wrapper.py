@@ -175,6 +175,7 @@ def test_the_demo_runs_and_overwrites_nothing(cli, tmp_path):
         code == 0
         and "Did you mean `discount`?" in output
         and "error[production_target]" in output
+        and "it reads nothing that changes in `orders`" in output
         and "Try next" in output
     )
     assert "net_amount" in (tmp_path / "dbt-dex-demo/models/marts/orders.sql").read_text()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dbt_dex.base.errors import Unreachable
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.parsing.changes import edited_nodes, nodes_reading_changes
 from dbt_dex.engine.parsing.overlay import Overlay
@@ -27,10 +28,13 @@ def supply(parser: Parser, base: Project, overlay: Overlay, *others: Project | N
 
 def supply_as_built(parser: Parser, project: Project) -> dict[str, Any]:
     """Give the nodes the relations in which they are to be examined. Returns what is read from where."""
-    if not Production.of(project) or project.database.why_unreachable():
+    if not Production.of(project):
         return {}
     made, project.supply = supply(parser, project, {}), None
-    return defer_built(made, knows_trunk=bool(git.left_trunk_at(project.root)))
+    try:
+        return defer_built(made, knows_trunk=bool(git.left_trunk_at(project.root)))
+    except Unreachable:
+        return {}  # The command says so in its own way.
 
 
 def _ahead(parser: Parser, project: Project, overlay: Overlay) -> set[str]:

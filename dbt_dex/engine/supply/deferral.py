@@ -7,7 +7,7 @@ from typing import Any
 
 from dbt_dex.base.findings import some
 from dbt_dex.base.graphs import reachable
-from dbt_dex.base.nodes import Node, Place, Relation
+from dbt_dex.base.nodes import Node, Place
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.supply.moving import move, name_at
 from dbt_dex.engine.supply.production import Production
@@ -98,23 +98,16 @@ def defer_built(supply: Supply, *, knows_trunk: bool) -> dict[str, Any]:
     nodes = [node for node in project.nodes.values() if node.has_columns and node.relation]
     if not production:
         return {}
-    in_dev = project.database.catalog(nodes).keys()
-    sources = [node for node in nodes if node.kind == "source" and not project.seed_loading(node)]
-    wanted = [node for node in sources if node.id not in in_dev and production.has_own_database]
-    wanted += [n for n in nodes if n.kind != "source" and n.id not in (supply.ahead if knows_trunk else in_dev)]
-    places = {node.id: place for node in wanted if (place := production.place_of(node))}
-    # The catalog is one query for all, and only what it lists is worth trying.
-    listed = (
-        project.database.warehouse.catalog(project.database, {Relation.of(*each) for each in places.values()})
-        if places
-        else {}
-    )
-    places = {
-        key: place
-        for key, place in places.items()
-        if (listed is None or Relation.of(*place) in listed)
-        and project.database.columns_of(name_at(project, project.nodes[key], place))
-    }
+    in_dev, places = supply.stored(nodes)
+
+    def serves(node: Node) -> bool:
+        if node.kind == "source":
+            return node.id not in in_dev and not project.seed_loading(node)
+        return node.id not in (supply.ahead if knows_trunk else in_dev)
+
+    # The catalog also lists what this role may not read.
+    wanted = ((project.nodes[key], place) for key, place in places.items() if serves(project.nodes[key]))
+    places = {node.id: at for node, at in wanted if project.database.columns_of(name_at(project, node, at))}
     Deferral(project, places)
     own = [node.id for node in nodes if node.kind != "source" and node.id not in places]
     return {

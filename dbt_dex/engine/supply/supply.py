@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from dbt_dex.base.graphs import reachable
-from dbt_dex.base.nodes import Column, Node, Place
+from dbt_dex.base.nodes import Column, Node, Place, Relation
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.supply.dev_builds import DevBuilds, Reads
 from dbt_dex.engine.supply.moving import name_at
@@ -57,6 +57,17 @@ class Supply:
         if node.id not in self._places:
             self._places[node.id] = self._find(node) if self.production and node.relation else None
         return self._places[node.id]
+
+    def stored(self, nodes: Sequence[Node]) -> tuple[set[str], dict[str, Place]]:
+        """Which of them dev has, and where production has which. Nothing is bound, and no code compared."""
+        places = {node: place for node in nodes if self.production and (place := self.production.place_of(node))}
+        theirs = {node: name_at(self.project, node, place) for node, place in places.items()}
+        relations = {node.relation_name: node.relation for node in nodes if node.relation}
+        found = self._database.existing(
+            relations | {theirs[node]: Relation.of(*place) for node, place in places.items()}
+        )
+        in_dev = {node.id for node in nodes if node.relation_name in found}
+        return in_dev, {node.id: place for node, place in places.items() if theirs[node] in found}
 
     def is_current_in_dev(self, node: Node) -> bool:
         if node.id not in self._current:

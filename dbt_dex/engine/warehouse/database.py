@@ -166,6 +166,13 @@ class DbtDatabase:
             found = {relation: self._columns_in(node) for relation, node in placed.items()}
         return {node.id: found[relation] for relation, node in placed.items() if found.get(relation)}
 
+    def existing(self, relations: Mapping[str, Relation]) -> set[str]:
+        """Those that the warehouse has, by their names in SQL. It is one query where there is a catalog."""
+        listed = self.warehouse.catalog(self, set(relations.values())) if relations else {}
+        return {
+            name for name, each in relations.items() if (self.columns_of(name) if listed is None else each in listed)
+        }
+
     def columns_by_relation(self, sql: str) -> dict[Relation, list[Column]]:
         """Group the rows of a catalog query: database, schema, relation, column and type, in column order."""
         found: dict[Relation, list[Column]] = {}

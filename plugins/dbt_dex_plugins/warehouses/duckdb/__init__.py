@@ -121,6 +121,7 @@ class DuckDB(Warehouse):
     uncollated = '({0} collate "binary")'
     epoch_seconds = "epoch({0})"
     row_hash = "hash({0})"
+    summed_hash = "sum(hash({0}))"
     estimated_distinct = "approx_count_distinct({0})"
     exact_types = True
     has_cursors = True

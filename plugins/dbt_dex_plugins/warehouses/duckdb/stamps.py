@@ -31,6 +31,8 @@ def stamps(warehouse: Warehouse, database: Database, names: Sequence[str]) -> di
             found[name] = repr([(each.st_mtime_ns, each.st_size) for each in files])
         elif columns := database.columns_of(name):
             values = ", ".join(warehouse.hashable(database.quote(each.name), each.type) for each in columns)
-            stamp = f"concat_ws(' ', {database.literal(definition)}, count(*), sum(hash({values})))"
+            stamp = (
+                f"concat_ws(' ', {database.literal(definition)}, count(*), {str(warehouse.summed_hash).format(values)})"
+            )
             scans.append(f"select {database.literal(name)}, {stamp} from {name}")
     return found | (dict(database.scan(" union all ".join(scans))) if scans else {})

@@ -91,6 +91,7 @@ class Postgres(PostgresFamily):
     case_matters = True
     free_scale_type = "numeric"
     uncollated = '({0} collate "C")'
+    summed_hash = 'sum(hashtextextended(cast(row({0}) as text) collate "C", 0))'
     default_port = 5432
     autocommit_skips_transactions = True
     unicode_names = True
