@@ -8,10 +8,10 @@ import os
 import random
 import re
 import shutil
-import statistics
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 import duckdb
 
@@ -27,20 +27,19 @@ def measure(scratch: Path) -> Iterator[str]:
     projects = {"Generated: 60 models, 500,000 orders a domain": with_production(scratch / "changed", 60, 500_000)}
     if shopify := os.environ.get("BENCH_SHOPIFY"):
         projects["dbt_shopify"] = Path(shutil.copytree(shopify, scratch / "changed-shopify", symlinks=True))
-    yield f"| Project | {' | '.join(KINDS)} | Median | All together | Goal |\n|---|{'--:|' * (len(KINDS) + 3)}"
+    yield f"| Project | {' | '.join(KINDS)} | Median | Goal | Floor |\n|---|{'--:|' * (len(KINDS) + 3)}"
     for name, project in projects.items():
         found = list(_cases(project))
-        medians = [
-            statistics.median(ours / slim for each, ours, slim in found if kind in (each, None))
-            for kind in (*KINDS, None)
-        ]
-        total = sum(ours for _, ours, _ in found) / sum(slim for _, _, slim in found)
-        goal = f"{GOAL:.2f}{'' if medians[-1] <= GOAL else ', missed'}"
-        yield f"| {name} | {' | '.join(f'{each:.2f}' for each in (*medians, total))} | {goal} |"
+        ratios = [median(ratio for each, ratio, _ in found if kind in (each, None)) for kind in (*KINDS, None)]
+        goal, floor = f"{GOAL:.2f}{'' if ratios[-1] <= GOAL else ', missed'}", median(least for *_, least in found)
+        yield f"| {name} | {' | '.join(f'{each:.2f}' for each in ratios)} | {goal} | {floor:.2f} |"
 
 
 def _cases(project: Path) -> Iterator[tuple[str, float, float]]:
-    """Each starts from an empty dev schema. An edit that dbt cannot build is drawn again."""
+    """The kind, our share of the slim build's time, and the share that it spent on the nodes that we ran too.
+
+    Each starts from an empty dev schema. An edit that dbt cannot build is drawn again.
+    """
     (project / ".gitignore").write_text("target\nlogs\nstate\ndbt_packages\n*.duckdb*\n.user.yml\n")
     (project / ".dex").mkdir(exist_ok=True)
     # A slim build checks no rows afterwards, and on a metered warehouse neither do we.
@@ -69,8 +68,9 @@ def _cases(project: Path) -> Iterator[tuple[str, float, float]]:
         assert ours is not None or not slim, (project.parent / "last-command.log").read_text()[-2000:]
         if slim and ours is not None:
             done += 1
-            print(f"{kind}, {model['name']}: {ours:.2f} s beside {slim:.2f} s", file=sys.stderr, flush=True)
-            yield kind, ours, slim
+            whole, shared = sum(slim.values()), sum(seconds for node, seconds in slim.items() if node and node in ours)
+            print(f"{kind}, {model['name']}: {sum(ours.values()):.2f} s beside {whole:.2f} s", file=sys.stderr)
+            yield kind, sum(ours.values()) / whole, shared / whole
 
 
 def _edited(sql: str, kind: str, columns: list[tuple[str, ...]], rng: random.Random) -> str | None:
@@ -87,7 +87,7 @@ def _edited(sql: str, kind: str, columns: list[tuple[str, ...]], rng: random.Ran
     return f"select * from (\n{sql}\n){kept}"
 
 
-def _timed(project: Path, file: Path, tool: str, *args: str) -> float | None:
+def _timed(project: Path, file: Path, tool: str, *args: str) -> dict[str, float] | None:
     with duckdb.connect(str(file)) as warehouse:
         for (schema,) in warehouse.execute(
             "select distinct schema_name from duckdb_schemas() where schema_name like 'dbt_dev%'"
@@ -98,4 +98,4 @@ def _timed(project: Path, file: Path, tool: str, *args: str) -> float | None:
         run(project, sys.executable, ROOT / "benchmarks/timed_sql.py", result, tool, *args, "--threads", "1")
     except SystemExit:
         return None
-    return float(result.read_text())
+    return json.loads(result.read_text())

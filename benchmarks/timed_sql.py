@@ -1,14 +1,17 @@
-"""Runs dbt or dbt-dex, and writes to a file how long their statements took in the warehouse, metadata included."""
+"""Runs dbt or dbt-dex, and writes to a file the seconds of all their statements, by node."""
 
+import json
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
 from dbt.adapters.sql import SQLConnectionManager
+from dbt_common.events.contextvars import get_node_info
 
 file, tool, *args = sys.argv[1:]
-seconds, send = [], SQLConnectionManager.add_query
+seconds, send = Counter(), SQLConnectionManager.add_query
 
 
 def add_query(self, sql, *rest, **options):
@@ -17,7 +20,7 @@ def add_query(self, sql, *rest, **options):
     try:
         return send(self, sql, *rest, **options)
     finally:
-        seconds.append(time.perf_counter() - started)
+        seconds[get_node_info().get("unique_id", "")] += time.perf_counter() - started
 
 
 SQLConnectionManager.add_query = add_query
@@ -30,5 +33,5 @@ with suppress(SystemExit):
         from dbt_dex.cli.main import main
 
         code = main(args)
-Path(file).write_text(str(sum(seconds)))
+Path(file).write_text(json.dumps(seconds))
 sys.exit(code)

@@ -111,19 +111,29 @@ class Comparison:
     def moved_at_most(self, suspects: Collection[str]) -> set[str] | None:
         """The columns, in lower case, outside which the rows are exactly the same; `None` if that was not shown.
 
-        Where it can, this reads each side once and joins nothing. Then it is none of the columns, or all `suspects`.
+        Where it can, this only adds up hashes, and then names no columns but `suspects`.
         """
         ignored = {name.lower() for name in self._ignored}
         if not (summed := self._warehouse.summed_hash):
             found = self.run()
             return None if found.rows_moved else found.touched | ignored
+        doubtful = {pair.name.lower(): [pair] for pair in self.pairs if pair.name.lower() in suspects}
         others = [pair for pair in self.pairs if pair.name.lower() not in suspects]
-        listed = {", ".join(["1", *map(self._hashed, pairs)]): None for pairs in (self.pairs, others)}
-        sums = ", ".join(map(summed.format, listed))
-        sides = self._database.scan(f"select count(*), {sums} from ({self.both}) as dex_both group by is_new")
-        if not sides or sides[:1] == sides[1:]:
-            return ignored
-        return ignored | set(suspects) if len(sides) == 2 and sides[0][-1] == sides[1][-1] else None
+        hashes = [
+            summed.format(", ".join(["1", *map(self._hashed, pairs)]))
+            for pairs in (self.pairs, others, *doubtful.values())
+        ]
+        listed = list(dict.fromkeys(hashes))
+        sides = self._database.scan(f"select {', '.join(listed)} from ({self.both}) as dex_both group by is_new")
+        all_same, others_same, *same = (
+            len(sides) != 1 and len({row[listed.index(each)] for row in sides}) < 2 for each in hashes
+        )
+        if all_same or not others_same:
+            return ignored if all_same else None
+        moved = {name for name, is_same in zip(doubtful, same, strict=True) if not is_same}
+        # A column that keeps its values may still have them in other rows.
+        fewer = self.moved_at_most(moved) if moved and len(moved) < len(doubtful) else None
+        return fewer or ignored | doubtful.keys()
 
     def run(self) -> Difference:
         if not self._key:

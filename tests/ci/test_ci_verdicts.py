@@ -120,7 +120,7 @@ def test_an_old_failure_at_run_time_is_not_the_branchs_and_a_function_reaches_it
     }
     edits = {
         "functions/twice.sql": "select x * 3",
-        "models/revenue.sql": FILES["models/revenue.sql"].replace("sum(", "max("),
+        "models/revenue.sql": FILES["models/revenue.sql"].replace("sum(cents", "sum(cents + 1"),
     }
     report = branch(start(postgres.project(files)), edits).dex.ci("main")
     assert report.ok and only(report, "already_broken").message.endswith('role "nobody_here" does not exist')

@@ -18,6 +18,7 @@ from dbt_dex.imports.cdm.files import Mapping
 from dbt_dex.plans.payload import parse_declarations, read_payload
 from dbt_dex.runs.schedules import all_jobs
 from dbt_dex.settings import dbt_args
+from dbt_dex.settings.dbt_args import take_values
 from dbt_dex.setup.demo import create_project
 from tests.docs.test_docs import commands_page
 from tests.support.common import REPO, git
@@ -53,7 +54,7 @@ def parse(line, *, whole):
     words = words[1:] if words[:2] in (["transform", "build"], ["transform", "deps"]) else words
     command = our_cli
     if dbt_args.command_of(words):
-        command, words = dbt_cli, [word for word in words if word != "--detach"]
+        command, words = dbt_cli, [word for word in take_values(words, ["--base"])[1] if word not in OURS]
     while isinstance(command, click.Group) and words:
         if words[0] not in command.commands:
             raise click.UsageError(f"no command {words[0]}")
@@ -66,6 +67,9 @@ def parse(line, *, whole):
     for parameter in command.params:
         if isinstance(parameter.type, click.Choice) and isinstance(given.get(parameter.name), str):
             parameter.type.convert(given[parameter.name], parameter, context)
+
+
+OURS = ("--detach", "--changed", "--dry-run")
 
 
 def test_every_command_line_parses():

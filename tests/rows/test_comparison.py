@@ -50,13 +50,17 @@ def database(request, duck, servers):
 
 
 def compare(database, old, new, key=()):
+    return comparison(database, old, new, key).run()
+
+
+def comparison(database, old, new, key=()):
     """Each side is rows of SQL values, or a select."""
     sides = []
     for rows in (old, new):
         selects = ("select " + ", ".join(f"{value} as c{at}" for at, value in enumerate(row)) for row in rows)
         sql = rows if isinstance(rows, str) else " union all ".join(selects)
         sides.append(Side(sql, database.warehouse.describe(database, sql)))
-    return Comparison(database, *sides, key).run()
+    return Comparison(database, *sides, key)
 
 
 @pytest.mark.parametrize("key", [(), ("c0",)])
@@ -104,6 +108,13 @@ def test_random_tables_of_any_types_compare_as_in_plain_python(database, seed):
             gone.total(),
             come.total(),
         )
+        suspects = rng.sample([f"c{at}" for at in range(len(domains))], 2)
+        if (most := comparison(database, old, new).moved_at_most(suspects)) is not None:
+            kept = [at for at in range(len(domains)) if f"c{at}" not in most]
+            assert Counter(tuple(row[at] for at in kept) for row in old) == Counter(
+                tuple(row[at] for at in kept) for row in new
+            )
+        assert (most == set()) == (not found.moved)
         if not found.rows_moved:
             # What reads only the other columns is not compared, so together they must be the same.
             others = [at for at in range(len(domains)) if f"c{at}" not in found.columns]

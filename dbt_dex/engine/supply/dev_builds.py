@@ -36,7 +36,7 @@ class DevBuilds:
         return {}
 
     def has_code_of(self, node: Node) -> bool:
-        return node.id in self.entries and str(self.entries[node.id]["code"]) == self.code_of(node)
+        return bool(node.id in self.entries and self.entries[node.id]["code"] == self.code_of(node))
 
     def is_as_left(self, node: Node, reads: Reads) -> bool:
         known, relations = self.entries[node.id]["stamps"], {node.relation_name: node, **reads}
