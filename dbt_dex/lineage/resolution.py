@@ -14,16 +14,21 @@ from dbt_dex.sql.parsing import parse_one
 from dbt_dex.sql.traces import Untraceable
 
 
-def reading_otherwise(before: Project, after: Project, changed: Sequence[Node]) -> Iterator[Node]:
+def reading_otherwise(
+    before: Project, after: Project, changed: Sequence[Node], *, by_rows: bool = True
+) -> Iterator[Node]:
     """A node may compile to other SQL, by its parents' names, columns or rows. Or a name in it may mean another
-    column: a gained one can join a star, a pattern or a natural join, or capture an alias or an outer name."""
+    column: a gained one can join a star, a pattern or a natural join, or capture an alias or an outer name.
+
+    Without `by_rows`, a node that queries rows while it compiles is left to a caller who knows if those move.
+    """
     edited, reshaped, tracers = {node.id for node in changed}, set[str](), (Tracer(before), Tracer(after))
     for node in after.downstream(changed):
         if not (node.has_columns and (was := before.nodes.get(node.id))):
             continue
         parents = {parent.id for parent in after.inputs(node)}
         if node.id not in edited and node.kind != "source":
-            if not (parents & (reshaped | edited) or after.macro_calls.may_query(node.code)):
+            if not (parents & (reshaped | edited) or (by_rows and after.macro_calls.may_query(node.code))):
                 continue
             if _compiles_otherwise(before, after, was, node, bool(parents & reshaped)) or (
                 parents & reshaped and _resolves_otherwise(tracers, was, node, parents & reshaped)

@@ -43,20 +43,27 @@ class NeedFinder:
 
     def find(self) -> Needs:
         needs, changes = self.needs, self._changes
-        otherwise = reading_otherwise(self._before, self._after, changes.significant) if changes.before else ()
+        otherwise = (
+            reading_otherwise(self._before, self._after, changes.significant, by_rows=False) if changes.before else ()
+        )
         reading = {node.id for node in otherwise}
         with self._scanning.limited():
             for node in self._reached:
                 if node.kind == "source":
                     self._movement.note(node, self._movement.inherited(node))
                 elif node.kind in BUILT:
-                    self._judge(node, node.id in reading)
+                    self._judge(node, node.id in reading or self._queries_what_moves(node))
         self._sides.forget()
         # dbt runs a unit test only on the way to its model.
         for test in (node for node in changes.significant if node.kind == "unit_test"):
             needs.build.setdefault(test.parents[0], "one of its unit tests is edited")
         needs.spared = {key: reason for key, reason in needs.spared.items() if key not in needs.build}
         return needs
+
+    def _queries_what_moves(self, node: Node) -> bool:
+        was, moving = self._before.nodes.get(node.id), self._parents(node, self._movement.of)
+        asks = was and moving and self._after.macro_calls.may_query(node.code)
+        return bool(was and asks and self._before.bind(was).sql != self._after.bind(node).sql)
 
     def _judge(self, node: Node, reads_otherwise: bool) -> None:
         needs, movement = self.needs, self._movement

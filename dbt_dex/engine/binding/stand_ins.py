@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from zlib import crc32
 
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.binding.results import Bindings
@@ -32,7 +32,7 @@ class StandIns:
         self, project: ProjectGraph, binder: Bindings, seeds: Seeds, from_code: Collection[str] | None = None
     ) -> None:
         """For measuring, `from_code` has the nodes whose stored rows must not be used, and no row may be left out."""
-        self._from_code, self._serial = from_code, count()
+        self._from_code = from_code
         self._project, self._binder, self._seeds, self._database = project, binder, seeds, project.database
         self._ctes: dict[tuple[str, bool], _Cte | None] = {}
 
@@ -77,7 +77,8 @@ class StandIns:
         if with_rows and self._from_code is not None and node.id in self._project.held:
             return _Cte(self._project.held[node.id])
         if key not in self._ctes:
-            name = f"dex_{next(self._serial)}__{re.sub(r'[^a-z0-9_]', '_', node.name.lower())}"[:60]
+            # The same in both states of a change, so that the warehouse is asked about the same SQL only once.
+            name = f"dex_{crc32(repr(key).encode())}__{re.sub(r'[^a-z0-9_]', '_', node.name.lower())}"[:60]
             self._ctes[key] = self._make(node, name, with_rows)
         return self._ctes[key]
 

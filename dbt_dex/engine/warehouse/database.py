@@ -47,6 +47,7 @@ class DbtDatabase:
         self._unreachable: str | None = None
         self._answered = False
         self._described: dict[str, tuple[Column, ...] | None] = {}
+        self._bound: dict[str, tuple[Column, ...]] = {}
         mask_errors(adapter, self.thread, self.redact)
         declared.ERROR_HANDLER.install(self._noting_cuts, adapter.connections)
 
@@ -123,9 +124,11 @@ class DbtDatabase:
 
     def describe(self, sql: str) -> tuple[Column, ...]:
         """The columns of a select, as the warehouse binds it. Nothing is scanned."""
-        # dbt's query comment would shift the line numbers in errors.
-        with declared.QUERY_COMMENT.applied(lambda _: None, self.adapter.connections):
-            return tuple(self.warehouse.describe(self, sql))
+        if sql not in self._bound:
+            # dbt's query comment would shift the line numbers in errors.
+            with declared.QUERY_COMMENT.applied(lambda _: None, self.adapter.connections):
+                self._bound[sql] = tuple(self.warehouse.describe(self, sql))
+        return self._bound[sql]
 
     def stored_columns(self, node: Node) -> tuple[Column, ...] | None:
         """The columns that a node has in the warehouse now, or `None` when it cannot be read."""
@@ -157,6 +160,7 @@ class DbtDatabase:
 
     def forget_columns(self) -> None:
         self._described.clear()
+        self._bound.clear()
 
     def catalog(self, nodes: Collection[Node]) -> dict[str, list[Column]]:
         """The columns of the nodes that exist, by id, read afresh from the warehouse's metadata."""
