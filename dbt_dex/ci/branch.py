@@ -6,19 +6,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from os.path import normpath, realpath, relpath
 from pathlib import Path
-from typing import Any
-
-import yaml
 
 from dbt_dex.base.edits import FileChange
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding
 from dbt_dex.files import git
-from dbt_dex.files.inputs import decode, load_yaml_mapping, read_text
-from dbt_dex.files.layout import ROOT_KINDS, Layout
+from dbt_dex.files.base_packages import LOCK, BasePackages
+from dbt_dex.files.inputs import decode, read_text
+from dbt_dex.files.layout import Layout
 
-LOCK = "package-lock.yml"
-_PACKAGE_FILES = ROOT_KINDS["packages_yml"]
 _OTHER_FILES = {LOCK: "packages_yml", ".dbtignore": "settings_yml"}
 _LOCAL_STATE = (".dex/cache/", ".dex/spend.json")
 
@@ -38,14 +34,14 @@ class Branch:
     """The base as it is now, whose rules apply."""
     fork: str
     """Where the branch left the base, from which its changes count."""
+    packages: BasePackages
     files: list[FileChange] = field(default_factory=list)
-    changed_packages: list[str] = field(default_factory=list)
-    """The `local:` packages in the repository that the branch edits."""
 
     @classmethod
     def at(cls, root: Path, ref: str) -> Branch:
         top = git.require_repository(root)
-        branch = cls(root, top, ref, git.tip_of(root, ref), git.fork_point(root, ref))
+        tip, fork = git.tip_of(root, ref), git.fork_point(root, ref)
+        branch = cls(root, top, ref, tip, fork, BasePackages(root, fork))
         tracked = git.changed_paths(root, branch.fork)
         if planted := next((path for path in tracked if path.startswith(_LOCAL_STATE) and (root / path).exists()), ""):
             cause = f"The branch commits {planted}, which is local state that its own review would rely on."
@@ -58,19 +54,17 @@ class Branch:
             for path, kind in _OTHER_FILES.items()
             if path in tracked
         ]
-        locals_ = [package["local"] for package in branch._base_packages() if "local" in package]
-        branch.changed_packages = [path for path in locals_ if branch._edits(root / str(path))]
         return branch
 
     @property
     def changes_packages(self) -> bool:
-        return bool(self.changed_packages) or any(file.kind == "packages_yml" for file in self.files)
+        return bool(self.packages.edited) or any(file.kind == "packages_yml" for file in self.files)
 
     def unseen(self) -> Iterator[Finding]:
         """Changed symlinks and submodules, which the file-by-file overlay of the base cannot represent."""
         layout, seen = Layout.at(self.root), {file.path for file in self.files}
         folders = [self.root / folder for family in layout.folders.values() for folder in family]
-        folders += [self.root / str(package["local"]) for package in self._base_packages() if "local" in package]
+        folders += [self.root / path for path in self.packages.local]
         entries = [self.top / path for path in git.links_and_submodules(self.top)]
         changed = [self.top / path for path in git.changed_paths(self.top, self.fork)] if entries else []
         for entry in entries:
@@ -90,41 +84,5 @@ class Branch:
         """Whether the file on disk, or its absence, is what HEAD has."""
         return same_text(self.text("HEAD", path), read_text(self.root, path))
 
-    def export(self, commit: str, folder: Path, scratch: Path) -> Path:
-        """A copy of a folder of the repository as a commit has it."""
-        inside = folder.relative_to(self.top)
-        git.export(self.top, commit, inside.as_posix(), scratch / commit)
-        return scratch / commit / inside
-
-    def base_packages(self, scratch: Path) -> dict[str, str | None]:
-        """Package files that install exactly what the base had."""
-        packages = [
-            {**package, "local": str(self.export(self.fork, (self.root / package["local"]).resolve(), scratch))}
-            if package.get("local") in self.changed_packages
-            else package
-            for package in self._base_packages()
-        ]
-        return {**dict.fromkeys((*_PACKAGE_FILES, LOCK)), "packages.yml": yaml.safe_dump({"packages": packages})}
-
     def from_root(self, path: Path) -> str:
         return Path(relpath(path, self.root)).as_posix()
-
-    def _base_packages(self) -> list[dict[str, Any]]:
-        def listed(name: str) -> list[dict[str, Any]]:
-            try:
-                packages = load_yaml_mapping(self.text(self.fork, name) or "", name).get("packages")
-            except DexError:
-                return []
-            return [each for each in packages if isinstance(each, dict)] if isinstance(packages, list) else []
-
-        declared = [package for name in _PACKAGE_FILES for package in listed(name)]
-        locked = listed(LOCK) if declared else []
-        return locked if len(locked) >= len(declared) else declared
-
-    def _edits(self, package: Path) -> bool:
-        folder = package.resolve()
-        if not (folder.is_dir() and folder.is_relative_to(self.top)):
-            return False
-        # A package's own test project lies inside it.
-        paths = (folder / path for path in git.changed_paths(folder, self.fork))
-        return any(not (self.root.is_relative_to(folder) and path.is_relative_to(self.root)) for path in paths)

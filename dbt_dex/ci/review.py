@@ -14,18 +14,19 @@ from dbt_dex.ci.branch import Branch
 from dbt_dex.ci.building import Builder, leaving_no_file, turn_at_files
 from dbt_dex.ci.built_sides import BuiltSides
 from dbt_dex.ci.classification import ClassedModel, classify, classify_unparsed, foresee
-from dbt_dex.ci.parsing import BranchParser
 from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
 from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.trial import Trial
 from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.parsing import packages
+from dbt_dex.engine.parsing.supplying import resume, undeployed
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run, refusals_of_target
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.supply.production import Production, State
 from dbt_dex.engine.supply.supply import Supply
 from dbt_dex.engine.throwaway import reconnect, step_aside
+from dbt_dex.plans.branch_parser import BranchParser
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.needs import NeedFinder, with_tests
 from dbt_dex.plans.pipeline import judge
@@ -55,7 +56,8 @@ class Review:
     def run(self) -> None:
         self._install_packages()
         self._progress(f"Parsing the branch and {self._branch.ref}")
-        parser = self._parser = BranchParser(self._session, self._branch)
+        parser = self._parser = BranchParser(self._session, "ci", self._branch.files, self._branch.packages)
+        parser.parse({})  # In full, and the base from its saved parse.
         states = parser.states()
         if not states.after:
             self._judge()
@@ -67,10 +69,11 @@ class Review:
         else:
             with turn_at_files(states.after), in_use(self._session.root, self._prefix):
                 self._review(states.before, states.after)
-        self.report.findings += parser.notes
 
     def _review(self, before: Project | None, after: Project) -> None:
         production = self._production = Production(before or after, self._state)
+        production.lacks = undeployed(self._parser, before, self._branch.fork) if before else set()
+        resume(self._parser, after)
         selection = Selection(before, after, self._parser.files, partial(production.moved_by, after))
         if reason := selection.changed and after.database.why_unreachable():
             raise DexError(f"Nothing was reviewed: {reason}.", "Check the target's credentials with `dbt-dex doctor`.")
@@ -191,7 +194,7 @@ class Review:
     def _judge(self, once_valid: Callable[[Change], None] | None = None) -> Report:
         report = self.report = judge(self._parser, self._parser.files, written=True, once_valid=once_valid)
         report.diffs = [diff for diff in report.diffs if diff.unified]
-        report.warnings += [f"The branch also edits the package in {path}." for path in self._branch.changed_packages]
+        report.warnings += [f"The branch also edits the package in {path}." for path in self._branch.packages.edited]
         return report
 
     def _install_packages(self) -> None:

@@ -16,6 +16,7 @@ from dbt_dex.base.scope import Scope
 from dbt_dex.ci.blame import ExcusingPlugins
 from dbt_dex.ci.branch import Branch, same_text
 from dbt_dex.engine.session import Session, open_session
+from dbt_dex.files import git
 from dbt_dex.files.inputs import load_yaml_mapping, read_text
 from dbt_dex.files.layout import CONFIG_PATH
 from dbt_dex.settings.config import Config
@@ -97,7 +98,7 @@ def _plugin(branch: Branch, path: str, scratch: Path) -> Path:
     file = Path(normpath(branch.root / path))
     if not file.is_relative_to(branch.top):
         return file
-    copy = branch.export(branch.tip, file.parent, scratch) / file.name
+    copy = git.copy_of(branch.top, branch.tip, file.parent, scratch) / file.name
     if not copy.is_file():
         raise DexError(f"the plugin {path} is not committed there.", "Commit it, or install it as a Python package.")
     return copy

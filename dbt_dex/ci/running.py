@@ -46,7 +46,7 @@ def ci(
         review = Review(session, branch, production, progress, record.follow)
         try:
             with cancelling.current().catching():
-                if branch.files or branch.changed_packages:
+                if branch.files or branch.packages.edited:
                     review.run()
         except DexError as error:
             review.report.errors.append(str(error))
@@ -64,7 +64,7 @@ def ci(
         report.view, codes = "ci", {finding.code for finding in report.findings}
         report.data = {"base": branch.fork, "base_ref": base, "fail_on": fail_on} | defaults | report.data
         report.data["unchecked"] = sorted({f.data["check"] for f in report.findings if "check" in f.data})
-        _conclude_about_data(report, edited=bool(branch.files or branch.changed_packages))
+        _conclude_about_data(report, edited=bool(branch.files or branch.packages.edited))
         agreed = confirm or fail_on == "never"
         report.needs_confirmation = "cost_unconfirmed" in codes or ("guard_loosened" in codes and not agreed)
         conclude(report, review.models, fail_on)

@@ -8,11 +8,12 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.engine.parsing.changes import edited_nodes, nodes_reading_changes
-from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.parsing.supplying import supply
 from dbt_dex.engine.project import Project
+from dbt_dex.engine.session import open_session
+from dbt_dex.files.base_packages import BasePackages
 from dbt_dex.files.git import changes_since
-from dbt_dex.plans.states import parse_states
+from dbt_dex.plans.branch_parser import BranchParser
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.comparison import Comparison, Side
 from dbt_dex.rows.reading import objected, on_project
@@ -36,9 +37,9 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
         )
 
     files, commit = changes_since(scope.root(), base)
-    with Parser.opened(scope, "diff") as parser:
-        earlier = {file.path: file.before for file in files}
-        states = parse_states(parser, earlier, {}, set(earlier))
+    with open_session(scope) as session:
+        parser = BranchParser(session, "diff", files, BasePackages(session.root, commit))
+        states = parser.states()
         before, after = states.before, states.after
         if not after:
             return Report(findings=states.findings)
@@ -49,7 +50,7 @@ def diff(scope: Scope, model: str, base: str | None = None, against: str | None 
                 "Choose another with --base.",
             )
         changed = {node.id, *edited_nodes(before, after), *nodes_reading_changes(before, after)}
-        supplied = supply(parser, before, earlier, after)
+        supplied = supply(parser, before, parser.base, after)
         sides = Sides(before, after, {each.id for each in after.downstream(after.nodes[key] for key in changed)})
         for state, when in ((after, "now"), (before, f"at {base or 'HEAD'}")):
             _require_sql(state, state.nodes[node.id], when)

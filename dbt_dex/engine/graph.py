@@ -132,8 +132,16 @@ class ProjectGraph:
 
     def named_by_hooks(self, node: Node) -> list[Node]:
         """The parents that its hooks may read or write. All that a hook of the whole run has is a hook."""
-        words = set(re.findall(r"\w+", node.code if node.kind == "operation" else " ".join(node.hooks)))
+        hooks = node.code if node.kind == "operation" else " ".join(node.hooks)
+        words = set(re.findall(r"\w+", hooks and self.macro_calls.with_own_macros(hooks)))
         return [parent for parent in self.parents(node) if parent.bare_name in words]
+
+    @cached_property
+    def opening_hooks(self) -> set[str]:
+        """Each `on-run-start` hook, with the macros that it calls and the vars that it names."""
+        hooks = (node for node in self.nodes.values() if node.kind == "operation" and "on-run-start" in node.dbt.tags)
+        texts = (self.macro_calls.with_own_macros(node.code) for node in hooks)
+        return {f"{text} {[value for name, value in self.vars.items() if name in text]}" for text in texts}
 
     def children(self, node: Node) -> list[Node]:
         return self._children.get(node.id, [])

@@ -30,7 +30,7 @@ class MacroCalls:
 
     def with_own_macros(self, code: str) -> str:
         """The code, and that of each macro that it reaches and that is not dbt's or the adapter's."""
-        return " ".join([code, *(self.code[key] for key in self.reached(code) - self.built_in)])
+        return " ".join([code, *(self.code[key] for key in sorted(self.reached(code) - self.built_in))])
 
     def mentioned(self, code: str) -> list[str]:
         """As `reached`, but a macro's name counts wherever it stands. For when too many is safe and too few is not."""

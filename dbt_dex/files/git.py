@@ -26,29 +26,33 @@ def changes_since(root: Path, base: str | None) -> tuple[list[FileChange], str |
     return changes_from(root, commit), commit
 
 
-def left_trunk_at(root: Path) -> str | None:
-    """Where HEAD left the default branch; HEAD itself if there is none, and `None` outside a repository."""
+def trunk(root: Path) -> tuple[str, str] | None:
+    """Where HEAD left the default branch, and that branch's tip. HEAD stands in for none. `None` outside git."""
     names = [
         "refs/remotes/origin/HEAD",
         *(f"refs/{at}/{name}" for at in ("remotes/origin", "heads") for name in _TRUNKS),
     ]
-    listing = _git(root, "for-each-ref", "--format=%(refname)", *names) if which("git") else None
+    listing = _git(root, "for-each-ref", "--format=%(refname) %(objectname)", *names) if which("git") else None
     if listing is None:
         return None
-    trunk = next((name for name in names if name in listing.decode().split()), "HEAD")
-    fork = _git(root, "merge-base", trunk, "HEAD")
-    return fork.decode().strip() if fork else _commit(root, "HEAD")
+    tips = dict(line.split() for line in listing.decode().splitlines())
+    tip = next((tips[name] for name in names if name in tips), None)
+    if tip and (fork := _git(root, "merge-base", tip, "HEAD")):
+        return fork.decode().strip(), tip
+    return (head, head) if (head := _commit(root, "HEAD")) else None
+
+
+def left_trunk_at(root: Path) -> str | None:
+    return found[0] if (found := trunk(root)) else None
 
 
 def changes_from(root: Path, commit: str | None) -> list[FileChange]:
     def old(path: str) -> bytes | None:
         return committed(root, commit, path) if commit else None
 
-    tracked = changed_paths(root, commit) if commit else _listed(root, "ls-files", "-z")
-    paths = {*tracked, *_listed(root, "ls-files", "-z", "--others", "--exclude-standard")}
     layouts = [Layout.at(root), Layout.of(old("dbt_project.yml"))]
     files = []
-    for path in sorted(paths):
+    for path in paths_since(root, commit):
         kinds = [kind for layout in layouts for kind in layout.kinds_at(path)]
         if kinds and not why_unsafe(root, path):
             before = old(path)
@@ -58,6 +62,12 @@ def changes_from(root: Path, commit: str | None) -> list[FileChange]:
             require_within_limits(path, file.after)
             files += [file] if file.before != file.after else []
     return files
+
+
+def paths_since(folder: Path, commit: str | None) -> list[str]:
+    """The files under a folder that differ from a commit, untracked ones too."""
+    tracked = changed_paths(folder, commit) if commit else _listed(folder, "ls-files", "-z")
+    return sorted({*tracked, *_listed(folder, "ls-files", "-z", "--others", "--exclude-standard")})
 
 
 def changed_paths(folder: Path, commit: str) -> list[str]:
@@ -82,12 +92,14 @@ def earlier_versions(root: Path, path: str, most: int = 20) -> Iterator[bytes]:
     return filter(None, (committed(root, commit, path) for commit in (commits or b"").decode().split()))
 
 
-def export(top: Path, commit: str, folder: str, into: Path) -> None:
+def copy_of(top: Path, commit: str, folder: Path, scratch: Path) -> Path:
     """Write a folder of the repository as a commit has it."""
-    entries = _listed(top, "--literal-pathspecs", "ls-tree", "-z", "-r", "--name-only", commit, "--", folder)
+    inside, into = folder.relative_to(top).as_posix(), scratch / commit
+    entries = _listed(top, "--literal-pathspecs", "ls-tree", "-z", "-r", "--name-only", commit, "--", inside)
     for path, content in stored(top, commit, entries).items():
         (into / path).parent.mkdir(parents=True, exist_ok=True)
         (into / path).write_bytes(content)
+    return into / inside
 
 
 def stored(top: Path, commit: str, paths: Iterable[str]) -> dict[str, bytes]:

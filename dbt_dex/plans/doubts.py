@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from dbt_dex.base.findings import some
 from dbt_dex.base.nodes import Node
+from dbt_dex.engine.parsing.changes import SETS_THE_SESSION
 from dbt_dex.engine.project import Project
 from dbt_dex.plans.node_changes import NodeChanges
 from dbt_dex.rows.effects import MeasuredRows
@@ -18,7 +19,6 @@ _HARMLESS = frozenset(
     " quote_columns freshness concurrent_batches static_analysis".split()
 )
 _HARMLESS_IF_REBUILT = ("partition_by", "unique_key", "on_schema_change", "incremental_strategy")
-_SETS = re.compile(r"(?i)(^|;|%\})\s*(set|pragma)\s|\balter\s+session\b|\bset_config\b")
 _LEAVES_ROWS = re.compile(r"(?is)\s*(analy[sz]e|vacuum|grant|revoke|comment|create\s+(unique\s+)?index)\b[^;]*;?\s*")
 _REBUILT = ("view", "table", "ephemeral")
 
@@ -38,7 +38,7 @@ def doubts(changes: NodeChanges, node: Node, rows: MeasuredRows) -> Iterator[str
     if changes.differs_elsewhere(node):
         yield "What is edited depends on the target or the environment, so production may get something else."
     if node.id in changes.calling:
-        yield "A function that it calls changes, and its rows were not compared."
+        yield "A function or a setting that it runs with changes, and its rows were not compared."
     if node.id in changes.reloaded:
         yield "A source that it reads has other settings."
     if node.kind == "snapshot":
@@ -70,7 +70,7 @@ def gives_its_select(project: Project, node: Node) -> bool:
 
 def _sets_the_session(project: Project, node: Node) -> bool:
     first = [node.config.get("sql_header") or "", *(hook["sql"] for hook in node.config.get("pre-hook") or ())]
-    return bool(_SETS.search(project.macro_calls.with_own_macros(" ; ".join(first))))
+    return bool(SETS_THE_SESSION.search(project.macro_calls.with_own_macros(" ; ".join(first))))
 
 
 def _other_conditions(changes: NodeChanges, node: Node) -> Iterator[str]:

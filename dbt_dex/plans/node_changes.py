@@ -8,7 +8,7 @@ from typing import Any
 from dbt_dex.base.edits import FileChange
 from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node
-from dbt_dex.engine.parsing.changes import edited_nodes, edited_properties, nodes_reading_changes
+from dbt_dex.engine.parsing.changes import called_by_hooks, edited_nodes, edited_properties, nodes_reading_changes
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.impact import differences
 from dbt_dex.lineage.tracing import AS_IT_IS, INCREMENTAL, Tracer
@@ -68,7 +68,7 @@ class NodeChanges:
         )
         rewritten = [node for node in functions if not self._is_cosmetic(node)]
         callers = reachable(rewritten, lambda node: after.children(node) if node.kind == "function" else [])
-        self.calling = {node.id for node in callers}
+        self.calling = {node.id for node in callers} | (called_by_hooks(before, after) if before else set())
         """The callers of an edited function."""
         self._certain = (
             self.moved | self.rerouted | self.rematerialized | self.recontracted | self._reset | self.calling

@@ -10,6 +10,7 @@ from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
+from dbt_dex.files.base_packages import BasePackages
 from dbt_dex.files.git import changes_since
 from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.privacy import is_private
@@ -72,17 +73,20 @@ def store(parser: Parser, intent: str, files: Sequence[FileChange], report: Repo
 
 def review(scope: Scope, base: str | None = None, select: Sequence[str] = (), *, confirm: bool = False) -> Report:
     files, commit = changes_since(scope.root(), base)
-    report = Report({"verdict": "same"})
-    if files:
-        from dbt_dex.engine.parsing.parser import Parser
+    report, packages = Report({"verdict": "same"}), BasePackages(scope.root(), commit)
+    if files or packages.edited:
         from dbt_dex.engine.selecting import selected
+        from dbt_dex.engine.session import open_session
+        from dbt_dex.plans.branch_parser import BranchParser
         from dbt_dex.plans.pipeline import judge
 
         def narrow(change: Change) -> None:
             change.only = selected(change.after, select) if select else None
 
-        with Parser.opened(scope, "review") as parser:
-            report = judge(parser, files, written=True, once_valid=narrow)
+        with open_session(scope) as session:
+            parser = BranchParser(session, "review", files, packages)
+            report = judge(parser, parser.files, written=True, once_valid=narrow)
+            report.diffs = [diff for diff in report.diffs if diff.unified or any(f.path == diff.path for f in files)]
             _settle(parser, report)
     report.needs_confirmation |= not confirm and any(finding.code == "guard_loosened" for finding in report.findings)
     report.data, report.view = {"base": commit, **report.data}, "review"

@@ -33,10 +33,11 @@ def parse_states(parser: Parser, before: Overlay, after: Overlay, edited: set[st
 
     later = parser.parse(after) if {*before, *after} - {"profiles.yml"} else earlier if aside else first
     elsewhere = {path: None for path in aside if path not in edited}
-    notes = []
+    # Then the base was parsed with the packages on disk, which hides their change.
+    notes = [finding for finding in first.findings if finding.data.get("check") == "packages"]
     if not later.project and elsewhere:
         later = parser.parse({**after, **elsewhere})
-        notes = [already_broken(finding) for finding in first.findings if finding.path in elsewhere]
+        notes += [already_broken(finding) for finding in first.findings if finding.path in elsewhere]
     return States(
         earlier.project, later.project, notes + _new_findings(later, [first, earlier], edited, set(elsewhere))
     )

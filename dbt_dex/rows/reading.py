@@ -47,7 +47,8 @@ def on_project(
             from dbt_dex.lineage.report_graph import picture_of_findings
 
             report.graph = picture_of_findings(parsed.project, report.findings, report.data.get("verified", ()))
-        if report.data and (inputs := supplied.described() if supplied else inputs).get("production"):
+        inputs = supplied.described() if supplied else inputs
+        if report.data and inputs.get("production_by") and (inputs["production"] or inputs["dev_of_unknown_age"]):
             report.data["inputs"] = inputs
             report.warnings.append(about_the_inputs(inputs))
         report.cost = parser.gate.settle()

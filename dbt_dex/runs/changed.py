@@ -9,15 +9,18 @@ from dbt_dex.base.report import Report
 from dbt_dex.engine.cost.estimates import estimate_nodes
 from dbt_dex.engine.cost.forecast import forecast
 from dbt_dex.engine.cost.purse import Purse
-from dbt_dex.engine.parsing.parser import Parser
+from dbt_dex.engine.parsing.changes import nodes_reading_vars
+from dbt_dex.engine.parsing.supplying import resume, undeployed
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import PRICED, refusals_of_target
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.supply.deferral import Deferral
+from dbt_dex.engine.supply.production import Production
 from dbt_dex.engine.throwaway import reconnect, seeds_behind, selecting_only, step_aside
 from dbt_dex.files import git
-from dbt_dex.plans.node_changes import NodeChanges
-from dbt_dex.plans.states import parse_states
+from dbt_dex.files.base_packages import BasePackages
+from dbt_dex.plans.branch_parser import BranchParser
+from dbt_dex.plans.node_changes import STORED, NodeChanges
 from dbt_dex.runs.changed_plan import ChangedPlan
 from dbt_dex.runs.recording import Recording
 from dbt_dex.settings.dbt_args import split_values, take_values
@@ -55,10 +58,9 @@ def build_changed(session: Session, run: Recording, args: Sequence[str]) -> Repo
         raise DexError(f"--changed chooses what to build, so it does not go with {flag}.", "Leave one of them out.")
     git.require_repository(session.root)
     commit = git.fork_point(session.root, request.base) if request.base else git.left_trunk_at(session.root)
-    files = git.changes_from(session.root, commit)
-    parser, earlier = Parser(session, "build --changed"), {file.path: file.before for file in files}
-    is_new = earlier.get("dbt_project.yml", "") is None
-    states = parse_states(parser, {} if is_new else earlier, {}, set(earlier))
+    files, packages = git.changes_from(session.root, commit), BasePackages(session.root, commit)
+    parser = BranchParser(session, "build --changed", files, packages)
+    states = parser.states()
     if not states.after or has_errors(states.findings):
         return run.conclude(Report(findings=states.findings))
     run.record["target"] = states.after.target
@@ -66,16 +68,31 @@ def build_changed(session: Session, run: Recording, args: Sequence[str]) -> Repo
         return run.conclude(Report(findings=refusals))
     if reason := states.after.database.why_unreachable():
         raise DexError(f"Nothing was built: {reason}.", "Check the target's credentials with `dbt-dex doctor`.")
-    before = None if is_new else states.before
-    purse = Purse(session)
-    plan = ChangedPlan(NodeChanges(before, states.after, files), str(commit), may_scan=not dry_run)
+    # Without the base's own packages, anything may have changed.
+    unloaded = [finding for finding in states.findings if finding.data.get("check") == "packages"]
+    before, purse = None if unloaded else states.before, Purse(session)
+    production = Production.of(before or states.after)
+    if production and before and commit:
+        production.lacks = _made_otherwise(parser, production, before, commit)
+        resume(parser, states.after)
+    changes = NodeChanges(before, states.after, parser.files)
+    plan = ChangedPlan(changes, production, str(commit), may_scan=not dry_run)
     report = _preview(plan, run) if dry_run or not plan.nodes else _build(plan, run, request, purse)
     purse.add(parser.gate.settle())
     run.record["cost"] = report.cost = purse.cost
     report.data |= {"base": commit, "dry_run": dry_run, **plan.described()}
+    report.findings += unloaded
     report.warnings += _notes(plan)
     report.view = "changed"
     return report
+
+
+def _made_otherwise(parser: BranchParser, production: Production, base: Project, commit: str) -> set[str]:
+    """Production may have older or newer code than the base, and is not known to have had this command's vars."""
+    stored = (node for node in base.nodes.values() if node.kind in STORED)
+    other = {node.id for node in stored if production.has_other_code(node)} | nodes_reading_vars(base, base.cli_vars)
+    below = {node.id for node in base.downstream(map(base.nodes.__getitem__, other))}
+    return below | undeployed(parser, base, commit, or_newer=True)
 
 
 def _preview(plan: ChangedPlan, run: Recording) -> Report:
@@ -120,4 +137,6 @@ def _notes(plan: ChangedPlan) -> list[str]:
         )
     if kept := [f"`{node.name}`" for node in plan.nodes if node.config.get("full_refresh") is False]:
         notes.append(f"With `full_refresh: false`, these keep the rows that dev had: {some(kept, 5)}.")
+    if history := [f"`{node.name}`" for node in plan.with_history]:
+        notes.append(f"These snapshots keep the versions that earlier builds left in dev: {some(history, 5)}.")
     return notes

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node, Place
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.supply.deferral import direct_inputs
@@ -16,11 +17,11 @@ from dbt_dex.rows.scanning import Scanning
 
 
 class ChangedPlan:
-    def __init__(self, changes: NodeChanges, base: str, *, may_scan: bool) -> None:
+    def __init__(self, changes: NodeChanges, production: Production | None, base: str, *, may_scan: bool) -> None:
         """Unless it `may_scan`, a metered warehouse compares rows only if that was asked for."""
         self.project, self._base = changes.after, base
         project, before = changes.after, changes.before or changes.after
-        self._production = Production.of(before)
+        self._production, self._before = production, before
         before.supply = project.supply = Supply(before, self._production)
         change_of(changes)
         scanning = Scanning(project, "--verify", asked=may_scan and project.database.warehouse.metered)
@@ -28,10 +29,8 @@ class ChangedPlan:
         # What the branch needs is not production's to give, and the finder decides that parents first.
         self._supply = Supply(project, self._production, finder.needs.build)
         self._needs = needs = finder.find()
-        unit_tested = {node.parents[0] for node in changes.significant if node.kind == "unit_test"}
-        self._in_dev = {
-            key for key in needs.build.keys() - unit_tested if self._supply.is_current_in_dev(project.nodes[key])
-        }
+        self._reusable = {node.parents[0]: False for node in changes.significant if node.kind == "unit_test"}
+        self._in_dev = {key for key in needs.build if self._is_reusable(project.nodes[key])}
         self.places: dict[str, Place] = {}
         """Of the inputs that are read from production."""
         wanted = with_tests(changes, [key for key in needs.build if key not in self._in_dev])
@@ -43,7 +42,9 @@ class ChangedPlan:
         self._reads: dict[str, Reads] = {}
         skipped = [project.nodes[key] for key in sorted({*needs.spared, *self.places} - self._in_dev)]
         skipped = [node for node in skipped if node.relation and node.kind != "source" and node not in self._built]
-        stored, self._in_production = self._supply.stored(skipped)
+        snapshots = [node for node in self._built if node.kind == "snapshot"]
+        stored, self._in_production = self._supply.stored(skipped + snapshots)
+        self.with_history = [node for node in snapshots if node.id in stored]
         self.left_over = [node for node in skipped if node.id in stored]
         """What dev holds of the nodes that are not read from there."""
 
@@ -51,10 +52,7 @@ class ChangedPlan:
         why = self._needs.build
         return {
             "production": self._production and self._production.description,
-            "plan": [
-                {"node": node.id, "reason": why.get(node.id, "neither production nor dev has it")}
-                for node in self._built
-            ],
+            "plan": [{"node": node.id, "reason": why.get(node.id) or self._why_an_input(node)} for node in self._built],
             "tests": sum(node.kind not in BUILT for node in self.nodes),
             "reused": self._reused(),
         }
@@ -98,12 +96,29 @@ class ChangedPlan:
         entry = self._supply.dev.entries.get(node.id, {})
         if entry.get("base") != self._base or not self._supply.is_current_in_dev(node):
             return []
+        # Nothing tells whether a table that only the base reads has changed since.
+        old, new = (reachable([state.nodes[node.id]], state.inputs) for state in (self._before, self.project))
+        if not {each.id for each in old} <= {each.id for each in new}:
+            return []
         return [None if entry["moves"] is None else set(entry["moves"])]
+
+    def _is_reusable(self, node: Node) -> bool:
+        """Not if an input is about to be built: it may get other rows, and on Postgres its views are dropped."""
+        if node.id not in self._reusable:
+            inputs = (each for each in direct_inputs(self.project, [node]) if each.kind in BUILT)
+            in_dev = (each for each in inputs if each.id in self._needs.build or not self._supply.in_production(each))
+            self._reusable[node.id] = self._supply.is_current_in_dev(node) and all(map(self._is_reusable, in_dev))
+        return self._reusable[node.id]
+
+    def _why_an_input(self, node: Node) -> str:
+        if self._production and node.id in self._production.lacks:
+            return "production may have made it from other code or vars than the base's"
+        return "neither production nor dev has it"
 
     def _is_supplied(self, node: Node, may_be_productions: bool) -> bool:
         if may_be_productions and (place := self._supply.in_production(node)):
             self.places[node.id] = place
-        elif self._supply.is_current_in_dev(node):
+        elif self._is_reusable(node):
             self._in_dev.add(node.id)
         return node.id in self.places or node.id in self._in_dev
 

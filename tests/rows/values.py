@@ -80,6 +80,7 @@ TYPES = {
         _cast("numeric", 0, "1e-40", 10**40, 10**40 + 1, "NaN"),
         _cast("text", *_TEXTS),
         _cast("char(3)", "", "a", "A"),
+        _cast("bpchar", "a", "a  "),
         _cast('"char"', "a", "A"),
         _cast("name", "a", "A"),
         ("text", [f"'{text}' collate dex_nocase" for text in _TEXTS]),

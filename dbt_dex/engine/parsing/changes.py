@@ -24,6 +24,8 @@ _WORD = re.compile(r"\w+")
 _READS_THE_GRAPH = re.compile(r"\bgraph\s*(?:\.\s*(?:nodes|sources|exposures|metrics|groups|get)\b|[\[|)]|-?%\})")
 _READS_ITSELF = re.compile(r"\bmodel\s*[.\[|),]")
 _NO_LITERAL = r"""\(\s*+(?:\w+\s*=\s*)?+(?!(['"])[\w.:-]+\1\s*[,)])"""
+_DEFINED = re.compile(r"(?i)\b(?:function|macro|procedure|aggregate)\s[^(;]*?(\w+)\W?\s*\(")
+SETS_THE_SESSION = re.compile(r"(?i)(^|;|%\})\s*(set|pragma)\s|\balter\s+session\b|\bset_config\b")
 _COMPUTED_VAR = re.compile(rf"\b(?:var|has_var){_NO_LITERAL}")
 
 
@@ -48,14 +50,29 @@ def nodes_reading_changes(before: Project, after: Project) -> set[str]:
     redescribed = [
         node for was, node in _parsed_again(before, after) if not was or _properties(was) != _properties(node)
     ]
-    found = _mentioning(after, nodes, macros | variables)
+    found = _mentioning(after, nodes, macros) | nodes_reading_vars(after, variables)
     if macros or variables:
         found |= _matching(after, nodes, _computed_macro(after))
-    if variables:
-        found |= _matching(after, nodes, _COMPUTED_VAR)
     if redescribed or before.nodes.keys() - after.nodes.keys():
         found |= _matching(after, [node for node in nodes if node.kind != "operation"], _READS_THE_GRAPH)
     return found | _matching(after, [node for node in redescribed if node.has_columns], _READS_ITSELF)
+
+
+def nodes_reading_vars(project: Project, names: Collection[str]) -> set[str]:
+    nodes = list(project.nodes.values()) if names else []
+    return _mentioning(project, nodes, set(names)) | _matching(project, nodes, _COMPUTED_VAR)
+
+
+def called_by_hooks(before: Project, after: Project) -> set[str]:
+    """The nodes that use a function, or a setting of the session, that an edited hook of the whole run makes."""
+    old, new = (state.opening_hooks for state in (before, after))
+    if not (code := " ; ".join(old ^ new)):
+        return set()
+    nodes = [node for node in after.nodes.values() if node.kind in ("model", "snapshot", "test")]
+    if SETS_THE_SESSION.search(code):
+        return {node.id for node in nodes}
+    made = "|".join(_DEFINED.findall(re.sub(r"(?s)\{%-?\s*macro\b.*?%\}|\{\{.*?\}\}", "", code)))
+    return _matching(after, nodes, re.compile(rf"(?i)\b({made})\W?\s*\(")) if made else set()
 
 
 def _parsed_again(before: Project, after: Project) -> Iterator[tuple[Node | None, Node]]:

@@ -85,6 +85,9 @@ def defer_missing(project: Project, invocation: Invocation) -> Deferral | None:
     if places:
         names = some([f"`{project.nodes[key].name}`" for key in sorted(places)], 5)
         invocation.warnings.append(f"Not in dev, and so read from production, by {production.description}: {names}.")
+        selected = (node for node in invocation.selected if node.materialized == "view")
+        if tied_views := [f"`{n.name}`" for n in selected if any(p.id in places for p in direct_inputs(project, [n]))]:
+            invocation.warnings[-1] += f" Until they are built again, views go on reading there: {some(tied_views, 5)}."
         invocation.data["deferred"] = sorted(places)
     return Deferral(project, places)
 
@@ -108,11 +111,13 @@ def defer_built(supply: Supply, *, knows_trunk: bool) -> dict[str, Any]:
     # The catalog also lists what this role may not read.
     wanted = ((project.nodes[key], place) for key, place in places.items() if serves(project.nodes[key]))
     places = {node.id: at for node, at in wanted if project.database.columns_of(name_at(project, node, at))}
-    Deferral(project, places)
     own = [node.id for node in nodes if node.kind != "source" and node.id not in places]
+    current = {key for key in own if key in in_dev and supply.is_current_in_dev(project.nodes[key])}
+    Deferral(project, places)
     return {
         "production_by": production.description,
         "production": sorted(places),
-        "dev": sorted(key for key in own if key in in_dev),
+        "dev": sorted(current),
+        "dev_of_unknown_age": sorted(key for key in own if key in in_dev and key not in current),
         "code": sorted(key for key in own if key not in in_dev and places),
     }

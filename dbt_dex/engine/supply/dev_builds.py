@@ -39,7 +39,8 @@ class DevBuilds:
         return bool(node.id in self.entries and self.entries[node.id]["code"] == self.code_of(node))
 
     def is_as_left(self, node: Node, reads: Reads) -> bool:
-        known, relations = self.entries[node.id]["stamps"], {node.relation_name: node, **reads}
+        known: dict[str, str] = self.entries[node.id]["stamps"]
+        relations = {node.relation_name: node, **reads}
         return known.keys() == relations.keys() and self.stamps.of(relations) == known
 
     def code_of(self, node: Node) -> str | None:
@@ -74,14 +75,14 @@ class DevBuilds:
 
     @cached_property
     def _machinery(self) -> list[str]:
-        """The project's materializations, and its overrides of dbt's own macros."""
+        """The project's materializations, its overrides of dbt's own macros, and what starts a run."""
         calls = self._project.macro_calls
         theirs = {key.rpartition(".")[2].rpartition("__")[2] for key in calls.built_in}
         names = {key: key.rpartition(".")[2].rpartition("__")[2] for key in sorted(calls.own)}
         ours = (
             key for key, name in names.items() if name in theirs or name.startswith(("materialization_", "get_incr"))
         )
-        return [calls.with_own_macros(calls.code[key]) for key in ours]
+        return [calls.with_own_macros(calls.code[key]) for key in ours] + sorted(self._project.opening_hooks)
 
 
 def is_repeatable(project: Project, node: Node, sql: str) -> bool:

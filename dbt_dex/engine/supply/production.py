@@ -62,6 +62,8 @@ class Production:
         found = sorted(targets.production_targets(project), key=lambda target: not Policy().why_production(target.name))
         self._target = next((target for target in found if target.destination), None)
         self._attached: Destination | None = None
+        self.lacks: set[str] = set()
+        """The nodes that it may have made from other code than the base's, their own or an ancestor's."""
 
     @classmethod
     def of(cls, project: ProjectGraph) -> Self | None:
@@ -97,16 +99,18 @@ class Production:
         node = node if node.kind == "source" else self._project.nodes.get(node.id, node)
         if node.kind == "source":
             place = self._source_place(node)
+        elif node.kind != "snapshot" and (node.id in self.lacks or self.has_other_code(node)):
+            return None  # A snapshot's history is of use, whatever code made it.
         elif self._state:
             place = self._state.places.get(node.id)
-            # What was built from other code than the base's is no use. A snapshot's history still is.
-            if node.kind != "snapshot" and self._state.checksums.get(node.id) != node.checksum:
-                return None
         elif self._target and (found := self._placer(node)):
             place = found
         else:
             return None
         return place and self._as_reached(place)
+
+    def has_other_code(self, node: Node) -> bool:
+        return bool(self._state and self._state.checksums.get(node.id) != node.checksum)
 
     def moved_by(self, branch: ProjectGraph, nodes: Iterable[Node]) -> set[str]:
         """The nodes that the branch puts in another relation in production, though perhaps not on this target."""

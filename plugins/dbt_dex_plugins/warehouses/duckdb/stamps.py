@@ -26,7 +26,7 @@ def stamps(warehouse: Warehouse, database: Database, names: Sequence[str]) -> di
         definition, is_view, path = known
         if is_view:
             found[name] = f"view {definition}"
-        elif path and own_file and Path(path).is_file() and not Path(path).samefile(own_file):
+        elif path and own_file and Path(path).is_file() and Path(path).resolve() != own_file.resolve():
             files = (file.stat() for file in (Path(path), Path(f"{path}.wal")) if file.exists())
             found[name] = repr([(each.st_mtime_ns, each.st_size) for each in files])
         elif columns := database.columns_of(name):

@@ -127,6 +127,10 @@ class Postgres(PostgresFamily):
             self._storable[given, column] = None if found is None else bool(found)
         return self._storable[given, column]
 
+    def exact_text(self, expression: str, type_name: str) -> str:
+        # A cast drops the blanks at the end, which a `bpchar` of no length keeps as they were given.
+        return super().exact_text(f"bpcharout({expression})" if type_name == "bpchar" else expression, type_name)
+
     def stored_table(self, database: Database, name: Sequence[str], written: str) -> dict[str, Any] | None:
         return tables.stored_table(database, written)
 
