@@ -25,7 +25,8 @@ def _named(key: str) -> str:
 def _reach(report: Report) -> Iterator[str]:
     yield from unmeasured_changes(report)
     yield from _doubts(report)
-    yield from map(styled, filter(None, [report.data.get("value_diff") and about_the_inputs(report.data["inputs"])]))
+    if report.data.get("value_diff") and (inputs := about_the_inputs(report.data.get("inputs", {}))):
+        yield styled(inputs)
     kinds = Counter(key.partition(".")[0].replace("_", " ") for key in report.data.get("checked", ()))
     if kinds and not report.data.get("unchecked"):
         yield f"Checked {', '.join(counted(count, kind) for kind, count in kinds.most_common())}."

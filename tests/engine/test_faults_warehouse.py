@@ -57,7 +57,9 @@ def test_a_cut_in_a_plan_is_unchecked(behind_proxy):
 
     project, proxy = behind_proxy
     edits = [Edit(path, text) for path, text in FEWER_ROWS.items()]
-    for whole, report in cuts(proxy, lambda: measuring(project).plan("test", edits), 5):
+    *midway, (whole, last) = cuts(proxy, lambda: measuring(project).plan("test", edits), 6)
+    assert last.findings == whole.findings  # All that was left was to drop temporary tables.
+    for _, report in midway:
         assert "rows_changed" in codes(whole) and says_so(report) and report.data["unchecked"], report
     proxy.cut(b"41 + 1")
     assert set(codes(project.plan(FEWER_ROWS))) == {"unchecked"} and proxy.struck

@@ -9,13 +9,15 @@ from dbt_dex import Dex
 from dbt_dex.setup import demo
 from dbt_dex.testing import Sandbox
 from tests.plans.test_apply import stored
-from tests.support.common import SHOP
+from tests.support.common import SHOP, git
 from tests.support.faults import Forked, fill_the_disk, kill, points
 
 CONFIG = "# Ours.\njobs: {nightly: {schedule: 0 2 * * *}}\n"
 TAGGED = "{{ config(materialized='table', tags='nightly') }} select 1 as id"
 EDITS = {"models/revenue.sql": "select 2 as id", "models/new/a.sql": "select 1 as id", "models/stg_customers.sql": None}
 NOT_THE_USERS = (
+    ".git",
+    "prod.duckdb",
     "target",
     "logs",
     "dbt_packages",
@@ -133,4 +135,4 @@ def test_a_half_made_demo_is_made_again(tmp_path, cli, fault, monkeypatch):
     (root := tmp_path / "new").mkdir()
     for after, process in attempts(root, "demo .", fault, 5):
         assert not process.code or cli(root, "demo", ".")[0] == 0
-        assert files(root) == after and Sandbox(root).sql("show all tables")
+        assert files(root) == after and Sandbox(root).sql("show all tables") and git(root, "log")

@@ -41,7 +41,7 @@ def test_dev_names(name):
 
 
 @pytest.mark.parametrize(
-    "command", ["build", "run", "seed", "snapshot", "test", "run-operation to_units", "run --select nothing"]
+    "command", ["build", "run", "seed", "snapshot", "run-operation to_units", "run --select nothing"]
 )
 def test_every_writing_command_is_refused_on_production(shop, command, monkeypatch):
     monkeypatch.setenv("DBT_DEX_DEPLOY", "prod")

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from dbt_dex.privacy import redact
-from tests.support.common import RAW, codes, git, only
+from tests.support.common import RAW, codes, git, only, plain_dbt
 
 TABLE = "{{ config(materialized='table') }} "
 PEOPLE = "{{ source('crm', 'people') }}"
@@ -76,7 +76,8 @@ def test_plans_and_samples_show_nothing_of_a_stale_parent(shop, cli):
         },
         sql=f"{RAW}; create table raw.people as from (values {ROWS}) t(id, first_name, land, salary)",
     )
-    assert project.dex.dbt("run", "--quiet", "--no-verify", "-s", "parent").ok
+    (project.root / "prod.duckdb").write_bytes((project.root / "dev.duckdb").read_bytes())
+    assert plain_dbt(project, "run", "--target", "prod", "-s", "parent")[0].success
     project.write({"models/parent.sql": parent % "land"})
     git(project.root, "init"), git(project.root, "add", "models", "macros", "dbt_project.yml")
     git(project.root, "commit", "-m", "start")

@@ -173,6 +173,8 @@ class Hooks:
         return list(dict.fromkeys(node for node in nodes if node and node.kind != "source"))
 
     def _known_only_later(self, hook: Hook) -> str | None:
+        if hook.code == "{{ dbt_dex.after_run(results) }}":
+            return None  # Ours, which only logs.
         text = self._project.macro_calls.with_own_macros(hook.code)
         if hook.kind == "post-hook" and _OWN_RESULT.search(text):
             return "it reads `load_result('main')`, which only the run provides"

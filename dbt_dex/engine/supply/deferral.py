@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from dbt_dex.base.errors import Unreachable
 from dbt_dex.base.findings import some
 from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node, Place
@@ -74,7 +75,10 @@ def defer_missing(project: Project, invocation: Invocation) -> Deferral | None:
         return None
     database, tied = project.database, tied_to(project, invocation.selected)
     inputs = [node for node in inputs if node.id not in tied and (node.kind != "source" or production.has_own_database)]
-    present = database.catalog(inputs)
+    try:
+        present = database.catalog(inputs)
+    except Unreachable:
+        return None  # The checks that follow say why, and what to do.
     # A view that an earlier run made may read production's file.
     views = [node for node in inputs if node.id in present and node.materialized == "view"]
     if production.has_own_database and database.warehouse.local_files and not all(map(database.stored_columns, views)):
