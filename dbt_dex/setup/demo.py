@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.resources import as_file, files
 from importlib.util import find_spec
 from pathlib import Path
-from shutil import copyfile, which
+from shutil import copyfile, rmtree, which
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.report import Report
@@ -44,8 +44,11 @@ def demo(folder: StrPath | None, show: Callable[[Report | str], None]) -> Report
         raise DexError(
             f"{root} already exists, and the demo overwrites nothing.", "Name a new folder: dbt-dex demo DIR"
         )
+    root.mkdir(parents=True, exist_ok=True)
+    (root / _UNFINISHED).touch()  # While it is there, the folder holds only what an interrupted demo left.
     create_project(root)
     _deploy(root)
+    (root / _UNFINISHED).unlink()
     shown = []
     for step in _steps(root):
         show(f"\n{styled(step.title, bold=True)}\n{styled(f'$ {step.command}', fg='blue')}")
@@ -62,21 +65,19 @@ def create_project(root: Path) -> None:
     import duckdb
 
     root.mkdir(parents=True, exist_ok=True)
-    (root / _UNFINISHED).touch()  # While it is there, the folder holds only what an interrupted demo left.
-    for name in ("dev.duckdb", "dev.duckdb.wal"):
+    for name in ("dev.duckdb", "dev.duckdb.wal", "prod.duckdb.wal"):
         (root / name).unlink(missing_ok=True)
     with as_file(files("dbt_dex.setup") / "demo_project") as template:
         for file in filter(Path.is_file, template.rglob("*")):
             copy = root / file.relative_to(template)
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.write_bytes(file.read_bytes())
-    (root / ".gitignore").write_text("target/\nlogs/\n*.duckdb\n.user.yml\n", encoding="utf-8")
+    (root / ".gitignore").write_text(f"target/\nlogs/\n*.duckdb\n.user.yml\n{_UNFINISHED}\n", encoding="utf-8")
     try:
         with duckdb.connect(str(root / "dev.duckdb")) as warehouse:
             warehouse.execute((root / "raw_data.sql").read_text(encoding="utf-8"))
     except duckdb.OperationalError as error:
         raise DexError(f"The demo's database could not be written: {error}") from error
-    (root / _UNFINISHED).unlink()
 
 
 def _deploy(root: Path) -> None:
@@ -91,6 +92,7 @@ def _deploy(root: Path) -> None:
     if code:
         raise DexError(f"The demo's production could not be built: {error or 'a node failed'}")
     if which("git"):
+        rmtree(root / ".git", ignore_errors=True)
         git.commit_all(root, "Start the demo")
 
 
