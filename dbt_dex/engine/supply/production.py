@@ -107,7 +107,19 @@ class Production:
             place = found
         else:
             return None
-        return place and self._as_reached(place)
+        return place and self.as_reached(place)
+
+    def homes(self, branch: ProjectGraph) -> Callable[[Node], Place | None]:
+        """Where production's next run puts a node of that state, by production's own names. Ask before any is moved."""
+        base, placer = self._project, self._placer if branch is self._project else self._placer_of(branch)
+
+        def home(node: Node) -> Place | None:
+            known = self._state.places.get(node.id) if self._state else None
+            if known and (node.id not in base.nodes or self._placer(base.nodes[node.id]) == placer(node)):
+                return known
+            return placer(node)
+
+        return home
 
     def has_other_code(self, node: Node) -> bool:
         return bool(self._state and self._state.checksums.get(node.id) != node.checksum)
@@ -153,7 +165,7 @@ class Production:
 
         return place
 
-    def _as_reached(self, place: Place) -> Place | None:
+    def as_reached(self, place: Place) -> Place | None:
         there = self._target.destination if self._target else None
         database = Relation.of(place.database, None)
         if not there or database.database != there.namespace.database:
