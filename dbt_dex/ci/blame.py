@@ -50,9 +50,6 @@ def _worse(new: Finding, old: Finding) -> bool:
 class ExcusingPlugins(Plugins):
     """Blames a branch only for what it made worse, where a plan is blamed for any fault in its files."""
 
-    def add(self, name: str, plugin: object) -> None:
-        self._register(name, "dbt-dex", lambda: plugin)
-
     def findings(self, hook: str, **arguments: Any) -> list[Finding]:
         found = super().findings(hook, **arguments)
         if not has_errors(found):

@@ -1,6 +1,6 @@
 """Builds nodes into a review's throwaway schemas, on one budget, and drops the schemas whatever happens."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from hashlib import sha256
@@ -14,8 +14,6 @@ from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import NodeResult, Relation
-from dbt_dex.ci.blame import ExcusingPlugins
-from dbt_dex.ci.second_run import SecondRun
 from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.gate import Statement
 from dbt_dex.engine.project import Invocation, Project
@@ -52,17 +50,16 @@ class Builder:
         self._purse, self._follow = purse, follow
         self._target_schema = prefix
         self._writer: Project | None = None
-        """The project of the last run that was let start, whose connection may write."""
+        """The project of the first run that was let start, whose connection may write."""
         self.schemas: list[str] = []
         self.left_behind: list[Finding] = []
-        assert isinstance(session.plugins, ExcusingPlugins)
+        self.first: Callable[[Project], None] | None = None
+        """Called with a build's connection, before any node runs."""
         session.plugins.add("ci", self)
-        self.second_run = SecondRun()
-        session.plugins.add("second_run", self.second_run)
 
-    def build(self, project: Project, ids: Collection[str], target_schema: str) -> Built:
+    def build(self, project: Project, ids: Collection[str], target_schema: str, options: Sequence[str] = ()) -> Built:
         session, self._target_schema = self._session, target_schema
-        args = ["build", "--no-defer", "--no-fail-fast", "--cache-selected-only", "--no-write-json"]
+        args = ["build", "--no-defer", "--no-fail-fast", "--cache-selected-only", "--no-write-json", *options]
         invocation = Invocation("build", args, False, session.config, session.root)
         flags = [*session.scope.dbt_flags(), *session.location_flags(project.folder)]
         flags += [*session.quiet_flags(), "--target-path", str(session.new_folder())]
@@ -102,9 +99,11 @@ class Builder:
     @hookimpl
     def dex_start(self, invocation: Invocation) -> None:
         assert invocation.project
-        self._writer = invocation.project
+        self._writer = self._writer or invocation.project
         create_schema(invocation.project, self._target_schema)
         pass_over(invocation.project, _OUTSIDE)
+        if self.first:
+            self.first(invocation.project)
 
     @hookimpl
     def dex_before_statement(self, statement: Statement, invocation: Invocation) -> Iterator[Finding]:

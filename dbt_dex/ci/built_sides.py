@@ -14,8 +14,8 @@ from dbt_dex.plans.doubts import gives_its_select
 class BuiltSides:
     """Made before the build. The rest are computed again, both sides at one moment."""
 
-    def __init__(self, project: Project, supply: Supply, building: Collection[str], twice: Collection[str]) -> None:
-        self._project, self._supply, self._twice = project, supply, twice
+    def __init__(self, project: Project, supply: Supply, building: Collection[str]) -> None:
+        self._project, self._supply = project, supply
         self._nodes = [
             node
             for node in project.downstream(map(project.nodes.__getitem__, building))
@@ -41,7 +41,7 @@ class BuiltSides:
     def _is_plain(self, node: Node) -> bool:
         config = node.config
         recast = (config.get("contract") or {}).get("enforced") or config.get("incremental_strategy") == "microbatch"
-        plain = gives_its_select(self._project, node) and not recast and node.id not in self._twice
+        plain = gives_its_select(self._project, node) and not recast
         return plain and bool(self._supply.dev.code_of(node))
 
     def _stamp(self) -> dict[str, str] | None:

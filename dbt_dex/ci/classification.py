@@ -19,6 +19,7 @@ from dbt_dex.rows.wording import column_change
 
 CLASSES = ("breaking", "data", "unknown", "safe")
 _MOVED = ("rows_changed", "values_changed")
+_OVER_TIME = {"incremental_diverges": "unknown", "backfill_needed": "data"}
 _MOST_REASONS = 8
 
 Reason = tuple[str, str]
@@ -45,7 +46,7 @@ def foresee(
     for node in (node for node in selection.changed if node.kind in STORED):
         reasons[node.id] = [
             *_shape(selection, node, columns.get(node.id), findings),
-            *_rows(rows.differences.get(node.id), rows.sizes.get(node.id, {})),
+            *(_on_the_next_run(node, findings) or _rows(rows.differences.get(node.id), rows.sizes.get(node.id, {}))),
         ]
         if node.id in significant:
             reasons[node.id] += [("unknown", doubt) for doubt in doubts(selection, node, rows)]
@@ -62,6 +63,11 @@ def foresee(
         for each in sorted(above | ({key} & reasons.keys())):
             reasons[each].append(("unknown", f"`{node.name}` was not shown to stay the same: {rows.unknown[key]}."))
     return reasons
+
+
+def _on_the_next_run(node: Node, findings: Sequence[Finding]) -> list[Reason]:
+    figures = [finding for finding in findings if finding.node == node.id and finding.code in _MOVED]
+    return [("data", each.message) for each in figures] if any("next_run" in each.data for each in figures) else []
 
 
 def _why_safe(selection: Selection, node: Node) -> list[Reason]:
@@ -111,11 +117,11 @@ def classify(
     suspects = reasons.keys() & {node.id for node in selection.significant}
     harmless = {key for key in suspects if all(kind == "safe" for kind, _ in reasons[key])}
     for finding in findings:
-        if finding.severity == "error":
+        if finding.severity == "error" or finding.data.get("cured"):
             for key in _culprits(selection.after, finding, suspects, harmless, columns):
                 reasons[key].append(("breaking", finding.message))
-        elif finding.code == "incremental_diverges" and finding.node in reasons:
-            reasons[finding.node].append(("unknown", finding.message))
+        elif finding.code in _OVER_TIME and finding.node in reasons:
+            reasons[finding.node].append((_OVER_TIME[finding.code], finding.message))
     for node in nodes:
         if node.id in suspects - built and node.materialized != "ephemeral":
             reasons[node.id].append(("unknown", "It was not built."))

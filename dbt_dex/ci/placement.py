@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from hashlib import sha256
 
 from dbt_dex.base.findings import Finding
@@ -75,9 +76,26 @@ class Placement:
             if self.project.nodes[key].place != place:
                 self._move(self.project.nodes[key], place)
 
+    @contextmanager
+    def at(self, places: Mapping[str, Place]) -> Iterator[None]:
+        nodes = self.project.nodes
+        moved = {key: nodes[key].place for key in places}
+        moved |= {source.id: source.place for key in places for source in self._loaded.get(key, ())}
+        self.restore(places)
+        try:
+            yield
+        finally:
+            self.restore(moved)
+
     def throw_away(self, node: Node, prefix: str | None = None) -> None:
+        if place := self.thrown(node, prefix):
+            self._move(node, place)
+            self._in_production.discard(node.id)
+
+    def thrown(self, node: Node, prefix: str | None) -> Place | None:
+        """Its place among the throwaway schemas that start so."""
         if node.kind not in (*BUILT, "test") or node.materialized == "ephemeral":
-            return
+            return None
         was, profile = self._was(node), self.project.database.profile
         own = was.schema.lower() == str(profile["schema"]).lower()
         custom = "" if own else was.schema.lower().removeprefix(f"{str(profile['schema']).lower()}_")
@@ -86,8 +104,7 @@ class Placement:
         schema = f"{prefix or self._prefix}_{suffix}" if suffix else prefix or self._prefix
         if len(schema) > _LONGEST_NAME or not re.fullmatch(r"[a-z0-9_]+", schema):
             schema = f"{prefix or self._prefix}_{sha256(suffix.encode()).hexdigest()[:10]}"
-        self._move(node, Place(profile.get("database") or was.database, schema, was.name))
-        self._in_production.discard(node.id)
+        return Place(profile.get("database") or was.database, schema, was.name)
 
     def _defer(self, node: Node) -> bool:
         if node.id in self._in_production:

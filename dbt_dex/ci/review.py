@@ -7,7 +7,7 @@ from functools import partial
 from dbt_dex.base import cancelling
 from dbt_dex.base.amounts import parse_amount, show_amount
 from dbt_dex.base.errors import DexError
-from dbt_dex.base.findings import Finding, counted, has_errors
+from dbt_dex.base.findings import Finding, counted, has_errors, some
 from dbt_dex.base.nodes import Place
 from dbt_dex.base.report import Report
 from dbt_dex.ci.branch import Branch
@@ -15,7 +15,10 @@ from dbt_dex.ci.building import Builder, leaving_no_file, turn_at_files
 from dbt_dex.ci.built_sides import BuiltSides
 from dbt_dex.ci.classification import ClassedModel, classify, classify_unparsed, foresee
 from dbt_dex.ci.placement import Placement, involved, new_prefix, onto_sources
+from dbt_dex.ci.rehearsal.homes import Homes
+from dbt_dex.ci.rehearsal.rehearsal import Rehearsal
 from dbt_dex.ci.selection import Selection
+from dbt_dex.ci.stage import Stage, World
 from dbt_dex.ci.trial import Trial
 from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.parsing import packages
@@ -25,7 +28,6 @@ from dbt_dex.engine.runner import Run, refusals_of_target
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.supply.production import Production, State
 from dbt_dex.engine.supply.supply import Supply
-from dbt_dex.engine.throwaway import reconnect, step_aside
 from dbt_dex.plans.branch_parser import BranchParser
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.needs import NeedFinder, with_tests
@@ -83,6 +85,8 @@ class Review:
         ]
         overwrites = list(onto_sources(after, newly_placed))
         builder = Builder(self._session, production, self._prefix, self._purse, self._follow)
+        stage = self._stage = Stage(after, production, builder, self._purse)
+        self._homes = Homes(selection, production)
         placements = [Placement(state, production, self._prefix) for state in (after, before) if state]
         reached = {node.id for node in (*selection.changed, *selection.reach(selection.changed))}
         needed = involved([placement.project for placement in placements], reached)
@@ -98,6 +102,7 @@ class Review:
                 self.report.data["production"] = production.description
             finally:
                 with cancelling.uninterrupted():
+                    stage.step_aside()
                     builder.clean_up()
                     self.report.data["schemas"], self.report.cost = builder.schemas, self._purse.cost
                     self.report.findings += builder.left_behind
@@ -121,13 +126,13 @@ class Review:
             for seed in large:
                 placement.throw_away(seed, schema)
             self._progress(f"Loading {counted(len(large), 'seed')}, in {schema}")
-            self._step_aside(project)
+            self._stage.step_aside()
             loaded = builder.build(project, {seed.id for seed in large}, schema).succeeded
             for seed in (seed for seed in large if seed.id in loaded):
                 for each in [placement] if seed.id in changed else placements:
                     each.project.held[seed.id] = seed.relation_name
             placement.restore(arranged)
-            self._reconnect(placements[0].project)
+            self._stage.reconnect()
 
     def _validate_and_build(
         self, selection: Selection, builder: Builder, placements: list[Placement], overwrites: list[Finding]
@@ -140,7 +145,7 @@ class Review:
             change = valid
             if valid.refused or overwrites:
                 return
-            needs = NeedFinder(selection, Scanning(valid.after, "--verify"), lambda _: ()).find()
+            needs = NeedFinder(selection, Scanning(valid.after, "--verify"), lambda _: (), over_time=True).find()
             self._spared = needs.spared
             arranged = [placement.places() for placement in placements]
             trial = Trial(selection, builder, placements, with_tests(selection, needs.build), self._prefix)
@@ -154,6 +159,13 @@ class Review:
         report.findings += overwrites
         if change:
             describe_effect(report, change, selection)
+        if change and trial:
+            self._rehearse(
+                selection,
+                change,
+                trial,
+                [World(*both, self._prefix) for both in zip(placements, for_build, strict=True)],
+            )
         reasons = foresee(selection, columns, rows, report.findings)
         if trial and not trial.building and any(node.kind == "operation" for node in selection.significant):
             reason = "dbt runs it only around a build, and this branch needs none."
@@ -163,7 +175,7 @@ class Review:
         report.data["reused"] = [
             {"node": key, "reason": why} for key, why in self._spared.items() if key not in building
         ]
-        self._step_aside(selection.after)
+        self._stage.step_aside()
         for placement, places in zip(placements, for_build, strict=False):
             placement.restore(places)
         built = trial.conclude(report, self._progress) if trial else set()
@@ -172,24 +184,28 @@ class Review:
     def _build(self, trial: Trial, project: Project) -> dict[str, str]:
         """Returns the relations that the comparison may take for the branch's side."""
         comparing = self._session.scope.measure is not False
-        sides = (
-            BuiltSides(project, Supply(project, self._production), trial.building, trial.twice) if comparing else None
-        )
-        self._step_aside(project)
+        sides = BuiltSides(project, Supply(project, self._production), trial.building) if comparing else None
+        self._stage.step_aside()
         succeeded = trial.build(self._progress)
-        self._reconnect(project)
+        self._stage.reconnect()
         if not sides:
             return {}
         self._progress("Comparing rows")
         return {key: project.nodes[key].relation_name for key in sides.comparable(succeeded)}
 
-    def _step_aside(self, project: Project) -> None:
-        self._purse.add(self._parser.gate.settle())
-        step_aside(project)
-
-    def _reconnect(self, project: Project) -> None:
-        reconnect(project)
-        self._production.attach(project)
+    def _rehearse(self, selection: Selection, change: Change, trial: Trial, worlds: list[World]) -> None:
+        report, refreshed = self.report, worlds[0]
+        report.findings = [finding for finding in report.findings if finding.code != "rehearsal_needed"]
+        refreshed.succeeded = trial.passed
+        rehearsal = Rehearsal(self._stage, selection, change, self._homes, refreshed, trial.changed)
+        if rehearsal.nodes and self._session.scope.measure is False:
+            subject = f"Production's next run of {some([f'`{node.name}`' for node in rehearsal.nodes], 3)}"
+            report.findings.append(Finding.unchecked("rehearsal", subject, "--no-verify skips the rehearsal."))
+            return
+        if rehearsal.nodes:
+            self._progress(f"Rehearsing the next run of {counted(len(rehearsal.nodes), 'stored table')}")
+        rehearsal.run(worlds[-1], trial.base_nodes, self._prefix)
+        rehearsal.add_to(report)
 
     def _judge(self, once_valid: Callable[[Change], None] | None = None) -> Report:
         report = self.report = judge(self._parser, self._parser.files, written=True, once_valid=once_valid)

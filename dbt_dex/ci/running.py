@@ -60,13 +60,16 @@ def ci(
             "deferred": [],
             "reused": [],
             "production": None,
+            "rehearsed": {},
+            "deploy": [],
         }
         report.view, codes = "ci", {finding.code for finding in report.findings}
         report.data = {"base": branch.fork, "base_ref": base, "fail_on": fail_on} | defaults | report.data
         report.data["unchecked"] = sorted({f.data["check"] for f in report.findings if "check" in f.data})
         _conclude_about_data(report, edited=bool(branch.files or branch.packages.edited))
         agreed = confirm or fail_on == "never"
-        report.needs_confirmation = "cost_unconfirmed" in codes or ("guard_loosened" in codes and not agreed)
+        to_agree = "guard_loosened" in codes or any(finding.data.get("cured") for finding in report.findings)
+        report.needs_confirmation = "cost_unconfirmed" in codes or (to_agree and not agreed)
         conclude(report, review.models, fail_on)
         return record.conclude(report)
 

@@ -30,23 +30,31 @@ class Trial:
         """What the branch leaves alone, and is built only because production cannot give it."""
         self._built: Built | None = None
         self._base = placements[1] if selection.before else None
-        if self._base and wanted:
-            self._base.complete([node for key, node in self._base.project.nodes.items() if key in self._affected])
+        theirs = [node for key, node in self._base.project.nodes.items() if key in self._affected] if self._base else []
+        needed = self._base.complete(theirs) if self._base and wanted else []
+        self.base_nodes = [node for node in needed if node.id not in self._supporting]
+        """What the base's version of it takes, beyond what the two share."""
 
     @property
     def building(self) -> set[str]:
         return {node.id for node in self._nodes}
 
     @property
-    def twice(self) -> set[str]:
-        """An incremental model takes another path once its table exists, and that is the one production takes."""
-        return {node.id for node in self._selection.significant if node.materialized == "incremental"}
+    def changed(self) -> list[Node]:
+        """What it builds and tests for the branch's sake, parents first."""
+        project = self._selection.after
+        return [node for node in project.downstream(self._nodes) if node.id in self._affected]
+
+    @property
+    def passed(self) -> set[str]:
+        results = self._built.results if self._built and not self._built.stopped else ()
+        return {result.node.id for result in results if result.status in ("success", "pass", "warn")}
 
     def build(self, progress: Callable[[str], None]) -> set[str]:
         """Returns the ids of the nodes that were built."""
         tests = sum(node.kind in TESTS for node in self._nodes)
         progress(f"Building {len(self._nodes) - tests:,} and testing {tests:,}, in {self._prefix}")
-        self._built = self._build(self._selection.after, self._nodes, self._prefix)
+        self._built = self._builder.build(self._selection.after, self.building, self._prefix)
         return self._built.succeeded
 
     def conclude(self, report: Report, progress: Callable[[str], None]) -> set[str]:
@@ -87,27 +95,6 @@ class Trial:
             elif finding.severity == "error":
                 yield already_broken(finding)
 
-    def _build(self, project: Project, nodes: Sequence[Node], schema: str) -> Built:
-        incremental = self.twice
-        self._builder.second_run.watched = set(incremental)
-        built = self._builder.build(project, {node.id for node in nodes}, schema)
-        again = incremental & built.succeeded
-        if not again or built.stopped:
-            return built
-        again |= {node.id for node in nodes if node.kind == "test" and again.intersection(node.parents)}
-        second = self._builder.build(project, again, schema)
-        seen = {(finding.code, finding.node) for finding in built.findings}
-        built.findings += [
-            finding
-            if finding.code == "incremental_diverges"
-            else replace(finding, message=f"On a second, incremental run: {finding.message}")
-            for finding in second.findings
-            if finding.severity != "info" and (finding.code, finding.node) not in seen
-        ]
-        built.results = list({result.node.id: result for result in (*built.results, *second.results)}.values())
-        built.stopped = second.stopped
-        return built
-
     def _faulty(self, before: Project, findings: Sequence[Finding]) -> list[Node]:
         ids = {finding.node for finding in findings if is_fault(finding)}
         faulty = [node for key, node in before.nodes.items() if key in ids]
@@ -123,7 +110,7 @@ class Trial:
         nodes = base.complete(wanted, built)
         for node in wanted:
             base.throw_away(node, schema)
-        found = self._build(base.project, nodes, schema)
+        found = self._builder.build(base.project, {node.id for node in nodes}, schema)
         if found.stopped:
             report.warnings.append("The base could not be built within the limits, so an old problem may look new.")
         return [replace(f, message=f.message.replace(schema, self._prefix)) for f in found.findings]

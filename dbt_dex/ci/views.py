@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from dbt_dex.base.deploy import as_lines
 from dbt_dex.base.findings import counted, some
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import styled, table
@@ -35,6 +36,9 @@ def _ci(report: Report) -> Iterator[str]:
             yield f"Not built, since nothing that they read changes: {counted(len(data['reused']), 'node')} below."
     elif report.diffs:
         yield "Nothing was built."
+    if copies := sum("production" in how for how in data["rehearsed"].values()):
+        yield f"Rehearsed the next run on {'a copy' if copies == 1 else 'copies'} of {copies:,} of production's tables."
+    yield from as_lines(data["deploy"])
     said = [_verdict(report), *([about_the_data(report), left_unchecked(report)] if models else [])]
     yield styled(
         " ".join(filter(None, said)), fg={"ok": "green", "error": "red"}.get(report.status, "yellow"), bold=True
@@ -48,6 +52,8 @@ def _verdict(report: Report) -> str:
         return f"Failed, with {counted(errors, 'error')}."
     if "cost_unconfirmed" in codes:
         return f"Not reviewed in full: `{report.data['base_ref']}` commits no `budget.ceiling`."
+    if report.needs_confirmation and "guard_loosened" not in codes:
+        return "This branch passes only with its deploy steps. If you will take them, pass --confirm."
     if report.needs_confirmation:
         return "This branch loosens a guard. If you mean that, pass --confirm."
     if errors:

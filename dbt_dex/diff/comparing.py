@@ -95,7 +95,7 @@ def _against(project: Project, node: Node, name: str, sample: int) -> Report:
     ours = Side(f"select * from {node.relation_name}", stored) if stored else version.side(node)
     assert ours
     compared = comparison(
-        version, node, Side(f"select * from {theirs}", columns), ours, version.origins.reading_the_clock(node)
+        project, node, Side(f"select * from {theirs}", columns), ours, version.origins.reading_the_clock(node)
     )
     return _measured(project, node, compared, [version.origins], sample, against=name)
 

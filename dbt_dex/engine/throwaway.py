@@ -9,7 +9,7 @@ from dbt.adapters.factory import FACTORY
 from dbt.artifacts.schemas.results import NodeStatus
 
 from dbt_dex.base.errors import QueryError
-from dbt_dex.base.nodes import Node
+from dbt_dex.base.nodes import Node, Place
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.patches import declared
 from dbt_dex.engine.project import Project
@@ -103,14 +103,46 @@ def create_schema(project: Project, name: str) -> None:
         database.adapter.create_schema(_schema(project, name, {}))
 
 
-def copy_table(project: Project, node: Node, name: str) -> str:
-    """Copy a node's table within its schema, and return the copy's name in SQL."""
+def kind_at(project: Project, place: Place) -> str | None:
+    """What the warehouse has there, such as `table` or `view`."""
+    with project.database.querying():
+        found = project.database.adapter.get_relation(*place)
+    return found and str(found.type)
+
+
+def copy_table(project: Project, source: str, place: Place) -> None:
+    """A clone where the warehouse has one, and else a real copy. It is never a view."""
+    database, target = project.database, _made_room(project, place)
+    *better, plain = database.warehouse.ways_to_copy(database, source, target)
+    for statements in better:
+        with suppress(QueryError):
+            return send(project, *statements)
+    return send(project, *plain)
+
+
+def create_view(project: Project, place: Place, select: str) -> None:
+    send(project, f"create view {_made_room(project, place)} as {select}")
+
+
+def send(project: Project, *statements: str) -> None:
+    """Within a build, on its budget."""
     adapter = project.database.adapter
-    copy = str(adapter.Relation.create_from(project.dbt_config, node.dbt).replace_path(identifier=name))
-    with project.database.querying(metered=True):
-        adapter.execute(f"create table {copy} as select * from {node.relation_name}", auto_begin=True)
-        adapter.commit_if_has_connection()
-    return copy
+    try:
+        with project.database.querying(metered=True):
+            for statement in statements:
+                adapter.execute(statement, auto_begin=True)
+            adapter.commit_if_has_connection()
+    except QueryError:
+        # dbt would take the transaction, which is rolled back, for open.
+        if connection := adapter.connections.get_if_exists():
+            connection.transaction_open = False
+        raise
+
+
+def _made_room(project: Project, place: Place) -> str:
+    """Make its schema, and return its name in SQL."""
+    create_schema(project, place.schema)
+    return str(_schema(project, place.schema, {}).incorporate(path={"identifier": place.name}))
 
 
 def drop_schemas(project: Project, prefix: str) -> tuple[list[str], dict[str, str]]:

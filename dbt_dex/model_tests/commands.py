@@ -12,24 +12,31 @@ from dbt_dex.command import Offer, command
 MOST_MUTANTS = 100
 
 
-@command("transform test", tool=Offer("plans", "scaffold mutate max_mutants"))
+@command("transform test", tool=Offer("plans", "scaffold mutate incremental max_mutants"))
 @click.option("--scaffold", metavar="MODEL", help="Plan a unit test with made-up inputs and computed results.")
 @click.option("--mutate", metavar="MODEL", help="Plant faults in the model's SQL, and see which its tests miss.")
+@click.option("--incremental", metavar="MODEL", help="Replay its history in slices, and compare with one full build.")
 @click.option("--max-mutants", type=click.IntRange(1), metavar="N", help="Try at most N faults; 100 by default.")
 def test(
     scope: Scope,
     *,
     scaffold: str | None = None,
     mutate: str | None = None,
+    incremental: str | None = None,
     max_mutants: int | None = None,
     budget: Amount = None,
 ) -> Report:
-    """Write a unit test for a model, or measure how good its tests are.
+    """Write a unit test for a model, measure how good its tests are, or try its incremental runs.
 
     Example: dbt-dex transform test --mutate orders
     """
-    if bool(scaffold) == bool(mutate):
-        raise DexError("Give either --scaffold MODEL or --mutate MODEL.", "To run the tests, use `dbt-dex test`.")
+    if sum(map(bool, (scaffold, mutate, incremental))) != 1:
+        cause = "Give one of --scaffold MODEL, --mutate MODEL and --incremental MODEL."
+        raise DexError(cause, "To run the tests, use `dbt-dex test`.")
+    if incremental:
+        from dbt_dex.ci.rehearsal.on_demand import replay
+
+        return replay(scope.spending(budget), incremental)
     from dbt_dex.author.authoring import authored
     from dbt_dex.model_tests import mutation, unit_test
 

@@ -8,6 +8,7 @@ from dbt_dex.base.findings import counted, some
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import styled
 
+_SCENES = {"again": "a second run", "slices": "history in slices", "late": "a late row", "updated": "an updated row"}
 _STATUS_COLOURS = {"killed": "green", "survived": "red", "equivalent": "yellow"}
 
 
@@ -41,7 +42,17 @@ def _mutants(report: Report) -> Iterator[str]:
         yield styled(f"A unit test kills most of them: dbt-dex transform test --scaffold {data['model']}")
 
 
+def _replay(report: Report) -> Iterator[str]:
+    tried = report.data["tried"]
+    yield from [f"Tried: {', '.join(_SCENES[name] for name in tried)}."] if tried else []
+    if tried == ["again"] and report.ok:
+        yield "Its history was not replayed: its filter has no column of an input to slice by, or that has one value."
+    verdict = "What was tried gives the table of a full build." if report.ok else "It is not safe to run incrementally."
+    yield from [styled(verdict, fg="green" if report.ok else "red", bold=True)] if tried else []
+
+
 VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {
+    "replay": _replay,
     "transform test --mutate": _mutants,
     "transform test --scaffold": _unit_test,
 }

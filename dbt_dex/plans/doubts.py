@@ -34,7 +34,7 @@ def doubts(changes: NodeChanges, node: Node, rows: MeasuredRows) -> Iterator[str
         return
     yield from (over_time := list(_over_time(changes, was, node)))
     if not over_time and node.materialized == "incremental" and changes.other_increments(node):
-        yield "What it does on an incremental run changes, and only a full refresh was compared."
+        yield "What it does on an incremental run changes, and no comparison shows every later run."
     if changes.differs_elsewhere(node):
         yield "What is edited depends on the target or the environment, so production may get something else."
     if node.id in changes.calling:

@@ -32,8 +32,19 @@ class Needs:
 
 
 class NeedFinder:
-    def __init__(self, changes: NodeChanges, scanning: Scanning, known: Callable[[Node], Sequence[Columns]]) -> None:
-        """`known` gives what an earlier comparison showed of a node, if that still holds."""
+    def __init__(
+        self,
+        changes: NodeChanges,
+        scanning: Scanning,
+        known: Callable[[Node], Sequence[Columns]],
+        *,
+        over_time: bool = False,
+    ) -> None:
+        """`known` gives what an earlier comparison showed of a node, if that still holds.
+
+        `over_time`, what reads a model with other incremental runs is needed too.
+        """
+        self._over_time = over_time
         self._changes, self._scanning, self._known, self.needs = changes, scanning, known, Needs()
         self._before, self._after = changes.before or changes.after, changes.after
         self._reached = self._after.downstream(changes.changed)
@@ -87,7 +98,8 @@ class NeedFinder:
 
     def _follow_edit(self, node: Node, inherited: Columns) -> None:
         movement = self._movement
-        if node.kind not in ("model", "seed") or beyond_its_select(self._changes, node):
+        other_runs = self._over_time and node.materialized == "incremental" and self._changes.other_increments(node)
+        if other_runs or node.kind not in ("model", "seed") or beyond_its_select(self._changes, node):
             movement.note(node, None)
             return
         own = self._by_lineage(node)

@@ -14,6 +14,7 @@ from dbt_dex.files.inputs import load_yaml_mapping
 from dbt_dex.lineage.report_graph import picture_of_change
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.file_rules import judge_files, left_unbound
+from dbt_dex.plans.next_run_risks import next_run_risks
 from dbt_dex.plans.node_changes import NodeChanges
 from dbt_dex.plans.privacy import safe_diff
 from dbt_dex.plans.states import already_broken, parse_states
@@ -66,6 +67,7 @@ def judge(
             once_valid(change)
         findings += _diff(session.plugins, change, report)
         findings += _stopped_short(parser)
+        findings += () if keeps_values or change.refused else next_run_risks(change, nodes)
         if session.scope.for_reports:
             moved = change.impact.columns
             report.graph = picture_of_change(change.before, change.after, change.changed, findings, moved)

@@ -79,6 +79,10 @@ class Plugins:
     def findings(self, hook: str, **arguments: Any) -> list[Finding]:
         return [finding for result in getattr(self.hook, hook)(**arguments) for finding in result]
 
+    def add(self, name: str, plugin: object) -> None:
+        """One of our own, for this command."""
+        self._register(name, _BUILT_IN, lambda: plugin)
+
     def _register(self, name: str, origin: str, load: Callable[[], Any]) -> None:
         seconds = None if origin == _BUILT_IN else self._seconds
         try:

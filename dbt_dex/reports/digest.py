@@ -62,6 +62,10 @@ class Digest:
         models = self.report.data.get("models", ()) if self.report.view == "ci" else ()
         return sorted(models, key=lambda model: list(CLASSES).index(model["class"]))
 
+    @property
+    def deploy(self) -> list[dict[str, Any]]:
+        return list(self.report.data.get("deploy", ()))
+
     @cached_property
     def results(self) -> list[dict[str, Any]]:
         """What dbt ran, failures first."""

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 
+from dbt_dex.base.deploy import as_script
 from dbt_dex.base.errors import DexError
 from dbt_dex.files.state import replace_file
 from dbt_dex.reports.console import defused_json
@@ -14,7 +15,7 @@ from dbt_dex.reports.junit import junit
 from dbt_dex.reports.markdown import comment
 from dbt_dex.reports.page import page
 
-PAGE = "report.html"
+PAGE, _SCRIPT = "report.html", "deploy.sh"
 _FORMATS: dict[str, Callable[[Digest], bytes]] = {
     "report.json": lambda digest: f"{defused_json(json.dumps(digest.report.envelope(), default=str))}\n".encode(),
     "report.md": lambda digest: comment(digest).encode(),
@@ -28,7 +29,7 @@ def prepare(given: str | PathLike[str]) -> Path:
     folder = Path(given).expanduser().resolve()
     with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        for name in _FORMATS:
+        for name in (*_FORMATS, _SCRIPT):
             (folder / name).unlink(missing_ok=True)
             for left in folder.glob(f".{name}.*.tmp"):  # By a run that was killed.
                 left.unlink(missing_ok=True)
@@ -42,6 +43,8 @@ def write(digest: Digest, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)  # `dbt clean` may have removed it since.
         for name, content in _FORMATS.items():
             replace_file(folder / name, content(digest))
+        if digest.deploy:
+            replace_file(folder / _SCRIPT, as_script(digest.deploy).encode())
 
 
 @contextmanager

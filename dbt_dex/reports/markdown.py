@@ -85,11 +85,12 @@ def _longest_run(text: str) -> int:
     return max(map(len, re.findall("`+", text)), default=0)
 
 
-def _fenced(text: str, language: str) -> str:
+def _fenced(text: str, language: str, *, whole: bool = False) -> str:
+    """A command is kept `whole`, since a part of it may do something else."""
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     kept = [visible(line[:300]) + ("…" if len(line) > 300 else "") for line in lines[:_MOST_LINES]]
     kept += [f"… and {counted(len(lines) - _MOST_LINES, 'more line')}"] if len(lines) > _MOST_LINES else []
-    body = "\n".join(kept)
+    body = "\n".join(map(visible, lines) if whole else kept)
     fence = "`" * max(3, _longest_run(body) + 1)
     return f"{fence}{language}\n{body}\n{fence}\n"
 
@@ -114,6 +115,7 @@ def _sections(digest: Digest) -> Iterator[_Section]:
 
     yield _Section("Why", "cause", [f"- **Error:** {prose(error)}\n" for error in report.errors])
     yield _Section("Errors", "error", findings("error"))
+    yield _Section("To deploy", "deploy step", [_step(*numbered) for numbered in enumerate(digest.deploy, 1)])
     classed = ([code(m["name"]), CLASSES[m["class"]], prose(" ".join(m["reasons"]))] for m in digest.models)
     yield _table("Changed models", "changed model", ("Model", "Class", "Why"), classed)
     warnings = findings("warning")
@@ -132,6 +134,11 @@ def _finding(digest: Digest, finding: Finding) -> str:
     place = f"{code(digest.place(finding))}: " if finding.path else ""
     fix = f"\n  **Fix:** {prose(finding.fix)}" if finding.fix else ""
     return f"- {place or code(finding.code) + ': '}{prose(finding.message)}{f'<br>{fix}' if fix else ''}\n"
+
+
+def _step(number: int, step: dict[str, Any]) -> str:
+    untried = "" if step["rehearsed"] or step["kind"] == "drop" else " Not rehearsed to the end."
+    return f"**{number}.** {prose(step['why'])}{untried}\n\n{_fenced(step['command'], step['language'], whole=True)}\n"
 
 
 def _rows(row: dict[str, Any]) -> list[str]:

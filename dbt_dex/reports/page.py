@@ -57,6 +57,7 @@ def _data(digest: Digest) -> dict[str, Any]:
         ],
         "classes": CLASSES,
         "models": digest.models,
+        "deploy": digest.deploy,
         "rows": digest.rows,
         "unmeasured": digest.unmeasured,
         "metrics": [{key: _finite(value) for key, value in metric.items()} for metric in digest.metrics],

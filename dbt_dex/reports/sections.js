@@ -107,6 +107,15 @@ function sections() {
     graph && ["lineage", "Lineage", null, graph.element],
     tableSection("models", "Changed models", report.models, (m) => [classTag(m), nodeLink(m.node, m.name), reasons(m)]),
     report.verdict.tone === "fail" && findingsSection(),
+    report.deploy.length > 0 && [
+      "deploy",
+      "To deploy",
+      report.deploy.length,
+      el(
+        "ol.stack",
+        report.deploy.map((step) => el("li", el("p", prose(step.why)), el("pre.box", { tabindex: 0 }, step.command))),
+      ),
+    ],
     dataSection(),
     report.verdict.tone !== "fail" && findingsSection(),
     report.output && ["output", "Output", null, el("pre.box", { tabindex: 0 }, report.output)],

@@ -45,6 +45,8 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
     planned = "plan_id" in data and "intent" in data and view not in ("apply", "discard")
     if report.errors:
         return "fail", "The command could not run"
+    if report.exit_code == 3 and any(finding.data.get("cured") for finding in report.findings):
+        return "warn", "This branch needs its deploy steps, and your confirmation"
     if report.exit_code == 3:
         return "warn", "This needs confirmation"
     if not report.ok:
@@ -60,6 +62,8 @@ def _judged(report: Report, warned: bool) -> tuple[Tone, str]:
     headline = "The plan is ready" if planned and data["plan_id"] else _CLEAN.get(view, "Succeeded")
     if any(finding.data.get("severity") == "error" for finding in report.findings):
         return "warn", "This branch has errors, which --fail-on lets pass"
+    if view == "ci" and any(step["kind"] != "drop" for step in data.get("deploy", ())):
+        return "warn", f"{headline}, with {counted(len(data['deploy']), 'step')} to deploy it"
     if classes["breaking"]:
         return "warn", f"{headline}, with {counted(classes['breaking'], 'breaking model')}"
     if any(finding.data.get("failing_test") for finding in report.findings):

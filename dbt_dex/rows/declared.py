@@ -57,7 +57,7 @@ def keys_of(project: Project, node: Node) -> list[Key]:
         said.append(((node.config.get("snapshot_meta_column_names") or {}).get("dbt_scd_id") or "dbt_scd_id", None))
     keys: dict[frozenset[str], Key] = {}
     for given, test in said:
-        if columns := _plain_columns(given):
+        if columns := plain_columns(given):
             keys.setdefault(frozenset(columns), Key(columns, test))
     return list(keys.values())
 
@@ -65,10 +65,10 @@ def keys_of(project: Project, node: Node) -> list[Key]:
 def unique_key_of(node: Node) -> tuple[str, ...]:
     """The plain columns by which an incremental model replaces its rows. That need not make them a key."""
     ignored = node.config.get("incremental_strategy") in ("append", "insert_overwrite", "microbatch")
-    return () if node.materialized != "incremental" or ignored else _plain_columns(node.config.get("unique_key"))
+    return () if node.materialized != "incremental" or ignored else plain_columns(node.config.get("unique_key"))
 
 
-def _plain_columns(given: Any) -> tuple[str, ...]:
+def plain_columns(given: Any) -> tuple[str, ...]:
     """In lower case; none if any is an expression."""
     names = given.split(",") if isinstance(given, str) else given or ()
     columns = tuple(str(name).strip(' "`').lower() for name in names)

@@ -36,6 +36,12 @@ class Pair:
     def grouped(self) -> str:
         return self.rounded(self.alias) if self.rounded else self.alias
 
+    def coarse(self, value: str) -> str:
+        """As `grouped`, with so few digits that noise hardly ever crosses an edge."""
+        if self.digits:
+            return _rounded(f"case when abs({value}) < {LARGEST_NOISE!r} then 0 else {value} end", self.digits * 2 // 3)
+        return self.rounded(value) if self.rounded else value
+
     def distance(self, a: str, b: str) -> str:
         cases = [f"{self.exact(a)} = {self.exact(b)} or ({a} is null and {b} is null) then {SAME}"]
         if self.digits:

@@ -33,7 +33,7 @@ class Sides:
                     # A plan over inlined parents has no statistics, so each select is priced over the base's inputs.
                     found += [Version(self._states[0], ()).computing(self._states[0].nodes[node.id])] * 3
                 elif sides:
-                    found += comparison(new, node, *sides, ()).queries()
+                    found += comparison(new.project, node, *sides, ()).queries()
         return found
 
     def compare(self, node: Node, *, hold: bool = True) -> Comparison | None:
@@ -48,7 +48,7 @@ class Sides:
                 # A column that is random on one side only is a change like any other.
                 by_chance = self.old.origins.reading_the_clock(was) & self.new.origins.reading_the_clock(node)
                 if sides := self._both(node, self.old, self.new):
-                    self._comparisons[node.id] = comparison(self.new, node, *sides, by_chance)
+                    self._comparisons[node.id] = comparison(after, node, *sides, by_chance)
         return self._comparisons[node.id]
 
     def settle(self, node: Node) -> None:

@@ -53,15 +53,15 @@ class Version:
         return Origins(self.project, one_moment=self._one_moment)
 
 
-def comparison(version: Version, node: Node, old: Side, new: Side, ignore: Collection[str]) -> Comparison:
+def comparison(project: Project, node: Node, old: Side, new: Side, ignore: Collection[str]) -> Comparison:
     """Compare by the model's own key: a declared one, or else the one that its SQL implies."""
     shared = {column.name.lower() for column in old.columns} & {column.name.lower() for column in new.columns}
     usable = shared - set(ignore)
-    key = next((columns for columns in _keys(version.project, node, new) if usable.issuperset(columns)), ())
-    return Comparison(version.project.database, old, new, key, ignore)
+    key = next((columns for columns in keys_for(project, node, new) if usable.issuperset(columns)), ())
+    return Comparison(project.database, old, new, key, ignore)
 
 
-def _keys(project: Project, node: Node, side: Side) -> Iterator[Sequence[str]]:
+def keys_for(project: Project, node: Node, side: Side) -> Iterator[Sequence[str]]:
     yield from (key.columns for key in keys_of(project, node) if not key.where)
     if configured := node.config.get("unique_key"):
         yield [name.lower() for name in ([configured] if isinstance(configured, str) else configured)]

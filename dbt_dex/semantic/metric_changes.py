@@ -67,12 +67,12 @@ class MetricChanges:
                     message = f"The metric `{name}` cannot be queried: {_first_line(error)}"
                     yield Finding("semantic_broken", "error", message, **self._place(name))
 
-    def values(self, data: dict[str, Any]) -> list[Finding]:
+    def values(self, data: dict[str, Any], only: Sequence[str] | None = None) -> list[Finding]:
         # Where rows were compared, it is known which metrics read something that moved.
-        measured = self._change.rows.metrics_moved
+        measured = only or self._change.rows.metrics_moved
         moved = self._change.impact.metrics if measured is None else measured
         moving = [name for name, node in self._nodes.items() if node.id in moved]
-        names = list(dict.fromkeys([*self._redefined, *sorted(moving)]))
+        names = list(dict.fromkeys([*(() if only else self._redefined), *sorted(moving)]))
         if not names or not self._change.before:
             return []
         scanning, findings = Scanning(self._project, "--verify"), list[Finding]()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from dbt_dex.base.errors import DexError
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.command import GROUPS, Offer, command
@@ -15,7 +16,7 @@ GROUPS["maintain"] = "Check that what is built is right, and stays so."
     "maintain verify",
     tool=Offer(
         "reads",
-        "objects verify",
+        "objects verify incremental",
         {"objects": "Models, seeds or source.table; all by default."},
         "Check what is built: keys, joins that multiply or lose rows, empty columns and declarations.",
     ),
@@ -23,7 +24,10 @@ GROUPS["maintain"] = "Check that what is built is right, and stays so."
 @click.argument("objects", metavar="[TABLE]...", nargs=-1)
 @click.option("--accept", is_flag=True, help="Accept today's findings, in .dex/accepted.json. Commit that file.")
 @click.option("--show-accepted", is_flag=True, help="Report the accepted findings too.")
-def verify(scope: Scope, *objects: str, accept: bool = False, show_accepted: bool = False) -> Report:
+@click.option("--incremental", is_flag=True, help="Instead, compare incremental tables with their full refresh.")
+def verify(
+    scope: Scope, *objects: str, accept: bool = False, show_accepted: bool = False, incremental: bool = False
+) -> Report:
     """Look for broken keys, joins that multiply or lose rows, empty columns and broken declarations.
 
     An accepted finding is reported again only when it gets clearly worse.
@@ -33,4 +37,8 @@ def verify(scope: Scope, *objects: str, accept: bool = False, show_accepted: boo
     """
     from dbt_dex.verify import verifying
 
+    if incremental and (accept or show_accepted):
+        raise DexError("--incremental does not go with accepted findings.", "Leave out --accept and --show-accepted.")
+    if incremental:
+        return verifying.against_refresh(scope, objects)
     return verifying.verify(scope, objects, accept=accept, show_accepted=show_accepted)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node
@@ -15,6 +16,7 @@ from dbt_dex.rows.reading import offer, on_project
 from dbt_dex.rows.scanning import Scanning
 from dbt_dex.settings.allowance import Allowance
 from dbt_dex.verify import accepted
+from dbt_dex.verify.refresh_gaps import compare_with_refresh
 from dbt_dex.verify.verification import Verification
 
 
@@ -28,6 +30,11 @@ def verify(scope: Scope, objects: Sequence[str] = (), *, accept: bool = False, s
         lambda project: _verify(project, objects, accept, show_accepted),
         reads="built",
     )
+
+
+def against_refresh(scope: Scope, objects: Sequence[str]) -> Report:
+    work = partial(compare_with_refresh, objects=objects)
+    return on_project(scope, "maintain verify", "refresh_gaps", work, reads="built")
 
 
 def _verify(project: Project, objects: Sequence[str], accept: bool, show_accepted: bool) -> Report:

@@ -40,4 +40,14 @@ def _accepted(report: Report) -> Iterator[str]:
         yield styled("To accept what is there today, and hear only of what is new: dbt-dex maintain verify --accept")
 
 
-VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {"verify": _verify}
+def _refresh_gaps(report: Report) -> Iterator[str]:
+    found = report.data["incremental"].values()
+    equal = sum(not any(map(each.get, ("missing", "extra", "other", "lacking"))) for each in found)
+    if waiting := sum(each["waiting"] for each in found):
+        yield f"Left out: {counted(waiting, 'row')} that the next run will put right."
+    compared = f"{counted(sum(each['rows'] for each in found), 'row')} in {counted(len(found), 'incremental table')}"
+    colour = "red" if not report.ok else "yellow" if report.findings else "green"
+    yield styled(f"Compared {compared} with a full refresh: {equal:,} the same.", fg=colour, bold=True)
+
+
+VIEWS: dict[str, Callable[[Report], Iterator[str]]] = {"verify": _verify, "refresh_gaps": _refresh_gaps}

@@ -99,6 +99,8 @@ class Warehouse:
     has_materialized_views = True
     unstorable_types: tuple[str, ...] = ()
 
+    copying: tuple[str, ...] = ()
+    """Statements that clone the table `{source}` as `{target}`, or that copy it with its rules."""
     microbatch_check = (
         "{{ get_incremental_microbatch_sql({'target_relation': this, 'temp_relation': this, 'dest_columns': [],"
         " 'unique_key': config.get('unique_key'), 'incremental_predicates': []}) }}"
@@ -167,6 +169,11 @@ class Warehouse:
 
     def as_float(self, expression: str) -> str:
         return f"cast({expression} as {self.float_type})"
+
+    def ways_to_copy(self, database: Database, source: str, target: str) -> list[list[str]]:
+        """The statements of each, the best first."""
+        ways = [[each.format(source=source, target=target) for each in self.copying]] if self.copying else []
+        return [*ways, [f"create table {target} as select * from {source}"]]
 
     def holding(self, tables: Mapping[str, str]) -> tuple[str, str] | None:
         """To keep selects in temporary tables of these names, on a read-only connection.

@@ -77,6 +77,13 @@ class Production:
         is_built = there and (not project.database.warehouse.local_files or Path(there.server).is_file())
         return found if state or is_built else None
 
+    @classmethod
+    def none(cls, project: ProjectGraph) -> Self:
+        """One that has nothing to give."""
+        made = cls(project, None)
+        made._target = None
+        return made
+
     @cached_property
     def has_own_database(self) -> bool:
         there, home = self._target and self._target.destination, self._home

@@ -17,6 +17,7 @@ _LEAST_BILLED_PER_TABLE = 10 * 2**20
 
 class BigQuery(Warehouse):
     dialect = "bigquery"
+    copying = ("create table {target} clone {source}",)
     text_type = "string"
     float_type = "float64"
     uncollated = "collate({0}, '')"

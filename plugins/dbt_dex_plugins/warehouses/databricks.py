@@ -18,6 +18,7 @@ _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 class Databricks(Warehouse):
     dialect = "databricks"
+    copying = ("create table {target} shallow clone {source}",)
     text_type = "string"
     float_type = "double"
     uncollated = "cast(cast({0} as binary) as string)"  # Older runtimes have no `collate`.

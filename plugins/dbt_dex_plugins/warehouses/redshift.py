@@ -21,6 +21,7 @@ or c.oid in (select conrelid from pg_constraint where contype = 'f' and confreli
 
 class Redshift(PostgresFamily):
     dialect = "redshift"
+    copying = ("create table {target} (like {source})", "insert into {target} select * from {source}")
     default_port = 5439
     text_type = "varchar(65535)"
     uncollated = "collate({0}, 'case_sensitive')"

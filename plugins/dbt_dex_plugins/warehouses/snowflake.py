@@ -26,6 +26,7 @@ def _account(written: str) -> str:
 
 class Snowflake(Warehouse):
     dialect = "snowflake"
+    copying = ("create transient table {target} clone {source}",)
     uncollated = "collate({0}, '')"
     epoch_seconds = "date_part(epoch_microsecond, {0}) / 1e6"
     estimated_distinct = "approx_count_distinct({0})"

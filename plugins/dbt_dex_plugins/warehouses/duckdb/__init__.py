@@ -115,6 +115,20 @@ class DuckDB(Warehouse):
         filling = "".join(f"create temporary table {name} as ({select}\n); " for name, select in tables.items())
         return "", f"begin; {filling}commit"
 
+    def ways_to_copy(self, database: Database, source: str, target: str) -> list[list[str]]:
+        """With its constraints, unless they or a default reach another object."""
+        named = "lower(concat_ws('.', database_name, schema_name, table_name))"
+        query = (
+            f"select sql from duckdb_tables() where {named} = {database.literal(source.replace(chr(34), '').lower())}"
+        )
+        written = (
+            re.fullmatch(r'(?s)CREATE TABLE (?:"[^"]*"|[^"(])+(\(.*)', sql)
+            for (sql,) in database.cursor(query).fetchall()
+        )
+        usable = (found[1] for found in written if found and not re.search(r"FOREIGN KEY|nextval", found[1]))
+        ways = [[f"create table {target} {each}", f"insert into {target} select * from {source}"] for each in usable]
+        return ways + super().ways_to_copy(database, source, target)
+
     def stamps(self, database: Database, names: Sequence[str]) -> dict[str, str]:
         return stamps(self, database, names)
 

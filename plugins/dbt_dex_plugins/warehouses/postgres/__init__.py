@@ -87,6 +87,11 @@ def _prefacing_cursor() -> type:
 
 class Postgres(PostgresFamily):
     dialect = "postgres"
+    # Not its defaults, which may draw from a sequence of production's.
+    copying = (
+        "create table {target} (like {source} including constraints including indexes)",
+        "insert into {target} select * from {source}",
+    )
     exact_types = True
     case_matters = True
     free_scale_type = "numeric"

@@ -1,0 +1,1 @@
+"""Runs a branch as production will: on copies of its tables, or on history fed in slices."""

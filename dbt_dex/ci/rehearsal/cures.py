@@ -1,0 +1,158 @@
+"""Finds the least that a stored table needs so that production gets what the branch means."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from dbt_dex.base.deploy import Step
+from dbt_dex.base.errors import QueryError
+from dbt_dex.base.nodes import Column, Node
+from dbt_dex.ci.rehearsal.gaps import Gap, meta_column
+from dbt_dex.ci.rehearsal.next_run import NextRun
+from dbt_dex.ci.rehearsal.steps import Cure, Names, Statement
+from dbt_dex.engine.rendering import reading, render
+from dbt_dex.lineage.tracing import snapshot_columns
+from dbt_dex.plans.migrations import rename_stored_column
+from dbt_dex.rows.comparison import Comparison, Side
+from dbt_dex.rows.declared import plain_columns
+from dbt_dex.rows.increments import Increments, is_microbatch
+
+_ROLES = ("dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "dbt_is_deleted")
+
+
+class Cures:
+    """For one node. It goes by the two full refreshes, the base's and the branch's."""
+
+    def __init__(self, run: NextRun, node: Node) -> None:
+        self._run, self._node, self._project = run, node, run.project
+        self._new_table, self._old_table = run.refreshed.table(node), run.base_full(node)
+        database = self._database = run.stage.reading(self._new_table, *filter(None, [self._old_table]))
+        meta = snapshot_columns(node) | snapshot_columns(run.base.project.nodes.get(node.id, node))
+        self._stored, self._new, self._old = (
+            [each for each in (database.columns_of(name) if name else None) or () if each.name.lower() not in meta]
+            for name in (run.stored[node], self._new_table, self._old_table)
+        )
+        self.renames = self._renames()
+
+    def of_model(self, gap: Gap | None, *, whole: bool) -> Cure:
+        """`gap` is `None` if the run fails. With `whole`, nothing less than a refresh is tried."""
+        node = self._node
+        changes = Column.changes(self._old, self._new)
+        only_renamed = self.renames and len(self.renames) == len(changes.added) == len(changes.removed)
+        if not whole and only_renamed and not changes.retyped and not self._differing():
+            return Cure([*self._renaming()])
+        if not whole and is_microbatch(node) and gap and gap.days and not (gap.lacking or changes.removed):
+            return Cure(days=gap.days)
+        return Cure(refresh=node.config.get("full_refresh") is not False)
+
+    def of_snapshot(self) -> Cure:
+        node, quote = self._node, self._database.quote
+        cure, changes = Cure([*self._renaming(), *self._meta_columns()]), Column.changes(self._stored, self._new)
+        added = [column for column in changes.added if column.name not in self.renames.values()]
+        for column in added:
+            why = f"Add `{column.name}` to the snapshot `{node.name}`."
+            cure.first.append(self._altering(f"add column {quote(column.name)} {column.type}", why))
+        retyped = Column.changes(self._old, self._new).retyped
+        for column in (column for column in retyped if column in changes.retyped):
+            name, why = quote(column.name), f"Convert the history of `{column.name}` in `{node.name}`."
+            cure.first.append(
+                self._altering(f"alter column {name} type {column.type} using cast({name} as {column.type})", why)
+            )
+        cure.fed += self._filling([*(column.name for column in added), *self._differing()])
+        return cure
+
+    def _renames(self) -> dict[str, str]:
+        """A lost column and a gained one, in the same order, that hold the same values."""
+        changes, stored = Column.changes(self._old, self._new), {column.name.lower() for column in self._stored}
+        gained, pairs = [each for each in changes.added if each.name.lower() not in stored], dict[str, str]()
+        for lost in (each for each in changes.removed if each.name.lower() in stored):
+            alike = (each.name for each in gained if each.type == lost.type and each.name not in pairs.values())
+            if new := next((name for name in alike if not self._compare({**pairs, lost.name: name}, [name])), None):
+                pairs[lost.name] = new
+        return pairs
+
+    def _differing(self) -> list[str]:
+        kept = {self.renames.get(column.name, column.name).lower() for column in self._old}
+        clocks = self._run.origins.reading_the_clock(self._node)
+        return self._compare(self.renames, [each.name for each in self._new if each.name.lower() in kept - clocks])
+
+    def _compare(self, renames: dict[str, str], names: Sequence[str]) -> list[str]:
+        """Those of the new columns whose values differ."""
+        if not (self._old_table and names):
+            return []
+        database, was = self._database, {renames.get(each.name, each.name).lower(): each.name for each in self._old}
+        key = [name for name in self._key if name in was]
+        wanted = [each.name for each in self._new if each.name in names or each.name.lower() in key]
+        old = ", ".join(f"{database.quote(was[name.lower()])} as {database.quote(name)}" for name in wanted)
+        selects = (
+            f"select {old} from {self._old_table}",
+            f"select {', '.join(map(database.quote, wanted))} from {self._new_table}",
+        )
+        try:
+            before, after = (Side(sql, database.describe(sql)) for sql in selects)
+            found = Comparison(database, before, after, key).run()
+        except QueryError:
+            return list(names)
+        keys = [name for name in names if name.lower() in key] if found.added and found.removed else []
+        return [name for name in names if name in found.columns or name in keys]
+
+    @property
+    def _key(self) -> Sequence[str]:
+        node = self._node
+        return (
+            plain_columns(node.config.get("unique_key"))
+            if node.kind == "snapshot"
+            else Increments(self._run.origins, node).key
+        )
+
+    def _renaming(self) -> Iterator[Statement]:
+        return (self._renamed(old, new) for old, new in self.renames.items())
+
+    def _renamed(self, old: str, new: str) -> Statement:
+        return lambda names: rename_stored_column(self._project, self._node, names(self._node), old, new)
+
+    def _altering(self, how: str, why: str) -> Statement:
+        return lambda names: Step("alter", f"alter table {names(self._node)} {how}", why, [self._node.id])
+
+    def _meta_columns(self) -> Iterator[Statement]:
+        node, database = self._node, self._database
+        was = self._run.base.project.nodes.get(node.id, node)
+        stored, wanted = (
+            {each.name.lower(): each for each in database.columns_of(name) or ()}
+            for name in (self._run.stored[node], self._new_table)
+        )
+        for role in _ROLES:
+            old, new = stored.get(meta_column(was, role).lower()), wanted.get(meta_column(node, role).lower())
+            if not new or new.name.lower() in stored:
+                continue
+            if old:
+                yield self._renamed(old.name, new.name)
+            elif role == "dbt_is_deleted":
+                name = database.quote(new.name)
+                yield self._altering(f"add column {name} {new.type}", f"Add `{new.name}` to `{node.name}`.")
+                yield self._setting(f"{name} = 'False'", "Mark its versions as not deleted.")
+
+    def _setting(self, how: str, why: str) -> Statement:
+        return lambda names: Step("update", f"update {names(self._node)} set {how} where 1 = 1", why, [self._node.id])
+
+    def _filling(self, columns: Sequence[str]) -> Iterator[Statement]:
+        """Its select is rendered for this target, so one that depends on the target is of no use."""
+        node, project, quote = self._node, self._project, self._database.quote
+        spelled = {column.name.lower(): quote(column.name) for column in self._new}
+        columns, sql = [name for name in columns if name.lower() not in self._key], render(project, node)
+        varies = re.search(r"\b(target|env_var)\b", project.macro_calls.with_own_macros(node.code))
+        if not (columns and sql and self._key) or varies or not spelled.keys() >= set(self._key):
+            return
+        end, current = meta_column(node, "dbt_valid_to"), node.config.get("dbt_valid_to_current")
+        is_open = f"(t.{end} is null or t.{end} = {current})" if current else f"t.{end} is null"
+        matched = " and ".join([*(f"t.{spelled[name]} = s.{spelled[name]}" for name in self._key), is_open])
+        values = ", ".join(f"{quote(name)} = s.{quote(name)}" for name in columns)
+        listed = ", ".join(f"`{name}`" for name in columns)
+        why = f"Give the current versions in `{node.name}` their {listed}, so that they do not count as changed."
+
+        def step(names: Names) -> Step:
+            parents = {parent: names(parent) for parent in project.parents(node) if parent.relation}
+            source = reading(project, sql.strip(), parents) + ("\n" if "--" in sql else "")
+            command = f"update {names(node)} as t set {values} from ({source}) as s where {matched}"
+            return Step("update", command, why, [node.id])
+
+        yield step

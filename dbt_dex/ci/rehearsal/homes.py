@@ -1,0 +1,83 @@
+"""Production's own names for the nodes of a change, and the steps for those that move or go."""
+
+from collections.abc import Iterator, Sequence
+
+from dbt_dex.base.deploy import Step
+from dbt_dex.base.findings import Finding
+from dbt_dex.base.nodes import Node, Place
+from dbt_dex.ci.selection import Selection
+from dbt_dex.engine.supply.moving import name_at
+from dbt_dex.engine.supply.production import Production
+from dbt_dex.engine.throwaway import kind_at
+from dbt_dex.plans.node_changes import STORED
+from dbt_dex.rows.increments import keeps_rows
+
+
+class Homes:
+    """Made before any node is moved."""
+
+    def __init__(self, selection: Selection, production: Production) -> None:
+        self._selection, self._production, self._project = selection, production, selection.after
+        self.is_known = bool(production.description)
+        before, after = selection.before, selection.after
+        keeping = [node for node in after.downstream(selection.changed) if keeps_rows(node)]
+        moved = [after.nodes[key] for key in selection.moved if after.nodes[key].kind in STORED]
+        named = (
+            {*keeping, *moved, *(parent for node in keeping for parent in after.parents(node))} if self.is_known else ()
+        )
+        home = production.homes(after)
+        self._new = {node.id: at for node in named if node.relation and node.kind in STORED and (at := home(node))}
+        self._old: dict[Node, Place] = {}
+        """Of the base's nodes that the branch leaves behind."""
+        if before and self.is_known:
+            home, gone = production.homes(before), [*selection.removed, *(before.nodes[node.id] for node in moved)]
+            left = ((node, home(node)) for node in gone if node.kind in STORED and node.relation)
+            self._old = {node: at for node, at in left if at and at not in self._new.values()}
+
+    def name(self, node: Node) -> str:
+        return name_at(self._project, node, self._new.get(node.id) or node.place)
+
+    def tables(self, nodes: Sequence[Node]) -> tuple[dict[Node, str], list[Node]]:
+        """The tables that their next runs start from, as this connection reaches them; and those it cannot read."""
+        earlier = {node.id: at for node, at in self._old.items() if node.kind == "snapshot"}
+        places = ((node, self._reached(earlier.get(node.id) or self._new.get(node.id))) for node in nodes)
+        found = {
+            node: name_at(self._project, node, at)
+            for node, at in places
+            if at and kind_at(self._project, at) == "table"
+        }
+        unreadable = [node for node, name in found.items() if not self._project.database.columns_of(name)]
+        return {node: name for node, name in found.items() if node not in unreadable}, unreadable
+
+    def restarted(self, nodes: Sequence[Node]) -> Iterator[Finding]:
+        for node, _ in self._moved_snapshots(nodes):
+            message = f"The {node.label} gets another table, so production would start it anew, without its history."
+            yield Finding("snapshot_rewritten", "error", message, data={"moved": True}, **self._project.locate(node))
+
+    def moves(self, nodes: Sequence[Node]) -> Iterator[Step]:
+        for node, old in self._moved_snapshots(nodes):
+            new, why = self._new[node.id], f"Take the history of `{node.name}` to its new table."
+            if new[:2] != old[:2]:
+                schema = self.name(node).rpartition(".")[0]
+                yield Step("copy", f"create schema if not exists {schema}", "Make its new schema.", [node.id])
+            command = f"create table {self.name(node)} as select * from {name_at(self._project, node, old)}"
+            yield Step("copy", command, why, [node.id])
+
+    def drops(self) -> Iterator[Step]:
+        """Readers first. A snapshot's history cannot be made again, so it is never listed."""
+        before = self._selection.before
+        for node in reversed(before.downstream(self._old)) if before else ():
+            at = self._reached(self._old.get(node)) if node.kind != "snapshot" else None
+            if before and at and (kind := kind_at(self._project, at)):
+                why = f"Once nothing reads it, drop what `{node.name}` leaves behind."
+                yield Step(
+                    "drop", f"drop {kind.replace('_', ' ')} {name_at(before, node, self._old[node])}", why, [node.id]
+                )
+
+    def _moved_snapshots(self, nodes: Sequence[Node]) -> Iterator[tuple[Node, Place]]:
+        earlier = {node.id: at for node, at in self._old.items() if node.kind == "snapshot"}
+        moved = [node for node in nodes if node.id in earlier and node.id in self._new]
+        return ((node, earlier[node.id]) for node in self.tables(moved)[0])
+
+    def _reached(self, place: Place | None) -> Place | None:
+        return place and self._production.as_reached(place)
