@@ -1,7 +1,7 @@
 """Reports the tests that a change removes or weakens, since afterwards nothing runs them as they were."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from math import inf
 from numbers import Real
 from typing import Any
@@ -9,10 +9,13 @@ from typing import Any
 from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
+from dbt_dex.lineage.mentions import sql_names
 from dbt_dex.plans.node_changes import TESTS, NodeChanges
+from dbt_dex.plans.renamed_columns import RenamedColumns
 from dbt_dex.plans.target_dependent_edits import tested_by_target
 from dbt_dex.sql.cosmetic_changes import renamed_words
 from dbt_dex.sql.implication import finds_as_much
+from dbt_dex.sql.splices import Splice, splice
 
 _THRESHOLD = re.compile(r"\s*(>=|>|!=|<>)\s*(\d+)\s*")
 _SUBJECT = ("model", "column_name")
@@ -26,21 +29,27 @@ def weakened_tests(changes: NodeChanges) -> Iterator[Finding]:
     suspects = [node for key in sorted(touched) if (node := before.nodes.get(key)) and node.kind in TESTS]
     kept: dict[Any, list[Node]] = {}
     for test in (node for node in after.nodes.values() if node.kind in TESTS) if suspects else ():
-        kept.setdefault(_subject(test), []).append(test)
+        kept.setdefault(_subject(test, {}), []).append(test)
     lost: dict[str, list[str]] = {}
-    dialect = after.database.warehouse.dialect
+    dialect, columns = after.database.warehouse.dialect, RenamedColumns(before, after)
     for was in suspects:
         tested = was.tested_node or next(iter(was.parents), "")
         # A test goes with what it tests.
         if tested not in after.nodes or not after.nodes.keys() >= set(was.parents):
             continue
         gone = _columns_gone(before, after, was)
-        if (was.tested_column or "").strip('"`').lower() in gone:
+        # A renamed column takes its tests along, and a dropped one takes them away.
+        own = columns.of(after.nodes[tested])
+        if (was.tested_column or "").strip('"`').lower() in gone - own.keys():
             continue
-        others = [test for test in kept.get(_subject(was), ()) if test.id == was.id or test.id not in before.nodes]
+        alike = kept.get(_subject(was, own), ())
+        others = [test for test in alike if test.id == was.id or test.id not in before.nodes]
         if not (others or was.test_name):  # Its file may have another name.
             others = [test for test in after.children(after.nodes[tested]) if _is_renamed(before, was, test)]
-        ways = [_other_settings(was, test, dialect) or _other_query(changes, was, test, gone) for test in others]
+        ways = [
+            _other_settings(was, test, own, dialect) or _other_query(changes, was, test, gone, columns)
+            for test in others
+        ]
         if all(ways):
             lost.setdefault(tested, []).append(f"`{was.name}` {ways[0] if ways else 'is removed or disabled'}")
     for node, setting in tested_by_target(after, changes.files):
@@ -51,9 +60,15 @@ def weakened_tests(changes: NodeChanges) -> Iterator[Finding]:
         yield Finding("test_weakened", "warning", message, path=node.yaml_path, node=key)
 
 
-def _subject(test: Node) -> Any:
+def _subject(test: Node, renamed: Mapping[str, str]) -> Any:
     """A generic test gets another id with other arguments."""
-    return (test.test_name, test.tested_column, test.tested_node or (*test.parents,)) if test.test_name else test.id
+    column = re.sub('["`]', "", _with_names(test.tested_column or "", renamed)).lower()
+    return (test.test_name, column, test.tested_node or (*test.parents,)) if test.test_name else test.id
+
+
+def _with_names(sql: str, renamed: Mapping[str, str]) -> str:
+    named = (each for each in sql_names(sql) if each[0].lower() in renamed)
+    return splice(sql, [Splice(start, end, renamed[name.lower()]) for name, start, end in named])
 
 
 def _columns_gone(before: Project, after: Project, test: Node) -> set[str]:
@@ -68,8 +83,10 @@ def _is_renamed(before: Project, was: Node, test: Node) -> bool:
     return test.kind == was.kind == "test" and test.id not in before.nodes and test.code == was.code
 
 
-def _other_settings(was: Node, test: Node, dialect: str | None) -> str:
-    old, new = was.config, test.config
+def _other_settings(was: Node, test: Node, renamed: Mapping[str, str], dialect: str | None) -> str:
+    old, new = dict(was.config), test.config
+    edited = [key for key in ("where", "fail_calc") if old.get(key) and old[key] != new.get(key)]
+    old |= {key: _with_names(old[key], renamed) for key in edited}
     if str(new.get("severity")).lower() == "warn" != str(old.get("severity")).lower():
         return "only warns"
     fails = str(new.get("severity")).lower() == "error"
@@ -92,7 +109,7 @@ def _least_failures(threshold: Any) -> float:
     return int(found[2]) + (found[1] != ">=")
 
 
-def _other_query(changes: NodeChanges, was: Node, test: Node, gone: set[str]) -> str:
+def _other_query(changes: NodeChanges, was: Node, test: Node, gone: set[str], columns: RenamedColumns) -> str:
     """Empty where it is shown to find at least as much."""
     assert changes.before
     before, after = changes.before, changes.after
@@ -108,11 +125,22 @@ def _other_query(changes: NodeChanges, was: Node, test: Node, gone: set[str]) ->
         return ""  # It did not run before, or validation says that it will not.
     if old_sql and new_sql:
         words = renamed_words(old_sql, new_sql, dialect)
-        if (words is not None and {word for word, _ in words} <= gone) or finds_as_much(old_sql, new_sql, dialect):
+        renamed = _renamed_for(after.parents(test), columns)
+        replaced = gone - {word for word, _ in renamed}
+        if words is not None and all(pair in renamed or pair[0] in replaced for pair in words):
+            return ""
+        if any(finds_as_much(sql, new_sql, dialect) for sql in {old_sql, _with_names(old_sql, dict(renamed))}):
             return ""
     elif was.code == test.code and not edited:
         return ""
     return f"has {f'another `{edited[0]}`' if edited else 'other SQL'}, which may find fewer rows"
+
+
+def _renamed_for(parents: Sequence[Node], columns: RenamedColumns) -> set[tuple[str, str]]:
+    """The old and new names of their columns, and of the table of one that is a new version."""
+    earlier = ((columns.earlier(node), node) for node in parents if node.has_columns)
+    tables = {(was.place.name.lower(), now.place.name.lower()) for was, now in earlier if was and was.id != now.id}
+    return tables.union(*(columns.of(node).items() for node in parents))
 
 
 def _stricter(argument: str, old: Any, new: Any) -> bool:

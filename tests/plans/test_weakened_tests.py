@@ -80,3 +80,21 @@ def test_what_is_said_to_find_as_much_does_so_on_every_row():
     pairs = [(old, new) for old in conditions for new in rng.sample(conditions, 25) if old != new]
     kept = [pair for pair in pairs if finds_as_much(*(f"select * from t where {each}" for each in pair), "duckdb")]
     assert len(kept) > 20 and [(old, new) for old, new in kept if not rows[old] <= rows[new]] == []
+
+
+def test_a_renamed_column_must_take_its_tests_along(shop):
+    def state(name, tests, select="{}"):
+        others = f"{{name: b, data_tests: [{{unique: {{config: {{where: {name} <> 'x'}}}}}}]}}"
+        return {
+            "models/up.sql": f"select 'x' as {name}, 1 as b",
+            "models/down.sql": f"select {select.format(name)}, b from {{{{ ref('up') }}}}",
+            "models/t.yml": f"models: [{{name: down, columns: [{{name: {name}, data_tests: [{tests}]}}, {others}]}}]",
+        }
+
+    project = shop(state("a", f"not_null, {LISTED % 'x, y'}"))
+    assert not weakened(project.plan(state("c", f"not_null, {LISTED % 'x, y'}")))
+    assert not weakened(project.plan(state("c", f"not_null, {LISTED % 'x'}")))
+    told = weakened(project.plan(state("c", LISTED % "x, y, z")))
+    assert "`not_null_down_a` is removed" in told and "another `values`" in told
+    # Another column in its place is no rename, and the tests go with the old one.
+    assert "_down_a" not in weakened(project.plan(state("c", "", "upper({0}) || b as {0}")))
