@@ -141,6 +141,7 @@ def _write(root: Path, plan: Plan, outcome: Plan, files: list[PlannedFile], repo
     # The plan's new status is one more file of the same write, so the two can never disagree.
     journal.write_all(root, {**contents, plan.path: outcome.encode()})
     trailer = {"commit_trailer": f"Dex-Plan: {plan.id}"} if outcome.status == "applied" else {}
-    report.data = {**outcome.summary(), "written": list(contents), **trailer}
+    deploy = {"deploy": plan.data["deploy"]} if trailer and plan.data.get("deploy") else {}
+    report.data = {**outcome.summary(), "written": list(contents), **trailer, **deploy}
     report.diffs = [file.diff() for file in due]
     return report

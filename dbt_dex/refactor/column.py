@@ -9,7 +9,15 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.lineage.entries import is_written_in_sql
 from dbt_dex.lineage.mentions import csv_header
-from dbt_dex.lineage.tracing import Traced, column_names, snapshot_columns
+from dbt_dex.lineage.tracing import Traced, snapshot_columns
+from dbt_dex.refactor.boundaries import (
+    Boundaries,
+    add_relay,
+    advise_on_stored,
+    keeping_name,
+    renaming_select_list,
+    served_by,
+)
 from dbt_dex.refactor.column_clashes import note_gated, refuse_clashes, refuse_taken
 from dbt_dex.refactor.column_hooks import refuse_hooks
 from dbt_dex.refactor.column_jinja import rename_in_jinja
@@ -37,13 +45,15 @@ _USES_NAMES_UNWRITTEN = re.compile(
 class _Choices:
     """What must come out the same with any vars, by node id."""
 
+    boundaries: Boundaries
     follows: dict[str, bool] = field(default_factory=dict)
     """Whether a reader's own column gets the new name."""
     shielded: set[str] = field(default_factory=set)
     """The readers that cannot take the new name, and get the old one back where they select from the table."""
 
 
-def rename_column(parser: Parser, draft: Draft, name: str, new: str) -> tuple[Intent, list[WithVars]]:
+def renamable(draft: Draft, name: str, new: str) -> tuple[Node, str, str]:
+    """The node, and the column's old and new name."""
     node, old = draft.column(name)
     owner, _, new = new.rpartition(".")
     if owner and node.id not in draft.project.names.find(owner):
@@ -57,7 +67,14 @@ def rename_column(parser: Parser, draft: Draft, name: str, new: str) -> tuple[In
         )
     if old.lower() in snapshot_columns(node):
         raise DexError(f"dbt itself adds `{old}` to a snapshot.", "Set `snapshot_meta_column_names` instead.")
-    choices = _Choices()
+    return node, old, new
+
+
+def rename_column(
+    parser: Parser, draft: Draft, node: Node, old: str, new: str, boundaries: Boundaries
+) -> tuple[Intent, list[WithVars]]:
+    boundaries.require_open(node, old)
+    choices = _Choices(boundaries)
 
     def redo(other: Draft) -> Intent:
         if not (origin := other.project.nodes.get(node.id)) or not other.column_of(origin, old):
@@ -100,7 +117,7 @@ def _drafted(draft: Draft, origin: Node, old: str, new: str, choices: _Choices) 
 class _ColumnRename:
     def __init__(self, draft: Draft, origin: Node, old: str, new: str, choices: _Choices) -> None:
         self._choices, self._macros = choices, MacroRename(draft, old, new)
-        self._spelling_new = MacroRename(draft, new, new)
+        self._spelling_new, self._boundaries = MacroRename(draft, new, new), choices.boundaries
         self.draft, self.project, self.tracer = draft, draft.project, draft.tracer
         self.origin, self.old, self.new, self.word = origin, old, new, whole_word(old)
         self.intent = Intent(old, new)
@@ -123,7 +140,7 @@ class _ColumnRename:
         for node in holders:
             self._settle(node)
         self._macros.settle()
-        rename_mentions(self.draft, holders, self.old, self.new)
+        rename_mentions(self.draft, holders, self.old, self.new, self._boundaries.new_versions)
         note_readers_that_do_not_run(self.draft, holders, self.old)
         OtherParents(self.draft, holders, self.old, self.new).note()
         refuse_hooks(self.draft, holders, self.old)
@@ -172,13 +189,13 @@ class _ColumnRename:
 
     def _reading(self, node: Node, runs: list[Traced], renames: list[RunRename]) -> list[Edits]:
         """However a reader compiles, its column has one name: the one that it gets in the first run."""
-        if node.id in self._choices.shielded:
-            shielding = [edits for rename in renames if (edits := rename.keeping_throughout(self._is_renamed))]
-            if len(shielding) == len(runs):
-                self._choices.follows[node.id] = False
-                self.draft.notes.append(f"`{node.name}` cannot take the new name, so it reads it `as {self.old}`.")
-                return shielding
         outputs = [self._output(run) if node.has_columns else None for run in runs]
+        if kept := self._stopping(node, renames, outputs):
+            return kept
+        if shielding := self._shielding(node, renames):
+            self._choices.follows[node.id] = False
+            self.draft.notes.append(f"`{node.name}` cannot take the new name, so it reads it `as {self.old}`.")
+            return shielding
         if any(outputs):
             # An incremental model reads itself, so whether its own column follows must be known first.
             renamed = renames[0].following(self._is_renamed).renamed
@@ -192,6 +209,30 @@ class _ColumnRename:
                 edits = conform(output, self._is_renamed) or edits
             chosen.append(edits)
         return chosen
+
+    def _shielding(self, node: Node, renames: list[RunRename]) -> list[Edits] | None:
+        if node.id not in self._choices.shielded:
+            return None
+        shielding = [edits for rename in renames if (edits := rename.keeping_throughout(self._is_renamed))]
+        return shielding if len(shielding) == len(renames) else None
+
+    def _stopping(self, node: Node, renames: list[RunRename], outputs: list[Field | None]) -> list[Edits] | None:
+        """The edits of a node that would pass the new name on, and must not."""
+        boundary = node if self._boundaries.why(node) else served_by(self.project, node)
+        if not self._boundaries.why(boundary):
+            return None
+        self._choices.follows[node.id] = False
+        plain = [rename.following(self._is_renamed) for rename in renames]
+        if not any(output in edits.renamed for output, edits in zip(outputs, plain, strict=True)):
+            return None
+        self.draft.advice.append(self._boundaries.stopped(self.draft, boundary, self.old, self.new))
+        if not node.path.endswith(".sql"):
+            self.intent.relays[add_relay(self.draft, node, self.old, self.new)] = node.id
+            return [Edits(set()) for _ in renames]
+        if kept := self._shielding(node, renames) or keeping_name(renames, outputs, self._is_renamed):
+            return kept
+        self._select_around(node, f"{self.new} as {identifier(self.tracer, self.old)}", "alias")
+        return plain
 
     def _output(self, run: Traced) -> Field | None:
         listed = next((output for output in run.trace.outputs if output.name.lower() == self.old.lower()), None)
@@ -220,16 +261,12 @@ class _ColumnRename:
             message = f"The {node.label} has no SQL in which to rename `{self.old}`."
             self.draft.refuse("not_editable", message, "Rename it in the model that it reads.", node.path, None, node)
             return
-        columns = f"* rename ({old} as {self.new})"
-        if not self.tracer.warehouse.star_rename:
-            names = [
-                name for name in column_names(self.project, node) or () if name.lower() not in snapshot_columns(node)
-            ]
-            columns = ", ".join(
-                identifier(self.tracer, name) + (f" as {self.new}" if name == self.old else "") for name in names
-            )
+        self._select_around(node, f"{old} as {self.new}", "definition")
+
+    def _select_around(self, node: Node, renaming: str, form: str) -> None:
+        columns = renaming_select_list(self.tracer, node, self.old, renaming)
         opening, closing = wrapping(self.tracer.template(node), columns, "before_rename")
-        self.draft.edit(self.project.path_of(node), opening, "definition")
+        self.draft.edit(self.project.path_of(node), opening, form)
         self.draft.edit(self.project.path_of(node), closing, "")
         self.draft.notes.append(f"Jinja writes `{self.old}` in `{node.name}`, so a select around the model renames it.")
 
@@ -270,6 +307,10 @@ class _ColumnRename:
             if node.is_python:
                 message = f"The {node.label} has a column `{self.old}`, and only running it would show what it becomes."
                 self.draft.refuse("untraceable", message, _BY_HAND, path, 0, node)
+            elif why := self._boundaries.why(node):
+                message = f"In the {node.label}, `{self.old}` {why}, and no alias can be proven to keep it: {reason}."
+                fix = f"Select the column by name there{'' if self._boundaries.through else ', or pass --through'}."
+                self.draft.refuse("untraceable", message, fix, path, 0, node)
             self.holders.add(node.id)
 
     def _settle(self, node: Node) -> None:
@@ -281,13 +322,5 @@ class _ColumnRename:
             reason = binding.problem.message if binding.problem else binding.unchecked
             message = f"The {node.label} has `{self.old}`, and the warehouse cannot check it: {reason}."
             draft.refuse("untraceable", message, "Make it build first.", path, 0, node)
-        alter = f"alter table {node.relation_name} rename column {identifier(self.tracer, self.old)} to {self.new}"
-        if node.kind == "snapshot":
-            message = f"The {node.label} keeps its history under `{self.old}`."
-            draft.advise(node, message, f"Before its next run, in each environment: {alter}")
-        elif node.materialized == "incremental":
-            message = f"The stored table of the incremental {node.label} still has `{self.old}`."
-            draft.advise(node, message, f"Before its next run, build it with --full-refresh, or: {alter}")
-        elif node.kind == "seed":
-            message = f"The stored table of the {node.label} still has `{self.old}`."
-            draft.advise(node, message, f"Load it once with: dbt-dex seed --full-refresh --select {node.name}")
+        if not self._boundaries.is_new(node):
+            advise_on_stored(draft, node, self.old, self.new)

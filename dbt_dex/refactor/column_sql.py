@@ -102,9 +102,10 @@ class RunRename:
         self._rename_aliases(edits, [first])
         return edits
 
-    def keeping(self, output: Field, is_renamed: IsRenamed) -> Edits | None:
+    def keeping(self, output: Field, is_renamed: IsRenamed, *, in_stars: bool = True) -> Edits | None:
         """The edits that read the new name and still give out the old one."""
-        stopped = (self._stopping([step], is_renamed) for step in output.naming() if step.named_by)
+        steps = (step for step in output.naming() if step.named_by and (in_stars or step.span))
+        stopped = (self._stopping([step], is_renamed) for step in steps)
         return next((edits for edits in stopped if edits and output not in edits.renamed), None)
 
     def keeping_throughout(self, is_renamed: IsRenamed) -> Edits | None:

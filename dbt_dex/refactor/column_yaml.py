@@ -1,6 +1,6 @@
 """Renames a column wherever YAML, a config or a unit test's fixture names it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from dbt_dex.base.nodes import Node
 from dbt_dex.lineage import files
@@ -21,12 +21,12 @@ def column_mentions(draft: Draft, name: str) -> Iterator[tuple[str, Mention]]:
             yield path, mention
 
 
-def rename_mentions(draft: Draft, holders: Sequence[Node], old: str, new: str) -> None:
+def rename_mentions(draft: Draft, holders: Sequence[Node], old: str, new: str, new_versions: Collection[Node]) -> None:
     owners = {name for node in holders for name in (*node.owner_names, draft.project.path_of(node))}
     renamed = {node.id for node in holders}
     siblings = [node for node in draft.project.nodes.values() if node.has_columns and node.id not in renamed]
     shared = {name for n in siblings for name in owners.intersection(n.owner_names) if draft.column_of(n, old)}
-    found = list(column_mentions(draft, old))
+    found = list(_told_apart(draft, column_mentions(draft, old), new_versions))
     others = {(path, mention.start) for path, mention in found if (mention.owner or path) not in owners - shared}
     chosen = []
     for path, mention in (each for each in found if (each[1].owner or each[0]) in owners):
@@ -41,6 +41,22 @@ def rename_mentions(draft: Draft, holders: Sequence[Node], old: str, new: str) -
     capitals = [each for each in chosen if each[1].form == "test_argument" and each[1].name.isupper() and folds]
     draft.replace(capitals, lambda _: new.upper())
     draft.replace([each for each in chosen if each not in capitals], lambda _: new)
+
+
+def _told_apart(
+    draft: Draft, found: Iterator[tuple[str, Mention]], new_versions: Collection[Node]
+) -> Iterator[tuple[str, Mention]]:
+    """A version that this plan adds has its own copy of what all versions share, and the original stays."""
+    added = {f"{node.bare_name}.*": node for node in new_versions}
+    for path, mention in found:
+        node = added.get(mention.owner)
+        if not node or not path.endswith((".yml", ".yaml")) or path == "dbt_project.yml":
+            yield path, mention
+        elif mention.form == "unit_test":
+            tests = Document(draft.read(path)).root["unit_tests"]
+            own = (test.span for test in tests if test["versions"]["include"].loaded() == [node.version])
+            if any(start <= mention.start < end for start, end in own):
+                yield path, mention._replace(owner=node.name)
 
 
 def _keep_name(draft: Draft, path: str, mention: Mention, new: str) -> None:

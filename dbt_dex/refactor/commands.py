@@ -18,21 +18,29 @@ def _listed(_: click.Context, __: click.Parameter, names: str) -> list[str]:
     return [name.strip() for name in names.split(",") if name.strip()]
 
 
-@command("transform rename", tool=Offer("plans", "kind old new"), completes={"kind": KINDS, "old": nodes_of_kind})
+@command(
+    "transform rename", tool=Offer("plans", "kind old new through"), completes={"kind": KINDS, "old": nodes_of_kind}
+)
 @click.argument("kind")
 @click.argument("old")
 @click.argument("new")
-def rename(scope: Scope, kind: str, old: str, new: str, *, confirm: bool = False) -> Report:
+@click.option(
+    "--through",
+    is_flag=True,
+    help="Rename a column also where it is stored or promised, with deploy steps and new model versions.",
+)
+def rename(scope: Scope, kind: str, old: str, new: str, *, through: bool = False, confirm: bool = False) -> Report:
     """Plan a rename across SQL, Jinja and YAML, and prove that nothing else changes.
 
     KIND is column, model, seed, snapshot, source, macro or var. A column is written model.column, and a source's
-    table source.table.
+    table source.table. A column keeps its old name in incremental models, snapshots, public models and enforced
+    contracts, and below them.
 
     Example: dbt-dex transform rename column stg_orders.status order_status
     """
     from dbt_dex.refactor import planning
 
-    return planning.rename(scope, kind, old, new, confirm=confirm)
+    return planning.rename(scope, kind, old, new, through=through, confirm=confirm)
 
 
 @command(

@@ -33,7 +33,7 @@ Place = tuple[str, int]
 
 class Draft:
     def __init__(self, project: Project, given: Mapping[str, str | None] | None = None) -> None:
-        """`given` holds the user's own edits, which `project` has laid over it already."""
+        """`given` holds earlier edits, such as the user's own, which `project` has laid over it already."""
         self.project, self.tracer, self.layout = project, Tracer(project), Layout.at(project.root)
         self.given = given or {}
         self._mentions: dict[str, list[Mention]] = {}
@@ -52,6 +52,7 @@ class Draft:
         self.splices: dict[str, dict[Splice, str]] = {}
         self.moves: dict[str, str | None] = {}
         """The new path of a file, or `None` to delete it."""
+        self.created: dict[str, str] = {}
 
     def read(self, path: str) -> str:
         if path not in self._texts:
@@ -119,6 +120,12 @@ class Draft:
         elif self._may_write(path, None):
             self.moves[path] = new_path
 
+    def create(self, path: str, text: str) -> None:
+        if (self.project.root / path).exists():
+            self.refuse("name_taken", f"The file {path} exists already.", "Give that file another name first.", path)
+        elif self._may_write(path, None):
+            self.created[path] = text
+
     def replace(self, chosen: list[tuple[str, Mention]], new_text: Callable[[str], str]) -> None:
         """Give mentions a new name, unless that would change another place through a YAML anchor."""
         places = Counter((path, mention.start) for path, mention in chosen)
@@ -177,7 +184,7 @@ class Draft:
         return dict(Counter(form for splices in self.splices.values() for form in splices.values() if form))
 
     def changes(self) -> list[FileChange]:
-        after = dict(self.given)
+        after = {**self.given, **self.created}
         for path, splices in self.splices.items():
             try:
                 after[path] = splice(self.read(path), splices)

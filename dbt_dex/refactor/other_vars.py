@@ -81,10 +81,11 @@ def follow_into_other_vars(parser: Parser, draft: Draft, redo: Callable[[Draft],
 
 def _redone(first: Parser, draft: Draft, variables: dict[str, Any], redo: Callable[[Draft], Intent]) -> WithVars:
     parser = _ParserWithVars(first, draft.project.cli_vars | variables)
-    other = Draft(parser.loadable({}))
+    other = Draft(parser.loadable(dict(draft.given)), draft.given)
     intent = redo(other)
     for path, splices in other.splices.items():
         draft.splices[path] = splices | draft.splices.get(path, {})
+    draft.created = other.created | draft.created
     draft.refusals += [_said_of(variables, finding) for finding in other.refusals]
     draft.suspects += [_said_of(variables, finding) for finding in other.suspects]
     draft.advice += [finding for finding in other.advice if finding not in draft.advice]

@@ -3,22 +3,27 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from dbt_dex.base.deploy import Step
 from dbt_dex.base.edits import Edit
+from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, require_choice
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.engine.parsing.parser import Parser
+from dbt_dex.engine.project import Project
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.pipeline import judge
 from dbt_dex.plans.planning import refused, store
 from dbt_dex.plans.remembering_parser import RememberingParser
 from dbt_dex.refactor import column, names
+from dbt_dex.refactor.boundaries import Boundaries
 from dbt_dex.refactor.draft import Draft
 from dbt_dex.refactor.other_vars import WithVars
 from dbt_dex.refactor.placement import Placement
 from dbt_dex.refactor.proof import Intent, Proof
 from dbt_dex.refactor.removal import remove_definition
+from dbt_dex.refactor.through import RenameThrough
 from dbt_dex.sql.templates import whole_word
 
 KINDS = ("column", "model", "seed", "snapshot", "source", "macro", "var")
@@ -26,18 +31,25 @@ KINDS = ("column", "model", "seed", "snapshot", "source", "macro", "var")
 _SAID_BETTER = ("column_added", "column_removed", "incremental_schema_change", "columns_affected", "metrics_affected")
 
 
-def rename(scope: Scope, kind: str, old: str, new: str, *, confirm: bool = False) -> Report:
+def rename(scope: Scope, kind: str, old: str, new: str, *, through: bool = False, confirm: bool = False) -> Report:
     require_choice(kind, KINDS, "a kind that can be renamed")
+    if through and kind != "column":
+        raise DexError(f"--through is for a column, and this is a {kind}.", "Leave it out.")
 
     with _drafting(scope, "transform rename") as (parser, draft):
         by_kind = {"source": names.rename_source, "macro": names.rename_macro, "var": names.rename_var}
         others: list[WithVars] = []
-        if kind == "column":
-            intent, others = column.rename_column(parser, draft, old, new)
+        steps = None
+        if through:
+            going = RenameThrough(parser, draft, old, new)
+            going.run()
+            draft, intent, others, steps = going.draft, going.intent, going.others, going.steps
+        elif kind == "column":
+            intent, others = column.rename_column(parser, draft, *column.renamable(draft, old, new), Boundaries())
         else:
             intent = by_kind[kind](draft, old, new) if kind in by_kind else names.rename_node(draft, kind, old, new)
         title = f"rename {kind} {old} to {intent.new}"
-        return _offer(parser, draft, title, intent, confirm, about=(kind, old), others=others)
+        return _offer(parser, draft, title, intent, confirm, about=(kind, old), others=others, steps=steps)
 
 
 def remove(scope: Scope, kind: str, name: str, edits: Sequence[Edit] = (), *, confirm: bool = False) -> Report:
@@ -64,7 +76,9 @@ def place(scope: Scope, column: str, targets: Sequence[str], expr: str, *, expla
 
 
 @contextmanager
-def _drafting(scope: Scope, command: str, given: dict[str, str | None] | None = None) -> Iterator[tuple[Parser, Draft]]:
+def _drafting(
+    scope: Scope, command: str, given: dict[str, str | None] | None = None
+) -> Iterator[tuple[RememberingParser, Draft]]:
     with RememberingParser.opened(scope, command) as parser:
         yield parser, Draft(parser.loadable(given or {}), given)
 
@@ -93,13 +107,15 @@ def _offer(
     also: Callable[[Change], Iterator[Finding]] | None = None,
     about: tuple[str, str] | None = None,
     others: Sequence[WithVars] = (),
+    steps: Callable[[Project], list[Step]] | None = None,
 ) -> Report:
-    proven = False
+    proven, deploy = False, list[Step]()
 
     def proof(change: Change) -> list[Finding]:
         nonlocal proven
         findings = [*Proof(draft.tracer, intent, change).findings(), *(also(change) if also else ())]
         proven = not findings
+        deploy[:] = steps(change.after) if steps and proven else []
         return findings
 
     files = draft.changes()
@@ -108,7 +124,7 @@ def _offer(
     report = (
         Report(findings=draft.refusals)
         if draft.refusals
-        else judge(parser, files, proof=proof, keeps_values=not draft.given)
+        else judge(parser, files, proof=proof, keeps_values=intent.renames or not draft.given)
     )
     report.findings[:0] = with_other_vars if report.ok else []
     if report.ok and not proven:
@@ -122,6 +138,7 @@ def _offer(
     if report.ok:
         report.findings += draft.advice
         report.data |= {"sites": draft.sites, "notes": list(dict.fromkeys(draft.notes))}
+        report.data |= {"deploy": [step.described() for step in deploy]} if steps else {}
     report.data |= {"proven": report.ok, **(data or {})}
     report = store(parser, title, files, report, confirm=confirm)
     report.view = "refactor"

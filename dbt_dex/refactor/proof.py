@@ -30,6 +30,8 @@ class Intent:
     """The new id of each renamed node."""
     variants: dict[str, set[Variant]] = field(default_factory=dict)
     """Nodes to compare besides those that change, with any branches that had to be made to run."""
+    relays: dict[str, str] = field(default_factory=dict)
+    """By the id of a new model, the snapshot that reads it in the place of its parent."""
 
     @property
     def renames(self) -> bool:
@@ -44,6 +46,7 @@ class Proof:
     def __init__(self, before: Tracer, intent: Intent, change: Change) -> None:
         self._before, self._intent, self._change = before, intent, change
         self._old_ids = {new: old for old, new in intent.ids.items()}
+        self._old_ids |= {relay: before.project.nodes[key].parents[0] for relay, key in intent.relays.items()}
         self.after = Tracer(change.after, self._table)
 
     def findings(self) -> Iterator[Finding]:
@@ -53,8 +56,22 @@ class Proof:
             was, now = before.nodes[key], after.nodes.get(intent.ids.get(key, key))
             if now and (fault := self._fault(was, now)):
                 yield self._unproven(was, fault)
+        for relay, key in intent.relays.items():
+            if not self._relays(after.nodes.get(relay), before.nodes[key]):
+                yield self._unproven(before.nodes[key], "the new model before it would not give what it reads now")
         if intent.renames:
             yield from self._lost_nodes()
+
+    def _relays(self, relay: Node | None, snapshot: Node) -> bool:
+        """Whether it selects just what the snapshot did, so that it may be taken for the snapshot's parent."""
+        if not relay:
+            return False
+        try:
+            sides = self._before.traced(snapshot).trace, self.after.traced(relay).trace
+        except Untraceable:
+            return False
+        old, new = ((side.result.rows, [(each.name.lower(), each.shape) for each in side.outputs]) for side in sides)
+        return old == new
 
     def _old_id(self, key: str) -> str:
         return self._old_ids.get(key, key)

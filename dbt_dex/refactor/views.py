@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
+from dbt_dex.base.deploy import as_lines
 from dbt_dex.base.findings import counted
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import styled
@@ -22,6 +23,9 @@ def _refactor(report: Report) -> Iterator[str]:
             if data["proven"]
             else "Your edits are checked as in any plan."
         )
+    if steps := data.get("deploy"):
+        yield from as_lines(steps)
+        yield "Once the plan is applied, `dbt-dex ci` rehearses these steps."
     if not data.get("explain") or not report.ok:
         yield from plan_lines(report)
 

@@ -14,7 +14,7 @@ _parsed = lru_cache(8)(Document)
 def yaml_line(text: str, node: Node, *names: str) -> int | None:
     """Each name is looked for inside the one before it. The line is that of the last one found."""
     root = _parsed(text).root
-    entries = _entries_of(root, node)
+    entries = entries_of(root, node)
     line = entries[0].line if entries else None
     for name in names:
         if found := next(filter(None, (_find(entry, name) for entry in entries or [root])), None):
@@ -22,7 +22,7 @@ def yaml_line(text: str, node: Node, *names: str) -> int | None:
     return line
 
 
-def _entries_of(root: Entry, node: Node) -> list[Entry]:
+def entries_of(root: Entry, node: Node) -> list[Entry]:
     """A version's own entry comes before that of its model."""
     if node.kind == "source":
         listed = [table for source in _named(root["sources"], node.source_name) for table in source["tables"]]

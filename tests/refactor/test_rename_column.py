@@ -71,7 +71,7 @@ models:
         data_tests:
           - not_null: {config: {where: "«status|state» <> 'status'"}}
   - name: bare
-    config: {materialized: table, contract: {enforced: true}}
+    config: {materialized: table}
     constraints:
       - {type: unique, columns: [order_id, «status|state»]}
       - type: check
@@ -137,7 +137,11 @@ def renamed(tmp_path_factory, parse_cache):
     sandbox = project(tmp_path_factory, parse_cache, UNRELATED | before(MARKED))
     assert sandbox.dex.dbt("seed", "--quiet").ok and sandbox.dex.dbt("run", "--quiet").ok
     data = contents(sandbox)
-    return sandbox, data, applied(sandbox, sandbox.dex.rename("column", "stg_orders.status", "stg_orders.state"))
+    return (
+        sandbox,
+        data,
+        applied(sandbox, sandbox.dex.rename("column", "stg_orders.status", "stg_orders.state", through=True)),
+    )
 
 
 @pytest.mark.parametrize("path", [*MARKED, *UNRELATED])
@@ -161,6 +165,10 @@ def test_it_says_what_is_left_to_do_in_the_warehouse(renamed):
     assert set(codes(report)) == {"warehouse_step"}
     assert {found.node for found in report.findings} == {"model.sandbox.growing", "snapshot.sandbox.history"}
     assert all("rename column status to state" in found.fix for found in report.findings)
+    assert [step["nodes"] for step in report.data["deploy"]] == [
+        ["model.sandbox.growing"],
+        ["snapshot.sandbox.history"],
+    ]
     assert report.data["proven"] and report.data["sites"]["definition"] == 1 and report.data["sites"]["unit_test"] == 4
     assert any("`short_lived` gets the new name with no edit" in note for note in report.data["notes"])
 
@@ -182,7 +190,7 @@ DEFINITIONS = {
 @pytest.mark.parametrize("case", DEFINITIONS)
 def test_the_definition(shop, case):
     sandbox = shop({"models/m.sql": side(DEFINITIONS[case], 1), "models/plain.sql": "select 1 as x, 2 as z"})
-    applied(sandbox, sandbox.dex.rename("column", "m.X", "y"))
+    applied(sandbox, sandbox.dex.rename("column", "m.X", "y", through=case == "asking_itself"))
     assert sandbox.read("models/m.sql") == side(DEFINITIONS[case], 2)
 
 
