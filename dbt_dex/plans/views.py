@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from dbt_dex.base.deploy import as_lines
 from dbt_dex.base.findings import counted, some
 from dbt_dex.base.report import Report
 from dbt_dex.base.style import styled, table, verdict
@@ -93,6 +94,7 @@ def _building(report: Report) -> str:
 
 def _show(report: Report) -> Iterator[str]:
     yield from _reach(report)
+    yield from as_lines(report.data.get("deploy", ()))
     yield styled(f"Plan {report.data['plan_id']} ({report.data['status']}): {report.data['intent']}", bold=True)
 
 
@@ -103,6 +105,7 @@ def _apply(report: Report) -> Iterator[str]:
         yield verdict(report, f"Nothing was written.{hint}")
         return
     yield from (styled(f"{diff.op}d {diff.path}") for diff in report.diffs)
+    yield from as_lines(data.get("deploy", ()) if data["status"] == "applied" else ())
     done = "Applied" if data["status"] == "applied" else "Undid"
     yield verdict(
         report, f"{done} plan {data['plan_id']} ({data['intent']}): {counted(len(data['written']), 'file')} changed."

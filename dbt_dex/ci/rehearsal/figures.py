@@ -22,9 +22,9 @@ _FIGURES = ("rows_changed", "values_changed", "metric_changed")
 
 
 class Figures:
-    def __init__(self, run: NextRun, world: World, unlike: Collection[Node], change: Change) -> None:
+    def __init__(self, run: NextRun, world: World, unlike: Collection[Node], change: Change, when: str) -> None:
         """`unlike` are the stored nodes whose next run is not their full refresh, on either side."""
-        self._run, self._world, self._change = run, world, change
+        self._run, self._world, self._change, self._when = run, world, change, when
         self._below = run.project.downstream(unlike)
         self._tables = dict(self._compared())
         self._metrics: dict[str, Any] = {}
@@ -66,10 +66,10 @@ class Figures:
             later = (
                 f" With a full refresh: {other.message}" if other else " With a full refresh it does not." * measured
             )
-            message, data = f"On production's next run: {ours.message}{later}", {**ours.data, "next_run": True}
+            message, data = f"{self._when}: {ours.message}{later}", {**ours.data, "next_run": True}
             yield replace(other or ours, message=message, data=data | ({"full_refresh": other.data} if other else {}))
         for other in theirs.values():
-            message = f"Only with a full refresh, and not on production's next run: {other.message}"
+            message = f"Only with a full refresh, and not {self._when.lower()}: {other.message}"
             yield replace(other, message=message, data={**other.data, "next_run": False})
 
     def _compared(self) -> Iterator[tuple[Node, Compared]]:

@@ -7,13 +7,14 @@ from itertools import count
 
 from dbt_dex.base.deploy import Step
 from dbt_dex.base.errors import QueryError
-from dbt_dex.base.findings import Finding
+from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
 from dbt_dex.ci.blame import excused
 from dbt_dex.ci.rehearsal import wording
 from dbt_dex.ci.rehearsal.cures import Cures
 from dbt_dex.ci.rehearsal.figures import Figures
+from dbt_dex.ci.rehearsal.gaps import Gap
 from dbt_dex.ci.rehearsal.homes import Homes
 from dbt_dex.ci.rehearsal.next_run import NextRun, Outcome
 from dbt_dex.ci.rehearsal.replay import Replay, second_run_finding
@@ -63,12 +64,10 @@ class Rehearsal:
     def add_to(self, report: Report) -> None:
         if self._figures:
             self._figures.add_to(report)
-        # The run itself has shown what these foretell.
-        shown = {key for key, how in self.described.items() if "production" in how}
+        # The steps take the place of their advice.
+        migrated = {key for step in self.steps if step.kind != "drop" for key in step.nodes}
         report.findings = [
-            replace(f, severity="info", fix=None, data={**f.data, "rehearsed": True})
-            if f.code == "incremental_schema_change" and f.node in shown and f.data["change"] == "added"
-            else f
+            replace(f, severity="info", fix=None) if f.code == "incremental_schema_change" and f.node in migrated else f
             for f in report.findings
         ]
         report.findings += self.findings
@@ -101,17 +100,14 @@ class Rehearsal:
         for node in (node for node in run.stored if node.id not in run.uncopied):
             self.described.setdefault(node.id, []).insert(0, "production")
             if gap := outcome.gaps.get(node.id):
-                differs = node.kind == "model" and (gap.wrong or gap.missed or gap.stale)
-                against = (
-                    compared(run.stage, run.origins, node, outcome.full[node.id], world.table(node))
-                    if differs
-                    else None
+                start = run.stored[node] if node.kind == "snapshot" else outcome.full[node.id]
+                size = (
+                    compared(run.stage, run.origins, node, start, world.table(node)) if gap.wrong + gap.missed else None
                 )
-                found += wording.of_a_gap(self._project, node, gap, against)
+                found += wording.of_a_gap(self._project, node, gap, size)
                 self._incurable |= {node.id} if gap.missed else set()
         found += self._homes.restarted(self.nodes)
-        if unlike := [node for node in run.stored if (gap := outcome.gaps.get(node.id)) and (gap.off or gap.lacking)]:
-            self._figures = Figures(run, world, unlike, self._change)
+        self._figures = self._figures_of(outcome, "On production's next run")
         sound = {node.id for node in run.stored} - {f.node for f in (*self.findings, *found) if f.severity == "error"}
         if again := list(self._again(world, sound)):
             found += _unless_old(again, list(self._again(run.base, {str(finding.node) for finding in again})))
@@ -119,6 +115,10 @@ class Rehearsal:
         told = {(finding.code, finding.node) for finding in found if finding.severity == "error"}
         self.findings = [*found, *(f for f in self.findings if (f.code, f.node) not in told)]
         return outcome
+
+    def _figures_of(self, outcome: Outcome, when: str) -> Figures | None:
+        unlike = [node for node in self._run.stored if (gap := outcome.gaps.get(node.id)) and (gap.off or gap.lacking)]
+        return Figures(self._run, outcome.world, unlike, self._change, when) if unlike else None
 
     def _again(self, world: World, among: set[str]) -> Iterator[Finding]:
         for node, how in self._run.run_again(world, among):
@@ -130,9 +130,9 @@ class Rehearsal:
 
     def _deploy(self, outcome: Outcome | None) -> None:
         cures = dict(self._cures(outcome)) if outcome else {}
-        left: set[str | None] = set()
+        deployed, left = None, set[str | None]()
         while any(cures.values()):
-            left, unmet = self._try(self._actions(cures))
+            deployed, left, unmet = self._try(self._actions(cures))
             wider = {node: Cures(self._run, node).of_model(None, whole=True) for node in unmet if node.kind == "model"}
             if not (wider := {n: cure for n, cure in wider.items() if cure and not cures.get(n, Cure()).refresh}):
                 break
@@ -145,12 +145,14 @@ class Rehearsal:
             step = action.step(self._homes.name)
             self.steps.append(replace(step, rehearsed=bool(cures) and not left))
         self.steps = [*self._homes.moves(self.nodes), *self.steps, *self._homes.drops()]
-        self._warn_of_history(node for node, cure in cures.items() if cure.refresh)
+        self._warn_of_history([node for node, cure in cures.items() if cure.refresh], outcome.gaps if outcome else {})
         helped = {node.id for node in self._project.downstream(cures)} - left - self._incurable
         self.findings = [
             wording.cured(f) if f.severity == "error" and (f.node in helped or f.data.get("moved")) else f
             for f in self.findings
         ]
+        if deployed and not has_errors(self.findings) and any(f.data.get("cured") for f in self.findings):
+            self._figures = self._figures_of(deployed, "After the deploy steps")
 
     def _cures(self, outcome: Outcome) -> Iterator[tuple[Node, Cure]]:
         run, refreshed = self._run, list[Node]()
@@ -187,8 +189,8 @@ class Rehearsal:
         self._stage.reconnect()
         return list(Schedule(self._project, self._built, cures, seeds if self._homes.is_known else ()).actions())
 
-    def _try(self, actions: Sequence[Action]) -> tuple[set[str | None], list[Node]]:
-        """Take the steps on new copies. Returns what is still at fault, and the stored nodes that need more."""
+    def _try(self, actions: Sequence[Action]) -> tuple[Outcome, set[str | None], list[Node]]:
+        """Take the steps on new copies. Also returns what is still at fault, and the stored nodes that need more."""
         run, refused = self._run, dict[str, str]()
         world = run.new_world(f"steps{next(self._tries)}")
         waiting, is_first = list[Step](), True
@@ -218,11 +220,11 @@ class Rehearsal:
         }
         unbuilt = {node.id for node in self._project.downstream(self._project.nodes[str(key)] for key in failed)}
         unjudged = {node.id for node in run.stored} - outcome.gaps.keys()
-        return {*off, *unbuilt, *unjudged}, [node for node in run.stored if node.id in off | failed]
+        return outcome, {*off, *unbuilt, *unjudged}, [node for node in run.stored if node.id in off | failed]
 
-    def _warn_of_history(self, refreshed: Iterator[Node]) -> None:
+    def _warn_of_history(self, refreshed: Sequence[Node], known: dict[str, Gap]) -> None:
         for node in refreshed:
-            gap = self._run.gap(node, self._run.stored[node], self._refreshed.table(node))
+            gap = known.get(node.id) or self._run.gap(node, self._run.stored[node], self._refreshed.table(node))
             self.findings += [wording.history_lost(self._project, node, gap.history)] if gap and gap.history else []
 
 

@@ -15,18 +15,19 @@ def failing(failure: Finding, which: str = "Production's next run") -> Finding:
     return replace(failure, code="next_run_fails", message=message)
 
 
-def of_a_gap(project: Project, node: Node, gap: Gap, against_full: Compared | None) -> Iterator[Finding]:
+def of_a_gap(project: Project, node: Node, gap: Gap, size: Compared | None) -> Iterator[Finding]:
+    """`size` is from a model's full refresh, or from a snapshot as it is, to the rehearsed table."""
     where, lacking = project.locate(node), some([f"`{name}`" for name in gap.lacking], 5)
     if node.kind == "snapshot":
         if gap.wrong:
             message = f"Production's next run of the {node.label} would replace {counted(gap.wrong, 'current version')}"
-            message += " of rows that did not change. That cannot be undone."
+            message += " of rows that did not change" + (f": {size}" if size and size.found.delta else ".")
             yield Finding("snapshot_rewritten", "error", message, data={"rows": gap.wrong}, **where)
         elif lacking:
             message = f"In production's {node.label}, {lacking} stays null until a row changes."
             yield Finding("backfill_needed", "warning", message, data={"columns": list(gap.lacking)}, **where)
         return
-    against = f" From a full refresh to that table, {against_full}" if against_full and against_full.found.moved else ""
+    against = f" Against that refresh, {size}" if size and size.found.moved else ""
     if rows := gap.wrong + gap.missed:
         verb = "gets wrong" if gap.wrong else "leaves out"
         message = (
@@ -41,7 +42,7 @@ def of_a_gap(project: Project, node: Node, gap: Gap, against_full: Compared | No
         fixed = node.config.get("full_refresh") is False
         advice = "It has `full_refresh: false`, so migrate its table by hand." if fixed and not gap.days else None
         data = {"rows": gap.stale, "columns": list(gap.lacking)}
-        yield Finding("backfill_needed", "warning", message + against, advice, data=data, **where)
+        yield Finding("backfill_needed", "warning", message, advice, data=data, **where)
 
 
 def behind(project: Project, node: Node, gap: Gap) -> Finding:
