@@ -181,6 +181,7 @@ def step_aside(project: Project) -> None:
 
 def reconnect(project: Project) -> None:
     """After that build."""
+    disconnect(project)
     release_files()
     project.activate()
     project.database.forget_columns()

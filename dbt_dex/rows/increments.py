@@ -24,6 +24,10 @@ def is_time(column: Column) -> bool:
     return family(column.type) in ("date", "timestamp")
 
 
+def _is_stamp(name: str) -> bool:
+    return bool(NAMED_LIKE_AN_UPDATE.search(name) or NAMED_LIKE_A_LOAD.search(name))
+
+
 def keeps_rows(node: Node) -> bool:
     """Whether a run starts from what the last one left."""
     return node.kind == "snapshot" or (node.kind == "model" and node.materialized == "incremental")
@@ -68,7 +72,7 @@ class Increments:
         """The column by which its rows fall into periods, in lower case."""
         times = [each for each in (*self.marks, *self._columns) if is_time(each)]
         stated = (str(self._node.config.get("event_time")).strip('"`').lower(), *self.key)
-        names = sorted((each.name.lower() for each in times), key=lambda name: name not in stated)
+        names = sorted((each.name.lower() for each in times), key=lambda name: (name not in stated, _is_stamp(name)))
         clocks = self._origins.reading_the_clock(self._node)
         return next(
             (name for name in names if name not in clocks and not self._origins.is_personal(self._node, name)), None

@@ -12,6 +12,7 @@ from dbt_dex.base.errors import DexError
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope, StrPath
 from dbt_dex.base.style import styled
+from dbt_dex.ci.commands import ci
 from dbt_dex.files import git
 from dbt_dex.lineage.commands import lineage
 from dbt_dex.plans.commands import apply, plan
@@ -22,6 +23,7 @@ from dbt_dex.runs.commands import dbt
 DEFAULT_FOLDER = "dbt-dex-demo"
 _UNFINISHED = ".dex-demo-unfinished"
 _MODEL = "models/marts/orders.sql"
+_INCREMENTAL = "models/marts/daily_sales.sql"
 _STAGING = "models/staging/stg_orders.sql"
 
 
@@ -110,6 +112,17 @@ def _steps(root: Path) -> list[Step]:
     def running(title: str, *args: str, shows: str | None = None) -> Step:
         return Step(title, f"dbt-dex {' '.join(args)}", lambda: dbt(scope, *args), shows)
 
+    def shorter_lookback() -> Report:
+        file = root / _INCREMENTAL
+        written = file.read_bytes()
+        try:
+            file.write_bytes(written.replace(b"'2 days'", b"'36 hours'"))
+            return ci(scope, "main")
+        finally:
+            file.write_bytes(written)
+
+    title = "A shorter lookback builds, and its full refresh is the same. CI rehearses production's next run on a copy."
+    rehearsal = Step(title, "dbt-dex ci --base main", shorter_lookback, "incremental_diverges")
     last = "    orders.amount,\n"
     misspelt, net = (f"{last}    orders.amount - orders.{name} as net_amount,\n" for name in ("discont", "discount"))
     return [
@@ -140,6 +153,7 @@ def _steps(root: Path) -> list[Step]:
             "inner join payments",
             "rows_changed",
         ),
+        *([rehearsal] if which("git") else []),
         planning("The first edit, corrected, becomes a plan.", "add net amount", "net", _MODEL, last, net),
         Step("Apply writes the plan, all of it or none.", "dbt-dex transform apply", lambda: apply(scope)),
         running(

@@ -1,6 +1,7 @@
 """`ci` on the shapes that real projects and checkouts have. DuckDB, since none of this depends on the warehouse."""
 
 import json
+import re
 import shlex
 import shutil
 import subprocess
@@ -59,7 +60,9 @@ def test_fixed_schemas_snapshots_seeds_and_hooks_all_land_in_throwaway_schemas(s
     assert report.ok and classes(report) == {"rates": "data"}, str(report.findings)
     assert ran(report) == {"rates", "rated", "history"} and report.data["deferred"] == ["model.sandbox.stg_orders"]
     prefix = report.data["schemas"][0]
-    assert [name.removeprefix(prefix) for name in report.data["schemas"]] == [
+    assert [
+        name.removeprefix(prefix) for name in report.data["schemas"] if not re.search("_next|_was|_full", name)
+    ] == [
         "",
         "_dbt_test__audit",
         "_log",
@@ -176,8 +179,10 @@ def test_an_incremental_model_is_run_twice(shop):
     }
     project = start(shop(files))
     report = review(project, {"models/log.sql": head + tail.replace(">", ">=")})
-    assert only(report, "test_failed").message.startswith("On a second, incremental run:") and not report.ok
+    assert "from 3 to 4 rows" in only(report, "incremental_diverges").message and not report.ok
     report = review(project, {"models/log.sql": head + tail.replace("max(id)", "max(id) + 1")})
+    assert only(report, "incremental_diverges").data["scene"] == "slices"
+    report = review(project, {"models/log.sql": head + tail.replace("max(id)", "coalesce(max(id), 0)")})
     assert report.ok and classes(report) == {"log": "unknown"}
 
 

@@ -171,8 +171,8 @@ def test_a_model_that_a_second_run_changes_is_not_safe(shop):
         "models/appended.sql": INCREMENTAL + IDS,
     }
     report = branch(start(shop()), files).dex.ci("main")
-    assert classes(report) == {"partial": "unknown", "appended": "unknown", "whole": "safe"}
-    assert "changes `total` in 1 of its 2 rows" in reasons(report, "partial")
+    assert classes(report) == {"partial": "breaking", "appended": "breaking", "whole": "safe"}
+    assert "changes in 1 of 2 rows" in reasons(report, "partial")
     assert "from 3 to 6 rows" in reasons(report, "appended") and codes(report).count("incremental_diverges") == 2
 
 

@@ -62,7 +62,7 @@ class Figures:
             if other and other.data == ours.data:
                 yield other
                 continue
-            measured = ours.node in self._change.rows.differences or ours.code == "metric_changed"
+            measured = ours.node not in self._change.rows.unknown
             later = (
                 f" With a full refresh: {other.message}" if other else " With a full refresh it does not." * measured
             )

@@ -54,6 +54,8 @@ class NextRun:
         self._base_full: dict[str, str] = {}
         self.notes: list[Finding] = []
         self.uncopied: set[str] = set()
+        self.recording: set[Node] = set()
+        """The snapshots that only other rows of a seed reach. To keep those as versions is what they are for."""
         self._viewed = {node: self._read_by_views(node) for node in stored}
 
     def run(self) -> Outcome:
@@ -69,7 +71,7 @@ class NextRun:
     def build_base(self, nodes: Collection[Node]) -> None:
         base, done = self.base, self.base.succeeded | self.base.failures.keys()
         theirs = [base.project.nodes[node.id] for node in nodes if node.id in self._base_nodes]
-        if ids := {node.id for node in upstream(base.project, theirs, self._base_nodes)} - done:
+        if ids := {node.id for node in upstream(base.project, theirs)} & self._base_nodes - done:
             self.stage.run(base, ids, first=partial(self.copy_into, base, only=ids))
 
     def copy_into(self, world: World, writer: Project, only: Collection[str] | None = None) -> None:
@@ -101,7 +103,8 @@ class NextRun:
         tables = Tables(full, table, production, ran, self._base_full.get(node.id, ran))
         try:
             if node.kind == "snapshot":
-                return snapshot_gap(self.stage, node, tables)
+                gap = snapshot_gap(self.stage, node, tables)
+                return replace(gap, wrong=0) if node in self.recording else gap
             return incremental_gap(self.stage, self.origins, node, tables)
         except QueryError as error:
             self.unchecked(node, reason_in(error))

@@ -45,11 +45,15 @@ class Rehearsal:
         """For each node, how it was rehearsed."""
         self._incurable: set[str | None] = set()
         self._tries = count()
+        self._reshaped = {key for key, each in change.columns.items() if each.added or each.removed or each.retyped}
 
     def run(self, base: World, base_nodes: Sequence[Node], prefix: str) -> None:
         self._stage.reconnect()
         stored, unreadable = self._homes.tables(self.nodes)
         run = self._run = NextRun(self._stage, self._refreshed, base, base_nodes, stored, prefix)
+        seeds = {node for node in self._selection.significant if node.kind == "seed" and node.id not in self._reshaped}
+        logic = set(self._project.downstream(set(self._selection.significant) - seeds))
+        run.recording = {node for node in stored if node.kind == "snapshot"} - logic
         for node in unreadable:
             run.unchecked(node, "this user cannot read production's table")
         try:
@@ -184,8 +188,7 @@ class Rehearsal:
                 yield node, cure
 
     def _actions(self, cures: dict[Node, Cure]) -> list[Action]:
-        reshaped = {key for key, each in self._change.columns.items() if each.added or each.removed or each.retyped}
-        seeds = [n.id for n in self._built if n.kind == "seed" and n.id in reshaped and self._change.earlier(n)]
+        seeds = [n.id for n in self._built if n.kind == "seed" and n.id in self._reshaped and self._change.earlier(n)]
         self._stage.reconnect()
         return list(Schedule(self._project, self._built, cures, seeds if self._homes.is_known else ()).actions())
 

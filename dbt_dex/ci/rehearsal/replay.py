@@ -47,6 +47,7 @@ def second_run_finding(project: Project, node: Node, change: Compared, scene: st
 class Replay:
     def __init__(self, stage: Stage, world: World, node: Node, prefix: str) -> None:
         """`world` has its inputs."""
+        stage.reconnect()
         self._stage, self._inputs, self._node, self._project = stage, world, node, world.project
         self._schema, self._origins = f"{prefix}_replay{next(_SERIAL)}", Origins(world.project)
         self._increments = Increments(self._origins, node)
@@ -55,7 +56,6 @@ class Replay:
     def findings(self, *, strict: bool) -> list[Finding]:
         """Unless `strict`, what only a made-up row shows is a warning."""
         node, stage = self._node, self._stage
-        stage.reconnect()
         self._arrivals = self._increments.arrivals()
         scenes, views = list(self._scenes()), dict[Place, str]()
         fed = [[self._fed(feed, views) for feed in scene.feeds] for scene in scenes]

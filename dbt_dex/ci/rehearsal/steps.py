@@ -95,6 +95,8 @@ class Schedule:
         names = some([f"`{node.name}`" for node in nodes if mode != "refresh" or keeps_rows(node)], 5)
         if mode == "snapshot":
             yield from (Action(step) for node in nodes for step in self._cures.get(node, Cure()).fed)
+            if not set(self._project.downstream(nodes)) & set(self._pending):
+                return
         if mode == "refresh":
             yield calling("full_refresh", "run", f"Rebuild {names} with the new code.", "--full-refresh")
         elif mode == "reload":
