@@ -23,7 +23,7 @@ inputs:
     description: One of never, error, breaking, exposure, unknown, data and warning.
     default: error
   confirm:
-    description: Whether a person has agreed that the branch loosens a guard.
+    description: Whether a person has agreed that the branch loosens a guard, and to its deploy steps.
     default: "false"
   report-dir:
     description: Where the reports are written. By default, a temporary folder.
