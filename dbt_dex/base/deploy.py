@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from dbt_dex.base.style import styled
 
+Kind = Literal["alter", "update", "copy", "seed", "run", "full_refresh", "batches", "build", "drop"]
 _SCRIPT_HEAD = """\
 #!/bin/sh
 # The deploy steps of a branch. Read them, merge, and run this once in the project, before the next scheduled job.
@@ -18,7 +19,7 @@ _NEEDS_A_CLIENT = ': "${RUN_SQL:?Set RUN_SQL to a command that runs the SQL of i
 
 @dataclass(frozen=True)
 class Step:
-    kind: Literal["alter", "update", "copy", "seed", "run", "full_refresh", "batches", "build", "drop"]
+    kind: Kind
     command: str
     """SQL with production's names, or a shell line that calls dbt."""
     why: str

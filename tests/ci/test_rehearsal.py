@@ -118,6 +118,16 @@ def test_a_snapshot_is_migrated_and_keeps_its_history(engine):
 
 
 @on_duckdb
+def test_a_refresh_must_not_rewrite_the_snapshot_below_it(engine):
+    snapshot = FILES["snapshots/kept.sql"].replace("kind", "amount").replace("events", "facts")
+    project = with_events(engine, {"models/facts.sql": FILES["models/facts.sql"], "snapshots/kept.sql": snapshot})
+    assert plain_dbt(project, "build", "--target", "prod", "--select", "events+")[0].success
+    report = edited(start(project), "cents * 1", "cents * 2", "models/facts.sql").dex.ci("main")
+    assert report.exit_code == 3 and only(report, "snapshot_rewritten").data["cured"]
+    assert [step["kind"] for step in report.data["deploy"]] == ["full_refresh", "update", "build"]
+
+
+@on_duckdb
 def test_history_is_replayed_on_demand_and_for_a_new_model(engine, cli):
     select = f"select id, cents, made_at, updated_at from {EVENTS}"
     models = {

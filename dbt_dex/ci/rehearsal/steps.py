@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, timedelta
 from pathlib import PurePosixPath
 
-from dbt_dex.base.deploy import Step
+from dbt_dex.base.deploy import Kind, Step
 from dbt_dex.base.findings import some
 from dbt_dex.base.nodes import Node
 from dbt_dex.ci.selection import upstream
@@ -87,9 +87,9 @@ class Schedule:
         return taken
 
     def _taken(self, mode: str, nodes: list[Node]) -> Iterator[Action]:
-        def calling(kind: str, verb: str, why: str, *flags: str) -> Action:
+        def calling(kind: Kind, verb: str, why: str, *flags: str) -> Action:
             command = shlex.join(["dbt", verb, *flags, "--select", *map(self._selector, nodes)])
-            step = Step(kind, command, why, [node.id for node in nodes])  # type: ignore[arg-type]
+            step = Step(kind, command, why, [node.id for node in nodes])
             return Action(lambda _: step, step.nodes, flags)
 
         names = some([f"`{node.name}`" for node in nodes if mode != "refresh" or keeps_rows(node)], 5)

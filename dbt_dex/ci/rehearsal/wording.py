@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from dbt_dex.base.deploy import Step
 from dbt_dex.base.findings import Finding, counted, some
 from dbt_dex.base.nodes import Node
 from dbt_dex.ci.rehearsal.gaps import Gap
@@ -13,6 +14,11 @@ from dbt_dex.engine.project import Project
 def failing(failure: Finding, which: str = "Production's next run") -> Finding:
     message = f"{which} fails on the tables that production has. {failure.message}"
     return replace(failure, code="next_run_fails", message=message)
+
+
+def refused(node: Node, step: Step, reason: str) -> Finding:
+    message = f"A step for the {node.label} fails on a copy of production's table: {reason}. It was: {step.why}"
+    return Finding("next_run_fails", "error", message, path=node.path, node=node.id, data={"step": step.kind})
 
 
 def of_a_gap(project: Project, node: Node, gap: Gap, size: Compared | None) -> Iterator[Finding]:
