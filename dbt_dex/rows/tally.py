@@ -14,8 +14,8 @@ class Tally:
     """Each key has a row with these columns, for any sides `a` and `b`:
 
     `a`, how many rows that side has; `a_b`, 1 if the two differ in the columns that all sides share; `all_a_b`, 1 if
-    they differ in any of the first side's, where a missing one counts as null; and `first_at` and `last_at`.
-    Without a key, all the shared columns serve as one.
+    they differ in any of the first side's, where a missing one counts as null; `first_at`, `last_at`
+    and `null_key`. Without a key, all the shared columns serve as one.
     """
 
     def __init__(
@@ -71,5 +71,6 @@ class Tally:
         whole = f"select {by(self._all)}, {sums}, {first_days} from ({rows}) as t group by {by(self._all)}"
         shared = f"select {by(self._shared)}, {sums}, {days}, {differing('all_')} from ({whole}) as t"
         kept = ", ".join(f"max(t.all_{a}_{b}) as all_{a}_{b}" for a, b in pairs)
-        outer = f"select {sums}, {days}, {kept}, {differing('')}"
+        nulls = " or ".join(f"{self._aliases[name]} is null" for name in self.key) or "1 = 0"
+        outer = f"select {sums}, {days}, {kept}, {differing('')}, max(case when {nulls} then 1 else 0 end) as null_key"
         return f"{outer} from ({shared} group by {by(self._shared)}) as t group by {by(key)}"

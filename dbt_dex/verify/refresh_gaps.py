@@ -11,6 +11,7 @@ from dbt_dex.base.report import Report
 from dbt_dex.engine.project import Project
 from dbt_dex.rows.attribution import reason_in
 from dbt_dex.rows.column_origins import Origins
+from dbt_dex.rows.declared import unique_key_of
 from dbt_dex.rows.increments import Increments, is_microbatch
 from dbt_dex.rows.reading import objected
 from dbt_dex.rows.tally import Tally
@@ -77,7 +78,8 @@ class _RefreshGap:
         ignore = self._origins.reading_the_clock(node) | set(map(str.lower, lacking))
         tally = Tally(self._database, self.sides, self._increments.key, ignore, time)
         # A row that the next run will put right only waits for it.
-        waiting = "1 = 0" if "i" not in self.sides else "i > 0 and f_i = 0" if tally.key else "i > 0 and t + i = f"
+        replaced = "f_i = 0 and null_key = 0" if tally.key and unique_key_of(node) else "1 = 0"
+        waiting = f"i > 0 and (t + i = f or ({replaced}))" if "i" in self.sides else "1 = 0"
         size, off = "case when f > t then f else t end", f"f_t = 1 and not ({waiting})"
         cases = (f"{off} and t = 0", f"{off} and f = 0", f"{off} and f * t > 0", f"f_t = 1 and {waiting}")
         counts = ", ".join(f"sum(case when {each} then {size} else 0 end)" for each in cases)
