@@ -204,6 +204,7 @@ class Review:
             return
         if rehearsal.nodes:
             self._progress(f"Rehearsing the next run of {counted(len(rehearsal.nodes), 'stored table')}")
+        change.forget_held_rows()
         rehearsal.run(worlds[-1], trial.base_nodes, self._prefix)
         rehearsal.add_to(report)
 

@@ -32,6 +32,7 @@ class Change:
     """By node id, the relations that hold the new rows already."""
     columns: dict[str, ColumnChanges] = field(default_factory=dict)
     """By node id, once it is validated. A new relation gains all its columns."""
+    _effects: RowEffects | None = field(default=None, init=False, repr=False)
 
     @classmethod
     def none_to(cls, project: Project, nodes: list[Node], edited: set[str]) -> "Change":
@@ -77,7 +78,13 @@ class Change:
         self.rows = MeasuredRows()  # A measurement that raises is not tried again.
         if not self.before or self.refused or self.keeps_values or "rows" in self.after.session.config.disabled_plugins:
             return self.rows
-        return RowEffects(self.before, self.after, self.changed, self.built).measure(self._reading_otherwise, self.only)
+        self._effects = RowEffects(self.before, self.after, self.changed, self.built)
+        return self._effects.measure(self._reading_otherwise, self.only)
+
+    def forget_held_rows(self) -> None:
+        """Before the session that holds them ends."""
+        if self._effects:
+            self._effects.sides.forget()
 
     @cached_property
     def affected(self) -> list[Node]:

@@ -143,6 +143,7 @@ class NodeChanges:
             ]
         except Untraceable:
             return True
+        columns |= runs[1][0].keys() - runs[0][0].keys()
         # A column that is made from one row, in the same way on both kinds of run, was compared.
         both = [(whole[name], part[name]) for whole, part in runs for name in columns if name in whole and name in part]
         by_row = all(o.how in ("copied", "derived") for _, part in both for o in part.origins)

@@ -166,7 +166,7 @@ class Origins:
 
     def reading_the_clock(self, node: Node) -> set[str]:
         """The columns, in lower case, that differ between runs on the same data, such as `now()`."""
-        sql = self._sql_of(node) if node.kind == "model" else None
+        sql = self._sql_of(node) if node.kind in ("model", "snapshot") else None
         marked = with_clock_marked(sql, node.code, self._dialect, self._one_moment) if sql else None
         own = self._trace(node, marked) if marked != sql and marked else None
         found = {name for name, made in (own or {}).items() if any(origin.table == CLOCK for origin in made.origins)}

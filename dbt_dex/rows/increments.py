@@ -3,19 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.rendering import render
+from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.comparison import Side
 from dbt_dex.rows.declared import unique_key_of
 from dbt_dex.rows.versions import keys_for
 from dbt_dex.sql.clocks import CLOCK, with_clock_marked
+from dbt_dex.sql.traces import Untraceable
 from dbt_dex.sql.type_families import family
 
 NAMED_LIKE_AN_UPDATE = re.compile(r"(?i)updat|modif|chang")
 NAMED_LIKE_A_LOAD = re.compile(r"(?i)load|sync|ingest|insert|extract|etl|emitted|received")
+_SERIAL = re.compile(r"(?i)(^|_)(id|key|sk|seq)$")
 _TOKEN = re.compile(r"\w+|-")
 _LOOKS_BACK = re.compile(r"-|interval|\w*(date|time|timestamp)_?(add|sub)\w*|add_\w+|subtract\w+")
 
@@ -52,6 +56,28 @@ class Increments:
     def key(self) -> Sequence[str]:
         """What a run replaces rows by, or else what identifies one. It may be empty."""
         return unique_key_of(self._node) or next(keys_for(self._project, self._node, Side("", self._columns)), ())
+
+    @cached_property
+    def unstable(self) -> set[str]:
+        """In lower case, the columns that no two builds share: the clock, and numbers that go on from the last."""
+        node, found = self._node, self._origins.reading_the_clock(self._node)
+        numbered = [each.name.lower() for each in self._columns if _SERIAL.search(each.name)]
+        if node.materialized == "incremental" and numbered and self.sql and "max" in self._filter:
+            with suppress(Untraceable):
+                outputs = Tracer(self._project).trace(self.sql, node).outputs
+                own = (each.name.lower() for each in outputs if any(origin.table == node.id for origin in each.origins))
+                found |= set(own).intersection(numbered)
+        return found
+
+    @property
+    def is_a_log(self) -> bool:
+        """Whether it says that it keeps every version of a row."""
+        return self._node.config.get("incremental_strategy") == "append"
+
+    @property
+    def captures_each_run(self) -> bool:
+        """Whether it is meant to add all its rows again, with the time of the run."""
+        return self.is_a_log and not self._filter and bool(self._origins.reading_the_clock(self._node))
 
     @property
     def looks_back(self) -> bool:

@@ -8,6 +8,7 @@ from dbt_dex.base.errors import DexError, QueryError
 from dbt_dex.base.findings import Finding, counted, some
 from dbt_dex.base.nodes import Node
 from dbt_dex.base.report import Report
+from dbt_dex.engine.binding.compiler import first_day_redone
 from dbt_dex.engine.project import Project
 from dbt_dex.rows.attribution import reason_in
 from dbt_dex.rows.column_origins import Origins
@@ -75,7 +76,7 @@ class _RefreshGap:
         node, time = self.node, self._increments.time
         stored = {column.name.lower() for column in self._database.stored_columns(node) or ()}
         lacking = [each.name for each in self._database.describe(self.sides["f"]) if each.name.lower() not in stored]
-        ignore = self._origins.reading_the_clock(node) | set(map(str.lower, lacking))
+        ignore = self._increments.unstable | set(map(str.lower, lacking))
         tally = Tally(self._database, self.sides, self._increments.key, ignore, time)
         # A row that the next run will put right only waits for it.
         replaced = "f_i = 0 and null_key = 0" if tally.key and unique_key_of(node) else "1 = 0"
@@ -85,8 +86,9 @@ class _RefreshGap:
         counts = ", ".join(f"sum(case when {each} then {size} else 0 end)" for each in cases)
         rows = tally.ask(f"first_at, sum(t), {counts}", "group by first_at order by first_at")
         days = [_Day(day if isinstance(day, date) else None, *(int(n or 0) for n in rest)) for day, *rest in rows]
-        # dbt redoes the latest batch, and has yet to make those after it.
-        newest = max((each.day for each in days if each.day and each.held), default=None) if self._batched else None
+        # dbt redoes the latest batches, and has yet to make those after the table's last.
+        held = [each.day for each in days if each.day and each.held]
+        newest = min(max(held), first_day_redone(node)) if self._batched and held else None
         closed = [each for each in days if not (newest and each.day and each.day >= newest)]
         wrong = {name: sum(getattr(each, name) for each in closed) for name in ("missing", "extra", "other")}
         return {

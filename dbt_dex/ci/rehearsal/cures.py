@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from dbt_dex.base.deploy import Step
 from dbt_dex.base.errors import QueryError
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Column, Node
-from dbt_dex.ci.rehearsal.gaps import Gap, meta_column
+from dbt_dex.ci.rehearsal.gaps import Gap, is_current, meta_column
 from dbt_dex.ci.rehearsal.next_run import NextRun
 from dbt_dex.ci.rehearsal.steps import Cure, Names, Statement
 from dbt_dex.engine.rendering import reading, render
@@ -139,19 +140,30 @@ class Cures:
         node, project, quote = self._node, self._project, self._database.quote
         spelled = {column.name.lower(): quote(column.name) for column in self._new}
         columns, sql = [name for name in columns if name.lower() not in self._key], render(project, node)
-        varies = re.search(r"\b(target|env_var)\b", project.macro_calls.with_own_macros(node.code))
+        inlined = reachable([node], lambda each: [p for p in project.parents(each) if p.materialized == "ephemeral"])
+        varies = re.search(
+            r"\b(target|env_var)\b", project.macro_calls.with_own_macros(" ".join(each.code for each in inlined))
+        )
         if not (columns and sql and self._key) or varies or not spelled.keys() >= set(self._key):
             return
-        end, current = meta_column(node, "dbt_valid_to"), node.config.get("dbt_valid_to_current")
-        is_open = f"(t.{end} is null or t.{end} = {current})" if current else f"t.{end} is null"
-        matched = " and ".join([*(f"t.{spelled[name]} = s.{spelled[name]}" for name in self._key), is_open])
+        matched = " and ".join(
+            [*(f"t.{spelled[name]} = s.{spelled[name]}" for name in self._key), is_current(node, "t")]
+        )
         values = ", ".join(f"{quote(name)} = s.{quote(name)}" for name in columns)
         listed = ", ".join(f"`{name}`" for name in columns)
         why = f"Give the current versions in `{node.name}` their {listed}, so that they do not count as changed."
 
+        def select(of: Node, names: Names) -> str:
+            written = (render(project, of) or "").strip()
+            parents = {
+                each: f"({select(each, names)})" if each.materialized == "ephemeral" else names(each)
+                for each in project.parents(of)
+                if each.relation or each.materialized == "ephemeral"
+            }
+            return reading(project, written, parents) + ("\n" if "--" in written else "")
+
         def step(names: Names) -> Step:
-            parents = {parent: names(parent) for parent in project.parents(node) if parent.relation}
-            source = reading(project, sql.strip(), parents) + ("\n" if "--" in sql else "")
+            source = select(node, names)
             command = f"update {names(node)} as t set {values} from ({source}) as s where {matched}"
             return Step("update", command, why, [node.id])
 

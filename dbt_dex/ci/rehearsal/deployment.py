@@ -36,6 +36,10 @@ class Deployment:
         """The nodes that the steps reach, and leave without a fault."""
         return {node.id for node in self._project.downstream(self._cures) if node.id not in self._left}
 
+    @property
+    def refreshed(self) -> list[Node]:
+        return [node for node, cure in self._cures.items() if cure.refresh]
+
     def steps(self, names: Names) -> list[Step]:
         return [replace(each.step(names), rehearsed=bool(self._cures) and not self._left) for each in self._actions()]
 
@@ -49,10 +53,6 @@ class Deployment:
             cures |= wider
         # A migration that cures nothing would only alter history.
         self._cures = {node: cure for node, cure in cures.items() if node.kind == "model" or node.id not in self._left}
-        for node in (node for node, cure in cures.items() if cure.refresh):
-            run = self._run
-            gap = plain.gaps.get(node.id) or run.gap(node, run.stored[node], run.refreshed.table(node))
-            self.findings += [wording.history_lost(self._project, node, gap.history)] if gap and gap.history else []
 
     def _first_cures(
         self, plain: Outcome, faulty: Collection[str | None], incurable: Collection[str | None]
@@ -121,6 +121,8 @@ class Deployment:
         self.findings += [replace(each, message=f"Once the steps above it are taken: {each.message}") for each in found]
         found += refused
         # A snapshot's old versions may keep a null.
-        at_fault = {f.node for f in found if f.severity == "error" or not str(f.node).startswith("snapshot.")}
+        gaps = outcome.gaps.items()
+        unmet = {key for key, gap in gaps if gap.stale or (gap.lacking and key.startswith("model."))}
+        at_fault = {finding.node for finding in found if finding.severity == "error"} | unmet
         self._left = at_fault | {node.id for node in unbuilt} | {n.id for n in run.stored if n.id not in outcome.gaps}
         return [node for node in run.stored if node.id in at_fault]

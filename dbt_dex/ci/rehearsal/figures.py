@@ -18,6 +18,7 @@ from dbt_dex.plans.change import Change
 from dbt_dex.rows.wording import findings_for
 from dbt_dex.semantic.metric_changes import MetricChanges
 
+AFTER_THE_STEPS = "After the deploy steps"
 _FIGURES = ("rows_changed", "values_changed", "metric_changed")
 
 
@@ -62,7 +63,7 @@ class Figures:
             if other and other.data == ours.data:
                 yield other
                 continue
-            measured = ours.node not in self._change.rows.unknown
+            measured = ours.node not in self._change.rows.unknown and self._when != AFTER_THE_STEPS
             later = (
                 f" With a full refresh: {other.message}" if other else " With a full refresh it does not." * measured
             )

@@ -5,6 +5,7 @@ from datetime import date
 
 from dbt_dex.base.nodes import Node
 from dbt_dex.ci.stage import Stage
+from dbt_dex.lineage.tracing import snapshot_columns
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.declared import plain_columns
 from dbt_dex.rows.increments import Increments, is_microbatch
@@ -44,7 +45,7 @@ class Gap:
     off: int = 0
     """Unlike a full refresh for any reason, on either side."""
     history: int = 0
-    """Production has them, and no full refresh gives them."""
+    """The run removes them, the base's does not, and no full refresh gives them."""
     lacking: tuple[str, ...] = ()
     """The columns that the table does not get."""
     days: tuple[date, date] | None = None
@@ -55,24 +56,41 @@ def incremental_gap(stage: Stage, origins: Origins, node: Node, tables: Tables) 
     database, increments = stage.reading(*set(vars(tables).values())), Increments(origins, node)
     stored = {column.name.lower() for column in database.columns_of(tables.next) or ()}
     lacking = tuple(each.name for each in database.columns_of(tables.full) or () if each.name.lower() not in stored)
-    ignore = origins.reading_the_clock(node) | set(map(str.lower, lacking))
+    ignore = increments.unstable | set(map(str.lower, lacking))
     time = increments.time if is_microbatch(node) else None
     tally = Tally(database, tables.sides(), increments.key, ignore, time)
-    rows, ours = "case when n > f then n else f end", f"({_WRONG}) or ({_STALE})"
+    # Without a key, a changed row is one that only the table has, and one that only the refresh has.
+    sizes = (
+        ("n", "f") if tally.key else ("case when n > f then n - f else 0 end", "case when f > n then f - n else 0 end")
+    )
     conditions = (_WRONG, _MISSED, f"{_STALE} and not ({_WRONG}) and not ({_MISSED})")
-    counts = [f"sum(case when {each} then {rows} else 0 end)" for each in conditions]
-    counts += [f"sum(case when {_OFF} or {_BASE_OFF} then 1 else 0 end)", "sum(case when f + m = 0 then p else 0 end)"]
+    counts = [f"sum(case when {each} then {size} else 0 end)" for each in conditions for size in sizes]
+    counts += [f"sum(case when {_OFF} or {_BASE_OFF} then 1 else 0 end)"]
+    counts += ["sum(case when b > m and b > n then b - case when m > n then m else n end else 0 end)"]
+    ours = f"({_WRONG}) or ({_STALE})"
     ends = f"min(case when {ours} then first_at end), max(case when {ours} then last_at end)"
-    ((*numbers, first, last),) = tally.ask(f"{', '.join(counts)}, {ends}")
-    wrong, missed, stale, off, history = (int(number or 0) for number in numbers)
+    ((*found, first, last),) = tally.ask(f"{', '.join(counts)}, {ends}")
+    *numbers, off, history = (int(number or 0) for number in found)
+    wrong, missed, stale = map(max, numbers[::2], numbers[1::2])
     return Gap(wrong, missed, stale, off, history, lacking, (first, last) if isinstance(first, date) else None)
+
+
+def is_current(snapshot: Node, alias: str) -> str:
+    end, current = f"{alias}.{meta_column(snapshot, 'dbt_valid_to')}", snapshot.config.get("dbt_valid_to_current")
+    return f"({end} is null or {end} = {current})" if current else f"{end} is null"
+
+
+def _follows_deletes(snapshot: Node) -> bool:
+    return bool(
+        snapshot.config.get("invalidate_hard_deletes") or snapshot.config.get("hard_deletes") not in (None, "ignore")
+    )
 
 
 def meta_column(snapshot: Node, role: str) -> str:
     return str((snapshot.config.get("snapshot_meta_column_names") or {}).get(role) or role)
 
 
-def snapshot_gap(stage: Stage, node: Node, tables: Tables) -> Gap:
+def snapshot_gap(stage: Stage, origins: Origins, node: Node, was: Node, tables: Tables) -> Gap:
     """`wrong` are the versions that only the branch's run closes, or opens again under another key."""
     database = stage.reading(*set(vars(tables).values()))
     full, stored, *_ = columns = [
@@ -90,11 +108,19 @@ def snapshot_gap(stage: Stage, node: Node, tables: Tables) -> Gap:
     if versions := tally([version, end], [version]):
         wrong += int(versions.ask("sum(case when p > 0 and n_p = 1 and p_b = 0 then 1 else 0 end)")[0][0] or 0)
     if entities := tally(key, key):
-        kinds = ("p > 0 and m > 0 and f = 0", "p = 0 and m = 0 and f > 0")
-        left, come = entities.ask(", ".join(f"sum(case when {each} then 1 else 0 end)" for each in kinds))[0]
-        wrong = max(wrong, min(int(left or 0), int(come or 0)))
+        kinds = ("p > 0 and m > 0 and f = 0", "p = 0 and m = 0 and f > 0", "p > 0 and m + f = 0")
+        counts = entities.ask(", ".join(f"sum(case when {each} then 1 else 0 end)" for each in kinds))[0]
+        left, come, deleted = (int(count or 0) for count in counts)
+        wrong -= deleted if _follows_deletes(node) and not _follows_deletes(was) else 0
+        wrong = max(wrong, min(left, come))
+    stale = 0
+    if entities and end in everywhere:
+        named = (("f", tables.full), ("n", tables.next), ("m", tables.base_full))
+        current = {side: f"select * from {name} as t where {is_current(node, 't')}" for side, name in named}
+        values = Tally(database, current, key, snapshot_columns(node) | origins.reading_the_clock(node))
+        stale = int(values.ask("sum(case when f * n * m > 0 then f_n * f_m else 0 end)")[0][0] or 0)
     new = [name for key, name in full.items() if key not in stored and key in columns[2]]
     filled = ", ".join(f"count({database.quote(name)})" for name in new)
     had, has = (database.scan(f"select {filled} from {name}")[0] if new else () for name in (tables.full, tables.next))
     empty = tuple(name for name, wanted, got in zip(new, had, has, strict=True) if got < wanted)
-    return Gap(wrong, off=1, lacking=empty)
+    return Gap(wrong, stale=stale, off=1, lacking=empty)

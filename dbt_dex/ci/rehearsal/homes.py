@@ -29,17 +29,36 @@ class Homes:
         self._new = {node.id: at for node in named if node.relation and node.kind in STORED and (at := home(node))}
         self._old: dict[Node, Place] = {}
         """Of the base's nodes that the branch leaves behind."""
+        self._earlier: dict[Node, Place] = {}
+        """The table that a node has kept its rows in so far, if it gets another or is rebuilt from now on."""
         if before and self.is_known:
             home, gone = production.homes(before), [*selection.removed, *(before.nodes[node.id] for node in moved)]
             left = ((node, home(node)) for node in gone if node.kind in STORED and node.relation)
             self._old = {node: at for node, at in left if at and at not in self._new.values()}
+            self._earlier = {now: at for now, was in self._predecessors() if keeps_rows(was) and (at := home(was))}
+
+    def _predecessors(self) -> Iterator[tuple[Node, Node]]:
+        before, after = self._selection.before, self._project
+        assert before
+        for node in (node for node in self._selection.changed if node.kind in STORED):
+            if was := before.nodes.get(node.id):
+                yield from [(node, was)] if was in self._old or not keeps_rows(node) else []
+            elif node.kind == "snapshot" and node.id not in self._selection.successors:
+                gone = (each for each in self._old if each.kind == "snapshot" and each.id not in after.nodes)
+                yield from [(node, was) for was in gone if was.parents == node.parents][:1]
+
+    def left_behind(self) -> dict[Node, str]:
+        """The tables of the incremental models that start anew."""
+        places = ((node, self._reached(at)) for node, at in self._earlier.items() if node.kind == "model")
+        names = {node: name_at(self._project, node, at) for node, at in places if at}
+        return {node: name for node, name in names.items() if self._project.database.columns_of(name)}
 
     def name(self, node: Node) -> str:
         return name_at(self._project, node, self._new.get(node.id) or node.place)
 
     def tables(self, nodes: Sequence[Node]) -> tuple[dict[Node, str], list[Node]]:
         """The tables that their next runs start from, as this connection reaches them; and those it cannot read."""
-        earlier = {node.id: at for node, at in self._old.items() if node.kind == "snapshot"}
+        earlier = {node.id: at for node, at in self._earlier.items() if node.kind == "snapshot"}
         places = ((node, self._reached(earlier.get(node.id) or self._new.get(node.id))) for node in nodes)
         found = {
             node: name_at(self._project, node, at)
@@ -75,7 +94,7 @@ class Homes:
                 )
 
     def _moved_snapshots(self, nodes: Sequence[Node]) -> Iterator[tuple[Node, Place]]:
-        earlier = {node.id: at for node, at in self._old.items() if node.kind == "snapshot"}
+        earlier = {node.id: at for node, at in self._earlier.items() if node.kind == "snapshot"}
         moved = [node for node in nodes if node.id in earlier and node.id in self._new]
         return ((node, earlier[node.id]) for node in self.tables(moved)[0])
 

@@ -19,7 +19,7 @@ from dbt_dex.engine.supply.moving import name_at
 from dbt_dex.engine.throwaway import copy_table, create_view
 from dbt_dex.rows.attribution import reason_in
 from dbt_dex.rows.column_origins import Origins
-from dbt_dex.rows.increments import keeps_rows
+from dbt_dex.rows.increments import Increments, keeps_rows
 
 
 @dataclass
@@ -103,8 +103,8 @@ class NextRun:
         tables = Tables(full, table, production, ran, self._base_full.get(node.id, ran))
         try:
             if node.kind == "snapshot":
-                gap = snapshot_gap(self.stage, node, tables)
-                return replace(gap, wrong=0) if node in self.recording else gap
+                gap = snapshot_gap(self.stage, self.origins, node, self.base.project.nodes.get(node.id, node), tables)
+                return replace(gap, wrong=0, stale=0) if node in self.recording else gap
             return incremental_gap(self.stage, self.origins, node, tables)
         except QueryError as error:
             self.unchecked(node, reason_in(error))
@@ -116,7 +116,9 @@ class NextRun:
     def run_again(self, world: World, among: Collection[str]) -> Iterator[tuple[Node, Compared | Finding]]:
         """How a further run changes each of those tables, or why it fails. The first run's table is kept."""
         project = world.project
-        nodes = [project.nodes[node.id] for node in self.stored if node.id in among and node.id in world.succeeded]
+        self.stage.reconnect()
+        ran = (node for node in self.stored if node.id in among and node.id in world.succeeded)
+        nodes = [project.nodes[node.id] for node in ran if not Increments(self.origins, node).captures_each_run]
         copies = {node: world.place(node)._replace(name=f"dex_first_{next(self._serial)}") for node in nodes}
 
         def keep(writer: Project) -> None:
@@ -165,6 +167,8 @@ class NextRun:
             plain(world.failures.values(), world.schema), plain(self.base.failures.values(), self.base.schema)
         )
         self.notes += [each for each in found if each.severity != "error" and each not in self.notes]
+        for node in (n for n in self.stored if any(f.node == n.id and f.severity != "error" for f in found)):
+            self.unchecked(node, "on the copy it fails as the base's does")
         return [each for each in found if each.severity == "error"]
 
     def _refresh_each(self, world: World) -> dict[str, str]:

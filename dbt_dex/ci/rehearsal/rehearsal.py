@@ -11,7 +11,8 @@ from dbt_dex.base.report import Report
 from dbt_dex.ci.blame import excused
 from dbt_dex.ci.rehearsal import wording
 from dbt_dex.ci.rehearsal.deployment import Deployment
-from dbt_dex.ci.rehearsal.figures import Figures
+from dbt_dex.ci.rehearsal.figures import AFTER_THE_STEPS, Figures
+from dbt_dex.ci.rehearsal.history import history_lost
 from dbt_dex.ci.rehearsal.homes import Homes
 from dbt_dex.ci.rehearsal.next_run import NextRun, Outcome
 from dbt_dex.ci.rehearsal.replay import Replay, second_run_finding
@@ -21,7 +22,8 @@ from dbt_dex.ci.stage import Stage, Stopped, World
 from dbt_dex.plans.change import Change
 from dbt_dex.plans.states import already_broken
 from dbt_dex.rows.attribution import reason_in
-from dbt_dex.rows.increments import keeps_rows
+from dbt_dex.rows.declared import unique_key_of
+from dbt_dex.rows.increments import Increments, keeps_rows
 
 
 class Rehearsal:
@@ -45,12 +47,16 @@ class Rehearsal:
         stored, unreadable = self._homes.tables(self.nodes)
         run = self._run = NextRun(self._stage, self._refreshed, base, base_nodes, stored, prefix)
         seeds = {node for node in self._selection.significant if node.kind == "seed" and node.id not in self._reshaped}
-        logic = set(self._project.downstream(set(self._selection.significant) - seeds))
+        gone = {node.code for node in self._selection.removed if node.kind == "snapshot"}
+        renamed = {node for node in stored if node.code in gone and not self._change.earlier(node)}
+        logic = set(self._project.downstream(set(self._selection.significant) - seeds - renamed))
         run.recording = {node for node in stored if node.kind == "snapshot"} - logic
+        self._prefix = prefix
         for node in unreadable:
             run.unchecked(node, "this user cannot read production's table")
         try:
-            self._replay(prefix)
+            for node in [node for node in self.nodes if self._runs_otherwise(node)]:
+                self._replay(node)
             self._deploy(self._next_run() if stored else None)
         except Stopped as stop:
             self.findings += stop.findings
@@ -70,25 +76,33 @@ class Rehearsal:
         report.findings += self.findings
         report.data |= {"rehearsed": self.described, "deploy": [step.described() for step in self.steps]}
 
-    def _replay(self, prefix: str) -> None:
+    def _runs_otherwise(self, node: Node) -> bool:
         """One run on production's table shows little, if nothing has come in since the last."""
-        run, selection = self._run, self._selection
-        for node in (node for node in self.nodes if node in selection.significant):
-            was = selection.before.nodes.get(node.id) if selection.before else None
-            if was and node in run.stored:
-                self._stage.reconnect()
-                if node.kind == "snapshot" or not (
-                    selection.settings_changed(node) or selection.other_increments(node)
-                ):
-                    continue
-            replay = Replay(self._stage, self._refreshed, node, prefix)
-            found, self.described[node.id] = replay.findings(strict=False), replay.tried
-            if found and was and keeps_rows(was):
-                run.build_base(run.base.project.parents(was))
-                theirs = Replay(self._stage, run.base, was, prefix).findings(strict=False)
-                found = _unless_old(found, theirs)
-            self.findings += found
-            self._incurable |= {finding.node for finding in found if finding.severity == "error"}
+        selection, change = self._selection, self._change
+        edited = node in selection.significant
+        if edited and not (change.earlier(node) and node in self._run.stored):
+            return True
+        if node.kind == "snapshot":
+            return False
+        if edited and (selection.settings_changed(node) or selection.other_increments(node)):
+            return True
+        increments, found = Increments(self._run.origins, node), change.rows.differences.get(node.id)
+        steering = {*unique_key_of(node), *(column.name.lower() for column in increments.marks)}
+        retyped = (
+            {column.name.lower() for column in change.columns[node.id].retyped} if node.id in change.columns else set()
+        )
+        return bool(steering & (retyped | set(map(str.lower, found.columns if found else ()))))
+
+    def _replay(self, node: Node) -> None:
+        run, was = self._run, self._change.earlier(node)
+        replay = Replay(self._stage, self._refreshed, node, self._prefix)
+        found = replay.findings(strict=False)
+        self.described.setdefault(node.id, []).extend(replay.tried)
+        if found and was and keeps_rows(was):
+            run.build_base(run.base.project.parents(was))
+            found = _unless_old(found, Replay(self._stage, run.base, was, self._prefix).findings(strict=False))
+        self.findings += found
+        self._incurable |= {finding.node for finding in found if finding.severity == "error"}
 
     def _next_run(self) -> Outcome:
         run = self._run
@@ -103,6 +117,9 @@ class Rehearsal:
                 )
                 found += wording.of_a_gap(self._project, node, gap, size)
                 self._incurable |= {node.id} if gap.missed else set()
+                # A refresh would hide a fault that comes back with the next new row.
+                if gap.wrong and node.kind == "model" and "again" not in self.described[node.id]:
+                    self._replay(node)
         found += self._homes.restarted(self.nodes)
         self._figures = self._figures_of(outcome, "On production's next run")
         sound = {node.id for node in run.stored} - {f.node for f in (*self.findings, *found) if f.severity == "error"}
@@ -133,7 +150,9 @@ class Rehearsal:
             deployment.work_out(outcome, faulty, self._incurable)
         homes, cured = self._homes, deployment.cured - self._incurable
         self.steps = [*homes.moves(self.nodes), *deployment.steps(homes.name), *homes.drops()]
-        for finding in deployment.findings:
+        self._stage.reconnect()
+        rebuilt = homes.left_behind() | {node: self._run.stored[node] for node in deployment.refreshed}
+        for finding in (*history_lost(self._run, rebuilt, self._built), *deployment.findings):
             if not any((f.code, f.node) == (finding.code, finding.node) for f in self.findings):
                 self.findings.append(finding)
         self.findings = [
@@ -141,7 +160,7 @@ class Rehearsal:
             for f in self.findings
         ]
         if deployment.outcome and not has_errors(self.findings) and any("cured" in f.data for f in self.findings):
-            self._figures = self._figures_of(deployment.outcome, "After the deploy steps")
+            self._figures = self._figures_of(deployment.outcome, AFTER_THE_STEPS)
 
 
 def _unless_old(found: Sequence[Finding], on_base: Sequence[Finding]) -> list[Finding]:

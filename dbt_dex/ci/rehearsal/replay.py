@@ -56,6 +56,7 @@ class Replay:
     def findings(self, *, strict: bool) -> list[Finding]:
         """Unless `strict`, what only a made-up row shows is a warning."""
         node, stage = self._node, self._stage
+        is_meant = self._increments.captures_each_run
         self._arrivals = self._increments.arrivals()
         scenes, views = list(self._scenes()), dict[Place, str]()
         fed = [[self._fed(feed, views) for feed in scene.feeds] for scene in scenes]
@@ -70,6 +71,8 @@ class Replay:
             return [failed]
         if failed := self._failure(world, "A second run", lambda writer: copy_table(writer, world.table(node), whole)):
             return [failed]
+        if is_meant:
+            return []
         reference = name_at(self._project, node, whole)
         if (change := compared(stage, self._origins, node, reference, world.table(node))).found.moved:
             return [second_run_finding(self._project, node, change)]
@@ -123,7 +126,10 @@ class Replay:
             return
         database = self._stage.reading(*map(self._inputs.table, self._arrivals))
         lead, column = next(iter(self._arrivals.items()))
-        times = f"select distinct {database.quote(column.name)} as v from {self._inputs.table(lead)}"
+        each = (
+            f"select {database.quote(by.name)} as v from {self._inputs.table(n)}" for n, by in self._arrivals.items()
+        )
+        times = f"select distinct v from ({' union all '.join(each)}) as dex_all"
         ranked = f"ntile({_SLICES}) over (order by v) as part, row_number() over (order by v desc) as age"
         parts = database.scan(
             "select max(v), max(case when age = 2 then v end), min(v)"
@@ -141,7 +147,13 @@ class Replay:
         keyed, updated = bool(unique_key_of(self._node)), "When a row is updated"
         if NAMED_LIKE_AN_UPDATE.search(column.name) or (keyed and NAMED_LIKE_A_LOAD.search(column.name)):
             earlier = self._changing(lambda _, by: by, ends[-1], lambda _: previous)
-            yield _Scene("updated", updated, "Give it a `unique_key`, and a strategy that uses it.", [earlier])
+            yield _Scene(
+                "updated",
+                updated,
+                "Give it a `unique_key`, and a strategy that uses it.",
+                [earlier],
+                self._increments.is_a_log,
+            )
         elif not NAMED_LIKE_A_LOAD.search(column.name):
             fix = "Filter by the time of loading, or look back further and give it a `unique_key`."
             yield _Scene("late", "When a row arrives late", fix, [self._without(previous)], True)

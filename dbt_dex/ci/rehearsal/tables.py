@@ -8,6 +8,7 @@ from dbt_dex.ci.stage import Stage
 from dbt_dex.lineage.tracing import snapshot_columns
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.comparison import Difference, Side
+from dbt_dex.rows.increments import Increments
 from dbt_dex.rows.sizes import Size, sizes_of
 from dbt_dex.rows.versions import comparison
 from dbt_dex.rows.wording import column_change
@@ -35,7 +36,7 @@ def compared(stage: Stage, origins: Origins, node: Node, old: str, new: str, ign
     """What no two runs share is left out."""
     database = stage.reading(old, new)
     sides = [Side(sql, database.describe(sql)) for sql in (f"select * from {name}" for name in (old, new))]
-    unstable = {*ignore, *origins.reading_the_clock(node), *snapshot_columns(node)}
+    unstable = {*ignore, *Increments(origins, node).unstable, *snapshot_columns(node)}
     both = comparison(origins.project, node, sides[0], sides[1], unstable)
     found = both.run()
     return Compared(found, sizes_of(node, both, found, [origins]))

@@ -29,10 +29,14 @@ def of_a_gap(project: Project, node: Node, gap: Gap, size: Compared | None) -> I
             message = f"Production's next run of the {node.label} would replace {counted(gap.wrong, 'current version')}"
             message += " of rows that did not change" + (f": {size}" if size and size.found.delta else ".")
             yield Finding("snapshot_rewritten", "error", message, data={"rows": gap.wrong}, **where)
-        elif lacking:
-            message = f"In production's {node.label}, {lacking} stays null until a row changes."
+        elif lacking or gap.stale:
+            told = [f"has no values in {lacking}"] if lacking else []
+            told += [f"keeps {counted(gap.stale, 'current version')} as the old code made them"] if gap.stale else []
+            message = f"Until its rows change, production's {node.label} {' and '.join(told)}."
             yield Finding("backfill_needed", "warning", message, data={"columns": list(gap.lacking)}, **where)
         return
+    if gap.history:
+        yield history_lost(project, node, gap.history, "Production's next run")
     against = f" Against that refresh, {size}" if size and size.found.moved else ""
     if rows := gap.wrong + gap.missed:
         verb = "gets wrong" if gap.wrong else "leaves out"
@@ -57,8 +61,8 @@ def behind(project: Project, node: Node, gap: Gap) -> Finding:
     return Finding("backfill_needed", "warning", message, data={"rows": rows}, **project.locate(node))
 
 
-def history_lost(project: Project, node: Node, rows: int) -> Finding:
-    message = f"A full refresh of the {node.label} would lose {counted(rows, 'row')} that its inputs no longer give."
+def history_lost(project: Project, node: Node, rows: int, what: str) -> Finding:
+    message = f"{what} of the {node.label} would lose {counted(rows, 'row')} that its inputs no longer give."
     return Finding(
         "history_lost", "warning", message, "Copy its table first.", data={"rows": rows}, **project.locate(node)
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -35,6 +35,13 @@ from dbt_dex.sql.effects import Name
 def runs_in_batches(project: ProjectGraph, node: Node) -> bool:
     microbatch = node.materialized == "incremental" and node.dbt.config.incremental_strategy == "microbatch"
     return microbatch and bool(project.manifest.use_microbatch_batches(project_name=project.name))
+
+
+def first_day_redone(node: Node) -> date:
+    """By a run of a microbatch model today."""
+    config = node.dbt.config
+    start: datetime = MicrobatchBuilder.offset_timestamp(datetime.now(UTC), config.batch_size, -config.lookback)
+    return start.date()
 
 
 def _give_batch(draft: Any) -> None:

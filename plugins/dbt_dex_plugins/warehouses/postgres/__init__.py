@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from dbt_dex import Column, Estimate, PostgresFamily, QueryError, Relation, Warehouse, hookimpl
-from dbt_dex_plugins.warehouses.postgres import reach, seeds, stamps, tables
+from dbt_dex_plugins.warehouses.postgres import copying, reach, seeds, stamps, tables
 
 if TYPE_CHECKING:
     from dbt_dex import Database, Target
@@ -87,11 +87,6 @@ def _prefacing_cursor() -> type:
 
 class Postgres(PostgresFamily):
     dialect = "postgres"
-    # Not its defaults, which may draw from a sequence of production's.
-    copying = (
-        "create table {target} (like {source} including constraints including indexes)",
-        "insert into {target} select * from {source}",
-    )
     exact_types = True
     case_matters = True
     free_scale_type = "numeric"
@@ -135,6 +130,9 @@ class Postgres(PostgresFamily):
     def exact_text(self, expression: str, type_name: str) -> str:
         # A cast drops the blanks at the end, which a `bpchar` of no length keeps as they were given.
         return super().exact_text(f"bpcharout({expression})" if type_name == "bpchar" else expression, type_name)
+
+    def ways_to_copy(self, database: Database, source: str, target: str) -> list[list[str]]:
+        return [copying.with_rules(database, source, target), *super().ways_to_copy(database, source, target)]
 
     def stored_table(self, database: Database, name: Sequence[str], written: str) -> dict[str, Any] | None:
         return tables.stored_table(database, written)
