@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node, Place
 from dbt_dex.base.swapping import swapped
@@ -84,16 +85,26 @@ class Stage:
     ) -> Built:
         """A build without our checks of rows. `first` is given its connection, before any node runs."""
         self.step_aside()
-        session = self._reader.session
+        session, faults = self._reader.session, list[QueryError]()
+
+        def begin(writer: Project) -> None:
+            try:
+                if first:
+                    first(writer)
+            except QueryError as error:  # Inside the run it would pass for a plugin's.
+                faults.append(error)
+
         with world.placement.at(world.places):
             measure, session.scope = session.scope.measure, replace(session.scope, measure=False)
             try:
-                with swapped(self._builder, "first", first):
+                with swapped(self._builder, "first", begin):
                     built = self._builder.build(world.project, ids, world.schema, flags)
             finally:
                 session.scope = replace(session.scope, measure=measure)
         if built.stopped:
             raise Stopped([f for f in built.findings if f.severity == "error" or f.code == "cost_unconfirmed"])
+        if faults:
+            raise faults[0]
         world.succeeded = (world.succeeded - set(ids)) | built.succeeded
         world.failures = {key: found for key, found in world.failures.items() if key not in ids}
         world.failures |= {

@@ -117,6 +117,7 @@ def copy_table(project: Project, source: str, place: Place) -> None:
     for statements in better:
         with suppress(QueryError):
             return send(project, *statements)
+        send(project, f"drop table if exists {target}")
     return send(project, *plain)
 
 

@@ -71,9 +71,12 @@ def test_a_new_formula_needs_a_refresh_of_what_keeps_the_old_one(engine):
     project = edited(deployed(engine), "cents * 1", "cents * 2", "models/facts.sql")
     engine.sql(f"delete from {engine.raw}.events where id = 0", "select 1")
     report = project.dex.ci("main")
-    assert report.ok and codes(report).count("backfill_needed") == 2 and only(report, "history_lost").data["rows"] == 1
-    assert commands(report) == ["dbt run --full-refresh --select facts days", "dbt build --select facts+"]
-    assert all(step["rehearsed"] for step in report.data["deploy"]) and report.data["verdict"] == "changes"
+    assert report.ok and codes(report).count("backfill_needed") == 2 and codes(report).count("history_lost") == 1
+    assert commands(report)[0].startswith("create table") and commands(report)[1:] == [
+        "dbt run --full-refresh --select facts days",
+        "dbt build --select facts+",
+    ]
+    assert all(step["rehearsed"] for step in report.data["deploy"][1:]) and report.data["verdict"] == "changes"
     assert not report.data["value_diff"]["model.sandbox.total"]["columns"]
     assert report.data["full_refresh"]["value_diff"]["model.sandbox.total"]["sizes"]["amount"]["sum"] == (140, 280)
 
@@ -125,6 +128,58 @@ def test_a_refresh_must_not_rewrite_the_snapshot_below_it(engine):
     report = edited(start(project), "cents * 1", "cents * 2", "models/facts.sql").dex.ci("main")
     assert report.exit_code == 3 and only(report, "snapshot_rewritten").data["cured"]
     assert [step["kind"] for step in report.data["deploy"]] == ["full_refresh", "update", "build"]
+
+
+def test_one_branch_with_many_ways_to_lose_rows(postgres):
+    facts = FILES["models/facts.sql"]
+    key = (
+        "alter table {{ this }} drop constraint if exists pk; alter table {{ this }} add constraint pk primary key (id)"
+    )
+    stamped = FILES["snapshots/kept.sql"].replace(
+        "strategy='check', check_cols='all'", "strategy='timestamp', updated_at='updated_at'"
+    )
+    files = {f"models/{name}.sql": facts for name in ("moved", "rebuilt", "purged", "ranked")} | {
+        "models/keyed.sql": facts.replace("config(", f'config(post_hook="{key}", '),
+        "models/inlined.sql": f"{{{{ config(materialized='ephemeral') }}}} select id, cents * 1 as n, updated_at from {EVENTS}",
+        "snapshots/stamped.sql": stamped.replace("kept", "stamped")
+        .replace("id, kind", "*")
+        .replace("events", "inlined"),
+        "snapshots/kept.sql": FILES["snapshots/kept.sql"],
+        "snapshots/all.sql": FILES["snapshots/kept.sql"].replace("kept", "everything"),
+    }
+    project = with_events(postgres, files)
+    assert plain_dbt(project, "build", "--target", "prod", "--select", "events+")[0].success
+    postgres.sql(f"delete from {postgres.raw}.events where id = 0")
+    edits = {
+        "models/moved.sql": ("config(", "config(alias='elsewhere', "),
+        "models/rebuilt.sql": ("'incremental'", "'table'"),
+        "models/purged.sql": ("config(", "config(post_hook='delete from {{ this }} where id = 0', "),
+        "models/ranked.sql": ("select id,", "select id, row_number() over (order by id) as nth,"),
+        "models/keyed.sql": ("cents * 1", "cents"),
+        "models/inlined.sql": ("* 1", "* 2"),
+        "snapshots/kept.sql": ("snapshot kept", "snapshot renamed"),
+        "snapshots/all.sql": ("'all'", "'all', hard_deletes='invalidate'"),
+    }
+    report = branch(start(project), {path: files[path].replace(*edit) for path, edit in edits.items()}).dex.ci("main")
+    over_time = (
+        "history_lost",
+        "incremental_diverges",
+        "backfill_needed",
+        "snapshot_rewritten",
+        "next_run_fails",
+        "unchecked",
+    )
+    assert {
+        (f.node.split(".")[2] if f.node else f.message, f.code) for f in report.findings if f.code in over_time
+    } == {
+        *((name, "history_lost") for name in ("moved", "rebuilt", "purged", "ranked")),
+        ("ranked", "incremental_diverges"),
+        ("ranked", "backfill_needed"),
+        ("stamped", "backfill_needed"),
+        ("renamed", "snapshot_rewritten"),
+    }
+    steps = " ".join(commands(report))
+    assert "--full-refresh --select ranked " in steps and "dbt_dex_ci" not in steps and "drop" not in steps
 
 
 @on_duckdb

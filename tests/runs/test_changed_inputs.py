@@ -108,3 +108,11 @@ def test_dev_tables_that_may_be_another_branchs_are_named(engine):
     assert project.dex.query("select x from c").data["inputs"]["dev_of_unknown_age"] == []
     edit(project, "c", "* 10", "* 5")
     assert "`c`, `viewed` from dev, of unknown age" in project.dex.query("select x from c").warnings[0]
+
+
+@on_duckdb
+def test_rows_are_compared_after_a_macro_has_begun_a_transaction(engine, cli):
+    asking = "{% call statement('n', fetch_result=true) %}select 1{% endcall %}"
+    project = deployed(engine, CHAIN | {"models/b.sql": asking + CHAIN["models/b.sql"]})
+    edit(project, "a", "+ 0", "+ 1")
+    assert len(cli(project, "review", "--json")[1]["data"]["altered"]) == 3

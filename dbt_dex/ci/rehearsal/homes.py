@@ -1,9 +1,11 @@
 """Production's own names for the nodes of a change, and the steps for those that move or go."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime
 
 from dbt_dex.base.deploy import Step
 from dbt_dex.base.findings import Finding
+from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Node, Place
 from dbt_dex.ci.selection import Selection
 from dbt_dex.engine.supply.moving import name_at
@@ -22,11 +24,17 @@ class Homes:
         before, after = selection.before, selection.after
         keeping = [node for node in after.downstream(selection.changed) if keeps_rows(node)]
         moved = [after.nodes[key] for key in selection.moved if after.nodes[key].kind in STORED]
-        named = (
-            {*keeping, *moved, *(parent for node in keeping for parent in after.parents(node))} if self.is_known else ()
+        read = reachable(keeping, lambda each: after.parents(each) if each in keeping or not each.relation else [])
+        home, named = (
+            production.homes(after),
+            {*moved, *read, *(node for node in selection.changed if node.kind in STORED)} if self.is_known else (),
         )
-        home = production.homes(after)
-        self._new = {node.id: at for node in named if node.relation and node.kind in STORED and (at := home(node))}
+        self._new = {
+            node.id: at
+            for node in named
+            if node.relation
+            and (at := production.place_of(node) or node.place if node.kind == "source" else home(node))
+        }
         self._old: dict[Node, Place] = {}
         """Of the base's nodes that the branch leaves behind."""
         self._earlier: dict[Node, Place] = {}
@@ -82,11 +90,19 @@ class Homes:
             command = f"create table {self.name(node)} as select * from {name_at(self._project, node, old)}"
             yield Step("copy", command, why, [node.id])
 
-    def drops(self) -> Iterator[Step]:
-        """Readers first. A snapshot's history cannot be made again, so it is never listed."""
-        before = self._selection.before
+    def savings(self, losing: Collection[Node]) -> Iterator[Step]:
+        """For the models whose tables are about to lose history. One that moves leaves its table behind."""
+        for node in (node for node in losing if node.id not in self._selection.moved):
+            at = self._new[node.id]
+            copy = name_at(self._project, node, at._replace(name=f"{at.name}_before_{datetime.now(UTC):%Y%m%d}"))
+            why = f"Keep the rows that `{node.name}` is about to lose."
+            yield Step("copy", f"create table {copy} as select * from {self.name(node)}", why, [node.id])
+
+    def drops(self, losing: Collection[Node]) -> Iterator[Step]:
+        """Readers first. History cannot be made again, so a table that holds some is never listed."""
+        before, kept = self._selection.before, {node.id for node in losing}
         for node in reversed(before.downstream(self._old)) if before else ():
-            at = self._reached(self._old.get(node)) if node.kind != "snapshot" else None
+            at = self._reached(self._old.get(node)) if node.kind != "snapshot" and node.id not in kept else None
             if before and at and (kind := kind_at(self._project, at)):
                 why = f"Once nothing reads it, drop what `{node.name}` leaves behind."
                 yield Step(

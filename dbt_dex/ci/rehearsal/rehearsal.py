@@ -146,10 +146,9 @@ class Rehearsal:
         seeds = [n.id for n in self._built if n.kind == "seed" and n.id in self._reshaped and self._change.earlier(n)]
         deployment = Deployment(self._run, self._built, seeds if self._homes.is_known else ())
         if outcome:
-            faulty = {finding.node for finding in self.findings if "scene" not in finding.data}
+            faulty = {f.node for f in self.findings if "scene" not in f.data and f.code != "history_lost"}
             deployment.work_out(outcome, faulty, self._incurable)
         homes, cured = self._homes, deployment.cured - self._incurable
-        self.steps = [*homes.moves(self.nodes), *deployment.steps(homes.name), *homes.drops()]
         self._stage.reconnect()
         rebuilt = homes.left_behind() | {node: self._run.stored[node] for node in deployment.refreshed}
         for finding in (*history_lost(self._run, rebuilt, self._built), *deployment.findings):
@@ -159,6 +158,11 @@ class Rehearsal:
             wording.cured(f) if f.severity == "error" and (f.node in cured or f.data.get("moved")) else f
             for f in self.findings
         ]
+        losing = [self._project.nodes[str(f.node)] for f in self.findings if f.code == "history_lost"]
+        taken = [
+            replace(s, rehearsed=s.rehearsed and not has_errors(self.findings)) for s in deployment.steps(homes.name)
+        ]
+        self.steps = [*homes.moves(self.nodes), *homes.savings(losing), *taken, *homes.drops(losing)]
         if deployment.outcome and not has_errors(self.findings) and any("cured" in f.data for f in self.findings):
             self._figures = self._figures_of(deployment.outcome, AFTER_THE_STEPS)
 

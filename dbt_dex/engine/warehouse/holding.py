@@ -22,6 +22,7 @@ class Holder:
         if not (steps := database.warehouse.holding(tables)):
             return None
         create, fill = steps
+        database.adapter.connections.rollback_if_open()  # A macro's `statement` begins a transaction.
         try:
             if create:
                 for select in selects:
