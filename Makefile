@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export DO_NOT_TRACK := 1
 
-.PHONY: demo test test-dbt-1.12 test-dbt-2 test-engines lint bench docs clean
+.PHONY: demo test test-stress test-dbt-1.12 test-dbt-2 test-engines lint bench docs clean
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -47,7 +47,11 @@ demo: .venv/.installed
 # The tests start hundreds of processes, and where Python may not write bytecode each would compile our source.
 test: .venv/.installed
 	$(BIN)/python -m compileall -q dbt_dex plugins
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet -m 'not stress'
+
+test-stress: .venv/.installed
+	$(BIN)/python -m compileall -q dbt_dex plugins
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet -m stress
 
 test-dbt-1.12: .venv-dbt-1.12/.installed
 	.venv-dbt-1.12/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet

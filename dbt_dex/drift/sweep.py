@@ -102,7 +102,9 @@ def _observe(drift: Drift, evidence: Evidence, scanning: Scanning, swept: Swept)
         _count_from_metadata(project, tables, states)
     drift.observe(tables, states)
     if {"schema", "semantic"} & drift.axes:
-        swept.findings += [found for each in parts for found in checks.against_schema(project, *each)]
+        declared = (found for each in parts for found in checks.against_schema(project, *each))
+        # Where nothing is built, one note says so.
+        swept.findings += [each for each in declared if has_models(states) or each.data.get("state") != "unbuilt"]
     return _unreadable(project, tables, measurer.failures)
 
 
@@ -131,7 +133,7 @@ def _gaps(
     notes = []
     if evidence.target != project.target:
         notes.append(f"The baseline was taken on the target `{evidence.target}`, and this is `{project.target}`.")
-    if has_models(evidence.tables) and not has_models(states):
+    if project.has("model") and not has_models(states):
         notes.append("No model is built on this target, so only its sources were compared.")
     present = {key: tables[key].name for key in sorted(states) if tables[key].node}
     if unknown := [name for key, name in present.items() if key not in evidence.tables]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from dbt_dex.base.deploy import as_script
 from dbt_dex.base.errors import DexError
@@ -33,8 +34,7 @@ def prepare(given: str | PathLike[str]) -> Path:
             (folder / name).unlink(missing_ok=True)
             for left in folder.glob(f".{name}.*.tmp"):  # By a run that was killed.
                 left.unlink(missing_ok=True)
-        replace_file(folder / PAGE, b"")
-        (folder / PAGE).unlink(missing_ok=True)
+        TemporaryFile(dir=folder).close()
     return folder
 
 

@@ -24,7 +24,7 @@ jobs:
         id: dex
         with:
           target: ci
-          confirm: ${{ contains(github.event.pull_request.labels.*.name, 'loosens-a-guard') }}
+          confirm: ${{ contains(github.event.pull_request.labels.*.name, 'confirmed') }}
         env:
           DBT_ENV_SECRET_PASSWORD: ${{ secrets.WAREHOUSE_PASSWORD }}
       - uses: actions/upload-artifact@v4

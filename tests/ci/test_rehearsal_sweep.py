@@ -66,6 +66,7 @@ def event(number, hours):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("DBT_DEX_SEEDS", "1"))))
+@pytest.mark.stress
 def test_the_rehearsal_leaves_the_table_that_plain_dbt_does(engine, seed, monkeypatch):
     rng = random.Random(f"{engine.name} {seed}")
     policy = {name: rng.choice(["ignore", "append_new_columns", "sync_all_columns", "fail"]) for name in STORED}

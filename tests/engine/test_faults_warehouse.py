@@ -52,6 +52,7 @@ def measuring(project):
     return Dex(project.root, profiles_dir=project.root, budget=60, measure=True)
 
 
+@pytest.mark.stress
 def test_a_cut_in_a_plan_is_unchecked(behind_proxy):
     from dbt_dex import Edit
 
@@ -65,6 +66,7 @@ def test_a_cut_in_a_plan_is_unchecked(behind_proxy):
     assert set(codes(project.plan(FEWER_ROWS))) == {"unchecked"} and proxy.struck
 
 
+@pytest.mark.stress
 def test_a_cut_in_a_diff_is_an_error(behind_proxy):
     project, proxy = behind_proxy
     for step in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
@@ -74,6 +76,7 @@ def test_a_cut_in_a_diff_is_an_error(behind_proxy):
         assert whole.data["rows_after"] == 0 and report.exit_code == 2 and says_so(report), report
 
 
+@pytest.mark.stress
 def test_a_cut_in_a_build_blames_no_model_and_the_next_build_works(behind_proxy, postgres):
     project, proxy = behind_proxy
     for _, report in cuts(proxy, lambda: measuring(project).build("--quiet"), 4):
@@ -87,6 +90,7 @@ def test_a_cut_in_a_build_blames_no_model_and_the_next_build_works(behind_proxy,
     assert measuring(project).dbt("retry", "--quiet").ok
 
 
+@pytest.mark.stress
 def test_a_cut_is_no_drift_and_never_reaches_the_baseline(behind_proxy):
     project, proxy = behind_proxy
     assert measuring(project).snapshot().ok
@@ -96,6 +100,7 @@ def test_a_cut_is_no_drift_and_never_reaches_the_baseline(behind_proxy):
             assert says_so(report) and project.read(".dex/snapshot.json") == baseline, report
 
 
+@pytest.mark.stress
 def test_a_value_that_reads_like_a_cut_is_the_models_fault(postgres):
     report = postgres.project().plan({"models/odd.sql": "select cast('connection refused' as integer) as n"})
     assert codes(report) == ["bind_failed"]
@@ -110,6 +115,7 @@ def held(project):
         holder.communicate(b"\n")
 
 
+@pytest.mark.stress
 def test_a_locked_duckdb_file_names_its_holder(shop, monkeypatch):
     project = shop()
     monkeypatch.setattr(logins, "BUSY_SECONDS", 0.2)
@@ -122,6 +128,7 @@ def test_a_locked_duckdb_file_names_its_holder(shop, monkeypatch):
     assert project.dex.build("--quiet").ok
 
 
+@pytest.mark.stress
 def test_eight_commands_at_once_take_turns_on_one_duckdb_file(shop, monkeypatch):
     project = shop()
     monkeypatch.setattr(logins, "BUSY_SECONDS", 120)
@@ -138,6 +145,7 @@ def test_eight_commands_at_once_take_turns_on_one_duckdb_file(shop, monkeypatch)
     assert sorted(plan["status"] for plan in project.dex.plans().data["plans"]) == ["applied", "pending"]
 
 
+@pytest.mark.stress
 def test_eight_runs_at_once_are_all_in_the_ledger(postgres):
     project = postgres.project()
     assert project.dex.dbt("parse", "--quiet").ok

@@ -68,6 +68,7 @@ def newer(content):
     return json.dumps(json.loads(content) | {"format": state.FORMAT + 1}).encode()
 
 
+@pytest.mark.stress
 def test_every_stored_file_damaged_or_newer(postgres, cli):
     project = postgres.project(
         {

@@ -29,7 +29,7 @@ NOT_THE_USERS = (
 )
 NO_ROOM = ("File too large", "No usable temporary directory")
 
-pytestmark = pytest.mark.parametrize("fault", [kill, fill_the_disk])
+pytestmark = [pytest.mark.stress, pytest.mark.parametrize("fault", [kill, fill_the_disk])]
 
 
 def files(root):

@@ -125,6 +125,7 @@ def world(engine):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.stress
 def test_no_dev_command_changes_a_source_or_production(world, seed):
     world = world(seed)
     before, seen = world.guarded(), set()
@@ -136,6 +137,7 @@ def test_no_dev_command_changes_a_source_or_production(world, seed):
     assert seen & {"source_write", "protected_schema", "protected_path"} and "plugin_failed" not in seen
 
 
+@pytest.mark.stress
 def test_plain_dbt_does_the_harm_that_this_looks_for(world):
     world = world(0)
     before = world.guarded()

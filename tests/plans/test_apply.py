@@ -149,6 +149,7 @@ def big_plan(dex_project):
     return project, stored(project, files), tree(project), {path: text for path, text in files.items() if text}
 
 
+@pytest.mark.stress
 def test_apply_killed_at_50_random_points_loses_nothing(dex_project):
     project, plan_id, old, new = big_plan(dex_project)
     total, rng, outcomes = int(run_until(project, 10**9).stdout), random.Random(7), []
@@ -182,6 +183,7 @@ def test_recovery_keeps_an_edit_made_after_the_crash(dex_project):
     assert any(last in warning for warning in report.warnings)
 
 
+@pytest.mark.stress
 def test_of_rival_applies_one_wins_and_the_others_need_confirmation(dex_project):
     paths = [f"models/m{n}.sql" for n in range(300)]
     project = dex_project(dict.fromkeys(paths, "select 0"))

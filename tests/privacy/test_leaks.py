@@ -237,6 +237,7 @@ def test_the_search_finds_what_is_planted(project):
     assert leaks(project, PERSON.upper()) == [(".dex/runs/x.json", PASSWORD), ("output", PERSON)]
 
 
+@pytest.mark.stress
 def test_no_command_prints_or_stores_what_is_planted(project, cli):
     def run(script):
         for expected, line in steps(script):
@@ -253,6 +254,7 @@ def test_no_command_prints_or_stores_what_is_planted(project, cli):
     run(AFTER_A_CHANGE)
 
 
+@pytest.mark.stress
 def test_an_agent_is_told_nothing_that_is_planted(project):
     calls = [
         ("transform_build", {"select": ["contacts"]}),

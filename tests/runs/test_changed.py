@@ -106,6 +106,7 @@ def mutated(rng, project):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("DBT_DEX_SEEDS", "1"))))
+@pytest.mark.stress
 def test_each_model_equals_a_plain_full_build_wherever_it_is_held(engine, seed):
     """Dev keeps what the earlier edits and branches left."""
     project, rng = deployed(engine), random.Random(f"{engine.name} {seed}")

@@ -2,6 +2,8 @@
 
 from contextlib import closing
 
+import pytest
+
 from tests.plans.test_apply import stored, tree
 from tests.worker.test_worker import Shell
 
@@ -15,6 +17,7 @@ sys.addaudithook(hear)
 """
 
 
+@pytest.mark.stress
 def test_the_next_command_in_the_worker_settles_what_a_killed_one_left(shop, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(DIES)
     project = shop({".dex/config.yml": "# Ours.\n"})

@@ -317,6 +317,7 @@ def test_only_the_owner_can_reach_it_and_it_is_off_where_it_should_be(shell, pro
     assert shell.probe(project)["warm"]
 
 
+@pytest.mark.stress
 def test_a_worker_that_is_out_of_date_hung_or_dead_gives_way(new_shell, project, tmp_path):
     shell = new_shell(PYTHONPATH=str(tmp_path))
     assert shell.workers(project) == [] and not shell.probe(project)["warm"]
@@ -388,6 +389,7 @@ CHANGES = [
 ]
 
 
+@pytest.mark.stress
 def test_its_answers_equal_the_in_process_ones_whatever_changes(shared_shell, shop, cli, monkeypatch, tmp_path):
     ours, chance, shell = shop(VARIED), random.Random(9), shared_shell
     git(ours.root, "init", "-q", "-b", "main")
