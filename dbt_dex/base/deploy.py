@@ -11,7 +11,7 @@ Kind = Literal["alter", "update", "copy", "seed", "run", "full_refresh", "batche
 _SCRIPT_HEAD = """\
 #!/bin/sh
 # The deploy steps of a branch. Read them, merge, and run this once in the project, before the next scheduled job.
-# Its arguments go to dbt, as in: sh deploy.sh --target prod
+# Its arguments go to dbt, as in: sh deploy-steps.sh --target prod
 set -eu
 """
 _NEEDS_A_CLIENT = ': "${RUN_SQL:?Set RUN_SQL to a command that runs the SQL of its standard input in production.}"\n'

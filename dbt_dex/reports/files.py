@@ -16,7 +16,7 @@ from dbt_dex.reports.junit import junit
 from dbt_dex.reports.markdown import comment
 from dbt_dex.reports.page import page
 
-PAGE, _SCRIPT = "report.html", "deploy.sh"
+PAGE, _SCRIPT = "report.html", "deploy-steps.sh"
 _FORMATS: dict[str, Callable[[Digest], bytes]] = {
     "report.json": lambda digest: f"{defused_json(json.dumps(digest.report.envelope(), default=str))}\n".encode(),
     "report.md": lambda digest: comment(digest).encode(),

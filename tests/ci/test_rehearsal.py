@@ -98,7 +98,7 @@ def test_steps_that_cure_an_error_need_confirming_and_run_as_a_script(postgres, 
     (tmp_path / "dbt").write_text('#!/bin/sh\necho "dbt $*"')
     (tmp_path / "dbt").chmod(0o755)
     environment = {"RUN_SQL": "cat", "PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    script = ["sh", tmp_path / "deploy.sh", "--target", "prod"]
+    script = ["sh", tmp_path / "deploy-steps.sh", "--target", "prod"]
     *statements, last = subprocess.run(
         script, env=environment, capture_output=True, text=True, check=True
     ).stdout.splitlines()
