@@ -29,6 +29,7 @@ FILES = {
     "models/of_latest.sql": "{{ config(enabled=false) }} select b from {{ ref('dim') }}",
     "models/of_ours.sql": "select a from {{ ref('dup') }}",
     "models/of_theirs.sql": "select a from {{ ref('kit', 'dup') }}",
+    "packages.yml": "packages: [{local: dbt_packages/kit}]",
     "dbt_packages/kit/dbt_project.yml": "name: kit",
     "dbt_packages/kit/models/dup.sql": "{{ config(alias='theirs') }} select 2 as a",
 }
