@@ -81,6 +81,15 @@ def test_a_new_formula_needs_a_refresh_of_what_keeps_the_old_one(engine):
     assert report.data["full_refresh"]["value_diff"]["model.sandbox.total"]["sizes"]["amount"]["sum"] == (140, 280)
 
 
+@on_duckdb
+def test_a_new_column_of_a_model_with_no_key_needs_a_backfill(engine):
+    log = FILES["models/facts.sql"].replace("unique_key='id'", "incremental_strategy='append'")
+    project = with_events(engine, {"models/log.sql": log})
+    assert plain_dbt(project, "build", "--target", "prod", "--select", "events+")[0].success
+    report = branch(start(project), {"models/log.sql": log.replace("id, kind", "id, 1 as extra, kind")}).dex.ci("main")
+    assert only(report, "backfill_needed").data["rows"] == 15
+
+
 def test_steps_that_cure_an_error_need_confirming_and_run_as_a_script(postgres, cli, tmp_path):
     project = deployed(postgres)
     renamed = {path: text.replace("id, kind", "id, kind as sort") for path, text in FILES.items()}

@@ -59,10 +59,9 @@ def incremental_gap(stage: Stage, origins: Origins, node: Node, tables: Tables) 
     ignore = increments.unstable | set(map(str.lower, lacking))
     time = increments.time if is_microbatch(node) else None
     tally = Tally(database, tables.sides(), increments.key, ignore, time)
-    # Without a key, a changed row is one that only the table has, and one that only the refresh has.
-    sizes = (
-        ("n", "f") if tally.key else ("case when n > f then n - f else 0 end", "case when f > n then f - n else 0 end")
-    )
+    # Without a key, a changed row is one that only one side has, unless it differs in a new column alone.
+    surplus = "case when {0} > {1} then {0} - {1} when n = f then n else 0 end"
+    sizes = ("n", "f") if tally.key else (surplus.format("n", "f"), surplus.format("f", "n"))
     conditions = (_WRONG, _MISSED, f"{_STALE} and not ({_WRONG}) and not ({_MISSED})")
     counts = [f"sum(case when {each} then {size} else 0 end)" for each in conditions for size in sizes]
     counts += [f"sum(case when {_OFF} or {_BASE_OFF} then 1 else 0 end)"]
