@@ -126,7 +126,11 @@ def test_the_rehearsal_leaves_the_table_that_plain_dbt_does(engine, seed, monkey
                 map(str, engine.sql(f"select {wanted[0]} from {engine.prod}.{name}"))
             )
             assert is_right == codes.isdisjoint({"incremental_diverges", "backfill_needed"}), told
-    assert predicted.keys() >= {name for name in STORED if edits[name][1] != "* (1 + 1)"}
+    for name in (name for name in STORED.keys() - predicted if edits[name][1] != "* (1 + 1)"):
+        # What fails even in a full build is not rehearsed.
+        assert name in failed and f"model.sandbox.{name}" in {
+            f.node for f in report.findings if f.code == "node_failed"
+        }, (edits[name], report.findings)
 
     for name in STORED:
         engine.sql(
