@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from contextlib import ExitStack, closing, contextmanager
@@ -175,9 +177,51 @@ def start_snowflake(folder):
             statements,
         )
 
-    argv = [REPO / ".venv-fakesnow/bin/uvicorn", "fakesnow.server:app", "--host", "127.0.0.1", "--port", str(port)]
-    with serving(argv, lambda: sql("select 1"), folder / "log"):
+    app = "tests.support.services.snowflake_app:app"
+    argv = [REPO / ".venv-fakesnow/bin/uvicorn", app, "--host", "127.0.0.1", "--port", str(port)]
+    with serving(argv, lambda: sql("select 1"), folder / "log", cwd=REPO):
         yield profile, sql
+
+
+@contextmanager
+def start_bigquery(folder):
+    from google.cloud import bigquery
+    from google.oauth2.credentials import Credentials
+
+    port = free_port()
+    profile = {"method": "oauth-secrets", "token": "bq-hunter2", "project": "my-project", "job_retries": 0}
+    profile["api_endpoint"] = f"http://127.0.0.1:{port}"
+    client = bigquery.Client("my-project", Credentials("t"), client_options={"api_endpoint": profile["api_endpoint"]})
+
+    def sql(*statements):
+        socket.create_connection(("127.0.0.1", port)).close()
+        if listed := re.search(r"information_schema.(?:schemata|tables.* = '(\w+)')", statements[-1]):
+            schemas = [each.dataset_id for each in client.list_datasets()]
+            tables = client.list_tables(listed[1]) if listed[1] in schemas else ()
+            return [(each.table_id,) for each in tables] if listed[1] else [(name,) for name in schemas]
+        return [[tuple(row) for row in client.query(each, job_retry=None).result()] for each in statements][-1]
+
+    argv = [sys.executable, "-m", "tests.support.services.bigquery_api", str(port)]
+    with serving(argv, lambda: sql("select 1"), folder / "log", cwd=REPO):
+        yield profile, sql
+
+
+@contextmanager
+def start_databricks(folder):
+    from tests.support.services.databricks import CATALOG, in_place_of_the_driver
+
+    profile = {"host": "127.0.0.1", "http_path": "/sql/1.0/warehouses/w", "token": "dbx-hunter2", "catalog": CATALOG}
+    with in_place_of_the_driver(folder) as connect:
+        yield profile, lambda *statements: run_on(connect(), statements)
+
+
+@contextmanager
+def start_redshift(folder):
+    from tests.support.services.redshift import SETUP, in_front_of
+
+    with start_postgres(folder) as (profile, sql), in_front_of(profile["port"]) as port:
+        sql(*SETUP)
+        yield profile | {"port": port, "sslmode": "disable", "region": "us-east-1"}, sql
 
 
 class Engine:
@@ -186,7 +230,8 @@ class Engine:
     def __init__(self, name, profile, sql, dex_project):
         self.name, self._profile, self._sql, self._dex_project = name, profile, sql, dex_project
         self.raw, self.dev, self.prod = (f"{role}_{secrets.token_hex(4)}" for role in ("raw", "dev", "analytics"))
-        self.text = "String" if name == "clickhouse" else "varchar"
+        self.budget = "600GB" if name == "bigquery" else 600
+        self.text = {"clickhouse": "String", "bigquery": "string", "databricks": "string"}.get(name, "varchar")
 
     def sql(self, *statements):
         return self._sql(*statements) if self._sql else self._last.sql(";".join(statements))
@@ -195,14 +240,14 @@ class Engine:
         query = f"select table_name from information_schema.tables where lower(table_schema) = '{schema}'"
         return {row[0].lower() for row in self.sql(query)}
 
-    def project(self, files=None, *, budget="{ceiling: 600}", vars="{}", **dev):
+    def project(self, files=None, *, budget=None, vars="{}", **dev):
         target = {"type": self.name, "threads": 1, **self._profile}
         outputs = {"dev": {**target, "schema": self.dev, **dev}, "prod": {**target, "schema": self.prod}}
         self._last = self._dex_project(
             {
                 "profiles.yml": json.dumps({"sandbox": {"target": "dev", "outputs": outputs}}),
                 "dbt_project.yml": f"{PROJECT_FILE}vars: {vars}\n",
-                ".dex/config.yml": f"budget: {budget}\n",
+                ".dex/config.yml": f"budget: {budget or f'{{ceiling: {self.budget}}}'}\n",
                 "models/sources.yml": f"sources: [{{name: shop, schema: {self.raw}, tables: [{{name: orders}}]}}]",
                 **FILES,
                 **(files or {}),

@@ -148,7 +148,7 @@ def test_row_changes_are_named_for_free_and_measured_on_request(engine):
         ) and "--verify" in change["reason"]
         project.write({".dex/config.yml": ""})
         assert Dex(project.root, measure=True).plan("x", edit).exit_code == 3
-    report = Dex(project.root, measure=True, budget=600).plan("x", edit)
+    report = Dex(project.root, measure=True, budget=engine.budget).plan("x", edit)
     assert (
         report.ok
         and only(report, "rows_changed").data["delta"] == 1
@@ -162,7 +162,7 @@ def test_row_changes_are_named_for_free_and_measured_on_request(engine):
 def test_verify_explore_and_diff_run_in_the_warehouse(engine):
     doubled = "select a.order_id as doubled_id, b.status as other from {{ ref('stg_orders') }} as a inner join {{ ref('stg_orders') }} as b on a.customer_id = b.customer_id"
     project = engine.project({"models/doubled.sql": doubled, "models/customers.sql": "select 1 as customer_id"})
-    paying = Dex(project.root, measure=True, budget=600)
+    paying = Dex(project.root, measure=True, budget=engine.budget)
     assert sorted(codes(paying.build("--quiet"))) == ["row_fanout"]
     assert sorted(codes(paying.verify())) == ["row_fanout"]
     if engine.name != "duckdb":
@@ -264,7 +264,7 @@ def test_unpivot_json_object_keeps_its_contract(engine):
 
 def test_drift_is_measured_in_the_warehouse(engine):
     project = engine.project()
-    dex = Dex(project.root, profiles_dir=project.root, budget=600)
+    dex = Dex(project.root, profiles_dir=project.root, budget=engine.budget)
     assert dex.build("--quiet").ok
     assert dex.snapshot().findings == [] and dex.check().findings == []
     engine.sql(f"insert into {engine.raw}.orders values (3, 2, 'lost', 900000)", "select 1")
