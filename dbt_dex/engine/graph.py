@@ -194,7 +194,11 @@ class ProjectGraph:
         return tuple(part for part in (place.database, place.schema, place.name) if part) if place else ()
 
     def has_materialization(self, name: str) -> bool:
-        return bool(self.manifest.find_materialization_macro_by_name(self.name, name, self.database.type))
+        return bool(self.materialization(name))
+
+    def materialization(self, name: str) -> Macro | None:
+        found = self.manifest.find_materialization_macro_by_name(self.name, name, self.database.type)
+        return Macro.of(found) if found else None
 
     @cached_property
     def macro_calls(self) -> MacroCalls:

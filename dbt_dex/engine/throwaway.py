@@ -122,7 +122,7 @@ def copy_table(project: Project, source: str, place: Place) -> None:
 
 
 def create_view(project: Project, place: Place, select: str) -> None:
-    send(project, f"create view {_made_room(project, place)} as {select}")
+    send(project, f"create view {_made_room(project, place)} as {project.database.rewriting.sendable(select)}")
 
 
 def send(project: Project, *statements: str) -> None:

@@ -9,7 +9,7 @@ from dbt_dex.engine.project import Project
 from dbt_dex.engine.supply.moving import name_at
 from dbt_dex.engine.supply.production import Production, State
 from dbt_dex.lineage.tracing import column_names
-from dbt_dex.plans.migrations import rename_stored_column
+from dbt_dex.plans.migrations import Migrations
 from dbt_dex.plans.remembering_parser import RememberingParser
 from dbt_dex.refactor.boundaries import Boundaries, has_contract, is_public, keeps_rows
 from dbt_dex.refactor.column import renamable, rename_column
@@ -58,7 +58,8 @@ class RenameThrough:
         for node in sorted(stored, key=lambda node: node.id):
             place = None if project.policy.why_production(project.target) else home(node)
             old, new = _spelled(project, node, self._old), _spelled(after, after.nodes.get(node.id, node), self._new)
-            steps.append(rename_stored_column(project, node, name_at(project, node, place or node.place), old, new))
+            table = name_at(project, node, place or node.place)
+            steps += [step(table) for step in Migrations(project, node).renaming(old, new)]
         return steps
 
     def _add_versions(self, nodes: Sequence[Node]) -> bool:

@@ -102,6 +102,8 @@ def pair_of(database: DbtDatabase, alias: str, was: Column, now: Column) -> Pair
                 rounded=lambda value: warehouse.uncollated.format(nested(value)),
                 exact=lambda value: warehouse.exact_text(value, now.type),
             )
+    if families <= {"date", "timestamp"} and retyped:
+        return replace(plain, old=warehouse.as_moment(old), new=warehouse.as_moment(new))
     if families <= {"date", "timestamp"} or families in ({"number"}, {"boolean"}):
         return plain
     return as_text()

@@ -1,11 +1,11 @@
 """Finds the calls of some functions in SQL, with their arguments."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
-from dbt_dex.sql.effects import Effects, Name
-from dbt_dex.sql.effects.statement import Statement, words
-from dbt_dex.sql.tokens import Unreadable, dotted_name, tokenize
+from dbt_dex.sql.effects import Name
+from dbt_dex.sql.effects.statement import Statement, statement_of, words
+from dbt_dex.sql.tokens import Unreadable, dotted_name
 
 _CLAUSES = words("select from where group order by having window")
 _AFTER_A_COLUMN = words(", ) from union intersect except where limit order") | {""}
@@ -24,22 +24,29 @@ class Call(NamedTuple):
 def calls_of(sql: str, names: Container[Name], dialect: str | None) -> Iterator[Call]:
     """In the order in which they start, so a call comes before those in its arguments."""
     try:
-        s = Statement(sql, tokenize(sql, dialect), dialect, Effects())
+        s = statement_of(sql, dialect)
     except Unreadable:
         return
-    clauses = [""]
+    alone = lone_columns(s)
+    for at in range(len(s)):
+        name, opening = dotted_name(s.tokens, at, dialect)
+        if name in names and s.key(at - 1) != "." and s.key(opening) == "(" and (end := s.closing(opening)) < len(s):
+            yield Call(name, s.token(at).start, s.token(end).end, list(_arguments(s, opening)), alone(at, end))
+
+
+def lone_columns(s: Statement) -> Callable[[int, int], bool]:
+    """Tells by its first and last token whether an expression is a whole column of a select, with no alias."""
+    clauses, starts = [""], set()
     for at, key in enumerate(s.keys):
+        if clauses[-1] == "select" and s.key(at - 1) in ("select", "distinct", ","):
+            starts.add(at)
         if key in ("(", "["):
             clauses.append("")
         elif key in (")", "]") and len(clauses) > 1:
             clauses.pop()
         elif key in _CLAUSES and s.key(at - 1) not in (".", "distinct"):
             clauses[-1] = key
-        name, opening = dotted_name(s.tokens, at, dialect)
-        if name in names and s.key(at - 1) != "." and s.key(opening) == "(" and (end := s.closing(opening)) < len(s):
-            starts = clauses[-1] == "select" and s.key(at - 1) in ("select", "distinct", ",")
-            alone = starts and s.key(end + 1) in _AFTER_A_COLUMN and s.token(end + 1).kind != "quoted"
-            yield Call(name, s.token(at).start, s.token(end).end, list(_arguments(s, opening)), alone)
+    return lambda at, end: at in starts and s.key(end + 1) in _AFTER_A_COLUMN and s.token(end + 1).kind != "quoted"
 
 
 def _arguments(s: Statement, opening: int) -> Iterator[tuple[str | None, str]]:

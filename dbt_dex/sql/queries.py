@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from sqlglot import exp
 
 from dbt_dex.sql.effects import QUERIES, Name, read_effects
+from dbt_dex.sql.effects.statement import statement_of
+from dbt_dex.sql.splices import Splice, splice
 from dbt_dex.sql.tokens import Token, Unreadable, dotted_name, peek, tokenize
 
 _NOT_AN_ALIAS = frozenset(
@@ -91,6 +93,20 @@ def replace_relations(sql: str, replacements: Mapping[Name, str], dialect: str |
             copied = last.end
         at = max(end, at + 1)
     return "".join(pieces) + sql[copied:], used
+
+
+def without_streams(sql: str, dialect: str | None) -> str:
+    """Read each `stream(table)` and `stream table` as the table."""
+    try:
+        s = statement_of(sql, dialect)
+    except Unreadable:
+        return sql
+    dropped = []
+    for at in (at for at, key in enumerate(s.keys) if key == "stream" and s.key(at - 1) in ("from", "join", ",")):
+        name, end = dotted_name(s.tokens, at + 1 + (bracket := s.key(at + 1) == "("), dialect)
+        if len(name) > 1 or (name and s.key(end) == "("):
+            dropped += [at, at + 1, s.closing(at + 1)] if bracket else [at]
+    return splice(sql, (Splice(s.token(at).start, s.token(at).end, " ") for at in dropped if at < len(s)))
 
 
 def string_literal(text: str, dialect: str | None) -> str:

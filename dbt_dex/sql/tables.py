@@ -43,8 +43,8 @@ class _Frame:
     aliases: set[str] = field(default_factory=set)
 
 
-def tables_named(sql: str, dialect: str | None, *, jinja: bool = True) -> list[TableName]:
-    """Every table in a `from` or a `join`, but for CTEs, table functions and what Jinja supplies."""
+def tables_named(sql: str, dialect: str | None, *, jinja: bool = True, with_ctes: bool = False) -> list[TableName]:
+    """Every table in a `from` or a `join`, but for table functions and what Jinja supplies."""
     tokens, frames, found, at = _tokens(sql, dialect, jinja), [_Frame()], [], 0
     while at < len(tokens):
         token, frame, before = tokens[at], frames[-1], peek(tokens, at - 1).key if at else "("
@@ -77,7 +77,7 @@ def tables_named(sql: str, dialect: str | None, *, jinja: bool = True) -> list[T
         elif frame.expects_table and key not in ("lateral", "only"):
             frame.expects_table = False
             parts, end = dotted_name(tokens, at, dialect)
-            if parts and (table := _table(sql, tokens, at, end, parts, frames)):
+            if parts and (table := _table(sql, tokens, at, end, parts, [_Frame()] if with_ctes else frames)):
                 found.append(table)
             at = max(at, end - 1)
         at += 1

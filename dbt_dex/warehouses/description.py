@@ -14,6 +14,7 @@ from dbt_dex.files.dbt_package import macros
 from dbt_dex.warehouses.database import Database
 from dbt_dex.warehouses.endpoints import endpoint, same_endpoint
 from dbt_dex.warehouses.seed_files import SeedFault, SeedFile, is_any_text
+from dbt_dex.warehouses.spelling import Spelling
 from dbt_dex.warehouses.writes import Target
 
 Profile = Mapping[str, Any]
@@ -36,12 +37,7 @@ class Destination:
     namespace: Relation
 
 
-class Warehouse:
-    dialect: str | None = None
-    """sqlglot's name for the dialect."""
-    exact_types = False
-    """Whether `describe` gives type names that `cast` accepts. If not, a parent's SQL stands in for its columns."""
-
+class Warehouse(Spelling):
     default_port: int | None = None
 
     unit: Unit = "seconds"
@@ -53,38 +49,6 @@ class Warehouse:
     rolls_back = False
     """Whether a node that is cancelled half way leaves its relation as it was."""
 
-    text_type = "varchar"
-    float_type = "double precision"
-    free_scale_type: str | None = None
-    """A type in which 1.5 equals 1.50, and is written in another way."""
-    uncollated = "{0}"
-    """The text `{0}`, such that it equals only the same characters, whatever collation it had."""
-    epoch_seconds: str | None = None
-    """A timestamp `{0}` as seconds with a fraction."""
-    row_hash: str | None = None
-    """A cheap 64-bit hash of the columns `{0}`, for a warehouse that also has DuckDB's semi joins."""
-    summed_hash: str | None = None
-    """An aggregate of the columns `{0}` that tells any two multisets of rows apart, but by rare chance."""
-    estimated_distinct = "count(distinct {0})"
-    union = "union"
-    """The one that removes duplicates."""
-    types_take_null = True
-    star_rename = False
-    star_exclude: str | None = None
-    """The keyword that leaves columns out of a `*`."""
-    star_exclude_qualified = False
-    json_elements: tuple[str, str, str] | None = None
-    """How to join to the elements of the array `{json}`; an element as text; its `{field}` as text."""
-    as_json = ("{}", "{}")
-    """A column as JSON: from text, and from any other type."""
-
-    folds_upper = False
-    """Whether a name without quotes means its upper case."""
-    case_matters = False
-    """Whether two names of a column that differ only in letter case are two names."""
-    ignores_case = False
-    """Whether names that differ only in letter case are the same, even in quotes."""
-    unicode_names = False
     default_schema = "public"
     names_may_skip_schema = False
     """Whether `database.table` is a name."""
@@ -99,8 +63,6 @@ class Warehouse:
     has_materialized_views = True
     unstorable_types: tuple[str, ...] = ()
 
-    copying: tuple[str, ...] = ()
-    """Statements that clone the table `{source}` as `{target}`, or that copy it with its rules."""
     microbatch_check = (
         "{{ get_incremental_microbatch_sql({'target_relation': this, 'temp_relation': this, 'dest_columns': [],"
         " 'unique_key': config.get('unique_key'), 'incremental_predicates': []}) }}"
@@ -152,29 +114,6 @@ class Warehouse:
             raise QueryError(f"only loading it shows whether the values of `{typed[0]}` fit its `column_types`")
         return None
 
-    def folded(self, name: str) -> str:
-        """How the warehouse stores a lower-case name that was written without quotes."""
-        return name.upper() if self.folds_upper else name
-
-    def spelled_type(self, name: str) -> str:
-        """A type as sqlglot writes it, as it should stand in a model."""
-        return name.lower()
-
-    def as_text(self, expression: str, type_name: str) -> str:
-        return f"cast({expression} as {self.text_type})"
-
-    def exact_text(self, expression: str, type_name: str) -> str:
-        """Text that no other value of the type shares."""
-        return self.uncollated.format(self.as_text(expression, type_name))
-
-    def as_float(self, expression: str) -> str:
-        return f"cast({expression} as {self.float_type})"
-
-    def ways_to_copy(self, database: Database, source: str, target: str) -> list[list[str]]:
-        """The statements of each, the best first."""
-        ways = [[each.format(source=source, target=target) for each in self.copying]] if self.copying else []
-        return [*ways, [f"create table {target} as select * from {source}"]]
-
     def holding(self, tables: Mapping[str, str]) -> tuple[str, str] | None:
         """To keep selects in temporary tables of these names, on a read-only connection.
 
@@ -193,10 +132,6 @@ class Warehouse:
         """
         return {}
 
-    def hashable(self, expression: str, type_name: str) -> str:
-        """A value as `row_hash` must be given it."""
-        return expression
-
     def files(self, profile: Profile) -> list[Path]:
         """The local files that hold all the data, if it is in files."""
         return []
@@ -209,9 +144,13 @@ class Warehouse:
         """The columns of a select, without scanning. `sql` must stay on its own lines, starting with the first."""
         return database.adapter_columns(f"select * from ({sql}\n) as dex_empty where 1 = 0 limit 0")
 
-    def typed_null(self, type_name: str) -> str:
-        """An expression of a type, whose value does not matter."""
-        return f"cast(null as {type_name})"
+    def filter_wanted(self, error: str) -> tuple[str, str] | None:
+        """If an error says that a table can be read only with a filter: its name in SQL, and the column."""
+        return None
+
+    def listed_columns(self, database: Database, relation: str) -> list[Column]:
+        """Those of a view that cannot be described for want of a filter."""
+        raise QueryError(f"{relation} cannot be read without a filter")
 
     def catalog(self, database: Database, relations: Collection[Relation]) -> dict[Relation, list[Column]] | None:
         """The columns of those relations that exist, in few queries; `None` to have dbt ask for each."""

@@ -30,16 +30,21 @@ def _compare(project: Project, node: Node) -> Iterator[Finding]:
             "contract_broken", "error", f"The contract of the {node.label} {message}.", fix, column=column, **where
         )
 
-    if untyped := [name for name, kind in node.declared_columns.items() if not kind]:
+    structs = {name.rpartition(".")[0] for name in node.declared_columns}
+    if untyped := [name for name, kind in node.declared_columns.items() if not kind and name not in structs]:
         yield from (broken(name, f"gives `{name}` no `data_type`", "Add one.") for name in untyped)
         return
     database, translate = project.database, project.database.traits.translate_type
     aliased = node.config["contract"]["alias_types"]
     # Both sides go through the adapter, so that two spellings of one type compare equal.
-    casts = [
-        database.warehouse.typed_null(translate(column["data_type"]) if aliased else column["data_type"])
-        + f" as {database.quote(name) if column.get('quote') else name}"
+    declared = {
+        name: {"name": name, "quote": column.get("quote"), "data_type": (translate if aliased else str)(kind)}
         for name, column in node.manifest_entry["columns"].items()
+        if (kind := column.get("data_type"))
+    }
+    casts = [
+        f"{database.warehouse.typed_null(column['data_type'])} as {database.quote(name) if column.get('quote') else name}"
+        for name, column in database.traits.contract_columns(declared).items()
     ]
     try:
         promised = (

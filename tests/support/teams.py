@@ -59,7 +59,9 @@ def with_events(engine, files):
     rows = ", ".join(f"({n}, 'k{n % 2}', 10, 1.25, {moment}, {moment})" for n, moment in enumerate(moments))
     price = "numeric" if engine.name == "bigquery" else "numeric(10, 2)"
     columns = f"id int, kind {engine.text}, cents int, price {price}, made_at timestamp, updated_at timestamp"
-    engine.sql(f"create table {engine.raw}.events ({columns})", f"insert into {engine.raw}.events values {rows}", "select 1")
+    engine.sql(
+        f"create table {engine.raw}.events ({columns})", f"insert into {engine.raw}.events values {rows}", "select 1"
+    )
     return project
 
 

@@ -11,9 +11,13 @@ from tests.support.teams import CLOUD, checked, deployed, measuring, on, told, w
 EVENTS = "{{ source('app', 'events') }}"
 TABLE = "{{ config(materialized='table') }}"
 DAILY = "materialized='incremental', partition_by={'field': 'made_at', 'data_type': 'timestamp'%s}"
-OVERWRITING = f"{{{{ config({DAILY % ''}, incremental_strategy='insert_overwrite') }}}} select id, made_at from {EVENTS}"
-INGESTED = f"{{{{ config({DAILY % ', time_ingestion_partitioning: true'}) }}}} select id, made_at from {EVENTS}".replace(
-    "time_ingestion_partitioning", "'time_ingestion_partitioning'"
+OVERWRITING = (
+    f"{{{{ config({DAILY % ''}, incremental_strategy='insert_overwrite') }}}} select id, made_at from {EVENTS}"
+)
+INGESTED = (
+    f"{{{{ config({DAILY % ', time_ingestion_partitioning: true'}) }}}} select id, made_at from {EVENTS}".replace(
+        "time_ingestion_partitioning", "'time_ingestion_partitioning'"
+    )
 )
 NEWER = " {%% if is_incremental() %%} where made_at > %s {%% endif %%}"
 FUNCTION = "{% call set_sql_header(config) %} create temp function twice(a int64) as (a * 2); {% endcall %}"
@@ -32,7 +36,10 @@ ON_BIGQUERY = {
     "variable": (f"{VARIABLE} select id, least_id from {EVENTS} where id > least_id", True),
     "variable and a typo": (f"{VARIABLE} select idd from {EVENTS} where id > least_id", False),
     "contract": ({"m.sql": f"{TABLE} select struct(id as a, kind as b) as s from {EVENTS}", "m.yml": CONTRACT}, True),
-    "broken contract": ({"m.sql": f"{TABLE} select struct(id as a, id as b) as s from {EVENTS}", "m.yml": CONTRACT}, False),
+    "broken contract": (
+        {"m.sql": f"{TABLE} select struct(id as a, id as b) as s from {EVENTS}", "m.yml": CONTRACT},
+        False,
+    ),
     "column with no name": (f"{TABLE} select id + 1 from {EVENTS}", False),
 }
 
@@ -56,7 +63,9 @@ def test_bigquery_scripts_and_columns(engine, case):
 @on("bigquery")
 def test_a_change_of_a_header_is_measured(engine):
     for model, old, new in ((ON_BIGQUERY["function"][0], "* 2", "* 3"), (ON_BIGQUERY["variable"][0], "3;", "4;")):
-        files = {"models/m.sql": model.replace(EVENTS, "{{ source('shop', 'orders') }}").replace("id > least", "id < least")}
+        files = {
+            "models/m.sql": model.replace(EVENTS, "{{ source('shop', 'orders') }}").replace("id > least", "id < least")
+        }
         project = start(engine.project(files | {"models/child.sql": "select * from {{ ref('m') }}"}))
         branch(project, {path: text.replace(old, new) for path, text in files.items()})
         report = checked(measuring(project).review("main"))
@@ -66,11 +75,17 @@ def test_a_change_of_a_header_is_measured(engine):
 @on("bigquery")
 def test_a_table_that_requires_a_partition_filter(engine):
     daily = f"{{{{ config({DAILY % ''}, unique_key='id', require_partition_filter=true) }}}} select id, cents, made_at from {EVENTS}"
-    recent = "{{ config(materialized='table') }} select id from {{ source('big', 'daily') }} where made_at > '2026-03-02'"
+    recent = (
+        "{{ config(materialized='table') }} select id from {{ source('big', 'daily') }} where made_at > '2026-03-02'"
+    )
     source = f"sources: [{{name: big, schema: {engine.raw}, tables: [{{name: daily}}]}}]"
     project = deployed(engine, {"models/stored.sql": daily})
     engine.sql(f"create table {engine.raw}.daily clone {engine.prod}.stored")
-    files = {"models/big.yml": source, "models/recent.sql": recent, "models/staged.sql": "select * from {{ source('big', 'daily') }}"}
+    files = {
+        "models/big.yml": source,
+        "models/recent.sql": recent,
+        "models/staged.sql": "select * from {{ source('big', 'daily') }}",
+    }
     assert_clean(checked(project.plan(files)))
     assert only(project.plan(files | {"models/recent.sql": recent.replace("id", "idd")}), "unknown_column")
     unfiltered = project.plan(files | {"models/recent.sql": f"{TABLE} select id from {{{{ ref('staged') }}}}"})
@@ -116,7 +131,10 @@ def test_a_stream_is_bound_as_its_table(engine, form, parent):
 @on("databricks")
 def test_a_function_of_a_hook_and_a_hidden_column_are_unchecked(engine):
     project = engine.project()
-    for model in (f"{{{{ config({HOOK}) }}}} select twice(1) as a", "select _metadata.file_path from {{ ref('revenue') }}"):
+    for model in (
+        f"{{{{ config({HOOK}) }}}} select twice(1) as a",
+        "select _metadata.file_path from {{ ref('revenue') }}",
+    ):
         report = project.plan({"models/m.sql": model})
         assert report.ok and "unchecked" in codes(report), told(report)
     assert not project.plan({"models/m.sql": f"{{{{ config({HOOK}) }}}} select thrice(1) as a"}).ok

@@ -18,7 +18,13 @@ USUAL = [
 ]
 VALUES = {
     "duckdb": [*USUAL, "[1, 2]", "{'a': 1}"],
-    "postgres": [*USUAL, "cast('a' as text)", "cast(1 as numeric)", "cast('a' as char(3))", f"cast({MOMENT} as timestamptz)"],
+    "postgres": [
+        *USUAL,
+        "cast('a' as text)",
+        "cast(1 as numeric)",
+        "cast('a' as char(3))",
+        f"cast({MOMENT} as timestamptz)",
+    ],
     "redshift": [*USUAL, "cast(1 as bigint)", "cast('a' as char(3))", f"cast({MOMENT} as timestamptz)"],
     "snowflake": [*USUAL[:2], "'a'", *USUAL[3:], "parse_json('{}')", f"cast({MOMENT} as timestamp_tz)"],
     "databricks": [
@@ -45,7 +51,9 @@ def test_macros_see_the_columns_that_the_adapter_gives(engine):
     from dbt_dex.engine.session import open_session
 
     looking = f"select 1 as a\n{{% for c in adapter.get_columns_in_relation(ref('typed')) %}}-- {{{{ {SEEN} }}}}\n{{% endfor %}}"
-    project = engine.project({"models/typed.sql": "{{ config(materialized='table') }}" + every_type(engine), "models/looking.sql": looking})
+    project = engine.project(
+        {"models/typed.sql": "{{ config(materialized='table') }}" + every_type(engine), "models/looking.sql": looking}
+    )
     with open_session(project.dex.scope) as session:
         parsed = Parser(session, "plan").parse({}).project
         planned = parsed.bind(parsed.nodes["model.sandbox.looking"]).sql
@@ -65,12 +73,19 @@ def test_every_type_is_compared_and_profiled(engine, key):
     branch(project, {"models/typed.sql": rows.replace("o.cents", "o.cents + 0 as cents")})
     assert checked(dex.review("main")).data["verdict"] == "same"
     branch(project, {"models/typed.sql": rows.replace("o.cents", "o.cents + o.id - 1 as cents")})
-    assert {name.lower(): n for name, n in checked(dex.diff("typed", base="main", sample=3)).data["columns"].items()} == {"cents": 2}
+    assert {
+        name.lower(): n for name, n in checked(dex.diff("typed", base="main", sample=3)).data["columns"].items()
+    } == {"cents": 2}
 
 
 @on(*CLOUD)
 def test_times_are_compared_across_types_and_to_the_microsecond(engine):
-    other = {"bigquery": "datetime", "databricks": "timestamp_ntz", "redshift": "timestamptz", "snowflake": "timestamp_tz"}
+    other = {
+        "bigquery": "datetime",
+        "databricks": "timestamp_ntz",
+        "redshift": "timestamptz",
+        "snowflake": "timestamp_tz",
+    }
     day, late = "cast('2024-01-01' as date)", "cast('2100-01-01 10:00:00.000100' as timestamp)"
     cases = [
         (day, f"cast({day} as timestamp)", 0),
@@ -79,7 +94,9 @@ def test_times_are_compared_across_types_and_to_the_microsecond(engine):
         (MOMENT, f"cast({MOMENT.replace('.100', '')} as {other[engine.name]})", 1),
         (late, late.replace("100' ", "200' "), 1),
     ]
-    old, new = ("select 1 as id, " + ", ".join(f"{case[side]} as c{at}" for at, case in enumerate(cases)) for side in (0, 1))
+    old, new = (
+        "select 1 as id, " + ", ".join(f"{case[side]} as c{at}" for at, case in enumerate(cases)) for side in (0, 1)
+    )
     project = branch(start(engine.project({"models/times.sql": old})), {"models/times.sql": new})
     moved = checked(measuring(project).diff("times", base="main")).data["columns"]
     assert {name.lower() for name in moved} == {f"c{at}" for at, case in enumerate(cases) if case[2]}
@@ -98,13 +115,17 @@ def test_a_column_may_be_named_like_our_aliases_or_its_table(engine):
     names = ["position", "country", "n", "place", "side", "row_count", "t"]
     listed = ", ".join(f"status as {quote.format(name)}" for name in names)
     model = f"{{{{ config(materialized='table') }}}} select {listed} from {{{{ source('shop', 'orders') }}}}"
-    project = start(engine.project({"models/country.sql": f"{model} cross join (select 1 as a union all select 2) as two"}))
+    project = start(
+        engine.project({"models/country.sql": f"{model} cross join (select 1 as a union all select 2) as two"})
+    )
     dex = measuring(project)
     assert checked(dex.build("--quiet", "--confirm", "--select", "country")).ok
     columns = checked(dex.profile("country")).data["tables"][0]["columns"]
     assert [column["values"] for column in columns] == [{"paid": 4, "cancelled": 2}] * len(names)
     assert checked(dex.snapshot()).ok and checked(dex.check()).ok and checked(dex.verify()).ok
-    assert checked(measuring(branch(project, {"models/country.sql": model})).review("main")).data["verdict"] == "changes"
+    assert (
+        checked(measuring(branch(project, {"models/country.sql": model})).review("main")).data["verdict"] == "changes"
+    )
 
 
 @on("duckdb", "postgres", *CLOUD)

@@ -60,7 +60,9 @@ def test_build_changed_and_orphans(engine):
 def test_ci_finds_the_rows_that_a_next_run_loses(engine):
     report = checked(edited(deployed(engine), "-24", "-12", "models/days.sql").dex.ci("main"))
     assert report.exit_code == 1 and "from 15 to 13" in only(report, "incremental_diverges").message
-    assert not [name for (name,) in engine.sql("select schema_name from information_schema.schemata") if "_ci_" in name.lower()]
+    assert not [
+        name for (name,) in engine.sql("select schema_name from information_schema.schemata") if "_ci_" in name.lower()
+    ]
 
 
 @on(*CLOUD)

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from dbt_dex.base.deploy import Step
 from dbt_dex.base.errors import QueryError
 from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Column, Node
@@ -12,7 +11,7 @@ from dbt_dex.ci.rehearsal.next_run import NextRun
 from dbt_dex.ci.rehearsal.steps import Cure, Names, Statement
 from dbt_dex.engine.rendering import reading, render
 from dbt_dex.lineage.tracing import snapshot_columns
-from dbt_dex.plans.migrations import rename_stored_column
+from dbt_dex.plans.migrations import Migration, Migrations
 from dbt_dex.rows.comparison import Comparison, Side
 from dbt_dex.rows.declared import plain_columns
 from dbt_dex.rows.increments import Increments, is_microbatch
@@ -32,7 +31,7 @@ class Cures:
             [each for each in (database.columns_of(name) if name else None) or () if each.name.lower() not in meta]
             for name in (run.stored[node], self._new_table, self._old_table)
         )
-        self.renames = self._renames()
+        self.renames, self._migrations = self._renames(), Migrations(run.project, node)
 
     def of_model(self, gap: Gap | None, *, whole: bool) -> Cure:
         """`gap` is `None` if the run fails. With `whole`, nothing less than a refresh is tried."""
@@ -40,26 +39,19 @@ class Cures:
         changes = Column.changes(self._old, self._new)
         only_renamed = self.renames and len(self.renames) == len(changes.added) == len(changes.removed)
         if not whole and only_renamed and not changes.retyped and not self._differing():
-            return Cure([*self._renaming()])
+            return Cure(self._placed(self._renaming()))
         if not whole and is_microbatch(node) and gap and gap.days and not (gap.lacking or changes.removed):
             return Cure(days=gap.days)
         return Cure(refresh=node.config.get("full_refresh") is not False)
 
     def of_snapshot(self) -> Cure:
-        node, quote = self._node, self._database.quote
-        cure, changes = Cure([*self._renaming(), *self._meta_columns()]), Column.changes(self._stored, self._new)
+        migrations, changes = self._migrations, Column.changes(self._stored, self._new)
+        first = [*self._renaming(), *self._meta_columns()]
         added = [column for column in changes.added if column.name not in self.renames.values()]
-        for column in added:
-            why = f"Add `{column.name}` to the snapshot `{node.name}`."
-            cure.first.append(self._altering(f"add column {quote(column.name)} {column.type}", why))
-        retyped = Column.changes(self._old, self._new).retyped
-        for column in (column for column in retyped if column in changes.retyped):
-            name, why = quote(column.name), f"Convert the history of `{column.name}` in `{node.name}`."
-            cure.first.append(
-                self._altering(f"alter column {name} type {column.type} using cast({name} as {column.type})", why)
-            )
-        cure.fed += self._filling([*(column.name for column in added), *self._differing()])
-        return cure
+        first += [migrations.adding(each, f"Add `{each.name}` to the snapshot `{self._node.name}`.") for each in added]
+        for column in Column.changes(self._old, self._new).retyped:
+            first += migrations.converting(column) if column in changes.retyped else []
+        return Cure(self._placed(first), [*self._filling([*(column.name for column in added), *self._differing()])])
 
     def _renames(self) -> dict[str, str]:
         """A lost column and a gained one, in the same order, that hold the same values."""
@@ -105,16 +97,16 @@ class Cures:
             else Increments(self._run.origins, node).key
         )
 
-    def _renaming(self) -> Iterator[Statement]:
-        return (self._renamed(old, new) for old, new in self.renames.items())
+    def _renaming(self) -> list[Migration]:
+        return [step for old, new in self.renames.items() for step in self._migrations.renaming(old, new)]
 
-    def _renamed(self, old: str, new: str) -> Statement:
-        return lambda names: rename_stored_column(self._project, self._node, names(self._node), old, new)
+    def _placed(self, steps: Sequence[Migration]) -> list[Statement]:
+        def placed(step: Migration) -> Statement:
+            return lambda names: step(names(self._node))
 
-    def _altering(self, how: str, why: str) -> Statement:
-        return lambda names: Step("alter", f"alter table {names(self._node)} {how}", why, [self._node.id])
+        return [*map(placed, steps)]
 
-    def _meta_columns(self) -> Iterator[Statement]:
+    def _meta_columns(self) -> Iterator[Migration]:
         node, database = self._node, self._database
         was = self._run.base.project.nodes.get(node.id, node)
         stored, wanted = (
@@ -126,14 +118,11 @@ class Cures:
             if not new or new.name.lower() in stored:
                 continue
             if old:
-                yield self._renamed(old.name, new.name)
+                yield from self._migrations.renaming(old.name, new.name)
             elif role == "dbt_is_deleted":
-                name = database.quote(new.name)
-                yield self._altering(f"add column {name} {new.type}", f"Add `{new.name}` to `{node.name}`.")
-                yield self._setting(f"{name} = 'False'", "Mark its versions as not deleted.")
-
-    def _setting(self, how: str, why: str) -> Statement:
-        return lambda names: Step("update", f"update {names(self._node)} set {how} where 1 = 1", why, [self._node.id])
+                yield self._migrations.adding(new, f"Add `{new.name}` to `{node.name}`.")
+                marking = f"{database.quote(new.name)} = 'False'"
+                yield self._migrations.setting(marking, "Mark its versions as not deleted.")
 
     def _filling(self, columns: Sequence[str]) -> Iterator[Statement]:
         """Its select is rendered for this target, so one that depends on the target is of no use."""
@@ -162,9 +151,4 @@ class Cures:
             }
             return reading(project, written, parents) + ("\n" if "--" in written else "")
 
-        def step(names: Names) -> Step:
-            source = select(node, names)
-            command = f"update {names(node)} as t set {values} from ({source}) as s where {matched}"
-            return Step("update", command, why, [node.id])
-
-        yield step
+        yield lambda names: self._migrations.filling(names(node), select(node, names), matched, values, why)

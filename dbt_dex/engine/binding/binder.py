@@ -16,6 +16,7 @@ from dbt_dex.engine.binding.results import Binding, Problem, Stop, withheld
 from dbt_dex.engine.binding.seeds import Seeds
 from dbt_dex.engine.binding.stand_ins import StandIns
 from dbt_dex.engine.binding.steps import Steps
+from dbt_dex.engine.binding.surroundings import UNREAD
 from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.positions import source_line
@@ -126,6 +127,7 @@ class Binder:
             return Binding(self.steps.describe(node, sql, {}), sql=sql)
         inputs = self.stand_ins.inputs(node)
         sql = self.steps.render(node, inputs)
+        self.steps.surroundings.require_a_select(node)
         # dbt only compiles an analysis, so there a final semicolon does no harm.
         sql = re.sub(r";\s*\Z", "", sql) if node.kind == "analysis" else sql
         sql, columns = self._describe(node, sql, inputs)
@@ -134,6 +136,7 @@ class Binder:
             columns = self.steps.describe(node, sql, inputs)
         self._require_no_inherited_values(sql, inputs, columns)
         self._require_distinct_names(node, columns)
+        self._require_filters(node, sql, inputs)
         binding = self._bindings[node.id] = Binding(columns, sql=sql)
         if node.materialized == "incremental":
             self._bind_incremental_branch(node, binding, {**inputs, self.project.name_in_sql(node): node})
@@ -141,9 +144,21 @@ class Binder:
 
     def _describe(self, node: Node, sql: str, inputs: Mapping[Name, Node]) -> tuple[str, tuple[Column, ...]]:
         self.steps.require_one_select(node, sql)
+        surroundings = self.steps.surroundings
         if runs_in_batches(self.project, node):
-            return self.batches.bind(node, sql, inputs)
-        return sql, self.steps.describe(node, sql, inputs)
+            sql, columns = self.batches.bind(node, sql, inputs)
+        else:
+            columns = self.steps.describe(node, surroundings.over_stored_parents(sql, inputs), inputs)
+        if problem := surroundings.problem_in(node, sql, inputs, columns):
+            raise self.steps.faults.placed(node, Stop(Binding(problem=problem)))
+        return sql, columns
+
+    def _require_filters(self, node: Node, sql: str, inputs: Mapping[Name, Node]) -> None:
+        """We add the filter that a table requires to our queries. dbt does not."""
+        if self._database.rewriting.filtered and node.materialized not in UNREAD and node.kind != "analysis":
+            query = self.stand_ins.select_from(sql, inputs, with_rows=True)[0]
+            if refusal := self._database.why_unfiltered(query):
+                raise Stop(Binding(problem=Problem("bind_failed", refusal, "Filter by that column, with a constant.")))
 
     def _bind_source(self, source: Node) -> Binding:
         if seed := self.project.seed_loading(source):

@@ -121,7 +121,7 @@ class Compiler:
 
     @contextmanager
     def _seeing(self, reader: Node, inputs: Mapping[Name, Node], absent: Relation | None) -> Iterator[dict[str, Any]]:
-        adapter, binder = self._adapter, self._binder
+        adapter, binder, database = self._adapter, self._binder, self._project.database
         planned = {node.relation: node for node in inputs.values() if node.relation and binder.bind(node).columns}
         stored_relation, stored_columns = adapter.get_relation, adapter.get_columns_in_relation
         execute = adapter.execute
@@ -144,7 +144,7 @@ class Compiler:
             if origin := next((binder.bind(n).named_by for n in inputs.values() if n.relation == place), None):
                 raise NamedByPersonalData(origin)
             if node := planned.get(place):
-                return [adapter.Column(column.name, column.type) for column in binder.columns(node) or ()]
+                return [database.warehouse.adapter_column(database, column) for column in binder.columns(node) or ()]
             self.asked_warehouse = True
             with unvetted(), self._project.database.unmetered():
                 return stored_columns(relation)
@@ -169,7 +169,7 @@ class Compiler:
             if not self._project.may_scan:
                 raise Refused([Finding("read_only", "error", "A query would scan before the cost is agreed.")])
             with unvetted():
-                sql = self._stand_ins.inline(sql, inputs)
+                sql = database.rewriting.sendable(self._stand_ins.inline(sql, inputs))
             return execute(sql, *args, **kwargs)
 
         self._project.activate()

@@ -16,6 +16,11 @@ _KINDS = [
     ("unknown_relation", rf"(?:table|view|relation|object|catalog|schema)(?: with name)? {_NAME} (?:does not|cannot)"),
     ("unknown_relation", rf"(?:not found: table|unknown table(?: expression identifier)?) {_NAME}"),
     ("unknown_function", rf"(?:function|type)(?: with name)? {_NAME}(?:\(.*\))? (?:does not exist|not registered)"),
+    (
+        "unknown_function",
+        rf"(?:function not found:|unknown (?:user-defined )?functions?|resolve (?:routine|function)) {_NAME}",
+    ),
+    ("unknown_variable", rf"session variable {_NAME} does not exist"),
     ("other", rf"(?:column|at or near|referenced table|for table|argument types) {_NAME}"),
 ]
 _LINE = re.compile(r"\bline (\d+)|\bat \[(\d+):", re.IGNORECASE)

@@ -11,6 +11,7 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.engine.binding.compiler import Compiler
 from dbt_dex.engine.binding.diagnosis import Diagnosis, diagnose
 from dbt_dex.engine.binding.results import Binding, Bindings, Problem, Stop
+from dbt_dex.engine.binding.surroundings import UNREAD, Surroundings
 from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.positions import source_line
@@ -36,7 +37,8 @@ def missing_objects(found: Diagnosis, sql: str) -> list[str]:
 
 
 class Faults:
-    def __init__(self, project: ProjectGraph, binder: Bindings, compiler: Compiler) -> None:
+    def __init__(self, project: ProjectGraph, binder: Bindings, compiler: Compiler, surroundings: Surroundings) -> None:
+        self._surroundings = surroundings
         self._project, self._binder, self._compiler, self._database = project, binder, compiler, project.database
 
     def explain(
@@ -53,7 +55,10 @@ class Faults:
             )
         if self._compiler.asked_warehouse and (reason := self.blind_spot(node)):
             return Binding(unchecked=reason)
+        if reason := None if of_hook else self._only_as_built(node, inputs, error, found):
+            return Binding(unchecked=reason)
         compiled_line = found.line - lines_before if found.line and found.line > lines_before else None
+        compiled_line = compiled_line if self._database.rewriting.keeps_lines(sql) else None
         text = "" if of_hook else self.own_text(node)
         line = source_line(text, sql, compiled_line, found.name) if text else None
         message, fix = found.headline, did_you_mean(found.name, found.suggested) if found.name else None
@@ -89,6 +94,19 @@ class Faults:
                 return reason
         return None
 
+    def _only_as_built(self, node: Node, inputs: Mapping[Name, Node], error: str, found: Diagnosis) -> str | None:
+        """Why the select may fail in our query, and not in dbt's statement."""
+        warehouse, name = self._database.warehouse, found.name or ""
+        if (code := self._surroundings.own_materialization(node)) and (
+            "syntax" in error.lower() or (name and mentions(self.with_macros(code), name) and "_" in name)
+        ):
+            return f"the materialization `{node.materialized}` may rewrite its SQL"
+        if inputs and (hidden := next((each for each in warehouse.hidden_columns if each in error), None)):
+            return f"only a stored table has `{hidden}`"
+        if node.materialized in UNREAD and warehouse.filter_wanted(error):
+            return "what it reads can be read only with a filter"
+        return None
+
     def _sees_by_bare_name(self, node: Node, sql: str, name: str) -> bool:
         """DuckDB looks for a view's tables in the view's schema too. A query of ours has no such schema."""
         bare = re.search(rf'(?i)(?<![\w."])"?{re.escape(name)}"?(?![\w."])', sql)
@@ -104,6 +122,12 @@ class Faults:
     def _set_up_by(self, node: Node, sql: str, found: Diagnosis) -> str | None:
         """A run may create a function, a table or a column before the node needs it; a plan cannot."""
         parents = self._project.parents(node)
+        headed = parents[0] if node.kind == "unit_test" else node
+        header = "" if self._surroundings.header(node) else headed.config.get("sql_header") or ""
+        if found.name and found.kind in ("unknown_column", "unknown_variable"):
+            earlier = header if found.kind == "unknown_column" else self.with_macros(" ".join([header, *node.hooks]))
+            if mentions(earlier, found.name.lstrip("$")):
+                return f"`{found.name}` may be a variable, which its header or a hook sets"
         if found.kind == "unknown_column" and found.name:
             hooks = (hook for parent in parents if parent.kind != "source" for hook in parent.hooks)
             adding = [text for text in map(self.with_macros, hooks) if ADDS_A_COLUMN.search(text)]
@@ -111,7 +135,7 @@ class Faults:
             return f"`{found.name}` does not exist yet, and a parent's hook may add it" if added else None
         startup = [other.code for other in self._project.nodes.values() if other.kind in ("operation", "function")]
         startup += [other.place.name for other in parents if other.kind == "function"]
-        text = self.with_macros(" ".join([*startup, *node.hooks, node.config.get("sql_header") or ""]))
+        text = self.with_macros(" ".join([*startup, *node.hooks, header]))
         name = next((name for name in missing_objects(found, sql) if mentions(text, name)), None)
         return f"`{name}` does not exist yet, and a hook, header or function may create it" if name else None
 

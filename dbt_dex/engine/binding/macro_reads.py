@@ -61,9 +61,8 @@ class MacroReads:
         return min(matching, key=lambda node: node.kind != "source", default=None)
 
     def describe(self, relation: str) -> Sequence[Column]:
-        # `Database.describe` changes the adapter for a moment, and in a build other threads are using it.
         if relation not in self._described:
-            self._described[relation] = self._database.warehouse.describe(self._database, f"select * from {relation}")
+            self._described[relation] = self._database.describe_stored(relation)
         return self._described[relation]
 
     @cached_property

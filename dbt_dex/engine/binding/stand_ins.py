@@ -14,7 +14,7 @@ from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.sql.effects import Name
 from dbt_dex.sql.queries import replace_relations
 
-STAND_IN_PREFIX = re.compile(r"dex_\d+__")
+STAND_IN_PREFIX = re.compile(r"dex_[0-9a-f]+__")
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from dbt_dex.engine.binding.function_calls import FunctionCalls
 from dbt_dex.engine.binding.personal import Exposure, NamedByPersonalData
 from dbt_dex.engine.binding.results import Binding, Bindings, Problem, Stop, withheld
 from dbt_dex.engine.binding.stand_ins import STAND_IN_PREFIX, StandIns
+from dbt_dex.engine.binding.surroundings import Surroundings
 from dbt_dex.engine.dbt_errors import dbt_message, jinja_line
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.graph import ProjectGraph
@@ -33,9 +34,14 @@ class Steps:
     ) -> None:
         self._project, self._database, self._binder = project, project.database, binder
         self._compiler, self._stand_ins, self._exposure = compiler, stand_ins, exposure
-        self.faults, self.calls = Faults(project, binder, compiler), FunctionCalls(project)
+        self.surroundings, self.calls = Surroundings(project), FunctionCalls(project)
+        self.faults = Faults(project, binder, compiler, self.surroundings)
 
     def render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None, *, batched: bool = False) -> str:
+        sql = self._render(node, inputs, code, batched)
+        return self.surroundings.standing_alone(node, sql, inputs) if code is None else sql
+
+    def _render(self, node: Node, inputs: Mapping[Name, Node], code: str | None, batched: bool) -> str:
         compiler = self._compiler
         try:
             if node.kind == "unit_test":
@@ -74,6 +80,8 @@ class Steps:
         if fault := not_one_select(sql, self._database.warehouse.dialect):
             if not sql.strip() and self._compiler.asked_warehouse and (reason := self.faults.blind_spot(node)):
                 raise Stop(Binding(unchecked=reason))
+            if self.surroundings.own_materialization(node):
+                raise self.surroundings.no_select(node)
             line = source_line(self.faults.own_text(node), sql, fault[1], None) if self.faults.own_text(node) else None
             message = f"it must be one read-only select, but {fault[0]}"
             raise Stop(Binding(problem=Problem("not_a_select", message, line=line)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import isfinite
 from statistics import median
 
@@ -84,7 +85,7 @@ def _ask(database: DbtDatabase, node: Node, sql_of: Callable[[Node], str | None]
 
 def _price(database: DbtDatabase, sql: str, subject: str) -> Part | None:
     try:
-        found = database.warehouse.estimate(database, sql)
+        found = database.rewriting.sending(sql, partial(database.warehouse.estimate, database))
     except QueryError:
         return None
     if not found or not (isfinite(found.amount) and found.amount >= 0):

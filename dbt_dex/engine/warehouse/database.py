@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from dbt_common.exceptions import DbtRuntimeError
@@ -19,6 +19,7 @@ from dbt_dex.base.findings import CANCELED
 from dbt_dex.base.nodes import Column, Node, Relation
 from dbt_dex.engine.patches import declared
 from dbt_dex.engine.warehouse.masking import mask_errors
+from dbt_dex.engine.warehouse.rewriting import Rewriting
 from dbt_dex.engine.warehouse.traits import AdapterTraits
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.privacy import is_secret_name, redact
@@ -36,7 +37,7 @@ class DbtDatabase:
         self.type: str = adapter.type()
         self.warehouse: Warehouse = plugins.hook.dex_warehouse(adapter_type=self.type) or Warehouse()
         self.profile: Mapping[str, Any] = adapter.config.credentials.to_dict(omit_none=True)
-        self.traits = AdapterTraits(adapter)
+        self.traits, self.rewriting = AdapterTraits(adapter), Rewriting(self.warehouse)
         self.thread = threading.local()
         """Tells the gate whose statement this thread is sending."""
         self.cancellation = cancelling.current()
@@ -58,6 +59,9 @@ class DbtDatabase:
 
     def scan(self, sql: str) -> list[tuple[Any, ...]]:
         """Run a query that reads rows. It is capped and counted; on a metered warehouse, authorize it first."""
+        return self.rewriting.sending(sql, self._scan)
+
+    def _scan(self, sql: str) -> list[tuple[Any, ...]]:
         self._require_time()
         try:
             with self.querying(metered=True):
@@ -115,20 +119,45 @@ class DbtDatabase:
     def cursor(self, sql: str) -> Any:
         """Run a query and return the driver's own cursor, on adapters that have one."""
         with self.querying():
-            return self.adapter.connections.add_query(sql, auto_begin=False)[1]
+            return self.adapter.connections.add_query(self.rewriting.sendable(sql), auto_begin=False)[1]
 
     def adapter_columns(self, sql: str) -> list[Column]:
         """The columns of a query as dbt sees them, which is how it enforces contracts. The query is run."""
         with self.querying():
-            return [Column(found.name, str(found.dtype)) for found in self.adapter.get_column_schema_from_query(sql)]
+            found = self.adapter.get_column_schema_from_query(self.rewriting.sendable(sql))
+        return [Column(c.name, str(c.data_type if getattr(c, "mode", "") == "REPEATED" else c.dtype)) for c in found]
 
     def describe(self, sql: str) -> tuple[Column, ...]:
         """The columns of a select, as the warehouse binds it. Nothing is scanned."""
         if sql not in self._bound:
             # dbt's query comment would shift the line numbers in errors.
             with declared.QUERY_COMMENT.applied(lambda _: None, self.adapter.connections):
-                self._bound[sql] = tuple(self.warehouse.describe(self, sql))
+                self._bound[sql] = self._describe(sql)
         return self._bound[sql]
+
+    def describe_stored(self, relation: str) -> tuple[Column, ...]:
+        """Unlike `describe`, which changes the adapter for a moment, it is safe on threads."""
+        try:
+            return self._describe(f"select * from {relation}")
+        except QueryError as error:
+            if not (wanted := self.warehouse.filter_wanted(str(error))):
+                raise
+        # It is a view, which may pass a filter on to its table.
+        columns = tuple(self.warehouse.listed_columns(self, relation))
+        if any(column.name == wanted[1].strip("`") for column in columns):
+            self.rewriting.filter(relation, wanted[1])
+        return columns
+
+    def _describe(self, sql: str) -> tuple[Column, ...]:
+        return tuple(self.rewriting.sending(sql, partial(self.warehouse.describe, self)))
+
+    def why_unfiltered(self, sql: str) -> str | None:
+        """If a select reads a table without the filter that this requires: the warehouse's words."""
+        try:
+            self.warehouse.describe(self, self.rewriting.sendable(sql, filtering=False))
+        except QueryError as error:
+            return str(error) if self.warehouse.filter_wanted(str(error)) else None
+        return None
 
     def stored_columns(self, node: Node) -> tuple[Column, ...] | None:
         """The columns that a node has in the warehouse now, or `None` when it cannot be read."""
@@ -137,8 +166,7 @@ class DbtDatabase:
     def columns_of(self, relation: str) -> tuple[Column, ...] | None:
         if relation not in self._described:
             try:
-                # Not `describe`, whose swap of the query comment is not safe on threads.
-                self._described[relation] = tuple(self.warehouse.describe(self, f"select * from {relation}"))
+                self._described[relation] = self.describe_stored(relation)
             except QueryError:
                 self._described[relation] = None
         return self._described[relation]

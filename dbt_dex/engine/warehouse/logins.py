@@ -79,7 +79,8 @@ class Logins:
         # In the middle of a statement, the adapter is cancelling it or is about to try it on a new connection.
         if not getattr(self._database.thread, "free", False):
             self._put_aside(connection)
-        return connection if connection.state in ("closed", "init") else self._close(connection)
+        # BigQuery's adapter would close the handle that a failed login never made.
+        return connection if connection.state in ("closed", "init", "fail") else self._close(connection)
 
     def _clearing(self) -> None:
         # Snowflake and ClickHouse do not close what is released.

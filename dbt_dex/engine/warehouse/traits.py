@@ -25,5 +25,9 @@ class AdapterTraits:
     def quotes_schemas(self) -> bool:
         return bool(self._adapter.config.quoting.get("schema"))
 
+    def contract_columns(self, declared: dict[str, Any]) -> dict[str, Any]:
+        """BigQuery's adapter makes one struct of the columns `s.a` and `s.b`."""
+        return dict(getattr(self._adapter, "nest_column_data_types", dict)(declared))
+
     def translate_type(self, name: str) -> str:
         return str(self._adapter.Column.translate_type(name))

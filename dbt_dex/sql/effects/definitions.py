@@ -18,6 +18,8 @@ _SECOND_TABLES = ("attach partition", "detach partition", "inherit", "no inherit
 def definition(s: Statement) -> None:
     kind = read_kind(s, 1)
     at = s.past(kind.end, *_CONDITIONS)
+    if s.dialect == "bigquery" and s.verb == "create" and kind.temporary and kind.name.endswith("function"):
+        return  # It is an expression, and ends with the job.
     if kind.home == "account":
         _of_the_account(s, kind, at)
     elif kind.home in ("schema", "database"):

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from dbt_dex.sql.effects.model import Effects, Level, Name, Write
 from dbt_dex.sql.effects.names import UNKNOWN, read_name
-from dbt_dex.sql.tokens import Token, peek
+from dbt_dex.sql.tokens import Token, peek, tokenize
 
 SPARK = ("databricks", "spark")
 
@@ -161,3 +161,8 @@ class Statement:
             if self.key(at) != ",":
                 return
             at += 1
+
+
+def statement_of(sql: str, dialect: str | None) -> Statement:
+    """All of a text, to look around in. It may raise `Unreadable`."""
+    return Statement(sql, tokenize(sql, dialect), dialect, Effects())

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from dbt_dex import Column, Finding, Node
+from dbt_dex import Column, Finding, Node, QueryError
 from dbt_dex_plugins.binding.wording import setting, some_nodes, unchecked_for
 
 if TYPE_CHECKING:
@@ -49,7 +49,18 @@ def check_headers(project: Project, change: Change) -> Iterator[Finding]:
         return bool(str(header or "").strip()) and not known and (bool(change.before) or node.id in change.edited)
 
     sent = (node for node in change.changed if node.kind in ("model", "snapshot", "test"))
-    if nodes := [node for node in sent if node.materialized != "ephemeral" and is_new(node)]:
+    nodes = []
+    for node in (node for node in sent if node.materialized != "ephemeral" and is_new(node)):
+        if not (header := project.binder.steps.surroundings.header(node)):
+            nodes.append(node)
+            continue
+        try:
+            project.database.describe(header.trial)
+        except QueryError as error:
+            if not project.database.why_unreachable():
+                message = f"The `sql_header` of the {node.label} will fail: {str(error).splitlines()[0]}"
+                yield Finding("bind_failed", "error", message, **setting(project, node, "sql_header"))
+    if nodes:
         subject, reason = f"The `sql_header` of {some_nodes(nodes)}", "only running it shows whether it works"
         yield unchecked_for("hooks", subject, reason, nodes, setting(project, nodes[0], "sql_header"))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -13,11 +14,17 @@ if TYPE_CHECKING:
     from dbt_dex import Database
 
 _LEAST_BILLED_PER_TABLE = 10 * 2**20
+_NO_FILTER = re.compile(r"Cannot query over table '([^']+)' without a filter over column\(s\) '([^']+)'")
 
 
 class BigQuery(Warehouse):
     dialect = "bigquery"
     copying = ("create table {target} clone {source}",)
+    converts_columns = False
+    exact_types = True
+    recursion_on_top = True
+    runs_scripts = True
+    unnamed_column = r"f\d+_"
     text_type = "string"
     float_type = "float64"
     uncollated = "collate({0}, '')"
@@ -34,10 +41,40 @@ class BigQuery(Warehouse):
     )
     as_json = ("{}", "to_json({})")
 
+    def __init__(self) -> None:
+        self._fields: dict[str, Any] = {}
+        """One of each type that has been described."""
+
     def describe(self, database: Database, sql: str) -> list[Column]:
         # A dry run is free, and unlike dbt's own method it keeps a struct as one column.
-        fields = self._dry_job(database, sql).schema
-        return [Column(field.name, database.adapter.Column.create_from_field(field).data_type) for field in fields]
+        return [self._column(database, field) for field in self._dry_job(database, sql).schema]
+
+    def listed_columns(self, database: Database, relation: str) -> list[Column]:
+        with database.querying():
+            table = database.adapter.connections.get_bq_table(*relation.replace("`", "").rsplit(".", 2))
+        return [self._column(database, field) for field in table.schema]
+
+    def _column(self, database: Database, field: Any) -> Column:
+        kind = database.adapter.Column.create_from_field(field).data_type
+        self._fields[kind] = field
+        return Column(field.name, kind)
+
+    def adapter_column(self, database: Database, column: Column) -> Any:
+        if not (field := self._fields.get(column.type)):
+            return super().adapter_column(database, column)
+        mode = "REPEATED" if field.mode == "REPEATED" else "NULLABLE"
+        return database.adapter.Column(
+            column.name, database.adapter.Column.translate_type(field.field_type), field.fields, mode
+        )
+
+    def filter_wanted(self, error: str) -> tuple[str, str] | None:
+        if not (found := _NO_FILTER.search(error)):
+            return None
+        table = ".".join(f"`{part}`" for part in found[1].rsplit(".", 2))
+        return table, "_PARTITIONTIME" if found[2].startswith("_PARTITION") else f"`{found[2]}`"
+
+    def as_moment(self, expression: str) -> str:
+        return f"cast({expression} as timestamp)"
 
     def as_text(self, expression: str, type_name: str) -> str:
         nested = type_name.upper().startswith(("STRUCT", "ARRAY", "JSON", "GEOGRAPHY", "BYTES"))

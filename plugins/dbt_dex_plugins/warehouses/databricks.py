@@ -19,6 +19,13 @@ _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 class Databricks(Warehouse):
     dialect = "databricks"
     copying = ("create table {target} shallow clone {source}",)
+    converts_columns = False
+    updates_from = False
+    before_column_changes = (
+        "alter table {0} set tblproperties ('delta.columnMapping.mode' = 'name')",
+        "Delta needs column mapping for that, and readers from before runtime 10.2 cannot read such a table.",
+    )
+    hidden_columns = ("_metadata",)
     text_type = "string"
     float_type = "double"
     uncollated = "cast(cast({0} as binary) as string)"  # Older runtimes have no `collate`.
@@ -35,7 +42,17 @@ class Databricks(Warehouse):
     as_json = ("{}", "to_json({})")
 
     def describe(self, database: Database, sql: str) -> list[Column]:
-        return [Column(name, kind) for name, kind, *_ in database.rows(f"describe query {sql}")]
+        types = [(name, kind) for name, kind, *_ in database.rows(f"describe query {sql}")]
+        # It cuts a wide struct short, and `typeof` does not. Over no rows, that scans nothing.
+        if cut := [name for name, kind in types if re.search(r"\.\.\. \d+ more field", kind)]:
+            listed = ", ".join(f"typeof(first({database.quote(name)}))" for name in cut)
+            whole = dict(zip(cut, database.rows(f"select {listed} from ({sql}\n) where false")[0], strict=True))
+            types = [(name, whole.get(name, kind)) for name, kind in types]
+        return [Column(*each) for each in types]
+
+    def adapter_column(self, database: Database, column: Column) -> Any:
+        # The adapter reads a table's types as JSON, and writes them in its own way.
+        return database.adapter.Column(column.name, re.sub(r"(decimal\(\d+,)", r"\1 ", column.type))
 
     def column_rows(self, database: Database, name: str, schemas: list[str]) -> list[tuple[Any, ...]] | None:
         if name in ("", _OF_ONE_WORKSPACE):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Estimate, PostgresFamily, Relation, Target, Warehouse, hookimpl
+from dbt_dex import Column, Estimate, PostgresFamily, Relation, Target, Warehouse, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Database
@@ -17,17 +17,51 @@ select c.oid::bigint, n.nspname, c.relname, c.relkind = 'v'
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where c.oid in (select r.ev_class from pg_depend d join pg_rewrite r on r.oid = d.objid where d.refobjid in ({0}))
 or c.oid in (select conrelid from pg_constraint where contype = 'f' and confrelid in ({0}))"""
+_TYPE_NAMES = {
+    **dict.fromkeys(("varchar", "text", "unknown"), "character varying"),
+    **dict.fromkeys(("char", "bpchar"), "character"),
+    "float": "double precision",
+    "timestamp": "timestamp without time zone",
+    "timestamptz": "timestamp with time zone",
+    "time": "time without time zone",
+    "timetz": "time with time zone",
+}
+
+
+def _sized(driver_name: str, modifier: int) -> str:
+    name, size = _TYPE_NAMES.get(driver_name, driver_name), modifier - 4
+    if size > 0 and name == "numeric":
+        return f"numeric({size >> 16},{size & 0xFFFF})"
+    return f"{name}({size})" if size > 0 and name.startswith("character") else name
 
 
 class Redshift(PostgresFamily):
     dialect = "redshift"
     copying = ("create table {target} (like {source})", "insert into {target} select * from {source}")
+    converts_columns = False
+    recursion_on_top = True
     default_port = 5439
+    # `extract` gives an integer, which has no fraction and overflows when it is scaled.
+    epoch_seconds = "(cast(datediff(microsecond, timestamp '1970-01-01', cast({0} as timestamp)) as float8) / 1000000)"
     text_type = "varchar(65535)"
     uncollated = "collate({0}, 'case_sensitive')"
     estimated_distinct = "approximate count(distinct {0})"
     json_elements = (", parents.items as element", "cast(element as varchar)", "cast(element.{field} as varchar)")
     as_json = ("json_parse({})", "{}")
+
+    def describe(self, database: Database, sql: str) -> list[Column]:
+        # The cursor's description has no sizes.
+        cursor = database.cursor(f"select * from ({sql}\n) as dex_empty where 1 = 0 limit 0")
+        modifiers = [column["type_modifier"] for column in cursor.ps["row_desc"]]
+        names = (
+            database.adapter.connections.data_type_code_to_name(column[1]).lower() for column in cursor.description
+        )
+        return [Column(c[0], _sized(*both)) for c, *both in zip(cursor.description, names, modifiers, strict=True)]
+
+    def adapter_column(self, database: Database, column: Column) -> Any:
+        # Where Redshift tells no size, a macro's cast to the bare name would cut values short.
+        widest = {"character varying": "character varying(65535)", "numeric": "numeric(38,10)"}
+        return super().adapter_column(database, Column(column.name, widest.get(column.type, column.type)))
 
     def as_text(self, expression: str, type_name: str) -> str:
         # None of these can be cast to text.

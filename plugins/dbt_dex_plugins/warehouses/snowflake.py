@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from dbt_dex import Destination, Estimate, QueryError, Relation, Warehouse, hookimpl
+from dbt_dex import Column, Destination, Estimate, QueryError, Relation, Warehouse, hookimpl
 
 if TYPE_CHECKING:
     from dbt_dex import Database
@@ -16,6 +16,15 @@ _SIZES = ("xsmall", "small", "medium", "large", "xlarge", "2xlarge", "3xlarge", 
 _BYTES_PER_SECOND_AT_XSMALL = 500e6
 _MOST_SHOWN = 10_000
 _TYPE_NAMES = {"FIXED": "NUMBER", "REAL": "FLOAT", "TEXT": "VARCHAR"}
+
+
+def _as_described(driver_name: str, length: int | None, precision: int | None, scale: int | None) -> str:
+    """As `describe table` spells a type."""
+    name = _TYPE_NAMES.get(driver_name, driver_name)
+    if name == "NUMBER":
+        return f"NUMBER({precision or 38},{scale or 0})"
+    size = scale if name.startswith("TIME") else length if name in ("VARCHAR", "BINARY") else None
+    return name if size is None else f"{name}({size})"
 
 
 def _account(written: str) -> str:
@@ -27,6 +36,7 @@ def _account(written: str) -> str:
 class Snowflake(Warehouse):
     dialect = "snowflake"
     copying = ("create transient table {target} clone {source}",)
+    converts_columns = False
     uncollated = "collate({0}, '')"
     epoch_seconds = "date_part(epoch_microsecond, {0}) / 1e6"
     estimated_distinct = "approx_count_distinct({0})"
@@ -45,6 +55,14 @@ class Snowflake(Warehouse):
 
     def __init__(self) -> None:
         self._sizes: list[str] | None = None
+
+    def describe(self, database: Database, sql: str) -> list[Column]:
+        described = database.cursor(f"select * from ({sql}\n) as dex_empty where 1 = 0 limit 0").description
+        named = database.adapter.connections.data_type_code_to_name
+        return [Column(column[0], _as_described(named(column[1]), *column[3:6])) for column in described]
+
+    def adapter_column(self, database: Database, column: Column) -> Any:
+        return database.adapter.Column.from_description(column.name, column.type)
 
     def as_text(self, expression: str, type_name: str) -> str:
         spatial = type_name.upper() in ("GEOGRAPHY", "GEOMETRY")

@@ -52,9 +52,12 @@ class Service:
             case "GET", "queries", name:
                 job, result = self.jobs[name]
                 columns, most = result.columns or [], int(options.get("maxResults", len(result.rows)))
-                rows = [{"f": [cell(v, kind) for v, (_, kind) in zip(row, columns, strict=True)]} for row in result.rows[:most]]
+                rows = [
+                    {"f": [cell(v, kind) for v, (_, kind) in zip(row, columns, strict=True)]}
+                    for row in result.rows[:most]
+                ]
                 done = {"jobReference": job["jobReference"], "jobComplete": True, "totalRows": len(result.rows)}
-                return done | {"schema": _schema(columns), "rows": rows}
+                return done | {"schema": _schema(columns)} | ({"rows": rows} if rows else {})
             case "GET", "datasets":
                 return {"datasets": [self._dataset(name) for name in self.store.datasets if name != _RESULTS]}
             case "POST", "datasets":
@@ -73,6 +76,8 @@ class Service:
                 if method == "DELETE":
                     del self.store.datasets[dataset][name]
                     return {}
+                for added in body.get("schema", {}).get("fields", [])[len(table.columns) :]:
+                    self.store.run(f"alter table `{dataset}.{name}` add column `{added['name']}` {_spelled(added)}")
                 return self._table((dataset, name)) | {"schema": _schema(table.columns), "numRows": len(table.rows)}
             case "GET", "datasets", _, "routines":
                 return {}

@@ -124,7 +124,9 @@ class Script:
         if verb in ("declare", "set"):
             return self._assign(sql.strip())
         if nests_recursion(sql, "bigquery"):
-            raise Invalid("WITH RECURSIVE is only allowed at the top level of the SELECT, CREATE TABLE AS SELECT, CREATE VIEW, INSERT, EXPORT DATA statements.")
+            raise Invalid(
+                "WITH RECURSIVE is only allowed at the top level of the SELECT, CREATE TABLE AS SELECT, CREATE VIEW, INSERT, EXPORT DATA statements."
+            )
         node = self.analyze(sql)
         kind = re.sub(r"(?<!^)(?=[A-Z])", "_", node.DESCRIPTOR.name[len("Resolved") : -len("StmtProto")]).upper()
         if not (handler := getattr(self, f"_{kind.lower()}", None)):
@@ -166,7 +168,9 @@ class Script:
         return self.engine.evaluate(flat, lambda catalog: self._fill(catalog, tables), contents)
 
     def _is_made(self, path, sql):
-        made = re.match(rf"(?is)\s*(?:create|drop)[\w\s]*?(?:table|view|schema)\s+(?:if (?:not )?exists\s+)?({_PATH})", sql)
+        made = re.match(
+            rf"(?is)\s*(?:create|drop)[\w\s]*?(?:table|view|schema)\s+(?:if (?:not )?exists\s+)?({_PATH})", sql
+        )
         return bool(made and made[1].replace("`", "") == ".".join(path) and sql.count(made[1]) == 1)
 
     def _opened(self, place):
@@ -204,7 +208,9 @@ class Script:
                 places += map(place_of, self.engine.tables_in(view))
         for place in places:
             column = (table := self.store.table(place)).partitioned_by
-            filtered = rf"(?is)\b(?:where|on)\b(?:(?!\b(?:select|group|order)\b).)*\b{column}\b`?\)?\s*(?:[<>=]|is|in|between)"
+            filtered = (
+                rf"(?is)\b(?:where|on)\b(?:(?!\b(?:select|group|order)\b).)*\b{column}\b`?\)?\s*(?:[<>=]|is|in|between)"
+            )
             is_insert = re.match(rf"(?is)\s*insert\s+into\s+\S*{place[1]}", sql)
             if table.needs_filter and not is_insert and not any(re.search(filtered, text) for text in texts):
                 raise Invalid(
@@ -226,7 +232,9 @@ class Script:
 
     def _query(self, node, sql):
         unnamed = iter(range(len(node.output_column_list)))
-        columns = [(f"f{next(unnamed)}_" if c.name[0] == "$" else c.name, c.column.type) for c in node.output_column_list]
+        columns = [
+            (f"f{next(unnamed)}_" if c.name[0] == "$" else c.name, c.column.type) for c in node.output_column_list
+        ]
         return Result("SELECT", columns, [] if self.dry else self.rows(sql))
 
     def _create_function(self, node, sql):
@@ -290,15 +298,22 @@ class Script:
         self.store.datasets.get(place[0], {}).pop(place[1], None)
 
     def _insert(self, node, sql):
-        path, _, rest = re.match(rf"(?is)\s*insert\s+(?:into\s+)?({_PATH})\s*(\([^()]*\)(?=\s*[\w(]))?(.*)", sql).groups()
+        path, _, rest = re.match(
+            rf"(?is)\s*insert\s+(?:into\s+)?({_PATH})\s*(\([^()]*\)(?=\s*[\w(]))?(.*)", sql
+        ).groups()
         table, named = self.store.table(place_of([path])), [(c.name, c.type) for c in node.insert_column_list]
         if node.row_list:
             lists = (row.expressions for row in sqlglot.parse_one(sql, "bigquery").expression.expressions)
-            typed = ([exp.cast(v, spelled(k), dialect="bigquery") for v, (_, k) in zip(row, named, strict=True)] for row in lists)
+            typed = (
+                [exp.cast(v, spelled(k), dialect="bigquery") for v, (_, k) in zip(row, named, strict=True)]
+                for row in lists
+            )
             rest = " union all ".join(exp.select(*row).sql("bigquery") for row in typed)
         found = self._fitted(rest, named)
         names = [name for name, _ in named]
-        table.rows = table.rows + [[dict(zip(names, row, strict=True)).get(name, _NULL) for name, _ in table.stored] for row in found]
+        table.rows = table.rows + [
+            [dict(zip(names, row, strict=True)).get(name, _NULL) for name, _ in table.stored] for row in found
+        ]
 
     def _delete(self, node, sql):
         target = sqlglot.parse_one(sql, "bigquery").this

@@ -117,8 +117,12 @@ class Cursor:
             return self._replace(clone[1], f"select * from {clone[2]}")
         if made := starts(rf"create (?:or replace )?table {_NAME}(.*?using\s+)delta(.*)"):
             return self._create(made[1], f"{made[2]}parquet{made[3]}")
-        if kept := starts(rf"insert into (?:table )?{_NAME}\s+(?:by name\s+)?replace where(.*?)\b(table \S+|select .*)$"):
-            return self._replace(kept[1], f"select * from {kept[1]} where not coalesce({kept[2]}, false) union all {kept[3]}")
+        if kept := starts(
+            rf"insert into (?:table )?{_NAME}\s+(?:by name\s+)?replace where(.*?)\b(table \S+|select .*)$"
+        ):
+            return self._replace(
+                kept[1], f"select * from {kept[1]} where not coalesce({kept[2]}, false) union all {kept[3]}"
+            )
         if changed := starts(rf"(?:merge\s+into|delete\s+from|update)\s+{_NAME}"):
             return self._change(changed[1], bare)
         if altered := starts(rf"alter table {_NAME}\s+(rename|drop|alter) columns?\s+(.*)"):
@@ -157,7 +161,9 @@ class Cursor:
     def _alter(self, name, verb, rest):
         # "Rename and drop columns with Delta Lake column mapping", and "ALTER TABLE ... COLUMN clause".
         if verb.lower() == "alter":
-            raise ServerOperationError("[DELTA_UNSUPPORTED_ALTER_TABLE_CHANGE_COL_OP] ALTER TABLE CHANGE COLUMN is not supported")
+            raise ServerOperationError(
+                "[DELTA_UNSUPPORTED_ALTER_TABLE_CHANGE_COL_OP] ALTER TABLE CHANGE COLUMN is not supported"
+            )
         if "'delta.columnMapping.mode' = 'name'" not in self._properties(name):
             raise ServerOperationError(f"[DELTA_UNSUPPORTED_{verb.upper()}_COLUMN] Enable column mapping first.")
         old, *new = re.findall(r"`[^`]+`|\w+", rest.replace(" to ", " "))
@@ -183,7 +189,9 @@ class Cursor:
                 rows["tables"].append((CATALOG, schema, name, "VIEW" if name in views else "MANAGED", "DELTA", "admin"))
                 if tables[0].name.lower() == "columns":
                     columns = spark.catalog.listColumns(f"{schema}.{name}")
-                    rows["columns"] += [(CATALOG, schema, name, c.name, c.dataType, f"{n:05}", "YES") for n, c in enumerate(columns)]
+                    rows["columns"] += [
+                        (CATALOG, schema, name, c.name, c.dataType, f"{n:05}", "YES") for n, c in enumerate(columns)
+                    ]
         with duckdb.connect() as local:
             for table in tables:
                 view = table.name.lower()

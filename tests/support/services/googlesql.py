@@ -136,7 +136,9 @@ def cell(value, type_proto):
         return {"v": None}
     held = getattr(value, which)
     if kind == "STRUCT":
-        return {"v": {"f": [cell(v, f.field_type) for v, f in zip(held.field, type_proto.struct_type.field, strict=True)]}}
+        return {
+            "v": {"f": [cell(v, f.field_type) for v, f in zip(held.field, type_proto.struct_type.field, strict=True)]}
+        }
     return {"v": _TEXTS.get(kind, str)(held)}
 
 
