@@ -10,7 +10,7 @@ from dbt_dex.engine.project import Project
 from dbt_dex.explore import relationships
 from dbt_dex.explore.catalog import Catalog, ExploredTable
 from dbt_dex.explore.relationships import Link
-from dbt_dex.files.dbt_package import repeated_keys
+from dbt_dex.files.dbt_package import aliased, repeated_keys
 from dbt_dex.rows.declared import Key, keys_of, likely_key
 from dbt_dex.rows.profiles import MOST_VALUES, NAMED_LIKE_A_KEY
 from dbt_dex.sql.type_families import family
@@ -99,7 +99,7 @@ class Measurer:
 
     def _sql(self, key: str, asked: Asked) -> str:
         listed = [f"{sql} as m{at}" for at, sql in enumerate(asked.values()) if not sql.startswith("from ")]
-        selects = [f"select {', '.join(listed)} from {self._tables[key].sql}"] if listed else []
+        selects = [f"select {', '.join(listed)} from {aliased(self._tables[key].sql)}"] if listed else []
         selects += [
             f"select count(*) as m{at} {sql}" for at, sql in enumerate(asked.values()) if sql.startswith("from ")
         ]

@@ -86,7 +86,7 @@ class SeedTables:
                 text = f"case when lower({plain}) not in {_BLANK} then {plain} end"
                 measures += [f"count({text})", f"sum(length({text}))", f"min({text})", f"max({text})"]
         listed = ", ".join(f"{measure} as m{at}" for at, measure in enumerate(measures))
-        (row,) = self._database.rows(f"select {listed} from {seed.relation_name}")
+        (row,) = self._database.rows(f"select {listed} from {seed.relation_name} as dex_table")
         return [row[at : at + 4] for at in range(0, len(row), 4)]
 
     @cached_property

@@ -48,16 +48,22 @@ def generic_test_sql(name: str, adapter_type: str, **arguments: Any) -> str:
     return str(getattr(_load(_TESTS, adapter_type), f"test_{name}")(**arguments))
 
 
+def aliased(rows: str) -> str:
+    """A table, or a subquery with its alias. BigQuery takes a column that is named like its table for the whole row."""
+    return rows if rows.startswith("(") or rows.endswith(" as dex_table") else f"{rows} as dex_table"
+
+
 def repeated_keys(rows: str, columns: Sequence[str], where: str = "") -> str:
     """Something to put after `from`: each value of a key that is on several rows, with its `row_count`."""
     names = [f"dex_key_{at}" for at in range(len(columns))]  # A key's own column may be called `row_count`.
     listed = ", ".join(map("{} as {}".format, columns, names))
-    keys = f"(select {listed} from {rows}{f' where {where}' if where else ''}) as dex_keys"
+    kept = f"(select * from {rows} where {where}) as dex_kept" if where else aliased(rows)
+    keys = f"(select {listed} from {kept}) as dex_keys"
     return f"({generic_test_sql('grain', '', model=keys, columns=names)}) as dex_repeated"
 
 
 def rows_by_key_sql(model: str, other: str, key: dict[str, str]) -> str:
-    return str(_load(_TESTS, "").rows_by_key(model, other, key))
+    return str(_load(_TESTS, "").rows_by_key(aliased(model), aliased(other), key))
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import Any
 
 from dbt_dex.base.nodes import Column
 from dbt_dex.engine.warehouse.database import DbtDatabase
-from dbt_dex.files.dbt_package import repeated_keys
+from dbt_dex.files.dbt_package import aliased, repeated_keys
 from dbt_dex.rows.declared import Key
 from dbt_dex.sql.type_families import family
 
@@ -27,7 +27,7 @@ class Profiler:
         listed = "".join(
             f", {sql}" for column in columns for sql in self._aggregates(column, column.name in personal).values()
         )
-        return f"select count(*){listed} from {rows}"
+        return f"select count(*){listed} from {aliased(rows)}"
 
     def measure(
         self, rows: str, columns: Sequence[Column], personal: Collection[str], declared: Sequence[Key]
@@ -82,8 +82,8 @@ class Profiler:
             listed = ", ".join(self._database.quote(column["name"]) for column in small)
             once, rows = f"with dex_small as (select {listed} from {rows}) ", "dex_small"
         selects = [
-            f"select {at} as position, {self._warehouse.as_text(name, column['type'])} as dex_value, count(*) as n"
-            f" from {rows} where {name} is not null group by {name}"
+            f"select {at} as dex_at, {self._warehouse.as_text(name, column['type'])} as dex_value, count(*) as dex_rows"
+            f" from {aliased(rows)} where {name} is not null group by {name}"
             for at, column in enumerate(small)
             if (name := self._database.quote(column["name"]))
         ]

@@ -118,7 +118,7 @@ class Screen:
         def values(labelled: str, rows: str, column: Column) -> str:
             name = self._database.quote(column.name)
             text = self._database.warehouse.as_text(name, column.type)
-            found = f"select distinct {text} as dex_value from {rows} where {name} is not null"
+            found = f"select distinct {text} as dex_value from {aliased(rows)} where {name} is not null"
             return f"select {labelled}, dex_value as v from ({found}) as dex_distinct"
 
         plain, word = self._expressions

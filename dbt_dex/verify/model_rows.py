@@ -8,7 +8,7 @@ from dbt_dex.base.errors import QueryError
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.project import Project
-from dbt_dex.files.dbt_package import generic_test_sql, repeated_keys
+from dbt_dex.files.dbt_package import aliased, generic_test_sql, repeated_keys
 from dbt_dex.lineage.tracing import Tracer
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.rows.column_trails import Step, trail
@@ -63,7 +63,7 @@ class ModelRows:
         """Something to put after `from`."""
         if self._is_indirect(node):
             return f"({self._version.rows_of(node)}) as dex_model"
-        return node.relation_name
+        return aliased(node.relation_name)
 
     def _is_indirect(self, node: Node) -> bool:
         """Whether its own relation is not what holds its rows."""

@@ -230,7 +230,7 @@ class Engine:
     def __init__(self, name, profile, sql, dex_project):
         self.name, self._profile, self._sql, self._dex_project = name, profile, sql, dex_project
         self.raw, self.dev, self.prod = (f"{role}_{secrets.token_hex(4)}" for role in ("raw", "dev", "analytics"))
-        self.budget = "600GB" if name == "bigquery" else 600
+        self.budget, self.unit = ("600GB", "bytes") if name == "bigquery" else (600, "seconds")
         self.text = {"clickhouse": "String", "bigquery": "string", "databricks": "string"}.get(name, "varchar")
 
     def sql(self, *statements):

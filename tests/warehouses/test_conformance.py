@@ -55,6 +55,8 @@ def test_a_plan_creates_no_schema(engine):
 
 
 def test_the_catalog_is_read_in_one_go_and_agrees_with_dbt(engine):
+    if engine.name == "bigquery":
+        pytest.skip("its information schema is billed, so each table is asked for")
     from dbt_dex.engine.parsing.parser import Parser
     from dbt_dex.engine.session import open_session
 
@@ -101,20 +103,18 @@ def test_only_a_metered_warehouse_asks_before_it_scans(engine):
     if engine.name == "duckdb":
         assert report.ok and report.cost is None
         return
-    assert (report.exit_code, codes(report), report.cost["unit"]) == (3, ["cost_unconfirmed"], "seconds")
-    assert (
-        report.cost["estimate"] > 0
-        and report.cost["estimate_quality"] == "rough"
-        and engine.tables(engine.dev) == set()
-    )
-    report = project.dex.build("--quiet", "--confirm", "--budget", "5min")
-    assert report.ok and 0 < report.cost["spent"] < report.cost["budget"] == 300
+    assert (report.exit_code, codes(report), report.cost["unit"]) == (3, ["cost_unconfirmed"], engine.unit)
+    assert report.cost["estimate"] > 0 and engine.tables(engine.dev) == set()
+    assert report.cost["estimate_quality"] == ("good" if engine.unit == "bytes" else "rough")
+    budget, amount = ("5GB", 5e9) if engine.unit == "bytes" else ("5min", 300)
+    report = project.dex.build("--quiet", "--confirm", "--budget", budget)
+    assert report.ok and 0 < report.cost["spent"] < report.cost["budget"] == amount
     assert project.dex.build("--quiet").cost["estimate_quality"] == "good"
 
 
 def test_a_slow_statement_is_cancelled_at_its_cap(engine):
     if engine.name not in SLOW:
-        pytest.skip("fakesnow has no timeouts")
+        pytest.skip("its local engine has no timeouts, or it is capped in bytes")
     project = engine.project(
         {"models/slow.sql": "{{ config(materialized='table') }}" + SLOW[engine.name]},
         vars="{dex_statement_seconds: 2}",
@@ -167,7 +167,7 @@ def test_verify_explore_and_diff_run_in_the_warehouse(engine):
     assert sorted(codes(paying.verify())) == ["row_fanout"]
     if engine.name != "duckdb":
         free = project.dex.verify()
-        assert (free.ok, free.findings, free.data["offer"]["unit"]) == (True, [], "seconds")
+        assert (free.ok, free.findings, free.data["offer"]["unit"]) == (True, [], engine.unit)
         project.write({".dex/config.yml": ""})
         assert project.dex.profile("shop.orders").exit_code == project.dex.query("select 1 as a").exit_code == 3
     (profile,) = paying.profile("shop.orders").data["tables"]
@@ -231,8 +231,9 @@ def test_each_generic_test_fires_and_stays_quiet(dbt, engine):
         {f"dbt_dex.{name}": {"name": f"t{at}", "arguments": arguments}}
         for at, (name, arguments, _) in enumerate(GENERIC_TESTS)
     ]
+    rows = CHECKED.format(nullable="Nullable(int)" if engine.name == "clickhouse" else "int")
     files = {
-        "models/checked.sql": CHECKED.format(nullable="Nullable(int)" if engine.name == "clickhouse" else "int"),
+        "models/checked.sql": rows.replace("''", "\\'") if engine.name in ("bigquery", "databricks") else rows,
         "models/checked.yml": json.dumps({"models": [{"name": "checked", "data_tests": tests}]}),
     }
     run = dbt(install_package(engine.project(files)), "build")
@@ -242,10 +243,12 @@ def test_each_generic_test_fires_and_stays_quiet(dbt, engine):
 
 
 def test_unpivot_json_object_keeps_its_contract(engine):
-    parse = {"snowflake": "parse_json(doc)", "trino": "json_parse(doc)"}.get(engine.name, "doc")
-    as_text = {"trino": "json_format(value)", "snowflake": "to_json(value)"}.get(
-        engine.name, f"cast(value as {engine.text})"
-    )
+    if engine.name == "redshift":
+        pytest.skip("Postgres has no `super`")
+    parsing = {"trino": "json_parse(doc)", **dict.fromkeys(("snowflake", "bigquery", "databricks"), "parse_json(doc)")}
+    writing = {"trino": "json_format", "snowflake": "to_json", "databricks": "to_json", "bigquery": "to_json_string"}
+    parse = parsing.get(engine.name, "doc")
+    as_text = f"{writing[engine.name]}(value)" if engine.name in writing else f"cast(value as {engine.text})"
     documents = (
         """select 1 as id, '{"a.b": {"inner": 1}, "c": 2}' as doc union all select 2, null union all select 3, '{}'"""
     )

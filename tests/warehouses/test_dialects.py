@@ -92,7 +92,8 @@ def test_a_table_that_requires_a_partition_filter(engine):
     assert "without a filter" in only(unfiltered, "bind_failed").message
     branch(project, files | {"models/stored.sql": daily.replace("cents,", "cents * 2 as cents,")})
     assert checked(measuring(project).profile("big.daily")).data["tables"][0]["rows"] == 15
-    assert "backfill_needed" in codes(checked(project.dex.ci("main")))
+    report = checked(project.dex.ci("main"))
+    assert "values_changed" in codes(report) and "production" in report.data["rehearsed"]["model.sandbox.stored"]
 
 
 @on("bigquery")

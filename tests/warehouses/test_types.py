@@ -26,7 +26,14 @@ VALUES = {
         f"cast({MOMENT} as timestamptz)",
     ],
     "redshift": [*USUAL, "cast(1 as bigint)", "cast('a' as char(3))", f"cast({MOMENT} as timestamptz)"],
-    "snowflake": [*USUAL[:2], "'a'", *USUAL[3:], "parse_json('{}')", f"cast({MOMENT} as timestamp_tz)"],
+    "snowflake": [
+        "cast(1 as number(38, 0))",
+        USUAL[1],
+        "'a'",
+        *USUAL[3:],
+        "parse_json('{}')",
+        f"cast({MOMENT} as timestamp_tz)",
+    ],
     "databricks": [
         *USUAL[:2],
         *USUAL[4:],

@@ -77,8 +77,8 @@ class Cures:
         wanted = [each.name for each in self._new if each.name in names or each.name.lower() in key]
         old = ", ".join(f"{database.quote(was[name.lower()])} as {database.quote(name)}" for name in wanted)
         selects = (
-            f"select {old} from {self._old_table}",
-            f"select {', '.join(map(database.quote, wanted))} from {self._new_table}",
+            f"select {old} from {self._old_table} as dex_table",
+            f"select {', '.join(map(database.quote, wanted))} from {self._new_table} as dex_table",
         )
         try:
             before, after = (Side(sql, database.describe(sql)) for sql in selects)

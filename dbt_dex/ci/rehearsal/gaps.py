@@ -29,7 +29,10 @@ class Tables:
     base_full: str
 
     def sides(self, columns: str = "*") -> dict[str, str]:
-        return {side: f"select {columns} from {name}" for side, name in zip("fnpbm", vars(self).values(), strict=True)}
+        return {
+            side: f"select {columns} from {name} as dex_table"
+            for side, name in zip("fnpbm", vars(self).values(), strict=True)
+        }
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,9 @@ def snapshot_gap(stage: Stage, origins: Origins, node: Node, was: Node, tables: 
         stale = int(values.ask("sum(case when f * n * m > 0 then f_n * f_m else 0 end)")[0][0] or 0)
     new = [name for key, name in full.items() if key not in stored and key in columns[2]]
     filled = ", ".join(f"count({database.quote(name)})" for name in new)
-    had, has = (database.scan(f"select {filled} from {name}")[0] if new else () for name in (tables.full, tables.next))
+    had, has = (
+        database.scan(f"select {filled} from {name} as dex_table")[0] if new else ()
+        for name in (tables.full, tables.next)
+    )
     empty = tuple(name for name, wanted, got in zip(new, had, has, strict=True) if got < wanted)
     return Gap(wrong, stale=stale, off=1, lacking=empty)

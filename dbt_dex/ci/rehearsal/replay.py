@@ -127,7 +127,8 @@ class Replay:
         database = self._stage.reading(*map(self._inputs.table, self._arrivals))
         lead, column = next(iter(self._arrivals.items()))
         each = (
-            f"select {database.quote(by.name)} as v from {self._inputs.table(n)}" for n, by in self._arrivals.items()
+            f"select {database.quote(by.name)} as v from {self._inputs.table(n)} as dex_table"
+            for n, by in self._arrivals.items()
         )
         times = f"select distinct v from ({' union all '.join(each)}) as dex_all"
         ranked = f"ntile({_SLICES}) over (order by v) as part, row_number() over (order by v desc) as age"
@@ -172,7 +173,7 @@ class Replay:
     def _where(self, kept: Callable[[str], str]) -> Feed:
         def feed(parent: Node, column: Column) -> str:
             time = self._project.database.quote(column.name)
-            return f"select * from {self._inputs.table(parent)} where {time} is null or {kept(time)}"
+            return f"select * from {self._inputs.table(parent)} as dex_table where {time} is null or {kept(time)}"
 
         return feed
 
@@ -186,7 +187,9 @@ class Replay:
                 other = f"case when {quote(by.name)} = {moment} then {to(name)} else {name} end as {name}"
                 return other if column == which(parent, by) else name
 
-            return f"select {', '.join(map(value, self._columns(parent)))} from {self._inputs.table(parent)}"
+            return (
+                f"select {', '.join(map(value, self._columns(parent)))} from {self._inputs.table(parent)} as dex_table"
+            )
 
         return feed
 

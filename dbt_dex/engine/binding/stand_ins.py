@@ -114,7 +114,7 @@ class StandIns:
             return None
         quote = self._database.quote
         listed = ", ".join(f"{quote(stored[each.name.lower()])} as {quote(each.name)}" for each in columns)
-        return _Cte(name, f"select {listed} from {relation}")
+        return _Cte(name, f"select {listed} from {relation} as dex_table")
 
     def _typed_nulls(self, columns: tuple[Column, ...]) -> str:
         null, quote = self._database.warehouse.typed_null, self._database.quote

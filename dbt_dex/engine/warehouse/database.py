@@ -236,7 +236,9 @@ class DbtDatabase:
                     self.adapter.execute("select 1", fetch=True)
                 self._answered = True
             except Exception as error:
-                self._give_up(error)
+                # After a failed login the adapter has no handle, and fails on that.
+                failed = getattr(self.adapter.connections.get_if_exists(), "state", None) == "fail"
+                self._give_up(getattr(self.thread, "failed_login", error) if failed else error)
         return self._unreachable
 
     @property

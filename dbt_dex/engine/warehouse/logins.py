@@ -68,6 +68,7 @@ class Logins:
                 return
             except Exception as error:
                 if not (busy := self._database.warehouse.why_busy(str(error))):
+                    self._database.thread.failed_login = error
                     raise
             if not self._busy_since:
                 print(f"{busy} Waiting for it.", file=sys.stderr, flush=True)

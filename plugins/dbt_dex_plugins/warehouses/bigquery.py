@@ -84,6 +84,11 @@ class BigQuery(Warehouse):
         # With no project in the profile dbt asks the default credentials, which are the same for every target.
         return Destination("bigquery", Relation.of(profile.get("database"), profile.get("schema")))
 
+    def why_unwritable(self, database: Database, namespace: Relation) -> tuple[str, str] | None:
+        # Only trying would show a privilege. This shows the login.
+        self._dry_job(database, "select 1")
+        return None
+
     def dry_run(self, database: Database, sql: str) -> float | None:
         job = self._dry_job(database, sql)
         size = job.total_bytes_processed or 0

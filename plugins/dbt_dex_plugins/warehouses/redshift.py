@@ -17,19 +17,22 @@ select c.oid::bigint, n.nspname, c.relname, c.relkind = 'v'
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where c.oid in (select r.ev_class from pg_depend d join pg_rewrite r on r.oid = d.objid where d.refobjid in ({0}))
 or c.oid in (select conrelid from pg_constraint where contype = 'f' and confrelid in ({0}))"""
+# Where the driver's name for a type is not the catalog's.
 _TYPE_NAMES = {
-    **dict.fromkeys(("varchar", "text", "unknown"), "character varying"),
-    **dict.fromkeys(("char", "bpchar"), "character"),
-    "float": "double precision",
-    "timestamp": "timestamp without time zone",
-    "timestamptz": "timestamp with time zone",
-    "time": "time without time zone",
-    "timetz": "time with time zone",
+    **dict.fromkeys((25, 705, 1043), "character varying"),
+    701: "double precision",
+    1042: "character",
+    1083: "time without time zone",
+    1114: "timestamp without time zone",
+    1184: "timestamp with time zone",
+    1266: "time with time zone",
+    1700: "numeric",
 }
 
 
-def _sized(driver_name: str, modifier: int) -> str:
-    name, size = _TYPE_NAMES.get(driver_name, driver_name), modifier - 4
+def _type_of(database: Database, code: int, modifier: int) -> str:
+    name = _TYPE_NAMES.get(code) or str(database.adapter.connections.data_type_code_to_name(code)).lower()
+    size = modifier - 4
     if size > 0 and name == "numeric":
         return f"numeric({size >> 16},{size & 0xFFFF})"
     return f"{name}({size})" if size > 0 and name.startswith("character") else name
@@ -52,11 +55,8 @@ class Redshift(PostgresFamily):
     def describe(self, database: Database, sql: str) -> list[Column]:
         # The cursor's description has no sizes.
         cursor = database.cursor(f"select * from ({sql}\n) as dex_empty where 1 = 0 limit 0")
-        modifiers = [column["type_modifier"] for column in cursor.ps["row_desc"]]
-        names = (
-            database.adapter.connections.data_type_code_to_name(column[1]).lower() for column in cursor.description
-        )
-        return [Column(c[0], _sized(*both)) for c, *both in zip(cursor.description, names, modifiers, strict=True)]
+        columns = zip(cursor.description, cursor.ps["row_desc"], strict=True)
+        return [Column(name, _type_of(database, code, more["type_modifier"])) for (name, code, *_), more in columns]
 
     def adapter_column(self, database: Database, column: Column) -> Any:
         # Where Redshift tells no size, a macro's cast to the bare name would cut values short.

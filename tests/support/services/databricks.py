@@ -123,6 +123,8 @@ class Cursor:
             return self._replace(
                 kept[1], f"select * from {kept[1]} where not coalesce({kept[2]}, false) union all {kept[3]}"
             )
+        if starts(r"update\b.*\bfrom\b"):  # "UPDATE" has no such clause.
+            raise ServerOperationError("[PARSE_SYNTAX_ERROR] Syntax error at or near 'from'.")
         if changed := starts(rf"(?:merge\s+into|delete\s+from|update)\s+{_NAME}"):
             return self._change(changed[1], bare)
         if altered := starts(rf"alter table {_NAME}\s+(rename|drop|alter) columns?\s+(.*)"):

@@ -16,6 +16,10 @@ def rows_after(sql, dialect, columns):
         typed = zip(values, quoted, columns, strict=True)
         return ", ".join(f"cast({value} as {kind}) as {name}" for value, name, (_, kind) in typed)
 
+    if isinstance(statement, exp.Update) and (source := statement.args.get("from_")):
+        changes = ", ".join(map(text, statement.expressions))
+        merge = f"merge into {text(statement.this)} using {text(source.this)} on {text(statement.args['where'].this)}"
+        statement = sqlglot.parse_one(f"{merge} when matched then update set {changes}", dialect)
     if isinstance(statement, exp.Merge):
         return _merged(statement, [name.lower() for name, _ in columns], quoted, listed, text)
     where = text(statement.args["where"].this) if statement.args.get("where") else "true"

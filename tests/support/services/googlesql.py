@@ -102,7 +102,7 @@ class GoogleSql:
         try:
             return self._client.call_grpc_func(f"ZetaSqlLocalService_{name}", request, *response)
         except ServerError as error:
-            message = re.sub(r"^\[?[A-Z_]{6,}\]?:? ", "", error.message)
+            message = error.message
             raise Invalid(re.sub(r"\[at (\d+:\d+)\].*", r"at [\1]", message, flags=re.S)) from None
 
 

@@ -54,6 +54,10 @@ def as_postgres(sql):
     refused += ["Recursive CTE in subquery are not supported"] if nests_recursion(sql, "redshift") else []
     if refused:
         return f"do $$ begin raise exception 'Redshift: {refused[0]}'; end $$"
+    # "Literals": a backslash escapes, as in Postgres's E'...'.
+    sql = re.sub(
+        r"--.*|\"[^\"]*\"|'(?:\\.|[^'\\])*'", lambda m: f"E{m[0]}" if m[0][0] == "'" and "\\'" in m[0] else m[0], sql
+    )
     for pattern, replacement in _REWRITTEN.items():
         sql = re.sub(pattern, replacement, sql, flags=re.I)
     return sql

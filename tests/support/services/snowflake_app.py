@@ -17,10 +17,22 @@ _REFUSED = {
 _execute = FakeSnowflakeCursor.execute
 
 
+def _as_fakesnow_takes(cursor, command):
+    if re.match(r"(?i)\s*alter session set statement_timeout", command):
+        return "select 'Statement executed successfully.' as status"
+    if explained := re.match(r"(?is)\s*explain using json (.*)", command):
+        _execute(cursor, f"select * from ({explained[1]}\n) limit 0")
+        return """select '{"GlobalStats": {"bytesAssigned": 1024}}' as content"""
+    # It cannot put a temporary table in a schema.
+    return re.sub(r"(?i)\b(create (or replace )?)temporary ", r"\1", command)
+
+
 def execute(self, command, *args, **kwargs):
     for pattern, message in _REFUSED.items():
         if kwargs.get("server") and re.search(pattern, command, re.I):
             raise ProgrammingError(f"SQL compilation error:\n{message}", errno=1003, sqlstate="42000")
+    if kwargs.get("server"):
+        command = _as_fakesnow_takes(self, command)
     return _execute(self, command, *args, **kwargs)
 
 
