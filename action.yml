@@ -25,6 +25,8 @@ inputs:
   confirm:
     description: Whether a person has agreed that the branch loosens a guard, and to its deploy steps.
     default: "false"
+  budget:
+    description: What the review may spend on a metered warehouse, such as 10min or 50GB. By default, the base's ceiling.
   report-dir:
     description: Where the reports are written. By default, a temporary folder.
   install:
@@ -89,6 +91,7 @@ runs:
         STATE: ${{ inputs.state }}
         FAIL_ON: ${{ inputs.fail-on }}
         CONFIRM: ${{ inputs.confirm }}
+        BUDGET: ${{ inputs.budget }}
         REPORT_DIR: ${{ inputs.report-dir }}
       run: |
         reports="${REPORT_DIR:-$(mktemp -d "$RUNNER_TEMP/dbt-dex.XXXXXX")}"
@@ -98,6 +101,7 @@ runs:
         if [ -n "$TARGET" ]; then flags+=("--target=$TARGET"); fi
         if [ -n "$VARS" ]; then flags+=("--vars=$VARS"); fi
         if [ -n "$STATE" ]; then flags+=("--state=$STATE"); fi
+        if [ -n "$BUDGET" ]; then flags+=("--budget=$BUDGET"); fi
         if [ "$CONFIRM" = true ]; then flags+=(--confirm); fi
         # With exec, a canceled job signals dbt-dex itself, which then drops its schemas.
         exec dbt-dex ci "${flags[@]}"

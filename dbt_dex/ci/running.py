@@ -38,6 +38,8 @@ def ci(
     folder = Path(state).expanduser().absolute() if state else scope.production_state()
     production = State(folder) if folder else None
     # Nobody is there to ask: a committed ceiling is the confirmation, also for comparing and verifying rows.
+    # So is a budget, which unlike --confirm agrees to nothing else.
+    scope = scope.spending(scope.spend.budget)
     scope = replace(scope, spend=replace(scope.spend, ask=None), measure=scope.measure is not False)
     with (
         session_under_base(scope, branch, notes) as session,

@@ -35,15 +35,13 @@ def rebuild(scope: Scope, saved: Record | None) -> Record:
         record = _record(project, saved)
         variables = _variables(project)
         local = _warehouse_files(project)
-        # DuckDB's sources may be in files that cannot be watched, or in a database that does not exist yet.
-        unwatched = project.database.warehouse.local_files and project.sources and not local
-        seconds = 0 if unwatched or project.database.why_unreachable() else cache.REMOTE_SECONDS
+        seconds = _trusted_for(project, local)
     record["watch"] = {
         "folders": folders,
         "files": stamp,
         "variables": variables,
         "environment": cache.environment_stamp(variables) if environment == os.environ else "",
-        "warehouse_files": local if seconds else [],
+        "warehouse_files": local,
         "warehouse": cache.stamp(local),
         "at": time.time(),
         "seconds": seconds,
@@ -106,9 +104,23 @@ def _variables(project: Project) -> list[str]:
     return sorted({*project.env_vars, *filterfalse(is_secret_name, in_profile)})
 
 
+def _trusted_for(project: Project, watched: list[str]) -> float | None:
+    """`None` is for as long as the watched files stay as they are."""
+    if project.database.why_unreachable():
+        return cache.OFFLINE_SECONDS
+    if watched:
+        return None
+    # DuckDB's sources may be in files that cannot be watched.
+    return 0 if project.database.warehouse.local_files and project.sources else cache.REMOTE_SECONDS
+
+
 def _warehouse_files(project: Project) -> list[str]:
     profile = project.database.profile
     written = profile.get("path") if project.database.warehouse.local_files else None
     paths = [written, *(attached["path"] for attached in profile.get("attach") or ())] if written else []
-    in_files = paths and all(Path(path).is_file() for path in paths) and all(s.relation for s in project.sources)
+    in_files = (
+        paths
+        and not any(re.match(r"(\w\w+)?:", str(path)) for path in paths)
+        and all(s.relation for s in project.sources)
+    )
     return [f"{Path(path).resolve()}{suffix}" for path in paths for suffix in ("", ".wal")] if in_files else []

@@ -17,6 +17,8 @@ from dbt_dex.lineage.index import Entry
 Record = dict[str, Any]
 REMOTE_SECONDS = 3600
 """How long the columns of a warehouse's sources are trusted, where no local file shows that they changed."""
+OFFLINE_SECONDS = 300
+"""How long an index that was made without the warehouse serves, before that is tried again."""
 _ROOT_FILES = (
     *("dbt_project.yml", "packages.yml", "dependencies.yml", "package-lock.yml", "selectors.yml", "vars.yml"),
     *(".dbtignore", ".env", CONFIG_PATH),
@@ -78,9 +80,9 @@ def environment_stamp(names: Iterable[str]) -> str:
 
 def is_fresh(scope: Scope, record: Record) -> bool:
     watch = record["watch"]
-    warehouse = watch["warehouse_files"]
     return bool(
-        (stamp(warehouse) == watch["warehouse"] if warehouse else 0 <= time.time() - watch["at"] < watch["seconds"])
+        (watch["seconds"] is None or 0 <= time.time() - watch["at"] < watch["seconds"])
+        and stamp(watch["warehouse_files"]) == watch["warehouse"]
         and environment_stamp(watch["variables"]) == watch["environment"]
         and files_stamp(scope, watch["folders"], record["packages"]) == watch["files"]
     )

@@ -8,6 +8,7 @@ from dbt_dex.base.edits import FileChange
 from dbt_dex.base.nodes import Column, ColumnChanges, Node
 from dbt_dex.engine.project import Project
 from dbt_dex.lineage.impact import Impact, impact_of
+from dbt_dex.lineage.lost_columns import LostColumn, readers_of_lost_columns
 from dbt_dex.lineage.resolution import reading_otherwise
 from dbt_dex.rows.effects import MeasuredRows, RowEffects
 
@@ -56,6 +57,11 @@ class Change:
             if had and not has:
                 return node
         return None
+
+    @cached_property
+    def lost_columns(self) -> list[LostColumn]:
+        """By lineage, for when the warehouse is out of reach."""
+        return list(readers_of_lost_columns(self.before, self.after, self.changed)) if self.before else []
 
     @cached_property
     def removed(self) -> list[Node]:

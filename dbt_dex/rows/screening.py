@@ -10,6 +10,7 @@ import sqlglot
 
 from dbt_dex.base.nodes import Column, Node
 from dbt_dex.engine.binding.personal import personal_columns
+from dbt_dex.files.dbt_package import aliased
 from dbt_dex.rows.column_origins import Origins
 from dbt_dex.sql.type_families import family, may_hold_words
 

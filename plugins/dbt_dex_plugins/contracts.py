@@ -43,7 +43,8 @@ def _compare(project: Project, node: Node) -> Iterator[Finding]:
         if (kind := column.get("data_type"))
     }
     casts = [
-        f"{database.warehouse.typed_null(column['data_type'])} as {database.quote(name) if column.get('quote') else name}"
+        database.warehouse.typed_null(column["data_type"])
+        + f" as {database.quote(name) if column.get('quote') else name}"
         for name, column in database.traits.contract_columns(declared).items()
     ]
     try:

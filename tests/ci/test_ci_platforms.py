@@ -105,6 +105,18 @@ def github():
         server.shutdown()
 
 
+def test_the_action_passes_a_budget_that_agrees_to_nothing_else(postgres, tmp_path):
+    project = branch(start(postgres.project(budget="{}")), {"models/a.sql": "select 1 as a"})
+    runner = {"RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": str(tmp_path / "output")}
+
+    def review(budget):
+        return run_step("Review", project.root, {"inputs.base": "main", "inputs.budget": budget}, **runner)
+
+    assert (review("").returncode, review("2min").returncode) == (3, 0)
+    branch(project, {".dex/config.yml": "disabled_plugins: [contracts]\n"})
+    assert (done := review("2min")).returncode == 3 and "guard_loosened" in done.stdout
+
+
 def test_the_action_fetches_reviews_and_keeps_one_comment(shop, tmp_path, github):
     base, (comments, api) = "a$(touch${IFS}ran);'b", github
     origin, checkout = branch(start(shop()), NO_STATUS), tmp_path / "checkout"

@@ -128,6 +128,13 @@ class Compiler:
         unvetted = partial(declared.RUN_QUERY.applied, lambda _: execute, adapter)
         self.asked_warehouse, self.last_query = False, ""
 
+        @contextmanager
+        def asking() -> Iterator[None]:
+            self.asked_warehouse = True
+            database.require_reachable()
+            with unvetted(), database.unmetered():
+                yield
+
         def get_relation(database: str, schema: str, identifier: str) -> Any:
             place = Relation.of(database, schema, identifier)
             if node := planned.get(place):
@@ -135,8 +142,7 @@ class Compiler:
                 return adapter.Relation.create_from(adapter.config, node.dbt, type=kind)
             if place == absent:
                 return None
-            self.asked_warehouse = True
-            with unvetted(), self._project.database.unmetered():
+            with asking():
                 return stored_relation(database, schema, identifier)
 
         def get_columns_in_relation(relation: Any) -> Any:
@@ -145,12 +151,12 @@ class Compiler:
                 raise NamedByPersonalData(origin)
             if node := planned.get(place):
                 return [database.warehouse.adapter_column(database, column) for column in binder.columns(node) or ()]
-            self.asked_warehouse = True
-            with unvetted(), self._project.database.unmetered():
+            with asking():
                 return stored_columns(relation)
 
         def vet(sql: str) -> None:
             self.asked_warehouse, self.last_query = True, sql
+            database.require_reachable()
             followed = {node.id for node in (*inputs.values(), *self._project.parents(reader)) if node.has_columns}
             with unvetted():
                 if origin := self._macro_reads.personal_in(sql, followed):

@@ -28,7 +28,7 @@ class Seeds:
     def shape(self, seed: Node) -> str:
         """A select with the seed's columns. Inferring types reads the whole file, so a loaded table is preferred."""
         stored = None if seed.id in self._project.unbuilt else self._database.stored_columns(seed)
-        if stored and [column.name.lower() for column in stored] == self._header(seed):
+        if stored and [column.name.lower() for column in stored] == self.header(seed):
             return f"select * from {seed.relation_name}"
         return self._selects(seed, [[None] * len(self._table(seed).column_names)])[0]
 
@@ -78,7 +78,7 @@ class Seeds:
 
         return ["select " + ", ".join(cell(v, *column) for v, column in zip(row, columns, strict=True)) for row in rows]
 
-    def _header(self, seed: Node) -> list[str]:
+    def header(self, seed: Node) -> list[str]:
         with self._project.seed_file(seed).open(encoding="utf-8-sig", newline="") as file:
             return [name.lower() for name in next(csv.reader(file, delimiter=seed.dbt.config.delimiter), [])]
 

@@ -33,6 +33,13 @@ class Surroundings:
         if node.kind == "model" and node.materialized in _NO_SELECT:
             raise self.no_select(node)
 
+    def is_stored_as_selected(self, node: Node) -> bool:
+        """Whether its relation is sure to have just the columns of its select."""
+        altered = any(
+            re.search(r"(?i)\balter\b", self._project.macro_calls.with_own_macros(hook)) for hook in node.hooks
+        )
+        return not (node.materialized in _NO_SELECT or self.own_materialization(node) or altered)
+
     def no_select(self, node: Node) -> Stop:
         return Stop(Binding(unchecked=f"the materialization `{node.materialized}` does not run it as a select"))
 

@@ -246,6 +246,11 @@ class DbtDatabase:
         """Why the connection was lost, if it was. A table that has seemed missing since then may well exist."""
         return self._unreachable if self._answered else None
 
+    def require_reachable(self) -> None:
+        """Once it is known not to be, each further login would only wait for its timeout."""
+        if self._unreachable:
+            raise Unreachable(self._unreachable)
+
     def require_unbroken(self) -> None:
         if self.cut:
             raise DexError(f"The command stopped half way: {self.cut}.", "Run it again.")
@@ -294,8 +299,7 @@ class DbtDatabase:
     @contextmanager
     def querying(self, *, metered: bool = False) -> Iterator[None]:
         """For calls into the adapter: connects, and raises only `QueryError`, or `KeyboardInterrupt` on a cancel."""
-        if self._unreachable:
-            raise Unreachable(self._unreachable)
+        self.require_reachable()
         try:
             self.connect()
             with self.stoppable(), self._own(), nullcontext() if metered else self.unmetered():

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dbt_dex.engine.binding.results import Problem
 
 _BOUND = ("model", "seed", "snapshot", "test", "analysis", "function")
+_KEEP_IT = "Update it in the same change, or keep the column."
 
 
 @hookimpl
@@ -43,6 +44,8 @@ def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
         if node.kind == "test" and node.id in change.edited and not node.parents:
             message = f"The {node.label} names no ref() or source(), so it tests nothing in the project."
             yield Finding("test_reads_nothing", "warning", message, "Select from a model.", **project.locate(node))
+    if unchecked and project.database.why_unreachable():
+        yield from _by_lineage(project, change)
     for (check, reason), nodes in unchecked.items():
         others = f", with {len(nodes) - 1} other nodes," if len(nodes) > 1 else ""
         finding = Finding.unchecked(
@@ -74,6 +77,16 @@ def _to_bind(project: Project, change: Change) -> list[Node]:
     return list(nodes.values())
 
 
+def _by_lineage(project: Project, change: Change) -> Iterator[Finding]:
+    for reader, owner, column, line in change.lost_columns:
+        verb = "build" if reader.has_columns else "run"
+        message = (
+            f"The {reader.label} will not {verb}: it reads `{column}`, which this change removes from `{owner.name}`."
+        )
+        where = replace(project.locate(reader), line=line) if line else project.locate(reader)
+        yield Finding("unknown_column", "error", message, _KEEP_IT, column=column, **where)
+
+
 def _run_only_by_dbt(project: Project, change: Change) -> Iterator[Finding]:
     paths = {file.path for file in change.files}
     macros = project.macros.values()
@@ -99,7 +112,7 @@ def _finding(project: Project, change: Change, node: Node, problem: Problem) -> 
         reads = "dbt filters each batch by" if filtered else "it reads"
         message = f"{reads} `{column}`, which this change removes from `{loss.name}`"
         kept = (column.name for column in project.columns(loss) or ())
-        fix = " ".join(filter(None, [did_you_mean(column, kept), "Update it in the same change, or keep the column."]))
+        fix = " ".join(filter(None, [did_you_mean(column, kept), _KEEP_IT]))
     if problem.code == "unknown_macro" and project.ships_macro(problem.name or ""):
         installed = "dbt_dex" in project.packages
         fix = f"Call it as `dbt_dex.{problem.name}`, or copy" if installed else "dbt-dex ships it. Copy"

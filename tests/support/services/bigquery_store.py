@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 import sqlglot
 from sqlglot import exp
@@ -104,7 +105,7 @@ def _statements(sql):
 def _query_of(sql):
     """Of `create ... as query`, or of an insert."""
     depth, tokens = 0, _tokens(sql)
-    for token, following in zip(tokens, tokens[1:], strict=False):
+    for token, following in pairwise(tokens):
         starts = following.text.lower() in ("select", "with", "(")
         if depth == 0 and token.text.lower() == "as" and starts:
             return sql[following.start :]

@@ -1,6 +1,7 @@
 """fakesnow's server, with rules from Snowflake's SQL reference that it lets pass."""
 
 import re
+from contextlib import suppress
 
 from fakesnow.cursor import FakeSnowflakeCursor
 from fakesnow.server import app
@@ -33,7 +34,13 @@ def execute(self, command, *args, **kwargs):
             raise ProgrammingError(f"SQL compilation error:\n{message}", errno=1003, sqlstate="42000")
     if kwargs.get("server"):
         command = _as_fakesnow_takes(self, command)
-    return _execute(self, command, *args, **kwargs)
+    try:
+        return _execute(self, command, *args, **kwargs)
+    except Exception as error:
+        # A failed statement does not end a transaction there. The driver would retry any other error for ever.
+        with suppress(Exception):
+            self._duck_conn.rollback()
+        raise error if isinstance(error, ProgrammingError) else ProgrammingError(str(error), errno=1) from None
 
 
 FakeSnowflakeCursor.execute = execute
