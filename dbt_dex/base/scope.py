@@ -43,6 +43,8 @@ class Scope:
     """The folder with production's manifest.json. Without one, the profile says where production is."""
     defer: bool = True
     """Whether anything may be read from production."""
+    working_dir: str | None = None
+    """For a project that borrows another one's profile."""
 
     def root(self) -> Path:
         given = self.project_dir or _dbt_setting("PROJECT_DIR")
@@ -68,6 +70,8 @@ class Scope:
     def workdir(self) -> Path:
         """Where a profile's relative paths start: here when the profile is here, otherwise the project."""
         here = Path.cwd()
+        if self.working_dir:
+            return Path(self.working_dir)
         return here if self.profiles() == here else self.root()
 
     def with_default_target(self, target: str | None) -> "Scope":

@@ -11,7 +11,7 @@ from typing import Any
 from filelock import FileLock
 
 from dbt_dex.base import cancelling
-from dbt_dex.base.errors import DexError, QueryError
+from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import NodeResult, Relation
 from dbt_dex.engine.cost.purse import Purse
@@ -20,7 +20,7 @@ from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session, release_files
 from dbt_dex.engine.supply.production import Production
-from dbt_dex.engine.throwaway import building_only, create_schema, drop_schemas, pass_over
+from dbt_dex.engine.throwaway import building_only, create_schema, drop_throwaways, pass_over
 from dbt_dex.plugin_host.manager import hookimpl
 
 _OUTSIDE = "outside_review"
@@ -78,18 +78,8 @@ class Builder:
 
     def clean_up(self) -> None:
         self._follow(None)
-        if not self._writer:
-            return
-        try:
-            self.schemas, left = drop_schemas(self._writer, self._prefix)
-        except QueryError as error:
-            left = {f"{self._prefix}*": str(error)}
-        if left:
-            reason = " ".join(next(iter(left.values())).split()).rstrip(".")
-            message = f"The throwaway schemas {', '.join(left)} could not be dropped: {reason}."
-            self.left_behind.append(
-                Finding("schema_left", "error", message, "Drop them by hand.", data={"schemas": list(left)})
-            )
+        if self._writer:
+            self.schemas, self.left_behind = drop_throwaways(self._writer, self._prefix)
 
     @hookimpl
     def dex_validate(self, project: Project, change: object) -> None:

@@ -9,6 +9,7 @@ from dbt.adapters.factory import FACTORY
 from dbt.artifacts.schemas.results import NodeStatus
 
 from dbt_dex.base.errors import QueryError
+from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node, Place
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.patches import declared
@@ -146,7 +147,20 @@ def _made_room(project: Project, place: Place) -> str:
     return str(_schema(project, place.schema, {}).incorporate(path={"identifier": place.name}))
 
 
-def drop_schemas(project: Project, prefix: str) -> tuple[list[str], dict[str, str]]:
+def drop_throwaways(project: Project, prefix: str) -> tuple[list[str], list[Finding]]:
+    """Returns the schemas that there were, and an error if any is left."""
+    try:
+        made, left = _drop_schemas(project, prefix)
+    except QueryError as error:
+        made, left = [], {f"{prefix}*": str(error)}
+    if not left:
+        return made, []
+    reason = " ".join(next(iter(left.values())).split()).rstrip(".")
+    message = f"The throwaway schemas {', '.join(left)} could not be dropped: {reason}."
+    return made, [Finding("schema_left", "error", message, "Drop them by hand.", data={"schemas": list(left)})]
+
+
+def _drop_schemas(project: Project, prefix: str) -> tuple[list[str], dict[str, str]]:
     """Drop every schema of the target's database whose name starts so. Returns those, and why any is left."""
     database = project.database
 

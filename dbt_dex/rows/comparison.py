@@ -170,12 +170,13 @@ class Comparison:
         order = ", ".join(f"s{pair.alias}" for pair in self._key if pair in pairs)
         if not order:  # The two sides take turns.
             values = ", ".join(f"s{pair.alias}" for pair in pairs) or "side"
-            order = f"row_number() over (partition by sign(side) order by {values})"
+            turn = f"row_number() over (partition by sign(side) order by {values})"
+            differing, order = f"select *, {turn} as turn from ({differing}) as dex_differing", "turn"
         rows = self._database.scan(f"select * from ({differing}) as dex_sample order by {order}, side limit {limit}")
         return [
             {
                 "side": "after" if row[0] > 0 else "before",
-                "values": {p.name: v and self._database.redact(v) for p, v in zip(pairs, row[1:], strict=True)},
+                "values": {p.name: v and self._database.redact(v) for p, v in zip(pairs, row[1:], strict=False)},
             }
             for row in rows
         ]

@@ -43,14 +43,19 @@ def setup(scope: Scope, git: str | None = None, revision: str | None = None, *, 
 
 
 @command("doctor", tool=Offer("reads"), reads_project=False)
-def doctor(scope: Scope) -> Report:
+@click.option(
+    "--deep",
+    is_flag=True,
+    help="Also try each feature in a throwaway schema. It spends at most 10min or 10GB, unless --budget says otherwise.",
+)
+def doctor(scope: Scope, *, deep: bool = False, progress: Callable[[str], None] | None = None) -> Report:
     """Check dbt, the profile, the connection and the guards.
 
     Example: dbt-dex doctor --target dev
     """
     from dbt_dex.setup import doctor
 
-    return doctor.doctor(scope)
+    return doctor.doctor(scope, progress or (lambda _: None), deep=deep)
 
 
 @command("transform init", tool=A_PERSONS_DECISION, reads_project=False, completes={"connector": _CONNECTORS})

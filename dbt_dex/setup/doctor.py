@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
+from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, counted, some
 from dbt_dex.base.report import Report
@@ -12,6 +17,7 @@ from dbt_dex.files.journal import recover
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
+    from dbt_dex.setup.deep import Deep
 
 
 class _Checks:
@@ -24,12 +30,22 @@ class _Checks:
         self.report.data["checks"].append({"check": check, "status": status, "detail": detail})
         self.report.findings += findings or []
 
-    def fail(self, check: str, message: str, fix: str | None = None) -> Report:
+    def fail(self, check: str, message: str, fix: str | None = None) -> None:
         self.add(check, "see below", [Finding("setup_problem", "error", message, fix, data={"check": check})])
-        return self.report
 
 
-def doctor(scope: Scope) -> Report:
+def doctor(scope: Scope, progress: Callable[[str], None], *, deep: bool) -> Report:
+    with TemporaryDirectory(prefix="dbt-dex-trial-", ignore_cleanup_errors=True) if deep else nullcontext() as folder:
+        report, trial = _examine(scope, Path(folder).resolve() if folder else None)
+        if trial:
+            with cancelling.current().catching():
+                trial.run(report, progress)
+        elif deep:
+            report.warnings.append("Nothing was tried in the warehouse. Mend what failed first.")
+        return report
+
+
+def _examine(scope: Scope, folder: Path | None) -> tuple[Report, Deep | None]:
     checks, stage = _Checks(), "dbt"
     try:
         from dbt_dex.engine import dbt_version
@@ -47,11 +63,15 @@ def doctor(scope: Scope) -> Report:
             parsed = Parser(session, "doctor").parse({})
             if not parsed.project:
                 checks.add("parse", "dbt cannot load the project", parsed.findings)
-                return checks.report
+                return checks.report, None
             _check_project(checks, parsed.project)
+            if folder and checks.report.ok:
+                from dbt_dex.setup.deep import Deep
+
+                return checks.report, Deep(parsed.project, folder)
     except DexError as error:
-        return checks.fail(stage, str(error))
-    return checks.report
+        checks.fail(stage, str(error))
+    return checks.report, None
 
 
 def _check_project(checks: _Checks, project: Project) -> None:

@@ -82,6 +82,10 @@ class Spending:
         self.agreed, self._explained = True, expected.explained
         return None
 
+    def allowance(self, usual: float) -> tuple[float, float | None]:
+        """For work that another project does: its budget, and the day's limit."""
+        return min(self._budget or usual, self._ceiling or inf), self._daily
+
     def remember(self, finished: Sequence[Node]) -> None:
         """Keep what these nodes spent, for later estimates."""
         spent = self.meter.by_node

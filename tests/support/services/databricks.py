@@ -44,6 +44,8 @@ def in_place_of_the_driver(folder):
         "spark.sql.adaptive.enabled": "false",
         "spark.sql.autoBroadcastJoinThreshold": "-1",
         "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.filesourceTableRelationCacheSize": "0",
+        "spark.sql.hive.filesourcePartitionFileCacheSize": "0",
         "spark.sql.artifact.isolation.enabled": "false",
     }
     spark = SparkSession.builder.config(map=settings).getOrCreate()
@@ -113,9 +115,9 @@ class Cursor:
 
         if "information_schema" in bare.lower():
             return self._from_the_catalog(bare)
-        if clone := starts(rf"create (?:or replace )?table {_NAME}\s+(?:shallow|deep) clone {_NAME}"):
+        if clone := starts(rf"create\s+(?:or replace\s+)?table\s+{_NAME}\s+(?:shallow|deep) clone {_NAME}"):
             return self._replace(clone[1], f"select * from {clone[2]}")
-        if made := starts(rf"create (?:or replace )?table {_NAME}(.*?using\s+)delta(.*)"):
+        if made := starts(rf"create\s+(?:or replace\s+)?table\s+{_NAME}(.*?using\s+)delta(.*)"):
             return self._create(made[1], f"{made[2]}parquet{made[3]}")
         if kept := starts(
             rf"insert into (?:table )?{_NAME}\s+(?:by name\s+)?replace where(.*?)\b(table \S+|select .*)$"

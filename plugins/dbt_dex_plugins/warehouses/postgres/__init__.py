@@ -129,7 +129,8 @@ class Postgres(PostgresFamily):
 
     def exact_text(self, expression: str, type_name: str) -> str:
         # A cast drops the blanks at the end, which a `bpchar` of no length keeps as they were given.
-        return super().exact_text(f"bpcharout({expression})" if type_name == "bpchar" else expression, type_name)
+        is_padded = type_name.startswith(("bpchar", "character("))
+        return super().exact_text(f"bpcharout({expression})" if is_padded else expression, type_name)
 
     def ways_to_copy(self, database: Database, source: str, target: str) -> list[list[str]]:
         return [copying.with_rules(database, source, target), *super().ways_to_copy(database, source, target)]
@@ -178,7 +179,8 @@ class Postgres(PostgresFamily):
         # The driver reports 65535 where a numeric has no precision.
         if name == "numeric" and column.precision not in (None, 65535):
             return f"numeric({column.precision},{column.scale})"
-        return f"{name}({column.internal_size})" if name == "character varying" and column.internal_size > 0 else name
+        sized = {"character varying": name, "bpchar": "character"}.get(name)
+        return f"{sized}({column.internal_size})" if sized and column.internal_size > 0 else name
 
     def catalog(self, database: Database, relations: Collection[Relation]) -> dict[Relation, list[Column]]:
         names = ", ".join(database.literal(name or "") for name in {relation.name for relation in relations})

@@ -1,0 +1,6 @@
+select
+    id,
+    kind,
+    cents,
+    made_at
+from {{ ref('raw_events') }}

@@ -1,0 +1,5 @@
+models:
+  - name: events
+    columns:
+      - name: id
+        data_tests: [unique]
