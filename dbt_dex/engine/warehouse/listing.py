@@ -52,7 +52,7 @@ class Listing:
         ]
 
     def columns(self, table: ListedTable) -> tuple[Column, ...]:
-        return self._database.describe(f"select * from {self.sql_name(table)}")
+        return self._database.describe_stored(self.sql_name(table))
 
     def sql_name(self, table: ListedTable) -> str:
         return f"{self._qualified(table.database, table.schema)}.{self._database.quote(table.name)}"
@@ -73,7 +73,7 @@ class Listing:
 
     def _tables_in(self, schema: str) -> list[ListedTable]:
         if schema not in self._tables:
-            names = sorted({relation.identifier for relation in self.relations(schema)})
+            names = sorted({each.identifier for each in self.relations(schema) if each.type != "function"})
             self._tables[schema] = [ListedTable(self.name, schema, name) for name in names]
         return self._tables[schema]
 

@@ -39,7 +39,7 @@ def _merged(merge, names, quoted, listed, text):
     for side in (target, source):
         side.set("alias", None)
     joined = (
-        f"(select *, row_number() over (order by rand()) as dex_row from {text(target)}) as {ours}"
+        f"(select *, row_number() over (order by 1 + 0) as dex_row from {text(target)}) as {ours}"
         f" full join (select *, 1 as dex_source from {text(source)}) as {theirs} on {text(merge.args['on'])}"
     )
     whens, values, deleting = [], [[] for _ in names], ["-1"]

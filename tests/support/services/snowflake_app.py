@@ -7,6 +7,8 @@ from fakesnow.cursor import FakeSnowflakeCursor
 from fakesnow.server import app
 from snowflake.connector.errors import ProgrammingError
 
+from tests.support.services import dml
+
 __all__ = ["app"]
 _REFUSED = {
     # "Summary of data types": the driver's names for types are none of SQL's.
@@ -24,8 +26,15 @@ def _as_fakesnow_takes(cursor, command):
     if explained := re.match(r"(?is)\s*explain using json (.*)", command):
         _execute(cursor, f"select * from ({explained[1]}\n) limit 0")
         return """select '{"GlobalStats": {"bytesAssigned": 1024}}' as content"""
+    # Its own `merge` cannot tell the source's columns from the table's.
+    if merged := re.match(r"(?is)\s*merge\s+into\s+(\S+)", command):
+        columns = [(name, kind) for name, kind, *_ in _execute(cursor, f"describe table {merged[1]}").fetchall()]
+        after, twice = dml.rows_after(command, "snowflake", columns)
+        if _execute(cursor, twice).fetchone()[0]:
+            raise ProgrammingError("Duplicate row detected during DML action", errno=100090, sqlstate="42P18")
+        return f"create or replace table {merged[1]} as {after}"
     # It cannot put a temporary table in a schema.
-    return re.sub(r"(?i)\b(create (or replace )?)temporary ", r"\1", command)
+    return re.sub(r"(?i)\b(create\s+(or replace\s+)?)temporary ", r"\1", command)
 
 
 def execute(self, command, *args, **kwargs):
