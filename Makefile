@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export DO_NOT_TRACK := 1
 
-.PHONY: demo test test-stress test-dbt-1.12 test-dbt-2 test-engines lint bench docs clean
+.PHONY: demo test test-stress test-dbt-1.12 test-dbt-2 test-engines test-engine-others lint bench docs clean
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -26,13 +26,14 @@ export DO_NOT_TRACK := 1
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-dbt-2/duckdb --channel conda-forge libduckdb=1.5.1
 	touch $@
 
-ADAPTERS := dbt-bigquery dbt-clickhouse dbt-databricks dbt-redshift dbt-snowflake dbt-trino chdb
+ADAPTERS := dbt-bigquery==1.12.5 dbt-clickhouse==1.10.3 dbt-databricks==1.12.7 dbt-redshift==1.11.2 dbt-snowflake==1.12.4 dbt-trino==1.11.0
+LOCAL_ENGINES := chdb pyspark==4.3.0 zetasql==0.1.5
 
 .venv-engines/.installed: .venv/.installed
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-engines
-	$(BIN)/uv pip install --quiet --python .venv-engines --editable '.[demo,dev]' $(ADAPTERS)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-engines --editable '.[demo,dev]' $(ADAPTERS) $(LOCAL_ENGINES)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-fakesnow
-	$(BIN)/uv pip install --quiet --python .venv-fakesnow 'fakesnow[server]' snowflake-connector-python==4.8.1
+	$(BIN)/uv pip install --quiet --python .venv-fakesnow 'fakesnow[server]==0.12.1' snowflake-connector-python==4.8.1
 	touch $@
 
 .venv-trino/bin/trino-server:
@@ -61,8 +62,17 @@ test-dbt-2: .venv-dbt-2/.installed
 	DBT_DEX_DBT_2=.venv-dbt-2 unshare --net $$(test "$$(id -u)" = 0 || echo --map-current-user --keep-caps) \
 		sh -c 'ip link set lo up && $(BIN)/pytest --quiet -k dbt2 tests/package/test_package.py tests/warehouses/test_conformance.py'
 
+# Spark takes as long as all the others together.
 test-engines: .venv-engines/.installed .venv-trino/bin/trino-server
-	DBT_DEX_ENGINES=trino,clickhouse,snowflake .venv-engines/bin/pytest --quiet tests/warehouses/test_conformance.py tests/warehouses/test_drivers.py tests/engine/test_dbt_internals.py
+	@command -v java >/dev/null || { echo "Spark needs Java 17 or later: install it first."; exit 1; }
+	$(MAKE) --jobs 2 --keep-going --output-sync test-engine-databricks test-engine-others
+
+test-engine-others:
+	$(MAKE) --jobs 1 --keep-going $(addprefix test-engine-,bigquery redshift snowflake trino clickhouse)
+	.venv-engines/bin/pytest --quiet tests/warehouses/test_drivers.py tests/engine/test_dbt_internals.py
+
+test-engine-%: .venv-engines/.installed
+	DBT_DEX_ENGINES=$* .venv-engines/bin/pytest --quiet -k $* tests/warehouses --ignore tests/warehouses/test_drivers.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -46,7 +46,7 @@ def setup(scope: Scope, git: str | None = None, revision: str | None = None, *, 
 @click.option(
     "--deep",
     is_flag=True,
-    help="Also try each feature in a throwaway schema. It spends at most 10min or 10GB, unless --budget says otherwise.",
+    help="Also try each feature in a throwaway schema. It spends at most 10min or 10GB, or the --budget.",
 )
 def doctor(scope: Scope, *, deep: bool = False, progress: Callable[[str], None] | None = None) -> Report:
     """Check dbt, the profile, the connection and the guards.

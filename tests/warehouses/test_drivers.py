@@ -1,4 +1,4 @@
-"""BigQuery, Databricks and Redshift: the real dbt adapter over a scripted driver. Nothing here opens a socket."""
+"""What no local engine of BigQuery, Databricks or Redshift has: bills, timeouts and logins. The driver is scripted."""
 
 import json
 import re
@@ -200,6 +200,7 @@ class ScriptedDriver:
             (answer for pattern, answer in self.answers.items() if re.search(pattern, sql, re.I | re.S)), ("", [])
         )
         self.description = [(name, 23, None, None, None, None, None) for name in names.split()]
+        self.ps = {"row_desc": [{"type_modifier": -1}] * len(self.description)}
         return self
 
     def fetchall(self):

@@ -140,7 +140,7 @@ class Replay:
         if len(parts) < 2:
             return
         ends = [self._literal(row[0], column) for row in parts]
-        previous = self._literal(next(row[1] for row in parts if row[1] is not None), column)
+        previous = self._literal(max(row[1] for row in parts if row[1] is not None), column)
         fix = "Have its incremental filter take whole groups and every new row, and windows read all that they need."
         yield _Scene("slices", f"Fed by `{column.name}` in {len(ends)} slices", fix, [*map(self._until, ends[:-1])])
         if not is_time(column):
