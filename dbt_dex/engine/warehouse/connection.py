@@ -3,6 +3,7 @@
 import contextvars
 import threading
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -25,7 +26,7 @@ Item = TypeVar("Item")
 _WORTH_A_LOGIN = 3.0  # Seconds of work for each extra thread.
 
 
-class Connection:
+class Connection(ABC):
     def __init__(self, adapter: Any, plugins: Plugins) -> None:
         self.adapter = adapter
         self.type: str = adapter.type()
@@ -186,11 +187,9 @@ class Connection:
         finally:
             thread.stoppable = False
 
+    @abstractmethod
     def stop(self, connection: Any) -> None:
         """For a thread other than the statement's, with a copy of its context."""
-        if self.warehouse.can_cancel and connection and connection.state == "open":
-            with suppress(Exception, KeyboardInterrupt), self.unmetered(judged=False):
-                self.warehouse.cancel(self, connection)
 
     @contextmanager
     def _own(self) -> Iterator[None]:

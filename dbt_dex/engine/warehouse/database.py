@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -166,6 +167,11 @@ class DbtDatabase(Connection):
 
     def literal(self, text: str) -> str:
         return string_literal(text, self.warehouse.dialect)
+
+    def stop(self, connection: Any) -> None:
+        if self.warehouse.can_cancel and connection and connection.state == "open":
+            with suppress(Exception, KeyboardInterrupt), self.unmetered(judged=False):
+                self.warehouse.cancel(self, connection)
 
     def _columns_in(self, node: Node) -> list[Column]:
         with self.querying():
