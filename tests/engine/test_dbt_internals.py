@@ -138,9 +138,10 @@ def test_each_attribute_that_we_read_from_dbts_objects_exists():
         r".+\.dbt": members(*(each for each in resources if isinstance(each, type) and is_dataclass(each))),
         r".*project\.manifest": members(resolve_name("dbt.contracts.graph.manifest:Manifest")),
         r".*(dbt_config|adapter\.config)": members(resolve_name("dbt.config.runtime:RuntimeConfig")),
-        r"(.*database\.|self\._)?adapter": members(resolve_name("dbt.adapters.sql:SQLAdapter")),
+        r"(.*database\.|self\._)?adapter": members(resolve_name("dbt.adapters.sql:SQLAdapter"))
+        | {"nest_column_data_types"},
         r"(.*adapter\.)?connections|self\._connections": members(resolve_name(MANAGER))
-        | {"jobs_by_thread", "raw_execute"},
+        | {"get_bq_table", "jobs_by_thread", "raw_execute"},
     }
     uses = set(attribute_uses(syntax()))
     for pattern, names in known.items():

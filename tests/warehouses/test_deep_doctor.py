@@ -18,7 +18,9 @@ def statuses(report):
 
 
 def schemas(engine):
-    return sorted(engine.sql("select schema_name from information_schema.schemata where schema_name not like 'pg_%'"))
+    """ClickHouse's adapter makes the target's own as it logs in."""
+    names = engine.sql("select schema_name from information_schema.schemata where schema_name not like 'pg_%'")
+    return {name for (name,) in names} - {engine.dev}, engine.tables(engine.dev)
 
 
 @pytest.mark.stress

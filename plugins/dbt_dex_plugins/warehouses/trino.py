@@ -33,6 +33,9 @@ class Trino(Warehouse):
         described = database.cursor(f"select * from ({sql}\n) as dex_empty where false limit 0").description
         return [Column(name, kind) for name, kind, *_ in described]
 
+    def adapter_column(self, database: Database, column: Column) -> Any:
+        return database.adapter.Column.from_description(column.name, column.type)
+
     def as_text(self, expression: str, type_name: str) -> str:
         nested = type_name.startswith(("row", "array", "map", "json"))
         if type_name == "varbinary":
