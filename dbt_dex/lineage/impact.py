@@ -53,7 +53,8 @@ def differences(
     tracers: tuple[Tracer, Tracer], was: Node, now: Node, variants: Sequence[Variant] = ()
 ) -> tuple[set[str], bool]:
     """The columns that are removed or computed in another way, and whether the rows are chosen in another."""
-    columns, rows = set[str](), False
+    # A header can define the functions that the select calls.
+    columns, rows = set[str](), was.config.get("sql_header") != now.config.get("sql_header")
     for variant in variants or (tracers[1].variants(now) if was.materialized == now.materialized else [AS_IT_IS]):
         old, new = tracers[0].traced(was, variant), tracers[1].traced(now, variant)
         shapes = {name.lower(): output.shape for name, output in tracers[1].outputs(new).items()}

@@ -37,8 +37,9 @@ class _Code:
             elif node.kind != "source" and self.project.binder.steps.surroundings.is_stored_as_selected(node):
                 with suppress(Untraceable):
                     result = self.tracer.traced(node).trace.result
+                    # The warehouse has its own name for an expression with none.
                     names = [*(field.name for field in result.fields), *snapshot_columns(node)]
-                    self._columns[node.id] = names, not result.other
+                    self._columns[node.id] = names, not result.other and all(names)
         return self._columns[node.id]
 
     def unresolved(self, node: Node) -> set[str]:

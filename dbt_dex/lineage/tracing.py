@@ -72,6 +72,8 @@ class Tracer:
         code = (
             (template or self.template(node)).forcing(dict(variant.branches)) if template or variant.branches else None
         )
+        if code is None and self.project.binder.steps.surroundings.header(node):
+            code = node.code  # As it is written, so that its text can be found in the file.
         sql = render(self.project, node, code, incremental=variant.incremental)
         if sql is None:
             raise Untraceable("it does not compile")

@@ -12,6 +12,7 @@ from dbt_dex.base.report import Report
 from dbt_dex.engine.cost.ledger import Ledger
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.project import Project
+from dbt_dex.engine.settings_in_environment import without_dbts_settings
 from dbt_dex.engine.throwaway import drop_throwaways
 from dbt_dex.runs import throwaways
 from dbt_dex.setup import trial_checks
@@ -37,7 +38,12 @@ class Deep:
 
     def run(self, report: Report, progress: Callable[[str], None]) -> None:
         trial, passed = self._trial, set[str | None]([None])
-        with throwaways.in_use(self._root, self._prefix), self._spending(report), self._cleaning_up(report):
+        with (
+            without_dbts_settings(trial.profile_variables),
+            throwaways.in_use(self._root, self._prefix),
+            self._spending(report),
+            self._cleaning_up(report),
+        ):
             for checks in (trial_checks.BEFORE_DEPLOYING, trial_checks.AFTER_DEPLOYING):
                 for name, (check, needed) in checks.items():
                     progress(f"Trying {name}")

@@ -1,6 +1,7 @@
 """A small project of our own that builds on the user's target, in throwaway schemas and on one budget."""
 
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,11 +13,12 @@ from typing import TYPE_CHECKING, Any
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope, Spend
 from dbt_dex.files import git
+from dbt_dex.files.inputs import read_leniently
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
 
-_OUT_OF_BUDGET = ("over_budget", "budget_spent")
+_OUT_OF_BUDGET = ("over_budget", "budget_spent", "statement_cap")
 
 
 class Failed(Exception):
@@ -40,8 +42,12 @@ class Trial:
             measure=True,
             working_dir=str(session.scope.workdir()),
         )
+        flags = {
+            key: value for key, value in project.dbt_config.flags.items() if not key.startswith(("warn_", "write_"))
+        }
+        self.profile_variables = re.findall(r"DBT_\w+", read_leniently(session.profiles_dir / "profiles.yml"))
         settings: dict[str, Any] = {"name": "dex_trial", "profile": project.profile_name, "vars": project.policy_vars}
-        settings |= {"quoting": dict(project.dbt_config.quoting), "flags": dict(project.dbt_config.flags)}
+        settings |= {"quoting": dict(project.dbt_config.quoting), "flags": flags}
         with as_file(files("dbt_dex.setup") / "trial_project") as template:
             shutil.copytree(template, root, dirs_exist_ok=True)
         self._write("dbt_project.yml", json.dumps(settings, default=str))
@@ -57,7 +63,7 @@ class Trial:
         self.spent += (report.cost or {}).get("spent") or 0
         if report.canceled:
             raise KeyboardInterrupt
-        if any(finding.code in _OUT_OF_BUDGET for finding in report.findings):
+        if any(f.code in _OUT_OF_BUDGET or "limit for bytes billed" in f.message for f in report.findings):
             raise NotTried("the budget is spent")
         if faults := [*report.errors, *(f.message for f in report.findings if f.code == "unchecked")]:
             raise Failed(faults[0])

@@ -1,6 +1,6 @@
 """Makes a BigQuery select stand without the script around it: variables and temporary functions."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from hashlib import sha256
 
@@ -21,9 +21,9 @@ class Header:
     functions: dict[str, str] = field(default_factory=dict)
     """Our name for each."""
 
-    def applied(self, sql: str) -> str:
-        """Each line stays where it is, unless a variable's value has several."""
-        return with_names_replaced(sql, self.variables, self.functions)
+    def applied(self, sql: str, free: Collection[int]) -> str:
+        """A column wins over a variable, so only the names that start at the `free` offsets are taken for variables."""
+        return with_names_replaced(sql, self.variables, self.functions, free)
 
     @property
     def trial(self) -> str:
@@ -41,11 +41,14 @@ def read_header(text: str) -> Header | None:
         return None
     for s in (Statement(text, tokens, _DIALECT, whole.effects) for tokens in split_statements(whole.tokens)):
         at = s.past(1, "or replace")
-        if s.verb == "declare":
+        if s.verb == "declare" and not header.functions:
+            named = {token.text.lower() for token in s.tokens[2:]}
+            if "from" in named and not named.isdisjoint(header.variables):
+                return None  # That name may be a column's.
             _declare(header, s)
         elif s.verb == "create" and s.key(at) in ("temp", "temporary") and (name := s.after("function", at)):
             name = s.past(name, "if not exists")
-            rest = header.applied(text_of(s, name + 1)) if not header.variables else text_of(s, name + 1)
+            rest = header.applied(text_of(s, name + 1), ())
             ours = f"dex_{sha256(rest.encode()).hexdigest()[:12]}__{s.token(name).text}"
             _DEFINITIONS[ours] = f"{text_of(s, 0, name)} {ours}{rest}"
             header.functions[s.token(name).text.lower()] = ours
@@ -57,14 +60,16 @@ def read_header(text: str) -> Header | None:
 def _declare(header: Header, s: Statement) -> None:
     last = next(at for at in range(1, len(s) + 2, 2) if s.key(at + 1) != ",")
     default = s.after("default", last)
-    value = header.applied(text_of(s, default)) if default else "null"
+    value = with_names_replaced(text_of(s, default), header.variables) if default else "null"
     kind = text_of(s, last + 1, default - 1 if default else None)
     for at in range(1, last + 1, 2):
         header.variables[s.token(at).text.lower()] = f"cast({value} as {kind})" if kind else f"({value})"
 
 
-def with_names_replaced(sql: str, values: Mapping[str, str], functions: Mapping[str, str] | None = None) -> str:
-    """Put expressions in place of bare names, and call other functions."""
+def with_names_replaced(
+    sql: str, values: Mapping[str, str], functions: Mapping[str, str] | None = None, only: Collection[int] | None = None
+) -> str:
+    """Put expressions in place of bare names, or of those at some offsets `only`; and call other functions."""
     try:
         s = statement_of(sql, _DIALECT)
     except Unreadable:
@@ -72,7 +77,8 @@ def with_names_replaced(sql: str, values: Mapping[str, str], functions: Mapping[
     splices, alone = [], lone_columns(s)
     for at, token in enumerate(s.tokens):
         name = token.text.lower() if s.is_name(at) and s.key(at - 1) not in (".", "as") else ""
-        if new := (functions or {} if s.key(at + 1) == "(" else values).get(name):
+        is_call, is_free = s.key(at + 1) == "(", only is None or token.start in only or token.start + 1 in only
+        if new := (functions or {} if is_call else values if is_free else {}).get(name):
             splices.append(Splice(token.start, token.end, f"{new} as `{token.text}`" if alone(at, at) else new))
     return splice(sql, splices)
 

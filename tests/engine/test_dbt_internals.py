@@ -42,6 +42,8 @@ dbt.selected_resources:SELECTED_RESOURCES
 dbt.adapters.duckdb.connections:DuckDBConnectionManager._ENV
 dbt.adapters.duckdb.environments.local:LocalEnvironment.close()
 dbt.adapters.duckdb.connections:DuckDBConnectionManager.close_all_connections()
+dbt.adapters.bigquery.connections:BigQueryConnectionManager.get_bq_table(database, schema, identifier)
+dbt.adapters.bigquery.impl:BigQueryAdapter.nest_column_data_types
 dbt.adapters.bigquery.connections:BigQueryConnectionManager.jobs_by_thread
 dbt.adapters.bigquery.connections:BigQueryConnectionManager.raw_execute(sql, use_legacy_sql, limit, dry_run)
 dbt.parser.manifest:extended_mashumaro_encoder

@@ -50,6 +50,7 @@ def test_a_reader_of_a_removed_column_is_an_error(offline):
 def test_what_the_code_does_not_show_is_only_unchecked(offline):
     assert not broken(offline, {"models/rides.sql": RIDES.replace(", tip", "")})
     assert not broken(offline, {"models/rides.sql": RIDES.replace("fare, tip", "r.*")})
+    assert not broken(offline, {"models/rides.sql": RIDES.replace("fare,", "(select fare from r),")})
     hooked = "{{ config(post_hook='alter table {{ this }} add column fare int') }}" + RIDES.replace("fare, ", "")
     assert not broken(offline, {"models/rides.sql": hooked})
 

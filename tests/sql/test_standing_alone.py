@@ -51,7 +51,8 @@ def test_a_header_is_written_into_the_select():
     header = read_header(
         "declare a, b int64 default 1; declare c default a + 1; create temp function f(x int64) as (x);"
     )
-    sql = header.applied("select c, t.a, 'a' as b, f(`b`) as x, t.f(1)\nfrom t -- a")
+    written = "select c, t.a, 'a' as b, f(`b`) as x, t.f(1)\nfrom t -- a"
+    sql = header.applied(written, range(len(written)))
     name = header.functions["f"]
     assert (
         sql

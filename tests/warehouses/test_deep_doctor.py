@@ -1,6 +1,7 @@
 """`doctor --deep`, on every engine."""
 
 import json
+import os
 
 import pytest
 
@@ -40,7 +41,11 @@ def test_all_of_it_works_and_nothing_is_left(engine):
 @pytest.mark.stress
 def test_a_query_of_ours_that_the_warehouse_refuses_is_named(engine, monkeypatch):
     monkeypatch.setattr(Warehouse, "as_moment", lambda _, expression: f"no_such({expression})")
-    report = engine.project().dex.doctor(deep=True)
+    project = engine.project()
+    for name, value in {"TARGET_PATH": project.root / "theirs", "DEX_STATE": "absent", "EMPTY": "true"}.items():
+        monkeypatch.setenv(f"DBT_{name}", str(value))
+    report = project.dex.doctor(deep=True)
+    assert not list(project.root.glob("theirs/**/*dex_trial*")) and os.environ["DBT_EMPTY"] == "true"
     assert [name for name, status in statuses(report).items() if status != "ok"] == ["comparison"]
     assert report.exit_code == 1 and "no_such" in only(report, "setup_problem").message
 

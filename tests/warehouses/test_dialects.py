@@ -24,7 +24,31 @@ FUNCTION = "{% call set_sql_header(config) %} create temp function twice(a int64
 VARIABLE = "{{ config(materialized='table', sql_header='declare least_id int64 default 3;') }}"
 NESTED = [{"name": "s.a", "data_type": "int64"}, {"name": "s.b", "data_type": "string"}]
 CONTRACT = json.dumps({"models": [{"name": "m", "config": {"contract": {"enforced": True}}, "columns": NESTED}]})
+HEADED = "{{ config(materialized='table', sql_header='%s') }} "
+COUNTING = "with recursive c as (select 1 as n union all select n + 1 from c where n < 3) select n from c"
+GUARDED = f"{{{{ config({DAILY % ''}, require_partition_filter=true) }}}} select id, made_at from {EVENTS}"
+BEHIND_A_VIEW = {"p.sql": GUARDED, "v.sql": "select id, made_at from {{ ref('p') }}"}
 ON_BIGQUERY = {
+    "header with no semicolon": (HEADED % "declare lo int64 default 3" + "select lo", False),
+    "variables named like other things": (
+        HEADED % "declare c, n, day, kind, lo int64 default 3;" + f"with c as (select * except (kind) from {EVENTS})"
+        " select date_trunc(made_at, day) as d, count(*) n from c where id > lo group by 1",
+        True,
+    ),
+    "function that calls another": (
+        HEADED % "declare lo int64; create temp function f(a int64) as (a); create temp function g(a int64) as (f(a));"
+        + "select g(1) as a",
+        True,
+    ),
+    "recursion in a merge": ("{{ config(materialized='incremental') }}" + COUNTING, False),
+    "partition filter through a view": (
+        BEHIND_A_VIEW | {"m.sql": f"{TABLE} select id from {{{{ ref('v') }}}} where made_at > '2026-03-02'"},
+        True,
+    ),
+    "no partition filter through a view": (
+        BEHIND_A_VIEW | {"m.sql": f"{TABLE} select made_at from {{{{ ref('v') }}}} where id > 0 group by made_at"},
+        False,
+    ),
     "max partition": (OVERWRITING + NEWER % "_dbt_max_partition", True),
     "max partition as a date": (OVERWRITING + NEWER % "date(_dbt_max_partition)", False),
     "max partition in a table": (f"{TABLE} select id from {EVENTS} where made_at > _dbt_max_partition", False),
@@ -70,6 +94,37 @@ def test_a_change_of_a_header_is_measured(engine):
         branch(project, {path: text.replace(old, new) for path, text in files.items()})
         report = checked(measuring(project).review("main"))
         assert report.data["verdict"] == "changes" and "model.sandbox.child" in report.data["value_diff"]
+
+
+@on("bigquery")
+def test_a_column_wins_over_a_variable_and_can_be_renamed(engine):
+    model = (
+        HEADED % "declare cents, lo int64 default 1;" + "select cents from {{ ref('stg_orders') }} where order_id > lo"
+    )
+    project = start(engine.project({"models/m.sql": model}))
+    assert checked(project.dex.rename("column", "stg_orders.order_id", "sale_id")).data["proven"]
+    branch(project, {"models/m.sql": model.replace("select cents", "select 1 as cents")})
+    assert checked(measuring(project).review("main")).data["verdict"] == "changes"
+
+
+@on("bigquery")
+def test_what_reads_a_changed_function_of_a_header_is_built(engine):
+    files = {
+        "models/m.sql": ON_BIGQUERY["function"][0],
+        "models/child.sql": f"{TABLE} select a from {{{{ ref('m') }}}}",
+    }
+    project = branch(deployed(engine, files), {"models/m.sql": files["models/m.sql"].replace("* 2", "* 3")})
+    assert project.dex.build("--changed", "--quiet", "--confirm").ok and engine.tables(engine.dev) == {"m", "child"}
+
+
+@on("bigquery", "redshift")
+def test_dbt_puts_a_snapshot_and_a_test_in_a_subquery(engine):
+    snapshot = "{%% snapshot s %%}{{ config(unique_key='n', strategy='check', check_cols='all') }}%s{%% endsnapshot %%}"
+    for files in ({"snapshots/s.sql": snapshot % COUNTING}, {"tests/s.sql": COUNTING}):
+        project = engine.project()
+        assert "recursive" in only(project.plan(files), "bind_failed").message
+        project.write(files)
+        assert not plain_dbt(project, "build", "--select", "s")[0].success
 
 
 @on("bigquery")

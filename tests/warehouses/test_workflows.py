@@ -1,5 +1,7 @@
 """A team's day on each cloud warehouse: production is built, and dev is empty."""
 
+from datetime import UTC, datetime, timedelta
+
 from tests.support.branches import branch, ran
 from tests.support.common import codes, only
 from tests.support.teams import CLOUD, FILES, checked, deployed, edited, measuring, on, told
@@ -89,3 +91,19 @@ def test_ci_rehearses_the_migration_of_a_snapshot(engine):
     new = f"id, kind, cast(cents as {engine.text}) || 'x' as cents, price"
     report = checked(edited(deployed(engine, files), "id, kind, cents", new, "snapshots/kept.sql").dex.ci("main"))
     assert report.exit_code == 3 and all(step["rehearsed"] for step in report.data["deploy"]), told(report)
+
+
+@on(*CLOUD)
+def test_ci_gives_the_batches_to_redo(engine):
+    begin = datetime.now(UTC).date() - timedelta(days=2)
+    by_day = ", partition_by={'field': 'made_at', 'data_type': 'timestamp', 'granularity': 'day'}"
+    batches = f"incremental_strategy='microbatch', event_time='made_at', batch_size='day', begin='{begin}'"
+    files = {
+        "models/recent.sql": f"{{{{ config(event_time='made_at') }}}} select 1 as id, cast('{begin} 08:00:00' as timestamp) as made_at",
+        "models/batched.sql": f"{{{{ config(materialized='incremental', {batches}{by_day * (engine.name == 'bigquery')}) }}}}"
+        " select id * 1 as n, made_at from {{ ref('recent') }}",
+    }
+    project = branch(deployed(engine, files), {"models/batched.sql": files["models/batched.sql"].replace("* 1", "* 2")})
+    report = checked(project.dex.ci("main"))
+    assert only(report, "backfill_needed") and all(step["rehearsed"] for step in report.data["deploy"])
+    assert f"--event-time-start {begin}" in report.data["deploy"][0]["command"]

@@ -11,6 +11,7 @@ from dbt_dex.engine.binding.batches import Batches
 from dbt_dex.engine.binding.compiler import Compiler, runs_in_batches
 from dbt_dex.engine.binding.function_bodies import bind_function
 from dbt_dex.engine.binding.macro_reads import MacroReads
+from dbt_dex.engine.binding.partition_filters import PartitionFilters
 from dbt_dex.engine.binding.personal import Exposure
 from dbt_dex.engine.binding.results import Binding, Problem, Stop, withheld
 from dbt_dex.engine.binding.seeds import Seeds
@@ -30,6 +31,7 @@ class Binder:
         self.compiler = Compiler(project, self, self.stand_ins, self.macro_reads)
         self.steps = Steps(project, self, self.compiler, self.stand_ins, self.exposure)
         self.batches = Batches(project, self, self.steps)
+        self._filters = PartitionFilters(project, self, self.steps.surroundings)
         self._bindings: dict[str, Binding] = {}
         self.blind_sql: dict[str, str] = {}
         """For the bound nodes that read a secret: their SQL with another value for it, in lower case."""
@@ -149,7 +151,7 @@ class Binder:
             sql, columns = self.batches.bind(node, sql, inputs)
         else:
             columns = self.steps.describe(node, surroundings.over_stored_parents(sql, inputs), inputs)
-        if problem := surroundings.problem_in(node, sql, inputs, columns):
+        if problem := surroundings.problem_in(node, sql, columns) or self._filters.problem_in(node, sql, inputs):
             raise self.steps.faults.placed(node, Stop(Binding(problem=problem)))
         return sql, columns
 

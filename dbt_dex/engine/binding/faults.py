@@ -122,11 +122,14 @@ class Faults:
     def _set_up_by(self, node: Node, sql: str, found: Diagnosis) -> str | None:
         """A run may create a function, a table or a column before the node needs it; a plan cannot."""
         parents = self._project.parents(node)
-        headed = parents[0] if node.kind == "unit_test" else node
-        header = "" if self._surroundings.header(node) else headed.config.get("sql_header") or ""
+        # A unit test runs its model's SQL, and an ephemeral model's runs in its readers.
+        readers = self._project.children(node) if node.materialized == "ephemeral" else [node]
+        own, headed = self._surroundings.header(node), parents[:1] if node.kind == "unit_test" else readers
+        header = " ".join(str(each.config.get("sql_header") or "") for each in headed if not (own and each is node))
         if found.name and found.kind in ("unknown_column", "unknown_variable"):
             earlier = header if found.kind == "unknown_column" else self.with_macros(" ".join([header, *node.hooks]))
-            if mentions(earlier, found.name.lstrip("$")):
+            declared = own and node.materialized != "view" and found.name.lower() in own.variables
+            if declared or mentions(earlier, found.name.lstrip("$")):
                 return f"`{found.name}` may be a variable, which its header or a hook sets"
         if found.kind == "unknown_column" and found.name:
             hooks = (hook for parent in parents if parent.kind != "source" for hook in parent.hooks)

@@ -34,7 +34,7 @@ class Steps:
     ) -> None:
         self._project, self._database, self._binder = project, project.database, binder
         self._compiler, self._stand_ins, self._exposure = compiler, stand_ins, exposure
-        self.surroundings, self.calls = Surroundings(project), FunctionCalls(project)
+        self.surroundings, self.calls = Surroundings(project, binder), FunctionCalls(project)
         self.faults = Faults(project, binder, compiler, self.surroundings)
 
     def render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None, *, batched: bool = False) -> str:

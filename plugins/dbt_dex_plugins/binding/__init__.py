@@ -65,7 +65,7 @@ def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
 
 
 def _to_bind(project: Project, change: Change) -> list[Node]:
-    """A node can also break its readers with its columns unchanged: by its signature, or by its `event_time`."""
+    """A node's signature, `event_time` or partitions can break its readers, with its columns unchanged."""
     nodes = {node.id: node for node in change.affected}
     for node in change.changed:
         earlier = change.earlier(node)
@@ -74,6 +74,8 @@ def _to_bind(project: Project, change: Change) -> list[Node]:
         elif node.has_columns and earlier and earlier.config.get("event_time") != node.config.get("event_time"):
             readers = project.children(node)
             nodes |= {each.id: each for each in readers if each.config.get("incremental_strategy") == "microbatch"}
+        if earlier and node.config.get("require_partition_filter") and earlier.config != node.config:
+            nodes |= {each.id: each for each in project.downstream([node])}
     return list(nodes.values())
 
 

@@ -55,6 +55,7 @@ def check_headers(project: Project, change: Change) -> Iterator[Finding]:
             nodes.append(node)
             continue
         try:
+            project.database.describe(f"{node.config['sql_header']}\nselect 1 as one")
             project.database.describe(header.trial)
         except QueryError as error:
             if not project.database.why_unreachable():

@@ -46,8 +46,8 @@ class BigQuery(Warehouse):
         """One of each type that has been described."""
 
     def describe(self, database: Database, sql: str) -> list[Column]:
-        # A dry run is free, and unlike dbt's own method it keeps a struct as one column.
-        return [self._column(database, field) for field in self._dry_job(database, sql).schema]
+        # A dry run is free, and unlike dbt's own method it keeps a struct as one column. A script has none.
+        return [self._column(database, field) for field in self._dry_job(database, sql).schema or ()]
 
     def listed_columns(self, database: Database, relation: str) -> list[Column]:
         with database.querying():

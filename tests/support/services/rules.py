@@ -13,4 +13,5 @@ def nests_recursion(sql, dialect):
     # The whole query of a `create ... as (...)` may stand in brackets.
     queries = (at for at, word in enumerate(words) if word in ("select", "with"))
     first = next(queries, None)
+    first = None if "merge" in words[: first or 0] else first
     return any(word == "recursive" and at - 1 != first for at, word in enumerate(words))
