@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export DO_NOT_TRACK := 1
 
-.PHONY: demo test test-stress test-dbt-1.12 test-dbt-2 test-engines test-engine-others lint bench docs clean
+.PHONY: demo test test-stress test-dbt-1.12 test-dbt-2 test-engines test-lane-1 test-lane-2 lint bench docs clean
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -62,13 +62,16 @@ test-dbt-2: .venv-dbt-2/.installed
 	DBT_DEX_DBT_2=.venv-dbt-2 unshare --net $$(test "$$(id -u)" = 0 || echo --map-current-user --keep-caps) \
 		sh -c 'ip link set lo up && $(BIN)/pytest --quiet -k dbt2 tests/package/test_package.py tests/warehouses/test_conformance.py'
 
-# Spark takes as long as all the others together.
+# Two lanes of about the same length.
 test-engines: .venv-engines/.installed .venv-trino/bin/trino-server
 	@command -v java >/dev/null || { echo "Spark needs Java 17 or later: install it first."; exit 1; }
-	$(MAKE) --jobs 2 --keep-going --output-sync test-engine-databricks test-engine-others
+	$(MAKE) --jobs 2 --keep-going --output-sync=recurse test-lane-1 test-lane-2
 
-test-engine-others:
-	$(MAKE) --jobs 1 --keep-going $(addprefix test-engine-,bigquery redshift snowflake trino clickhouse)
+test-lane-1:
+	$(MAKE) --jobs 1 --keep-going $(addprefix test-engine-,databricks trino clickhouse)
+
+test-lane-2:
+	$(MAKE) --jobs 1 --keep-going $(addprefix test-engine-,bigquery redshift snowflake)
 	.venv-engines/bin/pytest --quiet tests/warehouses/test_drivers.py tests/engine/test_dbt_internals.py
 
 test-engine-%: .venv-engines/.installed

@@ -68,7 +68,8 @@ class Logins:
                 return
             except Exception as error:
                 if not (busy := self._database.warehouse.why_busy(str(error))):
-                    self._database.thread.failed_login = error
+                    # A copy, since a statement's error is masked in place, as if it could quote rows.
+                    self._database.thread.failed_login = FailedToConnectError(getattr(error, "msg", str(error)))
                     raise
             if not self._busy_since:
                 print(f"{busy} Waiting for it.", file=sys.stderr, flush=True)

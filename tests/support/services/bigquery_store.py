@@ -220,7 +220,7 @@ class Script:
                 )
 
     def _assign(self, sql):
-        declared = re.fullmatch(r"(?is)declare\s+(\w+)\s*(.*?)(?:\s*\bdefault\b(.*))?", sql)
+        declared = re.fullmatch(r"(?is)declare\s+(\w+(?:,\s*\w+)*)\s*(.*?)(?:\s*\bdefault\b(.*))?", sql)
         if declared:
             name, kind, value = declared.groups()
             value = f"cast({value or 'null'}\n as {kind})" if kind else value
@@ -228,7 +228,8 @@ class Script:
             bracket, name, value = re.fullmatch(r"(?is)set\s*(\()?(\w+)\)?\s*=(.*)", sql).groups()
             value = f"({value})[offset(0)]" if bracket else value
         ((_, kind),) = self.columns(f"select {value}")
-        self.variables[name] = (kind, _NULL if self.dry else self.rows(f"select {value}")[0][0])
+        held = _NULL if self.dry else self.rows(f"select {value}")[0][0]
+        self.variables |= dict.fromkeys(re.findall(r"\w+", name), (kind, held))
         return Result()
 
     def _query(self, node, sql):

@@ -34,6 +34,8 @@ _REWRITTEN = {
     r"\bapproximate count\(": "count(",
     # "Numeric types" and "Character types": what a type without a size means.
     r"(\bas |::)(numeric|decimal)\b(?!\s*\()": r"\1numeric(18,0)",
+    # A subquery needs no alias there, and dbt gives none to the filter of a batch.
+    r"(from \(select \* from \S+ where [^()]*'\))(?=\s*(\)|$))": r"\1 as dex_batch",
     r"varchar\(max\)": "varchar(65535)",
     r"\bdiststyle \w+|\b(compound |interleaved )?(dist|sort)key\s*\([^)]*\)|\bwith no schema binding|\bbackup no": "",
 }
