@@ -193,6 +193,12 @@ class ProjectGraph:
         place = node.relation
         return tuple(part for part in (place.database, place.schema, place.name) if part) if place else ()
 
+    @property
+    def adapter_settings(self) -> dict[str, Any]:
+        """What another dbt_project.yml needs, to use the warehouse in the same way."""
+        flags = {key: value for key, value in self.dbt_config.flags.items() if not key.startswith(("warn_", "write_"))}
+        return {"profile": self.profile_name, "quoting": dict(self.dbt_config.quoting), "flags": flags}
+
     def has_materialization(self, name: str) -> bool:
         return bool(self.materialization(name))
 

@@ -42,12 +42,8 @@ class Trial:
             measure=True,
             working_dir=str(session.scope.workdir()),
         )
-        flags = {
-            key: value for key, value in project.dbt_config.flags.items() if not key.startswith(("warn_", "write_"))
-        }
         self.profile_variables = re.findall(r"DBT_\w+", read_leniently(session.profiles_dir / "profiles.yml"))
-        settings: dict[str, Any] = {"name": "dex_trial", "profile": project.profile_name, "vars": project.policy_vars}
-        settings |= {"quoting": dict(project.dbt_config.quoting), "flags": flags}
+        settings = {"name": "dex_trial", "vars": project.policy_vars, **project.adapter_settings}
         with as_file(files("dbt_dex.setup") / "trial_project") as template:
             shutil.copytree(template, root, dirs_exist_ok=True)
         self._write("dbt_project.yml", json.dumps(settings, default=str))

@@ -212,4 +212,7 @@ def test_a_materialization_that_is_no_select_is_unchecked(engine):
         report = project.plan({"models/m.sql": model, "models/child.sql": "select * from {{ ref('m') }}"})
         assert report.ok and report.data["verdict"] == "unknown" and "unchecked" in codes(report), told(report)
     assert only(project.plan({"models/m.sql": own + "select nope from {{ ref('revenue') }}"}), "unknown_column")
-    assert only(project.plan({"models/m.sql": "call refresh()"}), "not_a_select")
+    adapters_own = {"snowflake": "dynamic_table", "databricks": "streaming_table"}.get(engine.name, "view")
+    assert only(
+        project.plan({"models/m.sql": f"{{{{ config(materialized='{adapters_own}') }}}} call f()"}), "not_a_select"
+    )

@@ -157,6 +157,10 @@ class Binder:
 
     def _require_filters(self, node: Node, sql: str, inputs: Mapping[Name, Node]) -> None:
         """We add the filter that a table requires to our queries. dbt does not."""
+        # A variable counts as a constant there, and the query that we put in its place does not.
+        header = self.steps.surroundings.header(node)
+        if header and any("select" in value.lower() for value in header.variables.values()):
+            return
         if self._database.rewriting.filtered and node.materialized not in UNREAD and node.kind != "analysis":
             query = self.stand_ins.select_from(sql, inputs, with_rows=True)[0]
             if refusal := self._database.why_unfiltered(query):

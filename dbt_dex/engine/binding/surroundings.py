@@ -66,7 +66,8 @@ class Surroundings:
         if node.kind != "model" or node.materialized in _USUAL:
             return None
         macro = self._project.materialization(node.materialized or "")
-        return macro.code if macro and macro.package in {self._project.name, *self._project.packages} else None
+        is_own = macro and f"macro.{macro.package}.{macro.name}" not in self._project.macro_calls.built_in
+        return macro.code if macro and is_own else None
 
     def header(self, node: Node) -> Header | None:
         """Its `sql_header`, if all of that can be written into our queries."""
