@@ -60,7 +60,7 @@ class Change:
 
     @cached_property
     def lost_columns(self) -> list[LostColumn]:
-        """By lineage, for when the warehouse is out of reach."""
+        """By lineage, for when the warehouse is out of reach or lacks a source."""
         return list(readers_of_lost_columns(self.before, self.after, self.changed)) if self.before else []
 
     @cached_property

@@ -74,7 +74,9 @@ class Deep:
             yield
         finally:
             ledger.settle(trial.spent)
-            report.cost = {"unit": self._unit, "budget": trial.budget, "spent": round(trial.spent, 3)}
+            whole = {"budget": trial.budget, "spent": round(trial.spent, 3), "billing": {}}
+            whole |= {"estimate": None, "estimate_quality": "unknown"}
+            report.cost = trial.last_cost | whole | {"spent_today": ledger.used_today()} if trial.last_cost else None
 
     @contextmanager
     def _cleaning_up(self, report: Report) -> Iterator[None]:

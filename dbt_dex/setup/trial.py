@@ -33,6 +33,7 @@ class Trial:
     def __init__(self, project: "Project", root: Path, prefix: str, budget: float | None) -> None:
         """`project` is the user's. It lends its profile, its quoting and its guards' settings."""
         self.root, self.prefix, self.budget, self.spent = root, prefix, budget, 0.0
+        self.last_cost: dict[str, Any] = {}
         session = project.session
         self.scope = Scope(
             str(root),
@@ -56,7 +57,9 @@ class Trial:
         if left is not None and left <= 0:
             raise NotTried("the budget is spent")
         report = command(replace(self.scope, spend=Spend(confirm=True, budget=left)), *args, **options)
-        self.spent += (report.cost or {}).get("spent") or 0
+        if "spent" in (report.cost or {}):
+            self.last_cost = report.cost or {}
+            self.spent += self.last_cost["spent"]
         if report.canceled:
             raise KeyboardInterrupt
         if any(f.code in _OUT_OF_BUDGET or "limit for bytes billed" in f.message for f in report.findings):

@@ -47,6 +47,11 @@ def test_a_reader_of_a_removed_column_is_an_error(offline):
     assert broken(offline, {"models/whole.sql": "select id from {{ source('raw', 'rides') }}"}).keys() == {"of_whole"}
 
 
+def test_so_it_is_where_the_warehouse_lacks_the_source(dex_project):
+    found = broken(start(dex_project(FILES)), {"models/rides.sql": RIDES.replace("fare,", "fare as price,")})
+    assert found.keys() == {"fares", "below", "not_null_rides_fare"}
+
+
 def test_what_the_code_does_not_show_is_only_unchecked(offline):
     assert not broken(offline, {"models/rides.sql": RIDES.replace(", tip", "")})
     assert not broken(offline, {"models/rides.sql": RIDES.replace("fare, tip", "r.*")})

@@ -51,9 +51,10 @@ def test_a_query_of_ours_that_the_warehouse_refuses_is_named(engine, monkeypatch
 
 
 @on("postgres")
-def test_it_keeps_to_its_budget_and_off_production(engine):
+def test_it_keeps_to_its_budget_and_off_production(engine, cli):
     project = engine.project()
     before, report = schemas(engine), Dex(project.root, budget=0.05).doctor(deep=True)
     assert statuses(report)["rehearsal"] == "warning" and report.cost["spent"] < 1 and schemas(engine) == before
+    assert "of a budget of 0.05 s" in cli(project, "doctor", "--deep", "--budget", "0.05")[1]
     report = Dex(project.root, target="prod").doctor(deep=True)
     assert not report.ok and "build" not in statuses(report) and schemas(engine) == before

@@ -44,7 +44,7 @@ def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
         if node.kind == "test" and node.id in change.edited and not node.parents:
             message = f"The {node.label} names no ref() or source(), so it tests nothing in the project."
             yield Finding("test_reads_nothing", "warning", message, "Select from a model.", **project.locate(node))
-    if unchecked and project.database.why_unreachable():
+    if unchecked:
         yield from _by_lineage(project, change)
     for (check, reason), nodes in unchecked.items():
         others = f", with {len(nodes) - 1} other nodes," if len(nodes) > 1 else ""
@@ -80,7 +80,10 @@ def _to_bind(project: Project, change: Change) -> list[Node]:
 
 
 def _by_lineage(project: Project, change: Change) -> Iterator[Finding]:
+    """For the readers that the warehouse could not judge."""
     for reader, owner, column, line in change.lost_columns:
+        if not project.bind(owner if reader.kind == "metric" else reader).unchecked:
+            continue
         verb = "build" if reader.has_columns else "run"
         message = (
             f"The {reader.label} will not {verb}: it reads `{column}`, which this change removes from `{owner.name}`."
