@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from shutil import which
+from typing import Any
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError
@@ -74,7 +75,7 @@ class Deep:
             yield
         finally:
             ledger.settle(trial.spent)
-            whole = {"budget": trial.budget, "spent": round(trial.spent, 3), "billing": {}}
+            whole: dict[str, Any] = {"budget": trial.budget, "spent": round(trial.spent, 3), "billing": {}}
             whole |= {"estimate": None, "estimate_quality": "unknown"}
             report.cost = trial.last_cost | whole | {"spent_today": ledger.used_today()} if trial.last_cost else None
 
