@@ -35,9 +35,7 @@ def dex_preflight(invocation: Invocation) -> list[Finding]:
         except QueryError as error:
             if reason := database.why_unreachable():
                 fix = "Check the target in profiles.yml, with `dbt-dex doctor`."
-                return [
-                    Finding("setup_problem", "error", f"Nothing was run: {reason}.", fix, data={"check": "connection"})
-                ]
+                return [Finding("connection_lost", "error", f"Nothing was run: {reason}.", fix)]
             invocation.warnings.append(f"Could not check that {namespace} is writable: {str(error).splitlines()[0]}")
             break
         if fault and fault[1] not in (finding.data["sql"] for finding in findings):
