@@ -176,7 +176,9 @@ class Comparison:
         return [
             {
                 "side": "after" if row[0] > 0 else "before",
-                "values": {p.name: v and self._database.redact(v) for p, v in zip(pairs, row[1:], strict=False)},
+                "values": {
+                    p.name: v and self._database.redact(v) for p, v in zip(pairs, row[1:][: len(pairs)], strict=True)
+                },
             }
             for row in rows
         ]

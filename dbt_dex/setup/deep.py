@@ -35,7 +35,7 @@ class Deep:
         self._wanted, self._daily = (None, None)
         if project.database.warehouse.metered:
             self._wanted, self._daily = project.gate.spending.allowance(_SMALL_BUDGET[self._unit])
-        self._trial = Trial(project, folder, self._prefix, None)
+        self._trial = Trial(project, folder, self._prefix)
 
     def run(self, report: Report, progress: Callable[[str], None]) -> None:
         trial, passed = self._trial, set[str | None]([None])

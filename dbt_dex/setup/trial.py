@@ -30,9 +30,10 @@ class NotTried(Exception):
 
 
 class Trial:
-    def __init__(self, project: "Project", root: Path, prefix: str, budget: float | None) -> None:
+    def __init__(self, project: "Project", root: Path, prefix: str) -> None:
         """`project` is the user's. It lends its profile, its quoting and its guards' settings."""
-        self.root, self.prefix, self.budget, self.spent = root, prefix, budget, 0.0
+        self.root, self.prefix, self.spent = root, prefix, 0.0
+        self.budget: float | None = None
         self.last_cost: dict[str, Any] = {}
         session = project.session
         self.scope = Scope(
