@@ -60,7 +60,7 @@ test-dbt-1.12: .venv-dbt-1.12/.installed
 # With loopback as its only network, dbt 2 can download nothing.
 test-dbt-2: .venv-dbt-2/.installed
 	DBT_DEX_DBT_2=.venv-dbt-2 unshare --net $$(test "$$(id -u)" = 0 || echo --map-current-user --keep-caps) \
-		sh -c 'ip link set lo up && $(BIN)/pytest --quiet -k dbt2 tests/package/test_package.py tests/warehouses/test_conformance.py'
+		sh -c 'ip link set lo up && $(BIN)/pytest --quiet -k dbt2 tests/dbt2 tests/package/test_package.py tests/warehouses/test_conformance.py'
 
 # Two lanes of about the same length.
 test-engines: .venv-engines/.installed .venv-trino/bin/trino-server

@@ -12,10 +12,11 @@ from dbt_dex.cli.main import main
 from dbt_dex.testing import Sandbox
 from tests.support.common import RAW, SHOP
 from tests.support.engines import engine, postgres, servers  # noqa: F401
-from tests.support.plain import dbt  # noqa: F401
+from tests.support.plain import dbt, dbt_2  # noqa: F401
 
 os.environ["DO_NOT_TRACK"] = "1"
 os.environ["DBT_DEX_WORKER"] = "0"
+os.environ["DBT_DEX_DBT"] = "library"
 os.environ.pop("GITHUB_ACTIONS", None)
 os.environ["DBT_DEX_TRACEBACK"] = "1"
 # The suite writes 2 GB in small files, many with fsync, so it runs in memory where there is ample room.

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
@@ -24,6 +25,7 @@ from dbt_dex.engine.patches import declared
 from dbt_dex.engine.patches.shortcuts import shortcuts
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.settings.config import Config
+from dbt_dex.settings.dbt_program import Program, find_dbt_2
 
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -41,6 +43,11 @@ class Session:
     """Vars from which the guards take their policy, in place of the project's own."""
     writes_files: bool = True
     """`ci` leaves out every write to a file, so there a path that production has too does no harm."""
+
+    @cached_property
+    def dbt_2(self) -> Program | None:
+        """The user's dbt, where that is dbt 2."""
+        return find_dbt_2(self.config)
 
     def location_flags(self, root: Path | None = None) -> list[str]:
         profiles = ["--profiles-dir", str(self.profiles_dir)] if self.profiles_dir.is_dir() else []

@@ -110,6 +110,8 @@ class Job(Section):
 
 class Config(Section):
     connector: str | None = None
+    dbt: str | None = None
+    """The program of dbt 2, or `library`."""
     dbt_target: str | None = None
     budget: Budget = Budget()
     layers: Any = None

@@ -99,3 +99,14 @@ def dbt(request, tmp_path_factory):
     if not DBT_2:
         pytest.skip("`make test-dbt-2` runs this")
     return Dbt2(Path(DBT_2).resolve(), tmp_path_factory.mktemp("drivers"))
+
+
+@pytest.fixture
+def dbt_2(tmp_path_factory, monkeypatch):
+    """Makes dbt 2 the user's dbt, for the wrapper. It also runs as plain dbt when called."""
+    if not DBT_2:
+        pytest.skip("`make test-dbt-2` runs this")
+    plain = Dbt2(Path(DBT_2).resolve(), tmp_path_factory.mktemp("drivers"))
+    for name, value in (plain.environment | {"DBT_DEX_DBT": str(plain.binary)}).items():
+        monkeypatch.setenv(name, value)
+    return plain

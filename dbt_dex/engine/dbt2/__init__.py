@@ -1,0 +1,1 @@
+"""dbt 2 as a program: asking it about a project, and reading what it writes."""
