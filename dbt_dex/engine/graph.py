@@ -57,6 +57,8 @@ class ProjectGraph:
         """As written, without `cli_vars`."""
         self.cli_vars: dict[str, Any] = dbt_config.cli_vars
         self.dispatch: list[dict[str, Any]] = dbt_config.dispatch
+        self.set_aside: dict[str, str] = {}
+        """By path, why dbt 1 was given a stand-in for a file, or for part of it. dbt 1 must not build from these."""
         self.may_scan = True
         """Whether macros may run their queries while a node is compiled."""
         self.unbuilt: set[str] = set()
