@@ -17,6 +17,7 @@ from dbt_dex.agents.answers import answer
 from dbt_dex.agents.calls import Host
 from dbt_dex.agents.paging import Pages, encode
 from dbt_dex.agents.tools import Tool, checked, tools_of
+from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import did_you_mean
 from dbt_dex.base.version import __version__
@@ -28,6 +29,7 @@ maintain_verify. A plan is checked by dbt and the warehouse and writes nothing. 
 In answers, `dbt-dex a b --some-flag` means the tool a_b with the argument some_flag. An `unchecked` finding is not a \
 pass. Budgets, guards, personal-data flags and the target are a person's: when one stops you, tell the user."""
 HEARTBEAT_SECONDS = 5
+_LOOK_EVERY = 0.2
 _READ_MORE = types.Tool(
     name="read_more",
     description="Get a part that an answer cut or left out.",
@@ -44,13 +46,23 @@ class _Requests(anyio.AsyncFile[str]):
 
 def serve(commands: click.Command, host: Host) -> None:
     async def main() -> None:
-        server = build_server(commands, host)
-        async with stdio_server(_Requests(open(os.dup(0), encoding="utf-8", errors="replace"))) as (reading, writing):
-            await server.run(reading, writing, server.create_initialization_options())
+        server, requests = build_server(commands, host), open(os.dup(0), encoding="utf-8", errors="replace")  # noqa: SIM115
+        async with anyio.create_task_group() as group:
+            group.start_soon(_end_on_cancel, group.cancel_scope)
+            async with stdio_server(_Requests(requests)) as (reading, writing):
+                await server.run(reading, writing, server.create_initialization_options())
+            group.cancel_scope.cancel()
 
     # With DBT_DEX_JSON set, the command line has pointed `sys.stdout` at standard error.
-    with redirect_stdout(sys.__stdout__):
+    with redirect_stdout(sys.__stdout__), cancelling.uninterrupted():
         anyio.run(main)
+
+
+async def _end_on_cancel(serving: anyio.CancelScope) -> None:
+    """An interrupt could land anywhere in the event loop, which would then print tracebacks as it ends."""
+    while not cancelling.current().requested:
+        await anyio.sleep(_LOOK_EVERY)
+    serving.cancel()
 
 
 def build_server(commands: click.Command, host: Host) -> Server[Any]:
