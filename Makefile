@@ -2,20 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 export DO_NOT_TRACK := 1
 
-.PHONY: demo test test-stress test-dbt-1.12 test-dbt-2 test-engines test-lane-1 test-lane-2 lint bench docs clean
+.PHONY: demo test test-stress test-dbt-1.12 test-dbt-1.13 test-dbt-2 test-engines test-lane-1 test-lane-2 lint bench docs clean
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[demo,dev]'
 	touch $@
 
-# dbt 1.12 asks for a parser whose build downloads a binary. It runs without it, and only uv can leave it out.
-.venv-dbt-1.12/.installed: .venv/.installed
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-dbt-1.12
-	echo 'dbt-core-experimental-parser; sys_platform == "never"' > .venv-dbt-1.12/overrides.txt
-	grep -v '^dbt-' constraints.txt > .venv-dbt-1.12/constraints.txt
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-dbt-1.12 --override .venv-dbt-1.12/overrides.txt \
-		--constraint .venv-dbt-1.12/constraints.txt --editable '.[dev]' 'dbt-core>=1.12,<1.13'
+# From 1.12, dbt asks for a parser whose build downloads a binary. It runs without it, and only uv can leave it out.
+# uv takes a preview only while the series has no final release.
+.venv-dbt-1.%/.installed: .venv/.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	echo 'dbt-core-experimental-parser; sys_platform == "never"' > $(@D)/overrides.txt
+	grep -v '^dbt-' constraints.txt > $(@D)/constraints.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D) --override $(@D)/overrides.txt \
+		--constraint $(@D)/constraints.txt --editable '.[dev]' 'dbt-core==1.$*.*'
 	touch $@
 
 # The final releases of dbt 2 download their binary as they install, and this preview carries its own. It has no drivers.
@@ -56,6 +57,12 @@ test-stress: .venv/.installed
 
 test-dbt-1.12: .venv-dbt-1.12/.installed
 	.venv-dbt-1.12/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
+
+# Only what touches dbt's internals, to keep CI short.
+test-dbt-1.13: .venv-dbt-1.13/.installed
+	.venv-dbt-1.13/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet -m 'not stress' \
+		tests/engine tests/runs/test_wrapper.py tests/guard/test_guard.py tests/guard/test_production_tests.py \
+		tests/worker/test_worker.py
 
 # With loopback as its only network, dbt 2 can download nothing.
 test-dbt-2: .venv-dbt-2/.installed

@@ -4,25 +4,11 @@ import gc
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import PackageNotFoundError, version
 from multiprocessing.context import SpawnContext
 from typing import Any
 
-from dbt_dex.base.errors import DexError
-from dbt_dex.engine.patches import declared, generated_code
-
-SUPPORTED = ("1.11", "1.12")
-
-
-def dbt_version() -> str:
-    fix = "Install it beside dbt-dex, with your adapter: pip install 'dbt-core>=1.11,<1.13' dbt-duckdb"
-    try:
-        installed = version("dbt-core")
-    except PackageNotFoundError:
-        raise DexError("dbt is not installed in this environment.", fix) from None
-    if ".".join(installed.split(".")[:2]) not in SUPPORTED:
-        raise DexError(f"dbt-core {installed} is not supported; dbt-dex needs {' or '.join(SUPPORTED)}.", fix)
-    return installed
+from dbt_dex.engine.patches import declared, fit, generated_code
+from dbt_dex.engine.patches.versions import dbt_version as dbt_version
 
 
 @contextmanager
@@ -43,7 +29,7 @@ class _ThreadLocks(SpawnContext):
     RLock: Any = staticmethod(threading.RLock)
 
 
-dbt_version()
-with rare_garbage_collection(), generated_code.while_importing():
+LOADED_VERSION = dbt_version()
+with rare_garbage_collection(), fit.loading(LOADED_VERSION), generated_code.while_importing():
     declared.LOCKS.install(lambda _: _ThreadLocks())
     import dbt.cli.main  # noqa: F401

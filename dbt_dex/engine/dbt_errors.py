@@ -4,6 +4,7 @@ import os
 import re
 from glob import escape
 from graphlib import CycleError, TopologicalSorter
+from importlib.metadata import entry_points
 from itertools import chain
 from pathlib import Path
 from traceback import walk_tb
@@ -32,7 +33,19 @@ def dbt_message(error: BaseException) -> str:
     lines = [line.strip() for line in str(getattr(error, "msg", None) or error).splitlines()]
     quoted = {at + 1 for at, line in enumerate(lines) if re.fullmatch(r"line \d+", line)}
     kept = [line for at, line in enumerate(lines) if line and at not in quoted and not _NOISE.search(line)]
-    return redact(" ".join(kept))[:600]
+    return with_adapter_fix(redact(" ".join(kept))[:600])
+
+
+def with_adapter_fix(message: str) -> str:
+    """dbt says that the profile's adapter is missing, and not how to get it."""
+    found = re.search(r"Could not find adapter type (\w+)!", message)
+    return f"{message} {adapter_fix(found[1])}" if found else message
+
+
+def adapter_fix(kind: str) -> str:
+    if not entry_points(group="dbt_dex", value=f"dbt_dex_plugins.warehouses.{kind}"):
+        return "Correct the target's `type`, or install its adapter beside dbt-dex."
+    return f"Install dbt-dex with its extra: `pip install 'dbt-dex[{kind}]'`, or the same with `uv tool` or pipx."
 
 
 def jinja_line(error: BaseException, code: str, file_text: str) -> int | None:

@@ -13,19 +13,15 @@ from pkgutil import resolve_name
 import pytest
 
 from dbt_dex.engine.patches import declared
-from dbt_dex.engine.patches.patch import MISSING, Patch
+from dbt_dex.engine.patches.fit import declared_patches, imports_of_dbt
+from dbt_dex.engine.patches.patch import MISSING
 
 REPO = Path(__file__).resolve().parents[2]
 LOADER = "dbt.parser.manifest:ManifestLoader"
 CONNECTION = "dbt.adapters.contracts.connection:Connection"
 MANAGER = "dbt.adapters.sql:SQLConnectionManager"
 
-PATCHES = {
-    each
-    for value in vars(declared).values()
-    for each in (value if isinstance(value, tuple | dict) else [value])
-    if isinstance(each, Patch)
-}
+PATCHES = declared_patches()
 # What we call or read, and do not patch: where it is, and for a function the first parameters, as we pass them.
 INTERNALS = f"""
 dbt.compilation:Compiler._compile_code(node, manifest, extra_context)
@@ -153,12 +149,17 @@ def test_each_attribute_that_we_read_from_dbts_objects_exists():
 
 @pytest.mark.parametrize("patch", sorted(PATCHES, key=label), ids=label)
 def test_each_patch_fits_the_installed_dbt(patch):
-    owner = resolve_name(patch.owner)
-    if patch.parameters is None and isinstance(owner, type):
-        init = owner.__init__.__code__.co_consts if inspect.isfunction(owner.__init__) else ()
-        assert patch.name in {*members(owner), *init}
-    else:
-        assert patch.misfit() in (None, patch.optional and MISSING)
+    assert patch.misfit_as_declared() in (None, patch.optional and MISSING)
+
+
+def test_a_newer_dbt_is_examined_for_every_import_that_we_make():
+    made = {
+        (node.module, alias.name) if isinstance(node, ast.ImportFrom) else (alias.name, "")
+        for file, node in syntax()
+        if isinstance(node, ast.Import | ast.ImportFrom) and file != "dbt_dex/engine/__init__.py"
+        for alias in node.names
+    }
+    assert {each for each in made if re.match(r"dbt(_common)?\b", each[0])} == set(imports_of_dbt())
 
 
 @pytest.mark.parametrize("name", ADAPTERS)

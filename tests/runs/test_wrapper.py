@@ -189,22 +189,6 @@ def test_help_and_apply_load_neither_dbt_nor_sqlglot(shop):
     assert done.stdout.endswith("set()\n")
 
 
-@pytest.mark.parametrize("version", ["1.9.0", "2.0.0", None])
-def test_a_missing_or_unsupported_dbt_gets_one_line(monkeypatch, version):
-    from importlib.metadata import PackageNotFoundError
-
-    from dbt_dex import DexError, engine
-
-    def installed(name):
-        if version is None:
-            raise PackageNotFoundError(name)
-        return version
-
-    monkeypatch.setattr(engine, "version", installed)
-    with pytest.raises(DexError, match="pip install 'dbt-core"):
-        engine.dbt_version()
-
-
 def test_a_project_that_does_not_parse_is_answered_with_the_file(shop):
     for content, cause in (
         (b"select\n{{ to_units('a', 'b') }}", "not more than 1 argument"),

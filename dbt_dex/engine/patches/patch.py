@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pkgutil import resolve_name
 from typing import Any
 
@@ -60,6 +60,14 @@ class Patch:
         found = getattr(type(on), self.name, found) if instance else found
         fits = callable(found) and self._takes(found, by_name=not instance)
         return None if fits else f"no longer takes ({self.parameters})"
+
+    def misfit_as_declared(self) -> str | None:
+        """With no instance at hand, an attribute that only instances have is looked for in `__init__`."""
+        if (why := self.misfit()) == MISSING and self.parameters is None:
+            with suppress(ImportError, AttributeError):
+                init = resolve_name(self.owner).__init__.__code__
+                return None if self.name in (*init.co_names, *init.co_consts) else why
+        return why
 
     def _takes(self, function: Callable[..., Any], *, by_name: bool) -> bool:
         taken = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]

@@ -23,6 +23,7 @@ from jinja2 import Undefined
 from dbt_dex.engine.patches import declared, warm
 from dbt_dex.engine.patches.generated_code import plain_defaults
 from dbt_dex.engine.patches.on_demand import on_demand
+from dbt_dex.engine.patches.precautions import precautions
 from dbt_dex.files import state
 from dbt_dex.plugin_host.installed import installed_modules
 
@@ -33,6 +34,7 @@ _DBT = (dbt_parser, factory, dataclass_schema)
 @contextmanager
 def shortcuts(root: Path) -> Iterator[None]:
     with (
+        precautions(),
         _kept_schemas(root) as build_schema,
         on_demand(),
         declared.SCHEMA_DEFAULT.applied(plain_defaults),
