@@ -15,6 +15,7 @@ from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import NodeResult, Relation
 from dbt_dex.engine.cost.purse import Purse
+from dbt_dex.engine.drivers.library import Library
 from dbt_dex.engine.gate import Statement
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
@@ -63,7 +64,7 @@ class Builder:
         invocation = Invocation("build", args, False, session.config, session.root)
         flags = [*session.scope.dbt_flags(), *session.location_flags(project.folder)]
         flags += [*session.quiet_flags(), "--target-path", str(session.new_folder())]
-        run = Run(session, invocation)
+        run = Run(session, invocation, Library())
         self._follow(run)
         with building_only(project, ids, target_schema):
             outcome = run.execute([*args, *flags])

@@ -21,6 +21,7 @@ from dbt_dex.ci.selection import Selection
 from dbt_dex.ci.stage import Stage, World
 from dbt_dex.ci.trial import Trial
 from dbt_dex.engine.cost.purse import Purse
+from dbt_dex.engine.drivers.library import Library
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.parsing.supplying import resume, undeployed
 from dbt_dex.engine.project import Invocation, Project
@@ -224,7 +225,7 @@ class Review:
             return  # The file is not valid YAML, which dbt's parse reports.
         if needed:
             self._progress("Installing packages")
-            run = Run(session, Invocation("deps", ["deps"], True, session.config, session.root))
+            run = Run(session, Invocation("deps", ["deps"], True, session.config, session.root), Library())
             outcome = run.execute(
                 ["deps", *session.scope.dbt_flags(), *session.location_flags(), *session.quiet_flags()]
             )

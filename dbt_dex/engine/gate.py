@@ -88,12 +88,16 @@ class Gate(Generic[Command]):
             patch.install(partial(self._judging_call, database, patch), adapter)
         declared.CANCEL.install(database.unmetered(judged=False), connections)
         declared.RELEASE.install(self._ending_work, connections)
-        overrides = (
-            partial(database.warehouse.read_only_profile, database.profile) if self.invocation.read_only else dict
-        )
+        overrides = partial(self._login_settings, database)
         self._logins, self._will_log_out = Logins(database, overrides, self._log_out_at_exit), False
         self.database = database  # Last, so that an adapter that is only half guarded is never taken for guarded.
         return database
+
+    def _login_settings(self, database: DbtDatabase) -> dict[str, Any]:
+        warehouse, project = database.warehouse, self.invocation.project
+        if self.invocation.read_only:
+            return warehouse.read_only_profile(database.profile)
+        return warehouse.profile_beside_dbt_2(database.profile) if project and project.session.dbt_2 else {}
 
     def _log_out_at_exit(self) -> bool:
         if self._logins and self.invocation.project and not self._will_log_out:
@@ -116,7 +120,7 @@ class Gate(Generic[Command]):
             if self._spending is None:
                 assert self.invocation.project
                 self._log_out_at_exit()  # First, since settling may ask the warehouse.
-                self._spending = Spending(self.invocation.project, self._report)
+                self._spending = Spending(self.invocation.project, self.report)
                 self.invocation.project.session.at_exit.callback(self._spending.settle)
             return self._spending
 
@@ -180,12 +184,12 @@ class Gate(Generic[Command]):
                 with meter.statement(sql, effects, get_node_info().get("unique_id")) as running:
                     yield running
             except Exhausted as stop:
-                self._report(stop.finding)
+                self.report(stop.finding)
                 raise Refused([stop.finding]) from None
             except DexError as error:
                 raise DbtRuntimeError(str(error)) from error
 
-    def _report(self, finding: Finding) -> None:
+    def report(self, finding: Finding) -> None:
         project = self.invocation.project
         if project and (node := project.nodes.get(finding.node or "")) and not finding.path:
             finding = replace(finding, **project.locate(node))
@@ -211,8 +215,15 @@ class Gate(Generic[Command]):
         self._ready()
         if self.closed and effects.verbs != ["rollback"]:
             raise Refused([self.closed])
+        findings = self.judge(sql, effects, get_node_info().get("unique_id"), follow=follow)
+        for finding in findings:
+            self.report(finding)
+        if has_errors(findings):
+            raise Refused(findings)
+
+    def judge(self, sql: str, effects: Effects, node_id: str | None, *, follow: bool) -> list[Finding]:
+        """What stands against a statement. With `follow`, the catalog is asked what its writes reach."""
         invocation, findings = self.invocation, []
-        node_id = get_node_info().get("unique_id")
         node = invocation.project.nodes.get(node_id) if invocation.project and node_id else None
         assert self.database
         # Our own reads, those of the catalog among them, reach nothing; and a read-only command sends no write.
@@ -229,10 +240,10 @@ class Gate(Generic[Command]):
         inline = bool(node and node.kind == "sql_operation")
         if invocation.read_only and not effects.read_only and (inline or not has_errors(findings)):
             findings = [_read_only(invocation.command, effects, node)]
-        for finding in findings:
-            self._report(finding)
-        if has_errors(findings):
-            raise Refused(findings)
+        return findings
+
+    def may_call_stored_code(self, text: str) -> bool:
+        return self._consequences.names_a_routine(text)
 
 
 def _api_writes(method: str, verb: str, arguments: list[Any]) -> list[Write]:

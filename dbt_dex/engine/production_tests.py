@@ -43,14 +43,17 @@ def _is_production(session: Session, config: Any) -> bool:
     adapter = get_adapter_class_by_name(config.credentials.type)(config, get_mp_context())
     gate = Gate(Invocation("test", [], True, session.config, session.root), session.plugins)
     gate.install(adapter)
-    project = Project(session, gate, config, None)
-    home = project.database.warehouse.destination(project.database.profile)
     try:
-        protected = home and project.policy.protects(home.namespace)
-        return bool(project.policy.why_production(project.target) or protected or project.production_twin())
+        return is_production(Project(session, gate, config, None))
     finally:
         if adapter.connections.get_if_exists():
             adapter.connections.cleanup_all()
+
+
+def is_production(project: Project) -> bool:
+    home = project.database.warehouse.destination(project.database.profile)
+    protected = home and project.policy.protects(home.namespace)
+    return bool(project.policy.why_production(project.target) or protected or project.production_twin())
 
 
 def _without_package_guard(generate: Callable[..., dict[str, Any]]) -> Callable[..., dict[str, Any]]:

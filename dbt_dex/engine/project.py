@@ -31,6 +31,11 @@ class Project(ProjectGraph):
         assert gate.database
         super().__init__(session, gate.database, dbt_config, manifest)
         self.gate = gate
+        self.command_flags: Mapping[str, Any] | None = None
+        """Those of the command, where dbt 1 only parses for it."""
+
+    def flag(self, name: str) -> Any:
+        return super().flag(name) if self.command_flags is None else self.command_flags.get(name)
 
     @cached_property
     def binder(self) -> Binder:

@@ -1,6 +1,6 @@
 """Has dbt build a parsed project in temporary schemas, and drops them afterwards."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -21,29 +21,33 @@ from dbt_dex.engine.warehouse.listing import Listing
 _FIXED_PLACES = ("location", "location_root", "external_location", "grant_access_to")
 
 
+class Only:
+    """Exactly these nodes, in place of what a command's arguments select."""
+
+    def __init__(self, project: Project, ids: Collection[str]) -> None:
+        self.ids = set(ids)
+        sources = {key: [each for each in project.parents(project.nodes[key]) if each.kind == "source"] for key in ids}
+        seeds = {key: [seed.id for each in found for seed in project.inputs(each)] for key, found in sources.items()}
+        self.seeds_first = {key: found for key, found in seeds.items() if found}
+        """The seeds that each must wait for. dbt does not know that a seed loads a source."""
+
+
 @contextmanager
-def selecting_only(ids: Collection[str], seeds_first: Mapping[str, Sequence[str]]) -> Iterator[None]:
-    """Inside, a dbt command selects exactly these nodes. Each in `seeds_first` also waits for those seeds."""
+def selecting_only(only: Only) -> Iterator[None]:
+    """Inside, that is what dbt 1 selects."""
 
     def ordered(load: Any, context: Any, *args: Any, **kwargs: Any) -> None:
         load(context, *args, **kwargs)
-        for key, seeds in seeds_first.items():
+        for key, seeds in only.seeds_first.items():
             waits_for = context.obj["manifest"].expect(key).depends_on.nodes
             waits_for += [seed for seed in seeds if seed not in waits_for]
 
     with (
         declared.SETUP_MANIFEST.applied(lambda load: partial(ordered, load)),
         # No selector names one node only: a model's name also selects a folder of that name.
-        declared.SELECT_NODES.applied(lambda _: lambda *_, **__: (set(ids), set())),
+        declared.SELECT_NODES.applied(lambda _: lambda *_, **__: (set(only.ids), set())),
     ):
         yield
-
-
-def seeds_behind(project: Project, ids: Collection[str]) -> dict[str, list[str]]:
-    """dbt does not know that a seed loads a source, and would build them in any order."""
-    sources = {key: [each for each in project.parents(project.nodes[key]) if each.kind == "source"] for key in ids}
-    seeds = {key: [seed.id for each in found for seed in project.inputs(each)] for key, found in sources.items()}
-    return {key: found for key, found in seeds.items() if found}
 
 
 @contextmanager
@@ -63,7 +67,7 @@ def building_only(project: Project, ids: Collection[str], target_schema: str) ->
 
     with (
         declared.SETUP_MANIFEST.applied(lambda load: partial(retargeted, load)),
-        selecting_only(ids, seeds_behind(project, ids)),
+        selecting_only(Only(project, ids)),
         declared.TEST_EDGES.applied(lambda _: lambda *_, **__: None),
         declared.BLOCKING_STATUSES.applied(lambda usual: [status for status in usual if status != NodeStatus.Fail]),
     ):

@@ -16,7 +16,7 @@ from dbt_dex.engine.runner import PRICED, refusals_of_target
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.supply.deferral import Deferral
 from dbt_dex.engine.supply.production import Production
-from dbt_dex.engine.throwaway import reconnect, seeds_behind, selecting_only, step_aside
+from dbt_dex.engine.throwaway import Only, reconnect, step_aside
 from dbt_dex.files import git
 from dbt_dex.files.base_packages import BasePackages
 from dbt_dex.plans.branch_parser import BranchParser
@@ -119,8 +119,7 @@ def _build(plan: ChangedPlan, run: Recording, request: _Request, purse: Purse) -
     # An incremental run would keep the rows that other code left in dev.
     at = request.args.index("build") + 1
     args = [*request.args[:at], "--full-refresh", "--no-defer", *request.args[at:]]
-    with selecting_only(ids, seeds_behind(project, ids)):
-        report = run.dbt(project.session, args, defer)
+    report = run.dbt(project.session, args, defer, Only(project, ids))
     purse.add(report.cost)
     if not (report.canceled or request.has(*_PARTIAL)):
         reconnect(project)

@@ -13,7 +13,7 @@ def dbt(scope: Scope, args: Sequence[str]) -> Report:
     if not args:
         raise DexError("No dbt command was given.", "Name one, such as `build`.")
     if not needs_project(args):
-        from dbt_dex.engine.runner import run_without_project
+        from dbt_dex.engine.drivers.library import run_without_project
 
         exit_code, error = run_without_project(list(args))
         return Report({"command": command_of(args)}, errors=[error] if error else [], dbt_exit_code=exit_code)

@@ -23,8 +23,9 @@ from dbt_dex.runs.history import RUN_ID, History, Record, blank, holding, new_id
 from dbt_dex.settings.dbt_args import READ_ONLY, command_of, without_values
 
 if TYPE_CHECKING:
-    from dbt_dex.engine.runner import Deferring, Run
+    from dbt_dex.engine.runner import Deferring, Driver, Run
     from dbt_dex.engine.session import Session
+    from dbt_dex.engine.throwaway import Only
 
 DETACHED_AS = "DBT_DEX_DETACHED_AS"
 """Tells a detached process which run it is."""
@@ -93,21 +94,30 @@ class Recording:
             self._note_progress()
             self._run = run
 
-    def dbt(self, session: Session, args: Sequence[str], defer: Deferring | None = None) -> Report:
+    def dbt(
+        self, session: Session, args: Sequence[str], defer: Deferring | None = None, only: Only | None = None
+    ) -> Report:
+        from dbt_dex.engine.drivers.choosing import with_either_dbt
         from dbt_dex.engine.project import Invocation
         from dbt_dex.engine.runner import Run
 
         command = command_of(args) or ""
         self.record["args"] = self.record["args"] if defer else _storable(args)
-        invocation = Invocation(command, list(args), command in READ_ONLY, session.config, session.root)
-        run = Run(session, invocation, defer)
-        self.follow(run)
-        try:
-            outcome = run.execute([*args, *session.scope.dbt_flags(), *session.location_flags()])
-        finally:
-            if run.admitted and not invocation.read_only:
-                with cancelling.uninterrupted():  # What it touched and did not finish must stop looking fresh.
-                    freshness.remember(invocation, self.record["started_at"])
+
+        def attempt(driver: Driver, args: Sequence[str]) -> Run:
+            invocation = Invocation(command, list(args), command in READ_ONLY, session.config, session.root)
+            run = Run(session, invocation, driver, defer)
+            self.follow(run)
+            try:
+                run.execute([*args, *session.scope.dbt_flags(), *session.location_flags()])
+            finally:
+                if run.admitted and not invocation.read_only:
+                    with cancelling.uninterrupted():  # What it touched and did not finish must stop looking fresh.
+                        freshness.remember(invocation, self.record["started_at"])
+            return run
+
+        run = with_either_dbt(session, args, only, attempt)
+        invocation, outcome = run.invocation, run.outcome
         errors = [outcome.error] if outcome.error else []
         report = Report(outcome.data, outcome.findings, [], outcome.cost, invocation.warnings, errors, view="run")
         report.dbt_exit_code = outcome.exit_code

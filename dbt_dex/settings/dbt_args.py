@@ -1,5 +1,6 @@
 """The little that dbt-dex must know about dbt's command line, without importing dbt."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +17,8 @@ READ_ONLY = frozenset(
 WRITING = frozenset({"build", "clone", "retry", "run", "run-operation", "seed", "snapshot", "test"})
 SCANNING = WRITING | {"show", "source freshness", "source snapshot-freshness"}
 COMMANDS = frozenset(command.split()[0] for command in READ_ONLY | WRITING)
+ONLY_DBT_2 = frozenset({"fmt", "format", "license", "lint", "login", "man", "system"})
+"""None of them runs a project's code in the warehouse."""
 
 SCOPE_FLAGS = {
     "--project-dir": "project_dir",
@@ -55,6 +58,30 @@ def split_values(args: Sequence[str]) -> tuple[list[str], list[str]]:
     """The words before `--`, and the rest, which are values whatever they look like."""
     end = args.index("--") if "--" in args else len(args)
     return list(args[:end]), list(args[end:])
+
+
+def with_short_flags_apart(args: Sequence[str]) -> list[str]:
+    """`-ftprod` as `-f -t prod`, which is how dbt reads it."""
+    words, values = split_values(args)
+    apart = []
+    for at, word in enumerate(words):
+        joined = re.fullmatch(r"-([dfqx]*)(?:([mst])=?(.*))?", word, re.DOTALL)
+        if len(word) > 2 and joined and not (at and words[at - 1] in _FREE_TEXT):
+            apart += [*(f"-{letter}" for letter in joined[1] + (joined[2] or "")), *filter(None, [joined[3]])]
+        else:
+            apart.append(word)
+    return apart + values
+
+
+def take_flags(args: Sequence[str], flags: Collection[str]) -> tuple[list[str], list[str]]:
+    """Some flags, each with the words that follow it up to the next flag, and the other words."""
+    words, values = split_values(args)
+    command = position_of(words, COMMANDS)
+    taken, rest, taking = list[str](), list[str](), False
+    for at, word in enumerate(words):
+        taking = word.partition("=")[0] in flags if word.startswith("-") else taking and at != command
+        (taken if taking else rest).append(word)
+    return taken, rest + values
 
 
 def needs_project(args: Sequence[str]) -> bool:

@@ -56,7 +56,8 @@ def _as_dbt_2(path: Path, named_by: str) -> Program | None:
     except (OSError, subprocess.SubprocessError) as error:
         # Taking it for dbt 1 would build with another dbt than the user's, and say nothing.
         fix = f"Mend it, or set {VARIABLE}={LIBRARY} to use the dbt 1 that dbt-dex has."
-        raise DexError(f"`{path} --version` did not answer: {getattr(error, 'strerror', None) or error}.", fix) from None
+        cause = getattr(error, "strerror", None) or error
+        raise DexError(f"`{path} --version` did not answer: {cause}.", fix) from None
     return Program(path, version, named_by) if version and int(version.partition(".")[0]) >= 2 else None
 
 

@@ -84,7 +84,7 @@ def create_project(root: Path) -> None:
 
 def _deploy(root: Path) -> None:
     """As a team has it: production is built from what is committed, by plain dbt."""
-    from dbt_dex.engine.runner import run_without_project
+    from dbt_dex.engine.drivers.library import run_without_project
     from dbt_dex.engine.session import open_session
 
     copyfile(root / "dev.duckdb", root / "prod.duckdb")

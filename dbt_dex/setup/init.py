@@ -146,7 +146,7 @@ def _gitignore(root: Path) -> str:
 
 def _install(scope: Scope) -> None:
     """`dbt deps`, which for a local package downloads nothing."""
-    from dbt_dex.engine.runner import run_without_project
+    from dbt_dex.engine.drivers.library import run_without_project
     from dbt_dex.engine.session import open_session
 
     with open_session(scope) as session:
@@ -156,11 +156,12 @@ def _install(scope: Scope) -> None:
 
 
 def _occupied(scope: Scope, skeleton: Skeleton, unset: list[str]) -> list[Finding]:
+    from dbt_dex.engine.dbt_errors import adapter_fix
     from dbt_dex.engine.parsing.parser import Parser
     from dbt_dex.engine.warehouse.listing import Listing
 
     if not find_spec(f"dbt.adapters.{skeleton.connector}"):
-        raise DexError("dbt's adapter is not installed.", f"Run `pip install dbt-{skeleton.connector}`.")
+        raise DexError("dbt's adapter is not installed.", adapter_fix(skeleton.connector))
     if unset:
         raise DexError("the connection is not set up yet.")
     file = skeleton.pinned.path if skeleton.connector == "duckdb" else None

@@ -57,6 +57,8 @@ class Warehouse(Spelling):
     """Whether the adapter's `list_schemas` takes a database as SQL, with its quotes."""
     one_database = False
     """Whether a connection reaches only its own database and `database_aliases`."""
+    has_attached = False
+    """Whether `reach` has attached a database, which no other connection then has."""
     local_files = False
     """Whether it runs in our process, on the file that is the profile's `path`."""
     has_indexes = False
@@ -242,6 +244,14 @@ class Warehouse(Spelling):
     def set_for_next_statement(self, database: Database, handle: Any, setting: str) -> None:
         """Have a `set` statement take effect before the next statement on the driver's connection."""
         database.adapter.add_query(setting, auto_begin=False)
+
+    def environment_with(self, setting: str) -> dict[str, str]:
+        """Variables with which another program's sessions start as after this `set`, where the driver reads any."""
+        return {}
+
+    def profile_beside_dbt_2(self, profile: Profile) -> dict[str, Any]:
+        """What to lay over the profile, so that dbt 2 can use what dbt 1 has made."""
+        return {}
 
     def before_read_only_statement(self, handle: Any) -> None:
         """Have the server itself refuse writes on the driver's connection, where it can."""

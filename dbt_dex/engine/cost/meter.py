@@ -3,9 +3,10 @@
 import contextvars
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from math import inf
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -48,6 +49,9 @@ class Running:
     """What it is expected to bill, and then what it did."""
     must_finish: bool
     started: float
+    stop: Callable[[], None] | None
+    grace: float
+    """How long the server gets to end it first."""
     cancelled: float = -inf
 
 
@@ -75,8 +79,9 @@ class Meter:
         self._lock = threading.RLock()
         self._thread = database.thread
         """Has the node that has `begun` or `written` here. The gate clears both after each node or batch of one."""
-        self._running: dict[int, Running] = {}
+        self._running: dict[Hashable, Running] = {}
         self._seconds = self._bytes = self._first_start = self._last_end = 0.0
+        self._capped_elsewhere = True
         self._exhausted: Finding | None = None
         self._closed = threading.Event()
         self._watchdog = threading.Thread(target=contextvars.copy_context().run, args=(self._watch,), daemon=True)
@@ -92,7 +97,41 @@ class Meter:
 
     @property
     def capped_by_server(self) -> bool:
-        return bool(self._timeout) or self._warehouse.unit == "bytes"
+        return (bool(self._timeout) and self._capped_elsewhere) or self._warehouse.unit == "bytes"
+
+    @property
+    def seconds_for_one(self) -> float:
+        """The most that a statement may take if it starts now."""
+        return min(self.limits.statement_seconds, self.limits.run_seconds - self.spent("seconds"))
+
+    def cap_elsewhere(self, *, by_package: bool) -> dict[str, str]:
+        """The variables with which the server caps the statements of another program, where there are any."""
+        seconds, found = self.seconds_for_one, {}
+        if self._timeout and seconds < inf and not by_package:
+            with self._database.querying():
+                found = self._warehouse.environment_with(self._setting(self._timeout, seconds))
+        self._capped_elsewhere = bool(found) or by_package
+        return found
+
+    def began(self, key: str, node: str | None, stop: Callable[[], None]) -> None:
+        """Count and watch a statement that another program has sent. `stop` ends that program."""
+        with self._lock:
+            grace = _SERVER_GRACE if self.capped_by_server else 0
+            self._start(key, Running(node, None, self.seconds_for_one, 0, False, time.monotonic(), stop, grace))
+            if self._is_spent():
+                self._exhaust("seconds")
+                stop()
+
+    def ended(self, key: str, seconds: float | None, *, failed: bool) -> None:
+        """`seconds` is that program's own measure: we hear of a statement a little late."""
+        with self._lock:
+            running = self._running[key]
+            if seconds is not None:
+                running.started = time.monotonic() - seconds
+                self._first_start = min(self._first_start, running.started)
+            if failed or running.cancelled > 0:
+                self._explain_failure(running)
+            self._finish(key)
 
     def close(self) -> None:
         self._closed.set()
@@ -137,7 +176,7 @@ class Meter:
                 raise QueryError("the budget ran out") from None  # The server would say only that it was canceled.
             raise
         finally:
-            self._finish(running)
+            self._finish(threading.get_ident())
 
     def _admit(self, node: str | None, connection: Any, expected: float, tidying: bool) -> tuple[Running, float]:
         limits = self.limits
@@ -157,11 +196,10 @@ class Meter:
                 raise Exhausted(self._exhaust("bytes" if expected > size else "seconds"))
             now, deadline = time.monotonic(), self._database.deadline
             seconds = min(limits.statement_seconds, seconds, deadline[0] - now if deadline else inf)
-            running = Running(node, connection, seconds, expected, must_finish, now)
-            if seconds < inf and not self._watchdog.ident:
-                self._watchdog.start()
-            self._first_start = self._first_start or running.started
-            self._running[threading.get_ident()] = running
+            stop = partial(self._database.stop, connection) if self._warehouse.can_cancel else None
+            grace = _SERVER_GRACE if self._timeout else 0
+            running = Running(node, connection, seconds, expected, must_finish, now, stop, grace)
+            self._start(threading.get_ident(), running)
             self._thread.begun = [node]
             return running, min(limits.statement_bytes, size)
 
@@ -176,10 +214,7 @@ class Meter:
         stands = connection.handle is last_handle and running.started - since < _SETTING_LASTS
         if self._warehouse.rolls_back or not (stands and 0.9 * last_cap <= running.seconds <= last_cap):
             try:
-                if database not in _SERVER_LIMITS:
-                    shown = database.adapter.execute(timeout["show"], fetch=True)[1].rows
-                    _SERVER_LIMITS.setdefault(database, [tuple(row) for row in shown])
-                setting = macros().timeout_sql(timeout, running.seconds, _SERVER_LIMITS[database])
+                setting = self._setting(timeout, running.seconds)
                 self._warehouse.set_for_next_statement(database, connection.handle, setting)
             except Exception:
                 # Some servers lack the setting, such as a Databricks cluster. The watchdog then does its work.
@@ -188,15 +223,28 @@ class Meter:
                 self._timeout = None
             connection.dex_capped = (connection.handle, running.seconds, running.started)
 
-    def _finish(self, running: Running) -> None:
+    def _setting(self, timeout: dict[str, Any], seconds: float) -> str:
+        database = self._database
+        if database not in _SERVER_LIMITS:
+            shown = database.adapter.execute(timeout["show"], fetch=True)[1].rows
+            _SERVER_LIMITS.setdefault(database, [tuple(row) for row in shown])
+        return str(macros().timeout_sql(timeout, seconds, _SERVER_LIMITS[database]))
+
+    def _start(self, key: Hashable, running: Running) -> None:
+        if running.seconds < inf and not self._watchdog.ident:
+            self._watchdog.start()
+        self._first_start = self._first_start or running.started
+        self._running[key] = running
+
+    def _finish(self, key: Hashable) -> None:
         with self._lock:
+            running = self._running.pop(key)
             self._last_end = time.monotonic()
             elapsed = self._last_end - running.started
             self._seconds, self._bytes = self._seconds + elapsed, self._bytes + running.bytes
             if running.node:
                 amount = running.bytes if self._warehouse.unit == "bytes" else elapsed
                 self.by_node[running.node] = self.by_node.get(running.node, 0) + amount
-            del self._running[threading.get_ident()]
 
     def _explain_failure(self, running: Running) -> None:
         now, deadline = time.monotonic(), self._database.deadline
@@ -224,19 +272,18 @@ class Meter:
         while not self._closed.wait(_WATCH_EVERY):
             with self._lock:
                 now, spent = time.monotonic(), self.spent("seconds") >= _STOP_AT * self.limits.run_seconds
-                grace = _SERVER_GRACE if self._timeout else 0
                 due = [
                     running
                     for running in self._running.values()
-                    if (spent and not running.must_finish) or now - running.started > running.seconds + grace
+                    if (spent and not running.must_finish) or now - running.started > running.seconds + running.grace
                     if now - running.cancelled > _CANCEL_EVERY
                 ]
                 if due and spent:
                     self._exhaust("seconds")
-            for running in due if self._warehouse.can_cancel else ():
-                # Asked again if it still runs: a cancel can arrive before its statement.
-                running.cancelled = now
-                self._database.stop(running.connection)
+            for running in due:
+                if running.stop:  # Asked again if it still runs: a cancel can arrive before its statement.
+                    running.cancelled = now
+                    running.stop()
 
 
 _RAISE_CAP = "Make the query cheaper, or raise `dex_statement_seconds` or `dex_statement_bytes`."

@@ -1,4 +1,4 @@
-"""Reads the events that dbt 2 writes while it runs: one JSON record a line, in the file that `--otel-file-name` names."""
+"""Reads the events that dbt 2 writes as it runs: a JSON record a line, in the file that `--otel-file-name` names."""
 
 import json
 from collections.abc import Iterator

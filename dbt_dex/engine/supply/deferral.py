@@ -19,19 +19,19 @@ _DEFERRING = ("build", "run", "test", "snapshot", "show", "retry")
 
 class Deferral:
     def __init__(self, project: Project, places: Mapping[str, Place]) -> None:
-        self._project, self._places = project, dict(places)
+        self._project, self.places = project, dict(places)
         for source in project.sources:
             if (seed := project.seed_loading(source)) and seed.id in places:
-                self._places[source.id] = places[seed.id]
-        self._homes = {key: project.nodes[key].place for key in self._places}
+                self.places[source.id] = places[seed.id]
+        self._homes = {key: project.nodes[key].place for key in self.places}
         project.moved_from |= {
-            relation: project.nodes[key] for key in self._places if (relation := project.nodes[key].relation)
+            relation: project.nodes[key] for key in self.places if (relation := project.nodes[key].relation)
         }
         self.begin()
-        project.only_read |= {relation for key in self._places if (relation := project.nodes[key].relation)}
+        project.only_read |= {relation for key in self.places if (relation := project.nodes[key].relation)}
 
     def begin(self) -> None:
-        self._put(self._places)
+        self._put(self.places)
 
     def end(self) -> None:
         self._put(self._homes)

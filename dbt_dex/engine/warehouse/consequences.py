@@ -88,13 +88,15 @@ class Consequences:
         reach.opaque += [f"{word} in stored code" for word in effects.opaque if word in ("execute", "call")]
         return [*self._names.targets(effects, None)[0]]
 
+    def names_a_routine(self, text: str) -> bool:
+        lowered = text.lower()
+        return any(name[-1] in lowered for name, _ in (*(self._routines or ()), *self._defined))
+
     def _called(self, sql: str) -> list[tuple[str, Target]]:
         """The code of the stored functions and procedures that a statement calls."""
-        if "(" not in sql or (stored := self._routines) is None:
+        if "(" not in sql or (stored := self._routines) is None or not ("$" in sql or self.names_a_routine(sql)):
             return []
-        lowered, known = sql.lower(), [*stored, *self._defined]
-        if not ("$" in sql or any(name[-1] in lowered for name, _ in known)):
-            return []
+        known = [*stored, *self._defined]
         called, defined = routines_in(sql, self._database.warehouse.dialect)
         self._defined += defined  # Another connection would not see a new one until its node commits.
         return [

@@ -244,6 +244,7 @@ class DuckDB(Warehouse):
             database.rows(
                 f"attach if not exists {database.literal(other.server)} as {database.quote(name)} (read_only)"
             )
+        self.has_attached = True
         return name
 
     def search_path(self, profile: Mapping[str, Any]) -> list[str | None]:
@@ -258,6 +259,11 @@ class DuckDB(Warehouse):
         if file and not (profile.get("attach") or profile.get("plugins")):
             return {"config_options": {**(profile.get("config_options") or {}), "access_mode": "READ_ONLY"}}
         return {}
+
+    def profile_beside_dbt_2(self, profile: Mapping[str, Any]) -> dict[str, Any]:
+        """Its driver may be older than our DuckDB, whose own format it could then not open."""
+        options = {"storage_compatibility_version": "v1.0.0", **(profile.get("config_options") or {})}
+        return {"config_options": options} if _file(profile.get("path")) else {}
 
     def is_cut(self, error: str) -> bool:
         return False  # It runs in this process. Such an error is about a file that one query reads.
