@@ -12,7 +12,7 @@ from dbt_dex.cli.main import main
 from dbt_dex.testing import Sandbox
 from tests.support.common import RAW, SHOP
 from tests.support.engines import engine, postgres, servers  # noqa: F401
-from tests.support.plain import dbt, dbt_2  # noqa: F401
+from tests.support.plain import dbt, dbt_2, files_that_dbt_2_opens, users_dbt  # noqa: F401
 
 os.environ["DO_NOT_TRACK"] = "1"
 os.environ["DBT_DEX_WORKER"] = "0"
@@ -33,6 +33,10 @@ for number, handler in {signal.SIGINT: signal.default_int_handler, signal.SIGHUP
         signal.signal(number, handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--on-dbt-2", action="store_true", help="Make dbt 2 the user's dbt, as `make test-dbt-2` does.")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -57,7 +61,9 @@ def parse_cache(tmp_path_factory):
 
     sandbox = Sandbox(tmp_path_factory.mktemp("warm"))
     sandbox.write({"dbt_project.yml": PROJECT_FILE, "profiles.yml": PROFILES_FILE})
-    assert sandbox.dex.dbt("parse", "--quiet").ok
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DBT_DEX_DBT", "library")
+        assert sandbox.dex.dbt("parse", "--quiet").ok
     return sandbox.root / "target" / "partial_parse.msgpack"
 
 

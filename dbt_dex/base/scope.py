@@ -47,7 +47,7 @@ class Scope:
     """For a project that borrows another one's profile."""
 
     def root(self) -> Path:
-        given = self.project_dir or _dbt_setting("PROJECT_DIR")
+        given = self.project_dir or dbt_setting("PROJECT_DIR")
         start = Path(given or ".").expanduser().resolve()
         for folder in [start] if given else [start, *start.parents]:
             if (folder / "dbt_project.yml").is_file():
@@ -58,7 +58,7 @@ class Scope:
         )
 
     def profiles(self) -> Path:
-        if given := self.profiles_dir or _dbt_setting("PROFILES_DIR"):
+        if given := self.profiles_dir or dbt_setting("PROFILES_DIR"):
             return Path(given).expanduser().resolve()
         nearby = (folder for folder in (Path.cwd(), self.root()) if (folder / "profiles.yml").is_file())
         return next(nearby, Path.home() / ".dbt")
@@ -75,7 +75,7 @@ class Scope:
         return here if self.profiles() == here else self.root()
 
     def with_default_target(self, target: str | None) -> "Scope":
-        return self if self.target or _dbt_setting("TARGET") else replace(self, target=target)
+        return self if self.target or dbt_setting("TARGET") else replace(self, target=target)
 
     def confirming(self, confirm: bool) -> "Scope":
         return replace(self, spend=replace(self.spend, confirm=True)) if confirm else self
@@ -86,12 +86,12 @@ class Scope:
 
     def chooses(self, field: str) -> bool:
         """Whether a flag or dbt's environment variable sets a field."""
-        return bool(getattr(self, field) or _dbt_setting(field.upper()))
+        return bool(getattr(self, field) or dbt_setting(field.upper()))
 
     def dbt_flags(self) -> list[str]:
         chosen = {"--profile": self.profile, "--target": self.target, "--vars": self.vars}
         return [word for flag, value in chosen.items() if value is not None for word in (flag, value)]
 
 
-def _dbt_setting(name: str) -> str | None:
+def dbt_setting(name: str) -> str | None:
     return os.environ.get(f"DBT_ENGINE_{name}") or os.environ.get(f"DBT_{name}")

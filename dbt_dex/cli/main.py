@@ -115,6 +115,11 @@ def _dispatch(args: list[str], as_json: bool, for_reports: bool) -> Report:
         from dbt_dex.plugin_host.manager import load_plugins
 
         load_plugins(scope).hook.dex_add_commands(cli=cli)
+        if name in dbt_args.ONLY_DBT_2 and name not in cli.commands:
+            from dbt_dex.runs.passthrough import hand_to, users_dbt_2
+
+            if program := users_dbt_2(scope):
+                return hand_to(program, Scope(), args)
         if name not in cli.commands:
             raise DexError(f"`{name}` is a command of neither dbt nor dbt-dex.", _nearest_command(name))
     groups = [(), *(path for path, command in commands_in(cli) if isinstance(command, click.Group))]

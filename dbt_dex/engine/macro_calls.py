@@ -44,7 +44,7 @@ class MacroCalls:
         for name, value in variables.items():
             scoped = [(name, value), *(value.items() if isinstance(value, dict) else ())]
             users += [(str(key).rpartition(".")[2], set(_WORD.findall(str(v)))) for key, v in scoped if "{{" in str(v)]
-        start = {each for name in names for each in _called_as(name)}
+        start = {each for name in names for each in called_as(name)}
         return set(reachable(start, lambda name: [user for user, words in users if name in words]))
 
     @cached_property
@@ -81,7 +81,7 @@ class MacroCalls:
     def _named(self) -> dict[str, list[str]]:
         named: dict[str, list[str]] = {}
         for key in self.code:
-            for name in _called_as(key.rpartition(".")[2]):
+            for name in called_as(key.rpartition(".")[2]):
                 named.setdefault(name, []).append(key)
         return named
 
@@ -97,6 +97,6 @@ def _words_in(code: str) -> frozenset[str]:
     return frozenset(_WORD.findall(code))
 
 
-def _called_as(name: str) -> set[str]:
+def called_as(name: str) -> set[str]:
     """`duckdb__cents` is also called as `cents`."""
     return {name, name.partition("__")[2]} - {""}

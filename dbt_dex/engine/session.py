@@ -25,7 +25,7 @@ from dbt_dex.engine.patches import declared
 from dbt_dex.engine.patches.shortcuts import shortcuts
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.settings.config import Config
-from dbt_dex.settings.dbt_program import Program, find_dbt_2
+from dbt_dex.settings.dbt_program import Program, find_dbt_2, read_as_dbt_2_does
 
 _ONE_AT_A_TIME = threading.RLock()
 
@@ -66,8 +66,12 @@ class Session:
 def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | None = None) -> Iterator[Session]:
     """The config and the plugins are the project's own, unless others are given."""
     with _ONE_AT_A_TIME, ExitStack() as stack:
-        root, profiles_dir = scope.root(), scope.profiles()
-        config = config or Config.load(root)
+        root, environment = scope.root(), dict(os.environ)
+        stack.callback(_forget_variables, environment)
+        if not config:  # `ci` gives one, and a branch must not steer its own review.
+            config = Config.load(root)
+            read_as_dbt_2_does(config, [Path.cwd(), root])
+        profiles_dir = scope.profiles()
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="dbt-dex-", ignore_cleanup_errors=True)))
         stack.enter_context(chdir(scope.workdir()))
         stack.enter_context(rare_garbage_collection())
@@ -76,7 +80,7 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
         # Under `| head`, each later line of dbt's would print a traceback.
         stack.enter_context(swapped(logging, "raiseExceptions", False))
         stack.enter_context(declared.CLOSING_EVENTS.applied(_unless_canceled))
-        stack.callback(_release, dict(os.environ))
+        stack.callback(_release)
         yield Session(
             scope.with_default_target(config.dbt_target),
             root,
@@ -105,11 +109,14 @@ def release_files() -> None:
 
 
 @cancelling.uninterrupted()
-def _release(environment: dict[str, str]) -> None:
+def _release() -> None:
     reset_adapters()
     reset_deprecations()
     cleanup_event_logger()
     release_files()
-    # dbt 1.12 loads a project's .env file into the process.
+
+
+def _forget_variables(environment: dict[str, str]) -> None:
+    """Those of a project's .env file, which we or dbt 1.12 have loaded into the process."""
     for name in os.environ.keys() - environment.keys():
         del os.environ[name]

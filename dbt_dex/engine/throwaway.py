@@ -18,7 +18,7 @@ from dbt_dex.engine.session import release_files
 from dbt_dex.engine.warehouse.listing import Listing
 
 # With these, a model writes to the same path or dataset whatever its schema is.
-_FIXED_PLACES = ("location", "location_root", "external_location", "grant_access_to")
+FIXED_PLACES = ("location", "location_root", "external_location", "grant_access_to")
 
 
 class Only:
@@ -82,7 +82,7 @@ def _make_ready(node: Node, selected: bool) -> None:
     if selected and node.has_columns:
         extra = resource.config.extra
         for settings in (extra, extra.get("properties")):
-            for key in _FIXED_PLACES if isinstance(settings, dict) else ():
+            for key in FIXED_PLACES if isinstance(settings, dict) else ():
                 settings.pop(key, None)
         if node.materialized == "external":
             resource.config.materialized = "table"

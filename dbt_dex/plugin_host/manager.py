@@ -79,6 +79,10 @@ class Plugins:
     def findings(self, hook: str, **arguments: Any) -> list[Finding]:
         return [finding for result in getattr(self.hook, hook)(**arguments) for finding in result]
 
+    def others_with(self, hook: str) -> list[str]:
+        """The plugins with this hook that are not ours."""
+        return [plugin.name for plugin in self.listing if plugin.origin != _BUILT_IN and hook in plugin.hooks]
+
     def add(self, name: str, plugin: object) -> None:
         """One of our own, for this command."""
         self._register(name, _BUILT_IN, lambda: plugin)

@@ -1,18 +1,34 @@
 """Runs any dbt command under the guards. `transform build` and `transform deps` use it too."""
 
+import subprocess
+import sys
 from collections.abc import Sequence
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope
 from dbt_dex.command import settling
-from dbt_dex.settings.dbt_args import WRITING, command_of, needs_project, split_values, take_production, take_scope
+from dbt_dex.settings.config import Config
+from dbt_dex.settings.dbt_args import (
+    WRITING,
+    command_of,
+    needs_project,
+    split_values,
+    take_production,
+    take_scope,
+    with_flags,
+    with_short_flags_apart,
+)
+from dbt_dex.settings.dbt_program import Program, find_dbt_2
 
 
 def dbt(scope: Scope, args: Sequence[str]) -> Report:
     if not args:
         raise DexError("No dbt command was given.", "Name one, such as `build`.")
+    args = with_short_flags_apart(args)
     if not needs_project(args):
+        if program := users_dbt_2(take_scope(scope, args)[0]):
+            return hand_to(program, scope, args)
         from dbt_dex.engine.drivers.library import run_without_project
 
         exit_code, error = run_without_project(list(args))
@@ -25,9 +41,26 @@ def dbt(scope: Scope, args: Sequence[str]) -> Report:
     return settling(scope, lambda: _in_project(scope, rest))
 
 
+def users_dbt_2(scope: Scope) -> Program | None:
+    """Outside a project too."""
+    try:
+        root = scope.root()
+    except DexError:
+        return find_dbt_2(Config())
+    return find_dbt_2(Config.load(root))
+
+
+def hand_to(program: Program, scope: Scope, args: Sequence[str]) -> Report:
+    """For a command that runs none of a project's code in the warehouse. It keeps the terminal, and may ask there."""
+    sys.stdout.flush()
+    flags = scope.dbt_flags() + (["--project-dir", scope.project_dir] if scope.project_dir else [])
+    aside = {} if sys.stdout is sys.__stdout__ else {"stdout": sys.__stderr__}
+    code = subprocess.call([program.path, *with_flags(args, flags)], **aside)  # type: ignore[arg-type]
+    return Report({"command": command_of(args) or args[0], "dbt": program.version}, dbt_exit_code=code)
+
+
 def _in_project(scope: Scope, args: list[str]) -> Report:
     from dbt_dex.runs.recording import install_packages, recording
-    from dbt_dex.settings.config import Config
 
     root = scope.root()
     # The record closes after the session, so that a run which has ended holds no database file.

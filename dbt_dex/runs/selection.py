@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,6 +12,7 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.runs.freshness import BUILT, Fingerprints, last_builds
 from dbt_dex.runs.schedules import all_jobs, last_time
 from dbt_dex.settings.config import Job
+from dbt_dex.settings.dbt_args import as_selector
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
@@ -64,12 +64,7 @@ def build_args(project: Project, job: Job, planned: Iterable[Step]) -> list[str]
 
 
 def _selector(node: Node, folders: set[tuple[str, ...]]) -> str:
-    name = ".".join(node.fqn)
-    parts = [f"fqn:{name}"]
-    if tuple(name.split(".")) in folders:
-        parts.append(f"file:{node.path.rpartition('/')[2]}")
-    # A space or a comma would end the selector. `?` matches any one character.
-    return ",".join(re.sub(r"[\s,+*\[\]]", "?", part) for part in parts)
+    return as_selector(node.fqn, node.path if tuple(".".join(node.fqn).split(".")) in folders else None)
 
 
 def _tags(node: Node, job: Job) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dbt_dex.base.errors import DexError
@@ -16,6 +16,7 @@ READ_ONLY = frozenset(
 )
 WRITING = frozenset({"build", "clone", "retry", "run", "run-operation", "seed", "snapshot", "test"})
 SCANNING = WRITING | {"show", "source freshness", "source snapshot-freshness"}
+RUNNING_NO_CODE = frozenset({"clean", "debug", "deps", "docs serve", "list", "ls", "parse"})
 COMMANDS = frozenset(command.split()[0] for command in READ_ONLY | WRITING)
 ONLY_DBT_2 = frozenset({"fmt", "format", "license", "lint", "login", "man", "system"})
 """None of them runs a project's code in the warehouse."""
@@ -82,6 +83,18 @@ def take_flags(args: Sequence[str], flags: Collection[str]) -> tuple[list[str], 
         taking = word.partition("=")[0] in flags if word.startswith("-") else taking and at != command
         (taken if taking else rest).append(word)
     return taken, rest + values
+
+
+def with_flags(args: Sequence[str], flags: Sequence[str]) -> list[str]:
+    words, values = split_values(args)
+    return [*words, *flags, *values]
+
+
+def as_selector(fqn: Sequence[str], path: str | None) -> str:
+    """For one node. Its `path` tells it from a folder of the same name."""
+    parts = [f"fqn:{'.'.join(fqn)}", *([f"file:{PureWindowsPath(path).name}"] if path else [])]
+    # A space or a comma would end the selector. `?` matches any one character.
+    return ",".join(re.sub(r"[\s,+*\[\]]", "?", part) for part in parts)
 
 
 def needs_project(args: Sequence[str]) -> bool:

@@ -5,8 +5,10 @@ import re
 import shutil
 import subprocess
 import sysconfig
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 
 from dbt_dex.base.errors import DexError
@@ -46,6 +48,16 @@ def find_dbt_2(config: Config) -> Program | None:
     if not (program := _as_dbt_2(Path(found).absolute(), setting)):
         raise DexError(f"{setting} names `{name}`, which is not dbt 2.", fix)
     return program
+
+
+def read_as_dbt_2_does(config: Config, folders: Sequence[Path]) -> None:
+    """dbt 2 reads `.env`. Without its values, dbt 1 would judge another warehouse than dbt 2 builds in."""
+    files = [file for folder in folders if (file := folder / ".env").is_file()]
+    for file in files if files and find_dbt_2(config) else ():
+        try:
+            import_module("dotenv").load_dotenv(file, override=False, encoding="utf-8-sig")
+        except (OSError, ValueError) as error:
+            raise DexError(f"{file} cannot be read ({type(error).__name__}).", "Save it as UTF-8.") from None
 
 
 def _as_dbt_2(path: Path, named_by: str) -> Program | None:

@@ -14,11 +14,13 @@ from dbt_dex.base.scope import Scope, StrPath
 from dbt_dex.base.style import styled
 from dbt_dex.ci.commands import ci
 from dbt_dex.files import git
+from dbt_dex.files.layout import CONFIG_PATH
 from dbt_dex.lineage.commands import lineage
 from dbt_dex.plans.commands import apply, plan
 from dbt_dex.plans.payload import parse_payload
 from dbt_dex.refactor.commands import rename
 from dbt_dex.runs.commands import dbt
+from dbt_dex.settings.dbt_program import LIBRARY
 
 DEFAULT_FOLDER = "dbt-dex-demo"
 _UNFINISHED = ".dex-demo-unfinished"
@@ -49,6 +51,9 @@ def demo(folder: StrPath | None, show: Callable[[Report | str], None]) -> Report
     root.mkdir(parents=True, exist_ok=True)
     (root / _UNFINISHED).touch()  # While it is there, the folder holds only what an interrupted demo left.
     create_project(root)
+    (root / CONFIG_PATH).parent.mkdir(exist_ok=True)
+    # dbt 2 would download a driver, and that may not open this DuckDB's files.
+    (root / CONFIG_PATH).write_text(f"dbt: {LIBRARY}\n", encoding="utf-8")
     _deploy(root)
     (root / _UNFINISHED).unlink()
     shown = []

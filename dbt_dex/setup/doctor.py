@@ -57,6 +57,10 @@ def _examine(scope: Scope, folder: Path | None) -> tuple[Report, Deep | None]:
         stage = "project"
         checks.report.warnings += recover(scope.root())
         with open_session(scope) as session:
+            stage = "dbt"
+            if program := session.dbt_2:
+                checks.report.data["checks"][0]["detail"] += " checks changes, and runs what cannot be foreseen"
+                checks.add("dbt 2", f"{program.version} runs dbt's commands: {program.path}, from {program.named_by}")
             checks.add("project", str(session.root))
             checks.add("plugins", f"{sum(plugin.enabled for plugin in session.plugins.listing)} loaded")
             stage = "packages" if packages.missing(session.root) else "profile"

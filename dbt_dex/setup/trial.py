@@ -14,6 +14,8 @@ from dbt_dex.base.report import Report
 from dbt_dex.base.scope import Scope, Spend
 from dbt_dex.files import git
 from dbt_dex.files.inputs import read_leniently
+from dbt_dex.files.layout import CONFIG_PATH
+from dbt_dex.settings.dbt_program import LIBRARY
 
 if TYPE_CHECKING:
     from dbt_dex.engine.project import Project
@@ -49,6 +51,7 @@ class Trial:
         with as_file(files("dbt_dex.setup") / "trial_project") as template:
             shutil.copytree(template, root, dirs_exist_ok=True)
         self._write("dbt_project.yml", json.dumps(settings, default=str))
+        self._write(CONFIG_PATH, f"dbt: {LIBRARY}")  # What is tried is our own use of the warehouse.
         self._write(".gitignore", "target/\nlogs/\nstate/\n")
         self._build_in(f"{prefix}_prod")
 

@@ -245,7 +245,7 @@ class Warehouse(Spelling):
         """Have a `set` statement take effect before the next statement on the driver's connection."""
         database.adapter.add_query(setting, auto_begin=False)
 
-    def environment_with(self, setting: str) -> dict[str, str]:
+    def environment_with(self, database: Database, setting: str) -> dict[str, str]:
         """Variables with which another program's sessions start as after this `set`, where the driver reads any."""
         return {}
 

@@ -22,11 +22,12 @@ from typing import Any
 import click
 
 from dbt_dex.base import cancelling
+from dbt_dex.settings.dbt_args import ONLY_DBT_2
 from dbt_dex.settings.env_file import read_env_file
 from dbt_dex.worker.client import ANSWERED, ASKING, FORWARDED, GO
 
 # These serve, or may ask on the terminal itself (git, for a password), which only the client can open.
-_IN_PROCESS = frozenset({"ci", "deps", "docs serve", "init", "mcp", "worker"})
+_IN_PROCESS = frozenset({"ci", "deps", "docs serve", "init", "mcp", "worker"}) | ONLY_DBT_2
 _MOST_DESCRIPTORS = 250
 _GRACE_SECONDS = 10
 _FLUSH_FAILED = 120

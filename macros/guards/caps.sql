@@ -2,7 +2,11 @@
 
 {% macro ledger() %}
     {# None when there is nothing to enforce: no cap is set, this is a deployment, or the wrapper keeps the books. #}
-    {% if 'dbt_dex' not in graph %}
+    {% if 'dbt_dex' not in graph and dbt_dex.is_watched() %}
+        {# All that it leaves to us is the server's limit, which only dbt 2's own session can set. #}
+        {% set seconds = dbt_dex.as_limit(env_var('DBT_DEX_WATCHED')) if dbt_dex.server_timeout(target.type) else none %}
+        {% do graph.setdefault('dbt_dex', dict(statement_seconds=seconds, seconds={}, bytes={}, held={}) if seconds else none) %}
+    {% elif 'dbt_dex' not in graph %}
         {% set caps = {} %}
         {% for name in ['statement_seconds', 'run_seconds', 'statement_bytes', 'run_bytes', 'max_nodes'] %}
             {% set value = var('dex_' ~ name, none) %}
@@ -25,6 +29,12 @@
 
 {% macro on_dbt_2() %}
     {{ return(not dbt_version.startswith('1.')) }}
+{% endmacro %}
+
+
+{% macro is_watched() %}
+    {# Whether the wrapper has started this dbt 2, and keeps the books. #}
+    {{ return(dbt_dex.on_dbt_2() and env_var('DBT_DEX_WATCHED', '') != '') }}
 {% endmacro %}
 
 
@@ -203,7 +213,7 @@
 
 
 {% macro after_run(results) %}
-    {% if execute and results and not ('dbt_dex' in graph and graph.dbt_dex is none) %}
+    {% if execute and results and not dbt_dex.is_watched() and not ('dbt_dex' in graph and graph.dbt_dex is none) %}
         {% set books = graph.dbt_dex or {} %}
         {# What is still held failed, and ran no longer than its node. #}
         {% for thread, entry in (books.held or {}).copy().items() %}

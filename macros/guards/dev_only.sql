@@ -45,7 +45,7 @@
         {% if refusal %}
             {% do exceptions.raise_compiler_error(refusal) %}
         {% endif %}
-        {% do dbt_dex.check_caps() %}
+        {% do dbt_dex.check_caps() if not dbt_dex.is_watched() %}
     {% endif %}
     {{ return('') }}
 {% endmacro %}

@@ -110,3 +110,23 @@ def dbt_2(tmp_path_factory, monkeypatch):
     for name, value in (plain.environment | {"DBT_DEX_DBT": str(plain.binary)}).items():
         monkeypatch.setenv(name, value)
     return plain
+
+
+@pytest.fixture(autouse=True)
+def users_dbt(request):
+    """Under `--on-dbt-2`, each test of the wrapper has dbt 2 as the user's dbt."""
+    if request.config.getoption("--on-dbt-2"):
+        if limit := request.node.get_closest_marker("not_on_dbt_2"):
+            pytest.skip(limit.args[0])
+        request.getfixturevalue("dbt_2")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def files_that_dbt_2_opens(request):
+    def connect(database=":memory:", read_only=False, config=None, usual=duckdb.connect):
+        return usual(database, read_only, {"storage_compatibility_version": "v1.0.0"} | (config or {}))
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.config.getoption("--on-dbt-2"):
+            patch.setattr(duckdb, "connect", connect)
+        yield

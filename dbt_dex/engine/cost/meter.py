@@ -109,7 +109,7 @@ class Meter:
         seconds, found = self.seconds_for_one, {}
         if self._timeout and seconds < inf and not by_package:
             with self._database.querying():
-                found = self._warehouse.environment_with(self._setting(self._timeout, seconds))
+                found = self._warehouse.environment_with(self._database, self._setting(self._timeout, seconds))
         self._capped_elsewhere = bool(found) or by_package
         return found
 

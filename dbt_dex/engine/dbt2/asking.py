@@ -23,6 +23,10 @@ class Answer:
     errors: list[Event]
     folder: Path
     """Its `target/`."""
+    listed: list[str]
+    """The ids that `ls` gave."""
+    heard: bool
+    """Whether it wrote any event that we know."""
 
     @cached_property
     def manifest(self) -> dict[str, Any] | None:
@@ -53,7 +57,9 @@ class Question:
     def answer(self) -> Answer:
         ok = self._process.wait() == 0
         printed = (self._folder / "out").read_text(encoding="utf-8", errors="replace")
-        return Answer(ok, printed, [] if ok else [event for event in self._events.new() if event.error], self._folder)
+        events = list(self._events.new("Invocation", "ListItemOutput" if ok else "LogMessage"))
+        listed = [event.node for event in events if ok and event.node]
+        return Answer(ok, printed, [event for event in events if event.error], self._folder, listed, bool(events))
 
     def _end(self) -> None:
         self._process.kill()

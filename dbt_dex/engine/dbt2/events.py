@@ -44,8 +44,9 @@ class Events:
         self.file = file
         self._read = file.stat().st_size if file.exists() else 0  # dbt 2 appends.
 
-    def new(self) -> Iterator[Event]:
-        """Those written since the last call."""
+    def new(self, *kinds: str) -> Iterator[Event]:
+        """Those of these kinds that were written since the last call."""
+        wanted = [f'.{kind}"'.encode() for kind in kinds]
         if not self.file.exists():
             return
         with self.file.open("rb") as stream:
@@ -54,5 +55,7 @@ class Events:
                 if not line.endswith(b"\n"):
                     return
                 self._read += len(line)
-                record = json.loads(line)
-                yield Event(str(record.get("event_type")).rpartition(".")[2], record)
+                if any(kind in line for kind in wanted):
+                    record = json.loads(line)
+                    if (kind := str(record.get("event_type")).rpartition(".")[2]) in kinds:
+                        yield Event(kind, record)

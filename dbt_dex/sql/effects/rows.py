@@ -10,7 +10,7 @@ from dbt_dex.sql.effects.statement import SPARK, Statement, words
 DML = words("insert update delete merge")
 _WATCHED = DML | words("into (")
 _BEFORE_ANOTHER_INTO = DML | words("overwrite evolution replace ignore . :")
-_ACTING_FUNCTIONS = re.compile(
+ACTING_FUNCTIONS = re.compile(
     r"nextval|setval|set_config|dblink\w*|lo_(import|export|unlink|creat|put|from_bytea|truncate)\w*|lowrite"
     r"|pg_(terminate|cancel|reload|drop|create|copy|file|rotate|switch|backup|import|wal_replay|stat_reset)\w*"
     r"|pg_(promote|notify|stat_statements_reset|logical_emit_message|logical_slot_get\w+|replication_\w+)"
@@ -97,7 +97,7 @@ def _change(s: Statement, at: int) -> Name:
 
 def _call(s: Statement, at: int) -> None:
     function = s.keys[at - 1]
-    if not _ACTING_FUNCTIONS.fullmatch(function):
+    if not ACTING_FUNCTIONS.fullmatch(function):
         return
     if function == "nextval" and s.verb in ("create", "alter") and "default" in (s.key(at - 2), s.key(at - 3)):
         return

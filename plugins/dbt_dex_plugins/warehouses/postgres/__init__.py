@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -194,6 +195,14 @@ class Postgres(PostgresFamily):
 
     def consequences(self, database: Database, write: Target) -> list[Target | str]:
         return reach.consequences(self, database, write)
+
+    def environment_with(self, database: Database, setting: str) -> dict[str, str]:
+        # A pooler gives its clients a process id of its own making, and refuses a login with options.
+        asked = database.cursor("select pg_backend_pid()")
+        if asked.fetchone()[0] != asked.connection.get_backend_pid():
+            return {}
+        option = setting.removeprefix("set ").replace(" ", "")
+        return {"PGOPTIONS": f"{os.environ.get('PGOPTIONS', '')} -c {option}".strip()}
 
     def routines(self, database: Database) -> list[tuple[tuple[str, ...], str]]:
         return reach.routines(database)

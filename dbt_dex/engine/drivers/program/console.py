@@ -1,0 +1,54 @@
+"""Passes on what dbt 2 prints, without the secrets and row values that a warehouse's errors quote."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+_COLOURS = r"(?:\x1b\[[\d;]*m)*"
+_OPENS_AN_ERROR = re.compile(rf"^(?:[\d:.]+ +)?{_COLOURS}\[?{_COLOURS}(?:error|warn)|\b[A-Z]\w+ Error\b|panicked at")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+
+
+def masked(lines: Iterable[str], mask: Callable[[str], str]) -> Iterator[str]:
+    """An error is held back until it is whole, since a value may span lines. dbt 2 indents all but its first."""
+    error: list[str] = []
+    for line in lines:
+        if error and _COLOUR.sub("", line)[:1].isspace():
+            error.append(line)
+            continue
+        if error:
+            yield _masked_error("".join(error), mask)
+            error.clear()
+        if (record := _record_in(line)) is not None:
+            clean = _masked_record(record, mask)
+            yield line if clean == record else f"{json.dumps(clean)}\n"
+        elif _OPENS_AN_ERROR.search(line):
+            error.append(line)
+        else:
+            yield line
+    if error:
+        yield _masked_error("".join(error), mask)
+
+
+def _masked_error(text: str, mask: Callable[[str], str]) -> str:
+    plain = _COLOUR.sub("", text)
+    clean = mask(plain)
+    return text if clean == plain else clean
+
+
+def _record_in(line: str) -> Any:
+    """Under `--log-format json`."""
+    if line.startswith("{"):
+        with suppress(ValueError):
+            return json.loads(line)
+    return None
+
+
+def _masked_record(value: Any, mask: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _masked_record(each, mask) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_masked_record(each, mask) for each in value]
+    return _masked_error(value, mask) if isinstance(value, str) and _OPENS_AN_ERROR.search(value) else value
