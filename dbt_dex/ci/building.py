@@ -14,9 +14,11 @@ from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import NodeResult, Relation
+from dbt_dex.ci.unbuildable import buildable
 from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.drivers.library import Library
 from dbt_dex.engine.gate import Statement
+from dbt_dex.engine.parsing.parser import for_either_dbt
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session, release_files
@@ -62,18 +64,19 @@ class Builder:
         session, self._target_schema = self._session, target_schema
         args = ["build", "--no-defer", "--no-fail-fast", "--cache-selected-only", "--no-write-json", *options]
         invocation = Invocation("build", args, False, session.config, session.root)
-        flags = [*session.scope.dbt_flags(), *session.location_flags(project.folder)]
+        flags = [*session.scope.dbt_flags(), *session.location_flags(project.loaded_from)]
         flags += [*session.quiet_flags(), "--target-path", str(session.new_folder())]
         run = Run(session, invocation, Library())
         self._follow(run)
-        with building_only(project, ids, target_schema):
+        ids, unbuilt = buildable(project, ids)
+        with for_either_dbt(session), building_only(project, ids, target_schema):
             outcome = run.execute([*args, *flags])
         self._purse.add(outcome.cost)
         cancelling.check()
         if outcome.error:
             raise DexError(outcome.error)
         refused = {f.node for f in outcome.findings if f.code in ("protected_schema", "source_write", "protected_path")}
-        findings = [f for f in outcome.findings if f.code != _OUTSIDE]
+        findings = [*unbuilt, *(f for f in outcome.findings if f.code != _OUTSIDE)]
         findings += _left_out([f for f in outcome.findings if f.code == _OUTSIDE and f.node not in refused])
         return Built(findings, invocation.results, outcome.data, invocation.warnings, invocation.stopped)
 

@@ -23,6 +23,7 @@ from dbt_dex.ci.trial import Trial
 from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.drivers.library import Library
 from dbt_dex.engine.parsing import packages
+from dbt_dex.engine.parsing.parser import for_either_dbt
 from dbt_dex.engine.parsing.supplying import resume, undeployed
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.runner import Run, refusals_of_target
@@ -120,7 +121,8 @@ class Review:
             wanted = (
                 node
                 for node in seeds
-                if node.id not in project.held and (node.id in changed or not project.database.stored_columns(node))
+                if node.id not in {*project.held, *project.aside_nodes}
+                and (node.id in changed or not project.database.stored_columns(node))
             )
             if not (large := [node for node in wanted if project.binder.seeds.is_large(node)]):
                 continue
@@ -226,9 +228,10 @@ class Review:
         if needed:
             self._progress("Installing packages")
             run = Run(session, Invocation("deps", ["deps"], True, session.config, session.root), Library())
-            outcome = run.execute(
-                ["deps", *session.scope.dbt_flags(), *session.location_flags(), *session.quiet_flags()]
-            )
+            with for_either_dbt(session):
+                outcome = run.execute(
+                    ["deps", *session.scope.dbt_flags(), *session.location_flags(), *session.quiet_flags()]
+                )
             cancelling.check()
             if outcome.exit_code:
                 raise DexError(f"The project's packages could not be installed: {outcome.error}")

@@ -16,6 +16,7 @@ _ALWAYS = frozenset(
     "production_target plugin_failed dev_database_missing dev_target_unwritable config_mismatch invalid_limit"
     " too_many_nodes over_budget budget_spent not_compared schema_left".split()
 )
+_OF_FILES = ("files", "profile", "set_aside", "semantic_yaml", "dbt_2")
 
 
 def conclude(report: Report, models: Sequence["ClassedModel"], level: str) -> None:
@@ -37,7 +38,7 @@ def _causes(report: Report, models: Sequence["ClassedModel"], failing: tuple[str
     if failing[-1] == "exposure":
         causes += [f"the exposure `{exposure['name']}`" for exposure in report.data.get("exposures", ())]
     if "unknown" in failing:
-        causes += [f"{f.path} (unknown)" for f in report.findings if f.data.get("check") in ("files", "profile")]
+        causes += [f"{f.path or 'the project'} (unknown)" for f in report.findings if f.data.get("check") in _OF_FILES]
         classed = {model.node for model in models}
         causes += [
             f"`{key.split('.', 2)[-1]}` (unknown)" for key in report.data.get("unknown", ()) if key not in classed

@@ -52,6 +52,8 @@ class ProjectGraph:
         self.profile_name: str = dbt_config.profile_name
         self.folder = Path(dbt_config.project_root)
         """Where this state's files are: `root`, or a copy with the change laid over it."""
+        self.loaded_from = self.folder
+        """The same, or a copy with the stand-ins for what is `set_aside`."""
         self.model_paths: list[str] = dbt_config.model_paths
         self.vars: dict[str, Any] = dbt_config.vars.to_dict()
         """As written, without `cli_vars`."""
@@ -59,6 +61,10 @@ class ProjectGraph:
         self.dispatch: list[dict[str, Any]] = dbt_config.dispatch
         self.set_aside: dict[str, str] = {}
         """By path, why dbt 1 was given a stand-in for a file, or for part of it. dbt 1 must not build from these."""
+        self.aside_nodes: dict[str, str] = {}
+        """By id, the nodes that dbt 1 cannot speak for, each with the path in `set_aside` that is the cause."""
+        self.read_by_aside: dict[str, str] = {}
+        """In the same way, the nodes that YAML which was set aside may test or read."""
         self.may_scan = True
         """Whether macros may run their queries while a node is compiled."""
         self.unbuilt: set[str] = set()
@@ -119,10 +125,14 @@ class ProjectGraph:
     def has(self, kind: str) -> bool:
         return any(node.kind == kind for node in self.nodes.values())
 
-    def path_of(self, node: Node) -> str:
+    def path_of(self, node: Node, *, in_yaml: bool = False) -> str:
         """Its file from the project's root, in a package too."""
-        own = node.package == self.name
-        return node.path if own else f"{self.dbt_config.packages_install_path}/{node.package}/{node.path}"
+        path = node.yaml_path if in_yaml else node.path
+        return path if node.package == self.name else f"{self.dbt_config.packages_install_path}/{node.package}/{path}"
+
+    def why_aside(self, node: Node) -> str | None:
+        path = self.aside_nodes.get(node.id)
+        return path and f"{path} is set aside, as {self.set_aside[path]}"
 
     def parents(self, node: Node) -> list[Node]:
         return [self.nodes[key] for key in node.parents if key in self.nodes]
@@ -167,9 +177,9 @@ class ProjectGraph:
 
     def locate(self, node: Node, *names: str, in_yaml: bool = False) -> Location:
         """The `path`, `line` and `node` of a finding about a node, or about names written under it."""
-        path = node.yaml_path if in_yaml else node.path
+        path = self.path_of(node, in_yaml=in_yaml)
         if node.package != self.name:
-            return Location(f"{self.dbt_config.packages_install_path}/{node.package}/{path}", None, node.id)
+            return Location(path, None, node.id)
         if path.endswith((".yml", ".yaml")):
             line = yaml_line(self.read(path), self._described_with(node), *filter(None, [node.tested_column]), *names)
         else:
@@ -254,6 +264,11 @@ class ProjectGraph:
     def forget_relations(self) -> None:
         """After nodes were given other relations."""
         vars(self).pop("_seeds", None)
+
+    def forget_nodes(self) -> None:
+        """After dbt's objects were given other code or parents."""
+        for name in ("nodes", "sources", "macros", "macro_calls", "_children", "_seeds"):
+            vars(self).pop(name, None)
 
     def activate(self) -> None:
         """Point dbt's globals at this state: the states of one command share an adapter and its connection."""

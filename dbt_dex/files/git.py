@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 from collections.abc import Iterable, Iterator
+from hashlib import sha256
 from pathlib import Path
 from posixpath import normpath
 from shutil import which
@@ -61,7 +62,15 @@ def changes_from(root: Path, commit: str | None) -> list[FileChange]:
             file = FileChange(path, kinds[0], was, read_text(root, path))
             require_within_limits(path, file.after)
             files += [file] if file.before != file.after else []
+        elif any(layout.is_seed_of_dbt_2(path) for layout in layouts) and not why_unsafe(root, path):
+            now = (root / path).read_bytes() if (root / path).is_file() else None
+            files.append(FileChange(path, "seed_digest", _digest(old(path)), _digest(now)))
     return files
+
+
+def _digest(content: bytes | None) -> str | None:
+    """Stands in for rows that only dbt 2 reads, so that an edit to them shows."""
+    return None if content is None else f"{sha256(content).hexdigest()}\n"
 
 
 def paths_since(folder: Path, commit: str | None) -> list[str]:

@@ -92,6 +92,10 @@ class Layout:
             and any(file.is_relative_to(folder) for family in families for folder in self.folders[family])
         ]
 
+    def is_seed_of_dbt_2(self, path: str) -> bool:
+        file = PurePosixPath(path)
+        return file.suffix.lower() in (".json", ".parquet") and any(map(file.is_relative_to, self.folders["seed"]))
+
     def home_of(self, kind: str) -> str:
         if kind in ROOT_KINDS:
             return " or ".join(ROOT_KINDS[kind])

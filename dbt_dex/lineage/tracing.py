@@ -69,6 +69,8 @@ class Tracer:
         """Compile a node, or another template in its place."""
         if node.is_python:
             raise Untraceable("it is Python")
+        if reason := self.project.why_aside(node):
+            raise Untraceable(reason)
         code = (
             (template or self.template(node)).forcing(dict(variant.branches)) if template or variant.branches else None
         )

@@ -8,6 +8,7 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.engine.parsing.changes import SETS_THE_SESSION
 from dbt_dex.engine.project import Project
 from dbt_dex.plans.node_changes import NodeChanges
+from dbt_dex.plans.set_aside import doubts_aside
 from dbt_dex.rows.effects import MeasuredRows
 
 # These settings are known to leave a relation's rows alone, or their effect is judged on its own. Any other may decide
@@ -26,6 +27,7 @@ _REBUILT = ("view", "table", "ephemeral")
 def doubts(changes: NodeChanges, node: Node, rows: MeasuredRows) -> Iterator[str]:
     """For a model, a seed or a snapshot whose change is significant."""
     was = changes.before.nodes.get(node.id) if changes.before else None
+    yield from doubts_aside(changes, node)
     if node.id in changes.successors:
         yield "It takes over the relation of a removed node, and their rows were not compared."
     if not was:

@@ -17,6 +17,7 @@ from dbt_dex.plans.file_rules import judge_files, left_unbound
 from dbt_dex.plans.next_run_risks import next_run_risks
 from dbt_dex.plans.node_changes import NodeChanges
 from dbt_dex.plans.privacy import safe_diff
+from dbt_dex.plans.set_aside import unchecked_parts
 from dbt_dex.plans.states import already_broken, parse_states
 from dbt_dex.plans.verdict import conclude, describe_effect
 from dbt_dex.plans.weakened_tests import weakened_tests
@@ -60,6 +61,7 @@ def judge(
         nodes = NodeChanges(states.before, states.after, files)
         change = change_of(nodes)
         findings += _validate(session, change)
+        findings += unchecked_parts(nodes)
         findings += proof(change) if proof else ()
         change.refused, change.keeps_values = has_errors(findings), keeps_values
         findings += () if keeps_values else weakened_tests(nodes)

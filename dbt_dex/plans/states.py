@@ -56,9 +56,16 @@ def _new_findings(later: Parsed, earlier: list[Parsed], edited: set[str], aside:
     for finding in later.findings:
         name = finding.data.get("name", "")
         old = (finding.path, finding.message) in known
-        if old and later.project:
+        if finding.data.get("check") in ("dbt_2", "parse"):
+            findings.append(finding)
+        elif old and later.project and finding.data.get("dbt") == 2:
+            # It may have stopped there, short of a new fault.
+            reason = f"it could not before this change either. {finding.message}"
+            subject = "Whether dbt 2 loads the change"
+            findings.append(Finding.unchecked("dbt_2", subject, reason, path=finding.path, line=finding.line))
+        elif old and later.project:
             continue
-        if name in unloadable or (lost_sources and "." in name) or (old and finding.path not in edited):
+        elif name in unloadable or (lost_sources and "." in name) or (old and finding.path not in edited):
             reason = f"dbt could not load the project before this change either. {finding.message}"
             findings.append(Finding.unchecked("parse", "The change", reason, path=finding.path, line=finding.line))
         else:

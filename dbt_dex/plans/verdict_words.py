@@ -3,7 +3,14 @@
 from dbt_dex.base.findings import counted, some
 from dbt_dex.base.report import Report
 
-_CHECKS = {"binding": "some SQL", "parse": "the project's files", "build": "part of the build"}
+_CHECKS = {
+    "binding": "some SQL",
+    "parse": "the project's files",
+    "build": "part of the build",
+    "dbt_2": "whether dbt 2 loads it",
+    "set_aside": "what only dbt 2 understands",
+    "semantic_yaml": "the semantic models that are written on models",
+}
 
 
 def about_the_data(report: Report) -> str:

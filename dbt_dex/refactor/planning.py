@@ -16,6 +16,7 @@ from dbt_dex.plans.payload import resolve
 from dbt_dex.plans.pipeline import judge
 from dbt_dex.plans.planning import refused, store
 from dbt_dex.plans.remembering_parser import RememberingParser
+from dbt_dex.plans.set_aside import SET_ASIDE, UNREAD
 from dbt_dex.refactor import column, names
 from dbt_dex.refactor.boundaries import Boundaries
 from dbt_dex.refactor.draft import Draft
@@ -29,6 +30,7 @@ from dbt_dex.sql.templates import whole_word
 KINDS = ("column", "model", "seed", "snapshot", "source", "macro", "var")
 # What a plan would say of a rename, which it takes for one column lost and another gained.
 _SAID_BETTER = ("column_added", "column_removed", "incremental_schema_change", "columns_affected", "metrics_affected")
+_BY_HAND = "Write the edits yourself for `dbt-dex transform plan`."
 
 
 def rename(scope: Scope, kind: str, old: str, new: str, *, through: bool = False, confirm: bool = False) -> Report:
@@ -87,14 +89,26 @@ def _unread_mentions(draft: Draft, kind: str, name: str, findings: Sequence[Find
     """A file that dbt cannot parse was set aside, and would keep the old name."""
     is_node = draft.project.names.find(name, (kind,))
     word = draft.project.node(name, (kind,)).bare_name if is_node else name.rpartition(".")[2]
-    for path in (f.path for f in findings if f.code == "already_broken" and f.data.get("code") == "parse_failed"):
+    broken = (f.path for f in findings if f.code == "already_broken" and f.data.get("code") == "parse_failed")
+    unread = dict.fromkeys(broken, ("dbt cannot parse it", "Correct the file first."))
+    unread |= {path: (reason, _BY_HAND) for path, reason in draft.project.set_aside.items()}
+    unread |= {f.path: (f.data["reason"].rstrip("."), _BY_HAND) for f in findings if f.data.get("check") == UNREAD}
+    for path, (reason, fix) in unread.items():
         text = draft.read(path).replace("\0", "") if path else ""  # Without its NULs, UTF-16 shows its names.
         if not whole_word(word).search(text):
             continue
         holders = [owner := draft.column(name)[0], *draft.project.downstream([owner])] if kind == "column" else []
         if not holders or any(whole_word(node.bare_name).search(text) for node in holders):
-            message = f"This file holds `{word}`, and dbt cannot parse it, so its uses could not be followed."
-            yield Finding("unproven", "error", message, "Correct the file first.", path)
+            message = f"This file holds `{word}`, and {reason}, so its uses could not be followed."
+            yield Finding("unproven", "error", message, fix, path)
+
+
+def _unproven_beside_dbt_2(findings: Sequence[Finding]) -> Iterator[Finding]:
+    told = {finding.path for finding in findings if finding.severity == "error"}
+    for finding in findings:
+        if finding.data.get("check") == SET_ASIDE and finding.path not in told:
+            message = f"This is not provably safe, since it meets a file that is set aside: {finding.data['reason']}"
+            yield Finding("unproven", "error", message, _BY_HAND, finding.path)
 
 
 def _offer(
@@ -131,6 +145,7 @@ def _offer(
         message = "The project does not load after these edits, so nothing could be proven."
         report.findings.insert(0, Finding("unproven", "error", message, "Make `dbt parse` pass first."))
     report.findings[:0] = list(_unread_mentions(draft, *about, report.findings)) if about else []
+    report.findings[:0] = list(_unproven_beside_dbt_2(report.findings))
     report.findings = draft.explained(report.findings)
     if intent.renames:
         report.findings = [finding for finding in report.findings if finding.code not in _SAID_BETTER]

@@ -8,6 +8,7 @@ from dbt_dex.ci.building import Builder, leaving_no_file, turn_at_files
 from dbt_dex.ci.placement import Placement, involved, new_prefix
 from dbt_dex.ci.rehearsal.replay import Replay
 from dbt_dex.ci.stage import Stage, Stopped, World
+from dbt_dex.ci.unbuildable import buildable
 from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.parsing.supplying import supply
@@ -43,6 +44,8 @@ def replay(scope: Scope, name: str) -> Report:
         ):
             try:
                 inputs = {each.id for each in placement.complete([node])} - {node.id}
+                if unbuilt := buildable(project, {*inputs, node.id})[1]:
+                    raise Stopped(unbuilt)
                 world = World(placement, placement.places(), prefix)
                 if inputs:
                     stage.run(world, inputs)

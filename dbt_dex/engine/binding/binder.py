@@ -114,6 +114,8 @@ class Binder:
             return stop.binding
 
     def _bind(self, node: Node) -> Binding:
+        if reason := self.project.why_aside(node):
+            return Binding(unchecked=reason)
         if node.kind == "source":
             return self._bind_source(node)
         if node.kind == "seed":

@@ -38,6 +38,10 @@ class Steps:
         self.faults = Faults(project, binder, compiler, self.surroundings)
 
     def render(self, node: Node, inputs: Mapping[Name, Node], code: str | None = None, *, batched: bool = False) -> str:
+        # A unit test compiles its model too.
+        compiled = [] if code else [node, *(self._project.parents(node)[:1] if node.kind == "unit_test" else ())]
+        if reason := next(filter(None, map(self._project.why_aside, compiled)), None):
+            raise Stop(Binding(unchecked=reason))
         sql = self._render(node, inputs, code, batched)
         return self.surroundings.standing_alone(node, sql, inputs) if code is None else sql
 

@@ -14,7 +14,9 @@ Overlay = Mapping[str, str | None]
 _ROOT_FILES = (*(name for names in ROOT_KINDS.values() for name in names), "package-lock.yml", ".dbtignore")
 
 
-def build_shadow(root: Path, overlay: Overlay, parent: Path) -> Path:
+def build_shadow(root: Path, overlay: Overlay, parent: Path, *, copying: bool = False) -> Path:
+    """`copying` is for dbt 2, which follows a link to one of the project's folders, but none to a file inside it."""
+    copying = copying or os.name == "nt"
     layout = Layout.of(overlay["dbt_project.yml"]) if "dbt_project.yml" in overlay else Layout.at(root)
     # A project may keep a folder outside its root (`../macros`), so the shadow lies as deep as that needs.
     shadow = parent.joinpath(*["up"] * max((path.count("..") for path in layout.all_folders), default=0), "project")
@@ -28,10 +30,12 @@ def build_shadow(root: Path, overlay: Overlay, parent: Path) -> Path:
         if folder.is_absolute() or any(folder.is_relative_to(done) for done in mirrored):
             continue
         mirrored.append(folder)
-        if any(path.is_relative_to(folder) for path in edited):
-            _link_files(root, folder, shadow, overlay)
-        else:
+        if not any(path.is_relative_to(folder) for path in edited):
             _link(root / folder, shadow / folder)
+        elif folder == Path(layout.packages):
+            _link_packages(root, folder, shadow, overlay, copying)
+        else:
+            _link_files(root, folder, shadow, overlay, copying)
     for path, text in overlay.items():
         if text is not None:
             (shadow / path).parent.mkdir(parents=True, exist_ok=True)
@@ -42,16 +46,27 @@ def build_shadow(root: Path, overlay: Overlay, parent: Path) -> Path:
     return shadow
 
 
-def _link_files(root: Path, folder: Path, shadow: Path, overlay: Overlay) -> None:
-    link = shutil.copy2 if os.name == "nt" else os.symlink
+def _link_files(root: Path, folder: Path, shadow: Path, overlay: Overlay, copying: bool) -> None:
     for directory, _, names in os.walk(top := os.path.join(root, folder)):
         relative = f"{folder}{directory[len(top) :]}".replace(os.sep, "/")
         os.makedirs(f"{shadow}/{relative}", exist_ok=True)
         for name in names:
             path = f"{relative}/{name}".removeprefix("./")
-            if path not in overlay and os.path.exists(f"{directory}/{name}"):
+            if path not in overlay and os.path.exists(file := f"{directory}/{name}"):
+                copied = copying and (os.name == "nt" or not os.path.islink(file))
                 with suppress(FileExistsError):
-                    link(f"{directory}/{name}", f"{shadow}/{path}")
+                    (shutil.copy2 if copied else os.symlink)(file, f"{shadow}/{path}")
+
+
+def _link_packages(root: Path, folder: Path, shadow: Path, overlay: Overlay, copying: bool, depth: int = 2) -> None:
+    """A local package is itself a link, perhaps to a folder that holds this project, so it is not walked whole."""
+    if not any(Path(path).is_relative_to(folder) for path in overlay):
+        _link(root / folder, shadow / folder)
+    elif not depth:
+        _link_files(root, folder, shadow, overlay, copying)
+    elif (root / folder).is_dir():
+        for name in os.listdir(root / folder):
+            _link_packages(root, folder / name, shadow, overlay, copying, depth - 1)
 
 
 def _link(source: Path, link: Path) -> None:

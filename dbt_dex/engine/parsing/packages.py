@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 from dbt.cli.main import dbtRunner
 
+from dbt_dex.engine.patches.dbt_2_settings import dbt_2_settings
 from dbt_dex.engine.session import Session
 from dbt_dex.files.inputs import load_yaml_mapping
 from dbt_dex.files.layout import ROOT_KINDS, Layout
@@ -41,7 +42,7 @@ def install_in_shadow(session: Session, shadow: Path) -> str | None:
     aside = session.new_folder() / "installed"
     if folder.exists():
         os.rename(folder, aside)
-    with chdir(Path.cwd()):
+    with chdir(Path.cwd()), dbt_2_settings(lambda: session.dbt_2, or_required=True):
         outcome = dbtRunner().invoke(["deps", *session.location_flags(shadow), *session.quiet_flags()])
     if outcome.success:
         return None

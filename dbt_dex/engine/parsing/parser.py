@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import re
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePath
@@ -18,14 +19,17 @@ from dbt.contracts.files import FileHash, SchemaSourceFile
 from dbt.exceptions import DbtProfileError
 
 from dbt_dex.base.errors import DexError, is_disk_full
-from dbt_dex.base.findings import Finding
+from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.scope import Scope
 from dbt_dex.engine import parse_cache
 from dbt_dex.engine.dbt_errors import dangling_references, find_cycle, parse_error
 from dbt_dex.engine.gate import Gate
 from dbt_dex.engine.parsing import packages
+from dbt_dex.engine.parsing.dbt_2_reading import Dbt2Reading
 from dbt_dex.engine.parsing.overlay import Overlay, build_shadow
+from dbt_dex.engine.parsing.setting_aside import Aside
 from dbt_dex.engine.patches import declared, warm
+from dbt_dex.engine.patches.dbt_2_settings import dbt_2_settings
 from dbt_dex.engine.patches.lazy_graph import lazily
 from dbt_dex.engine.patches.patch import Misfit
 from dbt_dex.engine.patches.shortcuts import walking_once
@@ -34,9 +38,11 @@ from dbt_dex.engine.session import Session, open_session
 from dbt_dex.files.inputs import read_leniently
 from dbt_dex.files.state import replace_file, state_dir
 from dbt_dex.privacy import redact
+from dbt_dex.settings.dbt_program import VARIABLE
 
 SAVED_PARSE = "partial_parse.msgpack"
 _PATCHED = ("models", "seeds", "snapshots", "analyses")
+_BEYOND_DOUBT = re.compile(r"No (filter|test) named|Invalid \w+ config given")
 
 
 @dataclass
@@ -63,7 +69,9 @@ class Parser:
     def parse(self, overlay: Overlay) -> Parsed:
         session, notes = self.session, []
         overlay = {path: text for path, text in overlay.items() if path != "profiles.yml"}
-        root = build_shadow(session.root, overlay, session.new_folder()) if overlay else session.root
+        root = session.root
+        if overlay:
+            root = build_shadow(root, overlay, session.new_folder(), copying=bool(session.dbt_2))
         try:
             uninstalled = packages.missing(root)
             if overlay.keys() & packages.PACKAGE_FILES and (reason := packages.install_in_shadow(session, root)):
@@ -72,13 +80,48 @@ class Parser:
             uninstalled = False  # The file is not valid YAML, which dbt's parse reports.
         if uninstalled and not overlay.keys() & packages.PACKAGE_FILES:
             raise DexError("The project's dbt packages are not installed.", "Run `dbt-dex transform deps` first.")
-        parsed = self._load(root, save=not overlay, reuse=True)
-        blamed = {finding.path for finding in parsed.findings if finding.code == "parse_failed"}
-        if blamed - overlay.keys():
-            # Partial parsing has faults of its own, so blame on an untouched file needs a second opinion.
-            parsed = self._load(root, save=not overlay, reuse=False)
+        theirs = Dbt2Reading(session, root, self._redact) if session.dbt_2 else None
+        with for_either_dbt(session) as requiring:
+            parsed = self._load_with_care(root, overlay, save=not overlay)
+            if theirs:
+                parsed = self._beside_dbt_2(parsed, theirs, overlay)
+        if requiring and not theirs:
+            reason = (
+                f"`{requiring[0]}` requires dbt 2, and there is none here. Put it on PATH, or name it in {VARIABLE}."
+            )
+            notes.append(Finding.unchecked("dbt_2", "Whether dbt 2 loads the project", reason, path="dbt_project.yml"))
         parsed.findings += notes
         return parsed
+
+    def _load_with_care(self, root: Path, edited: Collection[str], *, save: bool) -> Parsed:
+        parsed = self._load(root, save=save, reuse=True)
+        blamed = (f.path for f in parsed.findings if f.code == "parse_failed" and not _BEYOND_DOUBT.search(f.message))
+        if any(path not in edited for path in blamed):
+            # Partial parsing has faults of its own, so blame on an untouched file needs a second opinion.
+            parsed = self._load(root, save=save, reuse=False)
+        return parsed
+
+    def _beside_dbt_2(self, parsed: Parsed, theirs: Dbt2Reading, overlay: Overlay) -> Parsed:
+        """dbt 2 says what is a fault. What only dbt 1 stumbles over is set aside."""
+        aside = Aside(theirs)
+        while aside.grow(parsed.project, parsed.findings):
+            shadow = build_shadow(theirs.root, aside.overlay, self.session.new_folder())
+            parsed = self._load(shadow, save=not overlay, reuse=True)
+        if parsed.project:
+            aside.mark(parsed.project)
+        # dbt 1's words for these are ours, and have a fix.
+        ours = [f for f in parsed.findings if f.code != "parse_failed" and not theirs.overrules(f)]
+        told = {finding.path for finding in ours}
+        findings = [*ours, *(finding for finding in theirs.findings if finding.path not in told)]
+        if not parsed.project and not has_errors(findings):
+            fault = parsed.findings[0]
+            reason = f"dbt 1, which analyses it, cannot load it, and no stand-in helps. {fault.message}"
+            unchecked = Finding.unchecked("parse", "The project", reason, path=fault.path, line=fault.line)
+            findings.insert(0, unchecked if theirs.ok else fault)
+        return Parsed(parsed.project, findings)
+
+    def _redact(self, message: str) -> str:
+        return self.gate.database.redact(message, None) if self.gate.database else redact(message)
 
     def _load(self, root: Path, *, save: bool, reuse: bool) -> Parsed:
         session, loaders = self.session, list[Any]()
@@ -120,6 +163,11 @@ class Parser:
         """Gate each parse's adapter before any Jinja runs. The first one serves every query afterwards."""
         adapter = FACTORY.adapters[adapter_type]
         (Gate(self.gate.invocation, self.session.plugins) if self.gate.database else self.gate).install(adapter)
+
+
+def for_either_dbt(session: Session) -> AbstractContextManager[list[str]]:
+    """Around our own uses of dbt 1, which a project's demand for dbt 2 must not stop."""
+    return dbt_2_settings(lambda: session.dbt_2, or_required=True)
 
 
 def cannot_load(fault: Finding) -> DexError:
@@ -177,6 +225,7 @@ def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any, usua
             if cache:
                 with suppress(OSError):  # A cache that cannot be written only costs time.
                     state_dir(root, "cache")
+                    self._move_seeds_to(root)
                     content = self.manifest.to_msgpack(dbt_parser.extended_mashumaro_encoder)
                     replace_file(
                         cache, parse_cache.sealed(content, self.manifest, self.root_project, self.all_projects)
@@ -190,6 +239,13 @@ def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any, usua
             if any(entry.get("name") in added for dfy in documents for key in _PATCHED for entry in dfy.get(key, ())):
                 self.saved_manifest = None
             return super().safe_update_project_parser_files_partially(files)
+
+        def _move_seeds_to(self, root: Path) -> None:
+            """A parse with stand-ins is made in a copy of the project, which its saved form outlives."""
+            parsed = Path(self.root_project.project_root)
+            for node in self.manifest.nodes.values() if parsed != root else ():
+                if (folder := getattr(node, "root_path", None)) and Path(folder).is_relative_to(parsed):
+                    node.root_path = str(root / Path(folder).relative_to(parsed))
 
         def _distrust_modification_times(self) -> None:
             """dbt skips YAML whose time is unchanged, which misses `cp -p` and some checkouts."""

@@ -12,6 +12,7 @@ LOCKS = Patch("dbt.mp_context", "_MP_CONTEXT")
 CLOSING_EVENTS = Patch("dbt.cli.requires", "fire_event", "_, ...")
 PROGRAM_NAME = Patch("dbt.cli.main:cli", "name")
 DBT_PLUGINS = Patch("dbt.plugins.manager:PluginManager", "get_prefixed_modules", "")
+PROJECT_FILE = Patch("dbt.config.project", "_load_yaml", "path, ...")
 
 # The gate, the logins and the masking of errors.
 EXECUTE = Patch(_CONNECTIONS, "execute", "sql, ...")

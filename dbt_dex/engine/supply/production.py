@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property
+from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
 
@@ -35,8 +37,24 @@ class State:
                 if key.startswith(("model.", "seed.", "snapshot.", "source."))
             }
             self.checksums = {key: node["checksum"]["checksum"] for key, node in manifest["nodes"].items()}
+            by_dbt_2 = int(str(self.metadata.get("dbt_version", "1")).partition(".")[0]) >= 2
+            self._code = {key: node.get("raw_code") for key, node in manifest["nodes"].items()} if by_dbt_2 else None
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise DexError(f"{self.file} is not a dbt manifest.", _STATE_FIX) from error
+
+    def has_code_of(self, project: ProjectGraph, node: Node) -> bool:
+        """dbt 2's checksum of SQL leaves out spacing, also that inside a string, so there the code is compared."""
+        if self._code is None:
+            return self.checksums.get(node.id) == node.checksum
+        if node.kind != "seed":
+            return _plain(str(self._code.get(node.id)).encode()) == _plain(node.code.encode())
+        with suppress(OSError):
+            content = project.seed_file(node).read_bytes()
+            # It evens out line ends, which its early previews did not.
+            return self.checksums.get(node.id) in {
+                sha256(each).hexdigest() for each in (content.strip(), _plain(content))
+            }
+        return False
 
     def require_match(self, project: ProjectGraph) -> None:
         kind, name = self.metadata.get("adapter_type"), self.metadata.get("project_name")
@@ -44,6 +62,10 @@ class State:
             raise DexError(f"{self.file} was made for {kind}, and this target is {project.database.type}.", _STATE_FIX)
         if name not in (None, project.name):
             raise DexError(f"{self.file} is of the project `{name}`, not `{project.name}`.", _STATE_FIX)
+
+
+def _plain(text: bytes) -> bytes:
+    return text.replace(b"\r\n", b"\n").strip()
 
 
 def has_all(stored: Sequence[Column], wanted: Sequence[Column] | None) -> bool:
@@ -129,7 +151,7 @@ class Production:
         return home
 
     def has_other_code(self, node: Node) -> bool:
-        return bool(self._state and self._state.checksums.get(node.id) != node.checksum)
+        return bool(self._state and not self._state.has_code_of(self._project, node))
 
     def moved_by(self, branch: ProjectGraph, nodes: Iterable[Node]) -> set[str]:
         """The nodes that the branch puts in another relation in production, though perhaps not on this target."""

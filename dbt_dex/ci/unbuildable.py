@@ -1,0 +1,27 @@
+"""Keeps dbt 1 from building what only dbt 2 understands."""
+
+from collections.abc import Collection
+
+from dbt_dex.base.findings import Finding, some
+from dbt_dex.base.graphs import reachable
+from dbt_dex.base.nodes import Node
+from dbt_dex.engine.project import Project
+
+
+def buildable(project: Project, ids: Collection[str]) -> tuple[set[str], list[Finding]]:
+    """Those that are not set aside and wait for none that is, and a finding for the others."""
+    wanted = set(ids)
+
+    def held_up_by(node: Node) -> list[Node]:
+        # The SQL of an ephemeral model is compiled into its readers, and that of any model into its unit tests.
+        compiled_in = node.materialized == "ephemeral"
+        children = project.children(node)
+        return [each for each in children if node.id in wanted or compiled_in or each.kind == "unit_test"]
+
+    blocked = reachable((project.nodes[key] for key in sorted(project.aside_nodes)), held_up_by)
+    if not (left_out := [node for node in blocked if node.id in wanted]):
+        return wanted, []
+    names = some([f"`{node.name}`" for node in left_out], 3)
+    reason = "a review builds with dbt 1, which cannot build what is set aside, nor what waits for that."
+    finding = Finding.unchecked("build", f"The build of {names}", reason, **project.locate(left_out[0]))
+    return wanted - {node.id for node in left_out}, [finding]
