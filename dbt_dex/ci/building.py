@@ -14,7 +14,6 @@ from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding, some
 from dbt_dex.base.nodes import NodeResult, Relation
-from dbt_dex.ci.unbuildable import buildable
 from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.drivers.library import Library
 from dbt_dex.engine.gate import Statement
@@ -24,6 +23,7 @@ from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session, release_files
 from dbt_dex.engine.supply.production import Production
 from dbt_dex.engine.throwaway import building_only, create_schema, drop_throwaways, pass_over
+from dbt_dex.engine.unbuildable import buildable
 from dbt_dex.plugin_host.manager import hookimpl
 
 _OUTSIDE = "outside_review"

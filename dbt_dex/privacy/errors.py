@@ -17,7 +17,7 @@ _RAISED = re.compile(r"(?s)Invalid Input Error: (.*)")
 _SIGNATURE = re.compile(r"(?i)(no function matches the given name|could not choose a best candidate function)")
 _BARE_NUMBER = re.compile(r"(?i)(?<=\bvalue )-?\d[\d.e+]*")
 _EXCERPT = re.compile(r"(?m)^(\s*LINE \d+: )(.*)$")
-_BEFORE_A_NAME = re.compile(r"(?i)\b(column|relation|constraint|table|index|view|schema|function|file|role) $")
+_BEFORE_A_NAME = re.compile(r"(?i)\b(column|relation|constraint|table|index|view|schema|function|file|role|macro) $")
 _ABOUT_A_NAME = re.compile(
     r"(?i)(binder|catalog|compilation|syntax|parser|dependency) (error|exception)|does not exist|not found"
     r"|permission denied|ambiguous|must appear in|dbt-dex refused"

@@ -75,7 +75,11 @@ def test_raising_a_cap_in_a_plan_needs_confirmation(postgres):
     assert_clean(project.plan({"dbt_project.yml": PROJECT_FILE + "vars: {dex_run_seconds: 59}"}))
 
 
-@pytest.mark.parametrize(("count", "seconds"), [(4, 60), (40, 0.7)], ids=["long", "many"])
+@pytest.mark.parametrize(
+    ("count", "seconds"),
+    [(4, 60), pytest.param(40, 0.7, marks=pytest.mark.not_on_dbt_2("it runs all forty at once"))],
+    ids=["long", "many"],
+)
 def test_four_threads_stop_within_a_tenth_of_the_ceiling(postgres, count, seconds):
     project = postgres.project(sleepers(count, seconds), threads=4, vars="{dex_run_seconds: 8}")
     report = project.dex.dbt("run", "--quiet", "--select", "slow_*")
@@ -207,7 +211,8 @@ def test_an_adapter_with_no_plugin_still_plans_builds_and_is_guarded(postgres):
     )
     project.write({".dex/config.yml": "disabled_plugins: [postgres]\nbudget: {ceiling: 60}\n"})
     assert codes(project.plan({"models/m.sql": "select totl from {{ ref('revenue') }}"})) == ["unknown_column"]
-    assert codes(project.dex.dbt("build", "--quiet")) == ["source_write"] and "revenue" in postgres.tables(postgres.dev)
+    assert codes(project.dex.dbt("build", "--quiet")) == ["source_write"]
+    assert project.dex.dbt("build", "--quiet", "--exclude", "hooked").ok and "revenue" in postgres.tables(postgres.dev)
 
 
 SETTINGS = st.sampled_from(

@@ -12,6 +12,7 @@ from tests.support.guarding import OPERATION, operate, refusals
 IN_MEMORY = PROFILES_FILE.replace("dev.duckdb", "':memory:'").replace("prod.duckdb", "':memory:'")
 OWN_ROOT = PROFILES_FILE.replace("schema: dbt_dev", "schema: dbt_dev, external_root: mine")
 ROWS = "select range as id, 1 as part from range({{ 9 if target.name == 'prod' else 2 }})"
+not_on_dbt_2 = pytest.mark.not_on_dbt_2
 
 
 def model(config):
@@ -22,7 +23,7 @@ def external(config=""):
     return model(f"materialized='external', {config}")
 
 
-def source(location, key="meta"):
+def source(location, key="config"):
     return {
         "models/s.yml": f'sources: [{{name: lake, {key}: {{external_location: "{location}"}}, tables: [{{name: events}}]}}]'
     }
@@ -48,7 +49,9 @@ def lake(dex_project, files):
         (external() | {"profiles.yml": IN_MEMORY}, True),
         (external("location='lake/m.csv'"), True),
         (external("location='lake/{{ this.name }}.csv'") | {"profiles.yml": IN_MEMORY}, True),
-        (external("options={'partition_by': 'part', 'overwrite': true}"), True),
+        pytest.param(
+            external("options={'partition_by': 'part', 'overwrite': true}"), True, marks=not_on_dbt_2("no `options`")
+        ),
         (external("location=env_var('LAKE', 'lake') ~ '/m.csv'"), True),
         (model("post_hook=\"copy {{ this }} to 'lake/m.csv'\""), True),
         (
@@ -68,7 +71,7 @@ def lake(dex_project, files):
     ],
 )
 def test_productions_files(dex_project, files, refused):
-    project = lake(dex_project, {name: text.replace("config()", "config(a=1)") for name, text in files.items()})
+    project = lake(dex_project, {name: text.replace("config()", "config(tags=[])") for name, text in files.items()})
     assert plain_dbt(project, "run", "-t", "prod")[0].success
     before = contents(project)
     assert refusals(project.dex.dbt("run", "--quiet", "--no-verify")) == ["protected_path"] * refused
@@ -87,8 +90,8 @@ def test_a_path_that_the_environment_decides_is_taken_for_this_targets_own(dex_p
 @pytest.mark.parametrize(
     "files",
     [
-        source("lake/{name}.parquet"),
-        source("./lake/*.parquet", "config"),
+        pytest.param(source("lake/{name}.parquet", "meta"), marks=not_on_dbt_2("it takes `meta` only under `config`")),
+        source("./lake/*.parquet"),
         source("read_parquet(['other.parquet', 'lake/**/*.parquet'], filename='mine/m.parquet')"),
         source("{{ 'lake' if target.name == 'prod' else 'dev' }}/{name}.parquet"),
     ],

@@ -176,6 +176,7 @@ def test_a_bare_name_is_found_by_the_roles_own_search_path(postgres, monkeypatch
     )
 
 
+@pytest.mark.not_on_dbt_2("the preview cannot clone on Postgres")
 def test_a_hook_does_not_write_through_a_clone_or_a_reviews_view(postgres):
     hook = "{% if target.name == 'dev' %} update {{ this }} set status = null {% endif %}"
     model = (
@@ -223,6 +224,7 @@ def test_a_write_is_not_sent_if_the_catalog_cannot_be_read(postgres, monkeypatch
     assert postgres.sql(f"select count(*) from {postgres.dev}.t") == [(2,)]
 
 
+@pytest.mark.not_on_dbt_2("the preview has no unit tests on Postgres")
 def test_unit_tests_and_foreign_keys_build_beside_a_production_in_public(postgres):
     contracted = "{{ config(materialized='table', contract={'enforced': true}) }} select "
     key = "{type: foreign_key, to: \"ref('parent')\", to_columns: [id]}"
@@ -257,6 +259,7 @@ def test_redshifts_cascades_on_the_catalog_that_it_shares_with_postgres(postgres
         assert (taken(cascade=True), taken()) == ({"a", "v", "kept"}, set())
 
 
+@pytest.mark.not_on_dbt_2("its DuckDB has no triggers")
 def test_what_a_statement_reaches_on_duckdb(shop):
     project = shop(OPERATION)
     project.sql(

@@ -148,6 +148,7 @@ def test_the_schemas_of_functions_and_stored_failures_follow_the_target(postgres
     assert_clean(postgres.project(BARE_SCHEMAS | files).dex.build("--quiet", "--confirm"))
 
 
+@pytest.mark.not_on_dbt_2("what it builds in memory ends with it")
 def test_a_database_that_both_targets_attach(shop):
     profiles = PROFILES_FILE.replace("schema:", "attach: [{path: lake.v1.duckdb}], schema:")
     model = {"models/m.sql": "{{ config(database='lake', schema='marts') }} select 1 as a"}

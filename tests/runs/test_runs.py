@@ -5,9 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -32,8 +34,13 @@ def until(condition):
 
 
 def has_sent(project, text):
-    log = project.root / "logs/dbt.log"
-    return log.exists() and text in log.read_text()
+    """dbt 2 writes its log as it ends, and its events at once."""
+    events = Path(tempfile.gettempdir()).glob("dbt-dex-*/*/events.jsonl")
+    for log in (project.root / "logs/dbt.log", *events):
+        with suppress(OSError):
+            if text in (logged := log.read_text()) and (log.suffix == ".log" or f"{project.root}" in logged):
+                return True
+    return False
 
 
 @contextmanager

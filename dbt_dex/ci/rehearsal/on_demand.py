@@ -8,12 +8,12 @@ from dbt_dex.ci.building import Builder, leaving_no_file, turn_at_files
 from dbt_dex.ci.placement import Placement, involved, new_prefix
 from dbt_dex.ci.rehearsal.replay import Replay
 from dbt_dex.ci.stage import Stage, Stopped, World
-from dbt_dex.ci.unbuildable import buildable
 from dbt_dex.engine.cost.purse import Purse
 from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.parsing.supplying import supply
 from dbt_dex.engine.runner import refusals_of_target
 from dbt_dex.engine.supply.production import Production
+from dbt_dex.engine.unbuildable import buildable
 from dbt_dex.rows.increments import keeps_rows
 from dbt_dex.runs.throwaways import in_use
 

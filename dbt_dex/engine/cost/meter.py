@@ -23,6 +23,7 @@ _STOP_AT = 0.95
 _WATCH_EVERY = 0.02
 _CANCEL_EVERY = 0.25
 _SERVER_GRACE = 2.0
+_PROGRAM_STOPS_IN = 0.1
 _TIDY_SECONDS = 5.0
 _SETTING_LASTS = 30.0  # ClickHouse forgets a session that is idle for a minute.
 # Read once for each command: later, a session would show the cap that an earlier meter set.
@@ -257,7 +258,15 @@ class Meter:
             self._report(Finding("statement_cap", "error", message, _RAISE_CAP, node=running.node))
 
     def _is_spent(self) -> bool:
-        return bool(self._exhausted) or self.spent("seconds") >= _STOP_AT * self.limits.run_seconds
+        return bool(self._exhausted) or self._at_the_limit()
+
+    def _at_the_limit(self) -> bool:
+        """Another program's statements go on spending while it stops, and it may run dozens at once."""
+        with self._lock:
+            theirs = sum(isinstance(key, str) for key in self._running)
+            to_come = _PROGRAM_STOPS_IN * (min(theirs, 1) if self._by_the_clock else theirs)
+            spent, limit = self.spent("seconds"), self.limits.run_seconds
+            return spent >= _STOP_AT * limit or (spent + to_come >= limit and spent >= limit / 2)
 
     def _exhaust(self, unit: Unit) -> Finding:
         with self._lock:
@@ -271,7 +280,7 @@ class Meter:
     def _watch(self) -> None:
         while not self._closed.wait(_WATCH_EVERY):
             with self._lock:
-                now, spent = time.monotonic(), self.spent("seconds") >= _STOP_AT * self.limits.run_seconds
+                now, spent = time.monotonic(), self._at_the_limit()
                 due = [
                     running
                     for running in self._running.values()

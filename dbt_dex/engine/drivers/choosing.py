@@ -4,9 +4,10 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from dbt_dex.base.errors import DexError
+from dbt_dex.engine.drivers.deputy import Deputy
 from dbt_dex.engine.drivers.library import Library
 from dbt_dex.engine.drivers.program import NeedsTheGate
+from dbt_dex.engine.parsing.parser import Parser
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import Session
 from dbt_dex.engine.throwaway import Only, step_aside
@@ -26,28 +27,27 @@ def with_either_dbt(session: Session, args: Sequence[str], only: Only | None, st
         return start(Library(only), args)
     from dbt_dex.engine.drivers.program.driver import Program
 
-    if not (reason := _needs_the_gate(session, command_of(args))):
+    command = command_of(args) or ""
+    if reason := _needs_the_gate(session, command):
+        project = Parser(session, command).parse({}).project
+    else:
         program = Program(only)
         try:
             return start(program, args)
         except NeedsTheGate as need:
-            reason = str(need)
-        if project := program.project:
-            project.gate.settle()
-            if project.set_aside:
-                path = min(project.set_aside)
-                fix = "Leave that out of the command, or change it so that it can be judged beforehand."
-                raise DexError(f"dbt 1 would have to run this, since {reason}; but it cannot read {path}.", fix)
-            step_aside(project)
+            reason, project = str(need), program.project
+    if project:
+        project.gate.settle()
+        step_aside(project)
     note = f"dbt 1 runs this in place of dbt 2, since {reason}."
     with suppress(OSError):
         print(note, file=sys.stderr, flush=True)
-    run = start(Library(only), take_flags(args, _ONLY_FOR_DBT_2)[1])
+    run = start(Deputy(only, project, reason) if project else Library(only), take_flags(args, _ONLY_FOR_DBT_2)[1])
     run.outcome.data["not_by_dbt_2"] = reason
     return run
 
 
-def _needs_the_gate(session: Session, command: str | None) -> str | None:
+def _needs_the_gate(session: Session, command: str) -> str | None:
     if command in RUNNING_NO_CODE:
         return None
     if command == "run-operation":

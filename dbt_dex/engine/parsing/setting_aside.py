@@ -208,7 +208,9 @@ def _disagreement(node: Node, theirs: Resource | None) -> str | None:
     if not theirs:
         return f"dbt 2 has no {node.label}, and dbt 1 has"
     name = theirs.get("identifier") if node.kind == "source" else theirs.get("alias")
-    if node.relation and node.relation != (there := Relation.of(theirs["database"], theirs["schema"], name)):
+    # The two have different names for a DuckDB in memory.
+    database = "memory" if (node.place.database, theirs["database"]) == ("memory", "main") else theirs["database"]
+    if node.relation and node.relation != (there := Relation.of(database, theirs["schema"], name)):
         return f"dbt 2 puts the {node.label} in {there}, and dbt 1 in {node.relation}"
     if node.kind == "model" and node.materialized != (kind := theirs["config"].get("materialized")):
         return f"dbt 2 materializes the {node.label} as `{kind}`, and dbt 1 as `{node.materialized}`"

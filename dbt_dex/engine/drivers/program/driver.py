@@ -7,7 +7,7 @@ from math import inf
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError, QueryError
-from dbt_dex.base.findings import Finding
+from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.scope import dbt_setting
 from dbt_dex.base.swapping import swapped
 from dbt_dex.engine.dbt2.asking import Answer, Question
@@ -63,9 +63,12 @@ class Program:
             with swapped(project, "may_scan", False):
                 return Foresight(invocation, project, self._manifest, self._selected).findings(inline)
         except QueryError as error:
-            if project.database.why_unreachable():
-                raise DexError(f"Nothing was run: {error}", "Check the target with `dbt-dex doctor`.") from None
-            raise NeedsTheGate("the catalog did not say what the run would reach") from None
+            if not project.database.why_unreachable():
+                raise NeedsTheGate("the catalog did not say what the run would reach") from None
+            told = [] if invocation.read_only else run.session.plugins.findings("dex_preflight", invocation=invocation)
+            if has_errors(told):
+                return told
+            raise DexError(f"Nothing was run: {error}.", "Check the target with `dbt-dex doctor`.") from None
 
     def _run_unjudged(self) -> None:
         run = self._run

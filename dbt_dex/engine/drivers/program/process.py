@@ -37,6 +37,7 @@ class Process:
             )
         except OSError as error:
             raise DexError(f"{program} could not be started: {error.strerror}.") from None
+        self._minder = _mind(self._process.pid) if apart and os.name == "posix" else None
 
     @cancelling.uninterrupted()
     def follow(self, mask: Callable[[str], str], look: Callable[[], None]) -> int:
@@ -54,6 +55,8 @@ class Process:
         finally:
             while not self._ends_within(_LOOK_EVERY):  # It must not go on unwatched.
                 self.stop()
+            if self._minder:
+                self._minder.communicate(b"\n")
         look()
         for pump in pumps:
             pump.join(_SECONDS_TO_STOP)
@@ -72,6 +75,13 @@ class Process:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
         return self._process.returncode is not None
+
+
+def _mind(pid: int) -> subprocess.Popen[bytes]:
+    """If we are killed, this shell's input ends, and it interrupts dbt 2, which nothing would be watching."""
+    script, quiet = 'read -r _ || kill -s INT "$0"', subprocess.DEVNULL
+    command = ["/bin/sh", "-c", script, str(pid)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
 
 
 def _pump(source: IO[bytes], to: TextIO, mask: Callable[[str], str]) -> None:

@@ -8,18 +8,26 @@ from dbt_dex.base.nodes import Node
 from dbt_dex.engine.project import Project
 
 
-def buildable(project: Project, ids: Collection[str]) -> tuple[set[str], list[Finding]]:
-    """Those that are not set aside and wait for none that is, and a finding for the others."""
-    wanted = set(ids)
+def held_up(project: Project, wanted: Collection[str]) -> list[Node]:
+    """Those of these that are set aside or wait for one that is, with the nodes that cause it."""
 
-    def held_up_by(node: Node) -> list[Node]:
+    def waiting_for(node: Node) -> list[Node]:
         # The SQL of an ephemeral model is compiled into its readers, and that of any model into its unit tests.
         compiled_in = node.materialized == "ephemeral"
         children = project.children(node)
         return [each for each in children if node.id in wanted or compiled_in or each.kind == "unit_test"]
 
-    blocked = reachable((project.nodes[key] for key in sorted(project.aside_nodes)), held_up_by)
-    if not (left_out := [node for node in blocked if node.id in wanted]):
+    found: dict[str, Node] = {}
+    for cause in map(project.nodes.__getitem__, sorted(project.aside_nodes)):
+        if blocked := [node for node in reachable([cause], waiting_for) if node.id in wanted]:
+            found |= {node.id: node for node in (cause, *blocked)}
+    return list(found.values())
+
+
+def buildable(project: Project, ids: Collection[str]) -> tuple[set[str], list[Finding]]:
+    """Those that are not held up, and a finding for the others."""
+    wanted = set(ids)
+    if not (left_out := [node for node in held_up(project, wanted) if node.id in wanted]):
         return wanted, []
     names = some([f"`{node.name}`" for node in left_out], 3)
     reason = "a review builds with dbt 1, which cannot build what is set aside, nor what waits for that."
