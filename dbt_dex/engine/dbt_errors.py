@@ -59,6 +59,8 @@ def parse_error(error: BaseException, root: Path, details: list[str]) -> Finding
     node = getattr(error, "node", None)
     # A name with spaces or signs in it can be told from the words around it only where dbt sets it off.
     named = [getattr(node, "original_file_path", None), *_SET_OFF.findall(str(error)), getattr(error, "path", None)]
+    if named[0] and (package := getattr(node, "package_name", None)):
+        named.insert(0, f"{Layout.at(root).packages}/{package}/{named[0]}")
     named += [*_PATH.findall(str(error)), *_files_in_hand(error)]
     path = next(filter(None, (_in_project(str(name), root) for name in named if name)), None)
     if isinstance(error, UnicodeDecodeError):
@@ -74,7 +76,9 @@ def parse_error(error: BaseException, root: Path, details: list[str]) -> Finding
             "Flatten it.",
             None,
         )
-    return Finding("parse_failed", "error", message, fix, path, line, getattr(node, "unique_id", None))
+    macros = re.findall(r"> (?:in|called by) macro (\w+)", str(error))
+    data = {"macro": macros[-1]} if macros else {}
+    return Finding("parse_failed", "error", message, fix, path, line, getattr(node, "unique_id", None), data=data)
 
 
 def dangling_references(manifest: Any, root: Path) -> list[Finding]:

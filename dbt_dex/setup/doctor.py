@@ -68,7 +68,7 @@ def _examine(scope: Scope, folder: Path | None) -> tuple[Report, Deep | None]:
             if not parsed.project:
                 checks.add("parse", "dbt cannot load the project", parsed.findings)
                 return checks.report, None
-            _check_project(checks, parsed.project)
+            _check_project(checks, parsed.project, [f for f in parsed.findings if f.data.get("dbt") == 2])
             if folder and checks.report.ok:
                 from dbt_dex.setup.deep import Deep
 
@@ -78,12 +78,18 @@ def _examine(scope: Scope, folder: Path | None) -> tuple[Report, Deep | None]:
     return checks.report, None
 
 
-def _check_project(checks: _Checks, project: Project) -> None:
+def _check_project(checks: _Checks, project: Project, refused_by_dbt_2: list[Finding]) -> None:
     from dbt_dex.engine.project import Invocation
 
     session, database = project.session, project.database
     checks.add("profile", f"target `{project.target}` ({database.type}), from {session.profiles_dir / 'profiles.yml'}")
-    checks.add("parse", counted(sum(node.kind == "model" for node in project.nodes.values()), "model"))
+    loaded = counted(sum(node.kind == "model" for node in project.nodes.values()), "model")
+    aside = [
+        Finding.unchecked("set_aside", "A change here", f"{reason}.", path=path)
+        for path, reason in sorted(project.set_aside.items())
+    ]
+    loaded += f"; only dbt 2 understands {counted(len(aside), 'file')}" if aside else ""
+    checks.add("parse", "dbt 2 cannot load the project" if refused_by_dbt_2 else loaded, refused_by_dbt_2 or aside)
     if reason := database.why_unreachable():
         checks.fail("connection", f"{reason[0].upper()}{reason[1:]}.", "Check the target in profiles.yml.")
     else:

@@ -42,6 +42,7 @@ class Aside:
         self._macros: dict[str, str] = {}
         """By id, the real code of the macros that have one."""
         self._vars: set[str] = set()
+        self._failed_in: set[str | None] = set()
 
     def grow(self, project: ProjectGraph | None, faults: Sequence[Finding]) -> bool:
         """Given what dbt 1 made of the stand-ins so far, add more. Says whether there are any."""
@@ -95,6 +96,15 @@ class Aside:
             self._reasons[path], self._macros = reason, self._macros | lost
         else:
             self._replace(path, reason)
+            self._replace_callers(fault.data.get("macro"), reason)
+
+    def _replace_callers(self, macro: str | None, reason: str) -> None:
+        """Of a macro that fails for the second time, since each further failure would cost a parse."""
+        if macro and macro in self._failed_in:
+            for path, nodes in self._by_path.items():
+                if re.search(rf"\b{macro}\s*\(", str(nodes[0].get("raw_code"))):
+                    self._replace(path, reason)
+        self._failed_in.add(macro)
 
     def _replace(self, path: str, reason: str) -> None:
         if not (nodes := self._by_path.get(path)):

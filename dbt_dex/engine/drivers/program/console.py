@@ -8,10 +8,13 @@ from typing import Any
 
 _COLOURS = r"(?:\x1b\[[\d;]*m)*"
 _OPENS_AN_ERROR = re.compile(rf"^(?:[\d:.]+ +)?{_COLOURS}\[?{_COLOURS}(?:error|warn)|\b[A-Z]\w+ Error\b|panicked at")
+_OF_THE_PROJECT = re.compile(r"(?s)(?:[\d:.]+ +)?\[?warn(?!.*(?:\b[A-Z]\w+ Error\b|ERROR|[Ee]xception))")
+Mask = Callable[[str, bool], str]
+"""It is told whether the text may quote rows."""
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
 
-def masked(lines: Iterable[str], mask: Callable[[str], str]) -> Iterator[str]:
+def masked(lines: Iterable[str], mask: Mask) -> Iterator[str]:
     """An error is held back until it is whole, since a value may span lines. dbt 2 indents all but its first."""
     error: list[str] = []
     for line in lines:
@@ -32,9 +35,9 @@ def masked(lines: Iterable[str], mask: Callable[[str], str]) -> Iterator[str]:
         yield _masked_error("".join(error), mask)
 
 
-def _masked_error(text: str, mask: Callable[[str], str]) -> str:
+def _masked_error(text: str, mask: Mask) -> str:
     plain = _COLOUR.sub("", text)
-    clean = mask(plain)
+    clean = mask(plain, not _OF_THE_PROJECT.match(plain))
     return text if clean == plain else clean
 
 
@@ -46,7 +49,7 @@ def _record_in(line: str) -> Any:
     return None
 
 
-def _masked_record(value: Any, mask: Callable[[str], str]) -> Any:
+def _masked_record(value: Any, mask: Mask) -> Any:
     if isinstance(value, dict):
         return {key: _masked_record(each, mask) for key, each in value.items()}
     if isinstance(value, list):

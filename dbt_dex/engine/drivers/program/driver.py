@@ -73,7 +73,7 @@ class Program:
     def _run_unjudged(self) -> None:
         run = self._run
         events, flags = self._events()
-        code = self._start(flags, {}, apart=False).follow(lambda text: run.redact(text, None), lambda: None)
+        code = self._start(flags, {}, apart=False).follow(lambda text, _: run.redact(text, None), lambda: None)
         found = list(events.new("ListItemOutput", "LogMessage"))
         if run.invocation.command in ("list", "ls") and not code:
             run.outcome.data["listed"] = [event.get("content") for event in found if event.kind == "ListItemOutput"]
@@ -106,7 +106,8 @@ class Program:
         parsed = parser.parse({})
         if not parsed.project:
             self._accepted(Question(run.session, ["parse"]).answer())
-            raise cannot_load(parsed.findings[0])
+            fix = "Nothing can be guarded without that. Write it so that dbt 1 loads it too."
+            raise cannot_load(replace(parsed.findings[0], fix=fix))
         given = {word.partition("=")[0] for word in split_values(self._args)[0]}
         parsed.project.command_flags = {
             name: f"--{name.replace('_', '-')}" in given
@@ -173,7 +174,7 @@ class Program:
                 project.database.adapter.connections.release()
         try:
             process = self._start([*flags, *logging], variables, apart=True)
-            code = process.follow(lambda text: run.redact(text, watcher.failed_sql), lambda: watcher.look(process.stop))
+            code = process.follow(watcher.mask, lambda: watcher.look(process.stop))
         finally:
             error = watcher.close()
             if local:

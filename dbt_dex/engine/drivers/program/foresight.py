@@ -82,13 +82,13 @@ class Foresight:
         if key in self._selected and not self._invocation.read_only:
             self._require_plain(label, config)
         if entry.get("language") == "python":
-            self._require_only_reading(label, None, list(_strings({k: config[k] for k in config.keys() - _NO_SQL})))
+            self._require_only_reading(label, None, _phrases({k: config[k] for k in config.keys() - _NO_SQL}))
             runs = key in self._selected and not self._invocation.read_only
             return self._gate.judge("-- python", Effects(opaque=["a Python model"]), key, follow=False) if runs else []
         settings = {name: value for name, value in config.items() if name not in _NO_SQL}
         parts = [settings, (entry.get("test_metadata") or {}).get("kwargs"), entry.get("overrides")]
         parts += [[each.get("rows") for each in entry.get("given") or () if each.get("format") == "sql"]]
-        self._require_only_reading(label, None, list(_strings(parts)))
+        self._require_only_reading(label, None, _phrases(parts))
         if code := entry.get("raw_code"):
             shown = self._invocation.command == "show" and key in self._selected
             self._require_only_reading(label, node, [code], opens=shown)
@@ -237,6 +237,11 @@ def _variables(project: Project) -> dict[str, str]:
         for name, value in scope.items():
             found.setdefault(str(name), []).extend(_strings(value))
     return {name: "\n,".join(texts) for name, texts in found.items()}
+
+
+def _phrases(value: Any) -> list[str]:
+    """A single word, such as the strategy `merge`, is no statement."""
+    return [text for text in _strings(value) if not re.fullmatch(r"[\w+]+", text)]
 
 
 def _strings(value: Any) -> Iterator[str]:

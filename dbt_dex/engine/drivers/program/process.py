@@ -14,7 +14,7 @@ from typing import IO, TextIO
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError
-from dbt_dex.engine.drivers.program.console import masked
+from dbt_dex.engine.drivers.program.console import Mask, masked
 
 _LOOK_EVERY = 0.01
 _SECONDS_TO_STOP = 10.0
@@ -40,7 +40,7 @@ class Process:
         self._minder = _mind(self._process.pid) if apart and os.name == "posix" else None
 
     @cancelling.uninterrupted()
-    def follow(self, mask: Callable[[str], str], look: Callable[[], None]) -> int:
+    def follow(self, mask: Mask, look: Callable[[], None]) -> int:
         """Show what it prints, and call `look` again and again, until it has ended. Returns its exit code."""
         process, cancellation = self._process, cancelling.current()
         streams = ((process.stdout, sys.stdout), (process.stderr, sys.stderr))
@@ -84,7 +84,7 @@ def _mind(pid: int) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
 
 
-def _pump(source: IO[bytes], to: TextIO, mask: Callable[[str], str]) -> None:
+def _pump(source: IO[bytes], to: TextIO, mask: Mask) -> None:
     with io.TextIOWrapper(source, encoding="utf-8", errors="replace") as lines:
         for text in masked(lines, mask):
             # Under `| head` it is read on: a broken pipe would end dbt 2 in the middle of a build.

@@ -32,7 +32,10 @@ _READS = re.compile(r"(?i)\b(select|show|describe|desc|summarize|explain)\b")
 _STRING_OR_COMMENT = re.compile(r"""(?s)('[^'\n]*'|"[^"\n]*")|--[^\n]*|/\*.*?\*/""")
 _SNAPSHOT_TAG = re.compile(r"\{%-?\s*(?:end)?snapshot\b.*?%\}")
 
-_QUERYING = ("run_query", "statement", "adapter.execute", "adapter.add_query")
+_QUERYING = (
+    *("run_query", "statement", "adapter.execute", "adapter.add_query"),
+    *("dbt_utils.get_single_value", "dbt_utils.get_query_results_as_dict"),
+)
 _SAYING_NO_SQL = ("log", "print", "config", "ref", "source")
 _ADAPTER_SPELLS = {"dispatch", "type", "quote", "quote_as_configured", "quote_seed_column", "convert_type", "behavior"}
 _ADAPTER_LOOKS = re.compile(r"(get|list|check)_\w+")
@@ -64,6 +67,7 @@ class Reader:
         self._keys: dict[str, list[str]] = {}
         for key, macro in macros.items():
             known = _is_our_guard(macro) or macro.name in (*_QUERYING, "is_incremental")
+            known |= f"{macro.package}.{macro.name.removeprefix('default__')}" in _QUERYING
             for name in () if known else called_as(macro.name):
                 self._keys.setdefault(name, []).append(key)
         self._shallow = cache(self._read_alone)

@@ -29,6 +29,9 @@ class Watcher:
         """What an error may quote without giving a row away."""
         return " ".join(self._sent[key] for key in list(self._failed) if not (key or "").startswith("seed."))
 
+    def mask(self, text: str, may_quote_rows: bool) -> str:
+        return self._run.redact(text, self.failed_sql if may_quote_rows else None)
+
     def look(self, stop: Callable[[], None]) -> None:
         for event in self._events.new("QueryExecuted", "NodeProcessed", "HookProcessed", "LogMessage"):
             if event.kind == "QueryExecuted":
