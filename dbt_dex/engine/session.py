@@ -22,6 +22,7 @@ from dbt_dex.base.swapping import swapped
 from dbt_dex.engine import rare_garbage_collection
 from dbt_dex.engine.parse_cache import discard_unsafe_caches
 from dbt_dex.engine.patches import declared
+from dbt_dex.engine.patches.dbt_2_settings import dbt_2_settings, dbt_2_values
 from dbt_dex.engine.patches.shortcuts import shortcuts
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.settings.config import Config
@@ -81,7 +82,7 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
         stack.enter_context(swapped(logging, "raiseExceptions", False))
         stack.enter_context(declared.CLOSING_EVENTS.applied(_unless_canceled))
         stack.callback(_release)
-        yield Session(
+        session = Session(
             scope.with_default_target(config.dbt_target),
             root,
             profiles_dir,
@@ -90,6 +91,9 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
             scratch,
             stack,
         )
+        stack.enter_context(dbt_2_settings(lambda: session.dbt_2))
+        stack.enter_context(dbt_2_values(lambda: session.dbt_2))
+        yield session
 
 
 def _unless_canceled(fire_event: Callable[..., None]) -> Callable[..., None]:

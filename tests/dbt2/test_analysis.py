@@ -5,6 +5,7 @@ import pytest
 
 from dbt_dex.engine.semantic_rules import reads_yaml_on_models
 from dbt_dex.testing import PROJECT_FILE
+from dbt_dex.yaml.newer_scalars import load_as_dbt_2
 from tests.support.branches import branch, classes, fail_on, ran, start
 from tests.support.common import SHOP, assert_clean, codes, only
 
@@ -149,6 +150,35 @@ def test_ci_builds_nothing_that_is_set_aside(shop, dbt_2):
     assert not report.ok
 
 
+@pytest.mark.parametrize(
+    ("condition", "old", "new", "same"),
+    [
+        ("var('few')", "false", "no", False),
+        ("var('few')", "no", "true", True),
+        ("var('few') | as_bool", "'false'", "'true'", False),
+        ("var('few') | as_bool", "false", "'false'", True),
+        ("var('few') | as_number == 1", "'0'", "'1'", False),
+    ],
+)
+def test_a_var_is_read_as_dbt_2_reads_it(shop, dbt_2, condition, old, new, same):
+    model = f"select id from {{{{ source('shop', 'orders') }}}} {{% if {condition} %}} where id = 1 {{% endif %}}"
+    project, counts = start(shop({"models/m.sql": model, "dbt_project.yml": f"{PROJECT_FILE}vars: {{few: {old}}}"})), []
+    for value in (old, new):
+        project.write({"dbt_project.yml": f"{PROJECT_FILE}vars: {{few: {value}}}"})
+        assert dbt_2(project, "run", "-s", "m").success
+        counts += project.sql("select count(*) from dbt_dev.m")
+    assert (project.dex.review().data["verdict"] == "same") == (counts[0] == counts[1]) == same
+
+
+def test_scalars_are_those_of_dbt_2(shop, dbt_2):
+    words = "no Yes on True NULL ~ 010 0o10 0x10 1_000 12:30 1e3 .5 5. +1 2020-01-01 0b11 -010 0 1.10 a 1.2.3".split()
+    model = "-- {% for v in var('all') %}{{ v is string }}:{{ v }} {% endfor %}\nselect 1 as a"
+    project = shop({"dbt_project.yml": f"{PROJECT_FILE}vars: {{all: [{', '.join(words)}]}}", "models/m.sql": model})
+    assert dbt_2(project, "compile", "-s", "m").success
+    theirs = project.read("target/compiled/sandbox/models/m.sql").split()[1 : len(words) + 1]
+    assert [f"{isinstance(value, str)}:{value}" for value in map(load_as_dbt_2, words)] == theirs
+
+
 READER = "select * from {{ ref('stg_orders') }}"
 KINDS = {
     "macro": (
@@ -179,8 +209,16 @@ KINDS = {
         {
             "packages.yml": "packages: [{local: extra}]",
             "dbt_packages/extra/dbt_project.yml": "name: extra",
-            "dbt_packages/extra/models/deep/x.sql": PAID,
+            "dbt_packages/extra/models/deep/x.sql": READER + " limit {{ [1, none] | sort | length }}",
             "dbt_packages/extra/models/other/y.sql": "select 1 as one",
+        },
+    ),
+    "error in a macro": (
+        "models/x.sql",
+        {
+            "macros/least.sql": "{% macro least_of(a) %}{{ [a, none] | sort | length }}{% endmacro %}",
+            "models/x.sql": READER + " limit {{ least_of(1) }}",
+            **{f"models/other_{n}.sql": "select {{ least_of(2) }} as a" for n in range(4)},
         },
     ),
     "vars": ("vars.yml", {"vars.yml": "vars: {most: 1}", "models/x.sql": READER + " limit {{ var('most', 2) }}"}),

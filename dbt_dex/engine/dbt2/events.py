@@ -35,6 +35,11 @@ class Event:
         logged = self.kind == "LogMessage" and self.record.get("severity_text") == "ERROR"
         return str(self.record.get("body")) if logged else None
 
+    @property
+    def failure(self) -> str | None:
+        """Of a span that has ended."""
+        return (self.record.get("status") or {}).get("message")
+
     def get(self, attribute: str) -> Any:
         return (self.record.get("attributes") or {}).get(attribute)
 

@@ -4,7 +4,9 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from dbt_dex.base.errors import DexError
 from dbt_dex.engine.drivers.deputy import Deputy
+from dbt_dex.engine.drivers.folders import by_dbt_2, last_results
 from dbt_dex.engine.drivers.library import Library
 from dbt_dex.engine.drivers.program import NeedsTheGate
 from dbt_dex.engine.parsing.parser import Parser
@@ -39,6 +41,9 @@ def with_either_dbt(session: Session, args: Sequence[str], only: Only | None, st
     if project:
         project.gate.settle()
         step_aside(project)
+    if command == "retry" and by_dbt_2(last_results(args, session.root)):
+        cause = f"dbt 1 would have to run this, since {reason}, and it cannot go on from dbt 2's results."
+        raise DexError(cause, "Run the command again, with --select for what is left.")
     note = f"dbt 1 runs this in place of dbt 2, since {reason}."
     with suppress(OSError):
         print(note, file=sys.stderr, flush=True)

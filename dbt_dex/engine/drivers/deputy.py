@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.findings import Finding
-from dbt_dex.base.scope import dbt_setting
+from dbt_dex.engine.drivers.folders import output_folder
 from dbt_dex.engine.drivers.library import Library
 from dbt_dex.engine.project import Project
 from dbt_dex.engine.runner import Run
 from dbt_dex.engine.throwaway import Only
 from dbt_dex.engine.unbuildable import held_up
-from dbt_dex.settings.dbt_args import take_values, with_flags
+from dbt_dex.settings.dbt_args import with_flags
 
 
 class Deputy(Library):
@@ -36,8 +36,6 @@ class Deputy(Library):
         parsed, flags = self._parsed, list[str]()
         if parsed.loaded_from == parsed.folder:
             return flags
-        for name, usual in (("target", parsed.dbt_config.target_path), ("log", "logs")):
-            flag = f"--{name}-path"
-            folder = take_values(args, [flag])[0].get(flag) or dbt_setting(f"{name.upper()}_PATH") or usual
-            flags += [flag, str(parsed.folder / folder)]
+        for name in ("target", "log"):
+            flags += [f"--{name}-path", str(output_folder(args, name, parsed.folder))]
         return [*flags, "--project-dir", str(parsed.loaded_from), "--no-partial-parse"]

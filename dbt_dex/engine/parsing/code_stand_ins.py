@@ -23,7 +23,10 @@ _ONLY_IN_DBT_2 = re.compile(
     r"\|\s*(?:bool|split|lines|pluralize|(?:date|time|datetime)format)\b|\botel_(?:trace|span)_id\b"
     r"|\bis\s+(?:not\s+)?(?:startingwith|endingwith|has_method|safe|int)\b"
 )
-_READ_OTHERWISE = re.compile(r"(?<![\w.])dbt_version\b(?!\s*=[^=])|[\w.]+\s*[<>]=?\s*[\w.]+\s*[<>]=?\s*[\w.]+")
+_READ_OTHERWISE = re.compile(
+    r"(?<![\w.])dbt_version\b(?!\s*=[^=])|[\w.]+\s*[<>]=?\s*[\w.]+\s*[<>]=?\s*[\w.]+"
+    r"|\|\s*(?:round|title)\b|(?<![\w.])this\.(?:type|is_\w+)\b"
+)
 
 
 def why_only_dbt_2(code: str) -> str | None:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,6 @@ Resource = dict[str, Any]
 _PLACE = re.compile(r"(?m)^\s*(?:--> |\(in )(.+?)(?::\d+){0,2}\)?$")
 _BACKTRACE = re.compile(r"(?s)\n +0: .*")
 _QUOTED = re.compile(r"""(?s)(?<!\w)["'`].*["'`]""")
-_ABOUT_VALUES = re.compile(r"(?i)profile|fixture|unit.test|seed|\.csv")
 
 
 class Dbt2Reading:
@@ -104,14 +104,15 @@ class Dbt2Reading:
         for folder in (self._shadow, self.root, self._session.root):
             message = message.replace(f"{folder}{os.sep}", "").replace(str(folder), ".")
         message = re.sub(rf"[^\s'\"`]*{re.escape(self._session.scratch.name)}[^\s'\"`]*/", "", message)
-        if self._holds_rows(path, line) if path else _ABOUT_VALUES.search(said):
+        if not path or self._holds_rows(path, line):
             message = _QUOTED.sub(MASK, message)
         message = f"dbt 2 cannot parse the project: {self._redact(message)[:600]}"
         return Finding("parse_failed", "error", message, None, path, line, data={"dbt": 2})
 
     def _in_project(self, name: str) -> str | None:
-        file = Path(os.path.normpath(self._shadow / name))
-        for folder in (self._shadow, self.root, self._session.root):
+        """It names a file from the project's folder, or from the working directory."""
+        files = [Path(os.path.normpath(start / name)) for start in (self._shadow, Path.cwd())]
+        for file, folder in product(files, (self._shadow, self.root, self._session.root)):
             path = Path(os.path.relpath(file, folder)).as_posix()
             if file.is_relative_to(folder) and path != "profiles.yml" and os.path.isfile(self.root / path):
                 return path

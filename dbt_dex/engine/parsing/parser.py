@@ -197,6 +197,7 @@ def _resolved_references(error: BaseException | None) -> bool:
 
 def _cache_key(session: Session) -> str:
     chosen = [os.environ.get(f"DBT_{name}", "") for name in ("TARGET", "PROFILE", "ENGINE_TARGET", "ENGINE_PROFILE")]
+    chosen += ["dbt 2"] if session.dbt_2 else []
     return hashlib.sha256(repr([session.scope.profile, session.scope.target, chosen]).encode()).hexdigest()[:12]
 
 

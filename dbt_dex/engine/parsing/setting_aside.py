@@ -21,6 +21,7 @@ from dbt_dex.engine.parsing.dbt_2_reading import Dbt2Reading, Resource
 from dbt_dex.engine.parsing.yaml_stand_ins import ReducedYaml
 from dbt_dex.files.inputs import load_yaml_mapping, read_leniently
 from dbt_dex.files.layout import Layout
+from dbt_dex.yaml.newer_scalars import load_as_dbt_2
 
 _YAML = (".yml", ".yaml")
 _HAVE_A_FILE = ("model", "snapshot", "seed", "test", "analysis")
@@ -62,7 +63,8 @@ class Aside:
 
     def _foresee(self, failed: bool) -> None:
         """dbt 1 names one fault at a time, and each costs a parse."""
-        if not hasattr(constants, "VARS_FILE_NAME") and (given := self._mapping("vars.yml").get("vars")):
+        if not hasattr(constants, "VARS_FILE_NAME") and self._mapping("vars.yml").get("vars"):
+            given = load_as_dbt_2(read_leniently(self._root / "vars.yml"))["vars"]
             settings = self._mapping("dbt_project.yml") | {"vars": given}
             self.overlay["dbt_project.yml"] = yaml.safe_dump(settings, sort_keys=False)
             self._reasons["vars.yml"], self._vars = "dbt-core reads vars.yml only from 1.12 on", set(_names_in(given))

@@ -21,14 +21,11 @@ from dbt_common import dataclass_schema
 from jinja2 import Undefined
 
 from dbt_dex.engine.patches import declared, warm
-from dbt_dex.engine.patches.dbt_2_settings import dbt_2_settings
 from dbt_dex.engine.patches.generated_code import plain_defaults
 from dbt_dex.engine.patches.on_demand import on_demand
 from dbt_dex.engine.patches.precautions import precautions
 from dbt_dex.files import state
 from dbt_dex.plugin_host.installed import installed_modules
-from dbt_dex.settings.config import Config
-from dbt_dex.settings.dbt_program import find_dbt_2
 
 # One module of each of dbt-core, dbt-adapters and dbt-common.
 _DBT = (dbt_parser, factory, dataclass_schema)
@@ -38,7 +35,6 @@ _DBT = (dbt_parser, factory, dataclass_schema)
 def shortcuts(root: Path) -> Iterator[None]:
     with (
         precautions(),
-        dbt_2_settings(lambda: find_dbt_2(Config.load(root))),
         _kept_schemas(root) as build_schema,
         on_demand(),
         declared.SCHEMA_DEFAULT.applied(plain_defaults),

@@ -12,7 +12,9 @@ from dbt_dex.base.scope import dbt_setting
 from dbt_dex.base.swapping import swapped
 from dbt_dex.engine.dbt2.asking import Answer, Question
 from dbt_dex.engine.dbt2.events import Events
+from dbt_dex.engine.drivers.folders import last_results, output_folder
 from dbt_dex.engine.drivers.program import NeedsTheGate, selection
+from dbt_dex.engine.drivers.program.console import mask_in_files
 from dbt_dex.engine.drivers.program.foresight import Foresight, is_our_statement
 from dbt_dex.engine.drivers.program.manifest import Manifest
 from dbt_dex.engine.drivers.program.process import Process
@@ -25,6 +27,7 @@ from dbt_dex.engine.runner import Run
 from dbt_dex.engine.session import release_files
 from dbt_dex.engine.throwaway import Only, disconnect, reconnect
 from dbt_dex.settings.dbt_args import RUNNING_NO_CODE, SCANNING, split_values, take_flags, take_values, with_flags
+from dbt_dex.settings.dbt_program import LIBRARY, VARIABLE
 
 WATCHED = "DBT_DEX_WATCHED"
 """Tells the package's macros that the wrapper keeps the books, and the seconds at which to cap a statement."""
@@ -146,10 +149,7 @@ class Program:
             self._selected, flags = selection.exactly(session, args, self._only.ids, manifest)
             return flags
         elif command == "retry":
-            given = take_values(args, ["--state", "--target-path"])[0]
-            folder = given.get("--state") or dbt_setting("STATE") or given.get("--target-path")
-            folder = folder or dbt_setting("TARGET_PATH") or "target"
-            self._selected = selection.left_to_retry(session.root / folder, manifest)
+            self._selected = selection.left_to_retry(last_results(args, session.root), manifest)
         return []
 
     def _accepted(self, answer: Answer) -> Answer:
@@ -177,6 +177,9 @@ class Program:
             code = process.follow(watcher.mask, lambda: watcher.look(process.stop))
         finally:
             error = watcher.close()
+            logs, target = (output_folder(self._args, name, project.root) for name in ("log", "target"))
+            files = [logs / "dbt.log", logs / "query_log.sql", target / "run_results.json"]
+            mask_in_files(files, watcher.errors, watcher.failed_sql)
             if local:
                 reconnect(project)
         self._conclude(code, error)
@@ -204,4 +207,5 @@ class Program:
         failed = any(result.status in ("error", "fail") for result in run.invocation.results)
         if code and not (failed or run.gate.findings or run.cancellation.requested):
             run.outcome.exit_code = 2
-            run.outcome.error = " ".join((error or f"dbt 2 ended with code {code}.").split())[:600]
+            unknown = f"dbt 2 ended with code {code}; its output says why. With {VARIABLE}={LIBRARY}, dbt 1 runs it."
+            run.outcome.error = " ".join((error or unknown).split())[:600]

@@ -133,11 +133,11 @@ class Foresight:
         reading, node = self._reader.read(code), self._manifest.known(key)
         if reading.blind or reading.queries:
             raise NeedsTheGate(f"{label} {reading.blind or 'runs queries to make its SQL'}")
-        if reading.varies - {"is_incremental"} and not self._reader.may_write(code):
+        if (reading.varies or reading.unlike) and not (reading.emits or self._reader.may_write(code)):
             return
         if not node:
             raise NeedsTheGate(f"only dbt 2 knows {label}")
-        if self._project.flag("defer") and any(each.id not in self._selected for each in self._named(node, code)):
+        if reading.refs and self._may_defer and any(each.id not in self._selected for each in self._refable(node)):
             raise NeedsTheGate(f"{label} names a node that may be deferred")
         for sql in self._rendered(label, node, code):
             effects = read_effects(sql, self._dialect)
@@ -148,9 +148,14 @@ class Foresight:
                 raise NeedsTheGate(f"{label} {why}")
             yield from findings
 
-    def _named(self, node: Node, code: str) -> list[Node]:
-        words = set(re.findall(r"\w+", self._project.macro_calls.with_own_macros(code)))
-        return [parent for parent in self._project.parents(node) if parent.bare_name in words]
+    def _refable(self, node: Node) -> list[Node]:
+        return [parent for parent in self._project.parents(node) if parent.kind != "source"]
+
+    @cached_property
+    def _may_defer(self) -> bool:
+        """dbt 2 needs no `--defer` for that, and gets a state from the dbt platform by itself."""
+        project = self._project
+        return bool(project.dbt_config.dbt_cloud) or any(map(project.flag, ("defer", "state", "defer_state")))
 
     def _changes_reach(self, sql: str, effects: Effects, node: Node) -> str | None:
         if effects.search_path or effects.attached:
@@ -169,6 +174,8 @@ class Foresight:
             return {code}
         if varying := sorted(reading.varies - {"is_incremental"}):
             raise NeedsTheGate(f"{label} may write, and what it sends depends on `{varying[0]}`")
+        if reading.unlike:
+            raise NeedsTheGate(f"{label} may write, and dbt 1 may render its `{reading.unlike}` otherwise")
         theirs = (self._own[key] for key in reading.named & self._own.keys())
         ours = project.macro_calls.code
         if any(ours.get(f"macro.{each.package}.{each.name}", "").split() != each.code.split() for each in theirs):
@@ -179,9 +186,8 @@ class Foresight:
                 raise NeedsTheGate(f"{label} may write, and cannot be rendered as a later run has it")
             states.append({project.name_in_sql(node): node})
         try:
-            return {project.binder.steps.render(node, inputs, code, batched=not whole).strip() for inputs in states} - {
-                ""
-            }
+            rendered = (project.binder.steps.render(node, inputs, code, batched=not whole) for inputs in states)
+            return {sql.strip() for sql in rendered} - {""}
         except Stop:
             raise NeedsTheGate(f"{label} cannot be rendered beforehand") from None
 

@@ -6,7 +6,7 @@ It errs towards yes, which costs only a closer look.
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -16,6 +16,7 @@ from jinja2 import nodes
 
 from dbt_dex.base.graphs import reachable
 from dbt_dex.base.nodes import Macro
+from dbt_dex.engine.drivers.program.common_jinja import beyond_the_common, dotted, emits_a_value
 from dbt_dex.engine.macro_calls import called_as
 from dbt_dex.sql.effects.rows import ACTING_FUNCTIONS
 
@@ -53,6 +54,11 @@ class Reading:
     varies: set[str] = field(default_factory=set)
     """What it reads that a run gives other values."""
     configured_by_command: bool = False
+    refs: bool = False
+    emits: bool = False
+    """Whether it puts a value into its SQL."""
+    unlike: str | None = None
+    """What it uses that dbt 1 may render otherwise than dbt 2."""
     named: set[str] = field(default_factory=set)
     """The macros and vars that it uses, by their keys."""
 
@@ -70,6 +76,7 @@ class Reader:
             known |= f"{macro.package}.{macro.name.removeprefix('default__')}" in _QUERYING
             for name in () if known else called_as(macro.name):
                 self._keys.setdefault(name, []).append(key)
+        self._names = {name for macro in macros.values() for name in (macro.name, macro.package)}
         self._shallow = cache(self._read_alone)
         self._looked_at = cache(self._may_write)
 
@@ -82,6 +89,9 @@ class Reader:
             next((part.blind for part in parts if part.blind), None),
             {name for part in parts for name in part.varies},
             any(part.configured_by_command for part in parts),
+            any(part.refs for part in parts),
+            any(part.emits for part in parts),
+            next((part.unlike for part in parts if part.unlike), None),
             {key for part in parts for key in part.named},
         )
 
@@ -96,7 +106,8 @@ class Reader:
         return [*parts, *map(self._of, used)]
 
     def _of(self, key: str) -> Reading:
-        return self._shallow(self._code[key])
+        found = self._shallow(self._code[key])
+        return found if key in self._own or key.startswith("var.") else replace(found, unlike=None)
 
     def _used_by(self, key: str) -> set[str]:
         """Without reading it, which may be under way."""
@@ -109,6 +120,8 @@ class Reader:
         if not (tree := _tree(text)):
             return Reading(blind="has Jinja that only dbt 2 can read")
         found = Reading(_words_of(tree), named=self._named_in(tree))
+        found.emits, found.unlike = emits_a_value(tree, self._keys), beyond_the_common(tree, self._names)
+        found.refs = any(name.name == "ref" for name in tree.find_all(nodes.Name))
         assigned = {name.name for name in tree.find_all(nodes.Name) if name.ctx != "load"}
         found.varies = {name.name for name in tree.find_all(nodes.Name)} & (
             (_OF_THE_RUN - assigned) | {"is_incremental"}
@@ -116,7 +129,7 @@ class Reader:
         blocks = {id(block.call): block.body for block in tree.find_all(nodes.CallBlock)}
         called = {id(call.node) for call in tree.find_all(nodes.Call)}
         for each in tree.find_all((nodes.Call, nodes.Getattr, nodes.Getitem, nodes.Name)):
-            name = _dotted(each.node if isinstance(each, nodes.Call) else each)
+            name = dotted(each.node if isinstance(each, nodes.Call) else each)
             method = name.removeprefix("adapter.") if name.startswith("adapter.") and name.count(".") == 1 else None
             if isinstance(each, nodes.Call) and name in _QUERYING:
                 found.queries = True
@@ -140,11 +153,11 @@ class Reader:
         """Any mention of one of the project's macros counts, since it may be handed on. dbt's must be called."""
         calls = _calls_in(tree)
         called = {
-            _dotted(call.node).rpartition(".")[2] for call in calls if not _dotted(call.node).startswith("adapter.")
+            dotted(call.node).rpartition(".")[2] for call in calls if not dotted(call.node).startswith("adapter.")
         }
         texts = {each.value for each in tree.find_all(nodes.Const) if isinstance(each.value, str)}
-        called |= texts if any(_dotted(call.node) == "adapter.dispatch" for call in calls) else set()
-        mentioned = {_dotted(each).rpartition(".")[2] for each in tree.find_all((nodes.Name, nodes.Getattr))}
+        called |= texts if any(dotted(call.node) == "adapter.dispatch" for call in calls) else set()
+        mentioned = {dotted(each).rpartition(".")[2] for each in tree.find_all((nodes.Name, nodes.Getattr))}
         keys = {key for name in called for key in self._keys.get(name, ())}
         keys |= {key for name in mentioned for key in self._keys.get(name, ()) if key in self._own}
         return keys | ({f"var.{text}" for text in texts} & self._code.keys())
@@ -152,7 +165,7 @@ class Reader:
     def _is_a_read(self, parts: list[Any], tree: nodes.Node, seen: set[str], query: nodes.Call | None = None) -> bool:
         """Whether the text of a query is in the code, and does not come from a caller or from rows."""
         for part in parts:
-            if any(each is not query and _dotted(each.node) in _QUERYING for each in _calls_in(part)):
+            if any(each is not query and dotted(each.node) in _QUERYING for each in _calls_in(part)):
                 continue
             texts = [self._code[key] for key in reachable(self._named_in(part), self._used_by)]
             if not any(name in text for text in texts for name in _QUERYING) and any(map(_READS.search, texts)):
@@ -161,7 +174,7 @@ class Reader:
             given = [
                 value
                 for each in tree.find_all((nodes.Assign, nodes.AssignBlock))
-                if isinstance(each, nodes.Assign | nodes.AssignBlock) and _dotted(each.target) in names
+                if isinstance(each, nodes.Assign | nodes.AssignBlock) and dotted(each.target) in names
                 for value in ([each.node] if isinstance(each, nodes.Assign) else each.body)
             ]
             if _READS.search(_words_of(part)) or self._is_a_read(given, tree, seen | names):
@@ -188,18 +201,12 @@ def _is_constant(call: nodes.Call) -> bool:
     return not any(each is not call.node for each in call.find_all(nodes.Name))
 
 
-def _dotted(node: nodes.Node) -> str:
-    if isinstance(node, nodes.Getattr):
-        return f"{_dotted(node.node)}.{node.attr}".removeprefix("dbt.")
-    return node.name if isinstance(node, nodes.Name) else ""
-
-
 def _words_of(tree: nodes.Node) -> str:
     return _without_comments(" ".join(_texts_in(tree)))
 
 
 def _texts_in(node: nodes.Node) -> Iterator[str]:
-    name = _dotted(node.node) if isinstance(node, nodes.Call) else ""
+    name = dotted(node.node) if isinstance(node, nodes.Call) else ""
     if isinstance(node, nodes.TemplateData):
         yield node.data
     elif isinstance(node, nodes.Const):
@@ -210,7 +217,7 @@ def _texts_in(node: nodes.Node) -> Iterator[str]:
         yield from (text for default in node.args[1:] for text in _texts_in(default))
     elif name in _SAYING_NO_SQL or name.startswith("exceptions."):
         yield from (
-            text for call in node.find_all(nodes.Call) if _dotted(call.node) in _QUERYING for text in _texts_in(call)
+            text for call in node.find_all(nodes.Call) if dotted(call.node) in _QUERYING for text in _texts_in(call)
         )
     else:
         for child in node.iter_child_nodes():

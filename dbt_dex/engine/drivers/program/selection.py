@@ -1,17 +1,17 @@
 """Which nodes dbt 2 will run. It is asked, since its selectors are its own."""
 
-import json
 from collections.abc import Collection, Sequence
-from pathlib import Path
+from typing import Any
 
 from dbt_dex.engine.dbt2.asking import Question
+from dbt_dex.engine.drivers.folders import by_dbt_2
 from dbt_dex.engine.drivers.program import NeedsTheGate
-from dbt_dex.engine.drivers.program.manifest import Manifest
+from dbt_dex.engine.drivers.program.manifest import Entry, Manifest
 from dbt_dex.engine.session import Session
 from dbt_dex.settings.dbt_args import as_selector, take_flags
 
 # What `parse` must be told too, and what only `ls` must.
-PARSING = ("--packages-install-path", "--static-analysis")
+PARSING = ("--packages-install-path",)
 _SELECTING = (
     *("--select", "-s", "--models", "--model", "-m", "--exclude", "--selector", "--indirect-selection", "--state"),
     *("--resource-type", "--resource-types", "--exclude-resource-type", "--exclude-resource-types"),
@@ -48,24 +48,24 @@ def exactly(
     """dbt 2's ids for these of dbt 1's nodes, and the flags that select them and no others."""
     wanted = {key for key in manifest.entries if (node := manifest.known(key)) and node.id in ids}
     entries = [manifest.entries[key] for key in sorted(wanted)]
-    selectors = [
-        f"{as_selector(each['fqn'], each['original_file_path'])},resource_type:{each['resource_type']}"
-        for each in entries
-    ]
+    selectors = list(map(_selector, entries))
     flags = ["--indirect-selection", "empty", "--select", *selectors]
     if len(wanted) != len(ids) or wanted != set(listing(session, [*args, *flags]).answer().listed):
         raise NeedsTheGate("dbt 2's selectors cannot name exactly these nodes")
     return wanted, flags
 
 
-def left_to_retry(folder: Path, manifest: Manifest) -> set[str]:
+def _selector(entry: Entry) -> str:
+    """dbt 2's `file:` does not find a node by the YAML that declares it."""
+    path = None if entry["original_file_path"].endswith((".yml", ".yaml")) else entry["original_file_path"]
+    return f"{as_selector(entry['fqn'], path)},resource_type:{entry['resource_type']}"
+
+
+def left_to_retry(last: dict[str, Any], manifest: Manifest) -> set[str]:
     """What the last command did not finish."""
-    try:
-        last = json.loads((folder / "run_results.json").read_bytes())
-        command, version = last["args"]["which"], last["metadata"]["dbt_version"]
-        left = {each["unique_id"] for each in last["results"] if each["status"] not in ("success", "pass")}
-    except (OSError, ValueError, KeyError, TypeError):
-        raise NeedsTheGate("there are no results of dbt 2's to go on from") from None
-    if version.startswith("1.") or command not in _KINDS:
-        raise NeedsTheGate("it ran the command that is retried")
+    if not by_dbt_2(last):
+        raise NeedsTheGate("there are no results of dbt 2's to go on from")
+    if (command := (last.get("args") or {}).get("which")) not in _KINDS:
+        raise NeedsTheGate("the last results name no command that builds")
+    left = {each["unique_id"] for each in last["results"] if each["status"] not in ("success", "pass")}
     return run_by(command, left, manifest)

@@ -23,6 +23,8 @@ class Watcher:
         self._sent: dict[str | None, str] = {}
         """By node, the statement that failed, or else its last."""
         self._failed: set[str | None] = set()
+        self._all_errors: list[str] = []
+        self._began = False
 
     @property
     def failed_sql(self) -> str:
@@ -30,7 +32,13 @@ class Watcher:
         return " ".join(self._sent[key] for key in list(self._failed) if not (key or "").startswith("seed."))
 
     def mask(self, text: str, may_quote_rows: bool) -> str:
-        return self._run.redact(text, self.failed_sql if may_quote_rows else None)
+        about_usage = text.startswith("error: ") and not self._began
+        return self._run.redact(text, self.failed_sql if may_quote_rows and not about_usage else None)
+
+    @property
+    def errors(self) -> list[tuple[str, str]]:
+        """Each as dbt 2 has it, and masked."""
+        return [(text, self.mask(text, True)) for text in self._all_errors]
 
     def look(self, stop: Callable[[], None]) -> None:
         for event in self._events.new("QueryExecuted", "NodeProcessed", "HookProcessed", "LogMessage"):
@@ -38,6 +46,7 @@ class Watcher:
                 self._starting(event, stop) if event.starts else self._ended(event)
             elif event.error:
                 self._errors.setdefault(event.node, event.error)
+                self._all_errors.append(event.error)
             elif event.kind != "LogMessage" and not event.starts:
                 self._take_result(event)
 
@@ -52,7 +61,7 @@ class Watcher:
     def _starting(self, event: Event, stop: Callable[[], None]) -> None:
         sql, key, gate = str(event.get("sql") or ""), event.node, self._run.gate
         assert gate.database
-        self._running[event.span] = sql
+        self._running[event.span], self._began = sql, True
         self._meter.began(event.span, self._id(key), stop)
         effects = read_effects(sql, gate.database.warehouse.dialect)
         if not effects.writes:
@@ -85,8 +94,10 @@ class Watcher:
         if event.kind == "NodeProcessed" and _last_word(event.get("node_skip_reason")) == "OP":
             return
         said = f"{node.code} {node.relation_name} {'' if node.kind == 'seed' else self._sent.get(event.node, '')}"
-        message = self._run.redact(self._errors.get(event.node, "").partition("\n   0: ")[0], said)
-        message = message or ("It was canceled." if self._run.gate.closed or status == "error" else "")
+        error = self._errors.get(event.node) or (event.failure if node.kind == "operation" else None) or ""
+        message = self._run.redact(error.partition("\n   0: ")[0], said)
+        stopped = self._run.gate.closed or self._run.cancellation.requested
+        message = message or ("It was canceled." if stopped and status == "error" else "")
         tested = event.get("node_test_detail")
         failures = None if tested is None else int(tested.get("failing_rows", 0))
         seconds = int(event.get("duration_ms") or 1000 * event.seconds) / 1000
