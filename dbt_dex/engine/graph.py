@@ -59,12 +59,16 @@ class ProjectGraph:
         """As written, without `cli_vars`."""
         self.cli_vars: dict[str, Any] = dbt_config.cli_vars
         self.dispatch: list[dict[str, Any]] = dbt_config.dispatch
+        self.as_dbt_2_has_it: Path | None = None
+        """A copy that dbt 2 can parse without fetching packages. `None` where dbt 2 has not been asked."""
         self.set_aside: dict[str, str] = {}
         """By path, why dbt 1 was given a stand-in for a file, or for part of it. dbt 1 must not build from these."""
         self.aside_nodes: dict[str, str] = {}
         """By id, the nodes that dbt 1 cannot speak for, each with the path in `set_aside` that is the cause."""
         self.read_by_aside: dict[str, str] = {}
         """In the same way, the nodes that YAML which was set aside may test or read."""
+        self.selected: list[Node] = []
+        """What the command builds or tests, once that is known."""
         self.may_scan = True
         """Whether macros may run their queries while a node is compiled."""
         self.unbuilt: set[str] = set()

@@ -88,6 +88,7 @@ class Run:
         invocation, outcome = self.invocation, self.outcome
         invocation.project = project
         invocation.selected = [project.nodes[key] for key in sorted(selected or ()) if key in project.nodes]
+        project.selected = invocation.selected
         _announce(project)
         stop: Finding | None = Finding("plugin_failed", "error", "The guards did not finish.")
         try:

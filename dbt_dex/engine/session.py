@@ -23,6 +23,7 @@ from dbt_dex.engine import rare_garbage_collection
 from dbt_dex.engine.parse_cache import discard_unsafe_caches
 from dbt_dex.engine.patches import declared
 from dbt_dex.engine.patches.dbt_2_settings import dbt_2_settings, dbt_2_values
+from dbt_dex.engine.patches.profile_errors import naming_keys_in_place_of_values
 from dbt_dex.engine.patches.shortcuts import shortcuts
 from dbt_dex.plugin_host.manager import Plugins
 from dbt_dex.settings.config import Config
@@ -81,6 +82,7 @@ def open_session(scope: Scope, config: Config | None = None, plugins: Plugins | 
         # Under `| head`, each later line of dbt's would print a traceback.
         stack.enter_context(swapped(logging, "raiseExceptions", False))
         stack.enter_context(declared.CLOSING_EVENTS.applied(_unless_canceled))
+        stack.enter_context(naming_keys_in_place_of_values())
         stack.callback(_release)
         session = Session(
             scope.with_default_target(config.dbt_target),

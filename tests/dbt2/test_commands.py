@@ -220,7 +220,31 @@ def test_changed_builds_only_the_change_and_its_tests_over_production(postgres, 
     project.write({"models/revenue.sql": project.read("models/revenue.sql").replace("select", "select 1 as one,", 1)})
     report = project.dex.build("--changed", "--confirm")
     assert by_dbt_2(report) and report.ok, (report.data, report.findings)
-    assert postgres.tables(postgres.dev) == {"revenue"} and len(report.data["nodes"]) == 2
+    assert postgres.tables(postgres.dev) == {"revenue"} and len(report.data["nodes"]) == 3  # With the hook.
+
+
+@pytest.mark.parametrize("first", [["run", "-s", "m"], ["build", "--changed", "--confirm"]])
+def test_retry_reads_from_production_as_the_failed_run_did(postgres, dbt_2, cli, first):
+    project = start(postgres.project())
+    assert dbt_2(project, "run", "--target", "prod").success
+    postgres.sql(f"create table {postgres.raw}.divisor as select 0 as n")
+    project.write(
+        {"models/m.sql": TABLE + f"select total / n as part from {{{{ ref('revenue') }}}}, {postgres.raw}.divisor"}
+    )
+    code, output = cli(project, *first)
+    assert code == 1 and "division by zero" in output
+    postgres.sql(f"update {postgres.raw}.divisor set n = 1")
+    report = project.dex.dbt("retry")
+    assert by_dbt_2(report) and report.ok and postgres.tables(postgres.dev) == {"m"}, report
+
+
+def test_naming_macros_see_the_filters_as_dbt_2_has_them(postgres):
+    rule = (
+        "{% macro generate_schema_name(custom, node) %}{{ target.schema }}{{ '_x' if 'false' | as_bool }}{% endmacro %}"
+    )
+    report = build(postgres.project({"macros/names.sql": rule}))
+    assert_clean(report)
+    assert by_dbt_2(report) and "revenue" in postgres.tables(postgres.dev)
 
 
 @pytest.mark.parametrize("flags", [["--favor-state"], ["--defer", "--favor-state"]])
@@ -253,3 +277,28 @@ def test_doctor_says_which_dbt_does_what_and_what_dbt_2_refuses(shop, cli, dbt_2
     assert code == 1 and "dbt 2 cannot load the project" in output and "materialised" in output
     project.write({".dex/config.yml": "dbt: library"})
     assert "dbt 2" not in cli(project, "doctor")[1]
+
+
+IN_PRODUCTION = {
+    "model": {
+        "models/m.sql": "{{ config(schema='finance' if target.name is startingwith 'pro' else none) }} select 1 as a"
+    },
+    "macro": {
+        "macros/names.sql": "{% macro generate_schema_name(custom, node) %}{{ target.schema }}"
+        "{%- if target.name == 'prod' %}_{{ 'finance x' | split | first }}{% endif %}{% endmacro %}"
+    },
+    "enabled": {
+        "models/m.sql": "{{ config(schema='finance', enabled=target.name | title == 'Prod') }} select 1 as a",
+    },
+}
+
+
+@pytest.mark.parametrize("kind", IN_PRODUCTION)
+def test_dbt_2_says_where_production_builds_what_only_it_understands(postgres, kind):
+    project = postgres.project(IN_PRODUCTION[kind])
+    for schema, expected in ((f"{postgres.prod}_finance", ["protected_schema"]), (f"{postgres.dev}_other", [])):
+        postgres.sql(f"create schema {schema}; create table {schema}.kept as select 1 as a")
+        project.write(at_the_end(f"delete from {schema}.kept"))
+        report = build(project, "-s", "stg_orders")
+        assert (codes(report, "error"), report.errors) == (expected, [])
+        assert len(postgres.sql(f"table {schema}.kept")) == len(expected)

@@ -286,3 +286,13 @@ def test_postgres_never_shows_the_password(postgres, cli, login):
         everything += cli(project, *shlex.split(line), "--report-dir", "target/reports")[1]
         assert leaks(project, everything) == [], line
     assert ("nobody_here" if login else "invalid input syntax") in everything
+
+
+@pytest.mark.parametrize("command", ["run", "doctor"])
+def test_a_password_that_yaml_takes_for_a_number_is_not_quoted(postgres, cli, command):
+    project = postgres.project(password=987654321)
+    project.write({"profiles.yml": re.sub(r"""['"](987654321)['"]""", r"\1", project.read("profiles.yml"))})
+    code, output = cli(project, command)
+    assert code and "the value of `password` is not of type 'string'" in output and "987654321" not in output
+    files = [file for file in project.root.rglob("*") if file.is_file()]
+    assert [file.name for file in files if b"987654321" in file.read_bytes()] == ["profiles.yml"]

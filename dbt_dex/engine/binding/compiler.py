@@ -109,7 +109,7 @@ class Compiler:
             return str(get_hook_dict(sql)["sql"]) if node.kind == "operation" and sql.startswith('{"') else sql
 
     def _after_a_run(self) -> dict[str, Any]:
-        nodes = self._project.gate.invocation.selected or self._project.nodes.values()
+        nodes = self._project.selected or self._project.nodes.values()
         built = (node for node in nodes if node.relation and node.kind != "source")
         places = sorted({(node.place.database or "", node.place.schema) for node in built if node.has_columns})
         return {"schemas": sorted({schema for _, schema in places}), "database_schemas": places, "results": []}

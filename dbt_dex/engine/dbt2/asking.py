@@ -35,12 +35,20 @@ class Answer:
 
 
 class Question:
-    def __init__(self, session: Session, args: Sequence[str], root: Path | None = None) -> None:
-        """`args` are a command that sends nothing to the warehouse, `parse` or `ls`. `root` is a state's folder."""
+    def __init__(
+        self, session: Session, args: Sequence[str], root: Path | None = None, profiles: Path | None = None
+    ) -> None:
+        """`args` are a command that sends nothing to the warehouse, `parse` or `ls`. `root` is a state's folder.
+
+        `profiles` is the folder of a made-up profile, for which `args` choose a target. `--vars` is then left out.
+        """
         assert session.dbt_2
         self._folder = folder = session.new_folder()
         self._events = Events(folder / "events.jsonl")
-        flags = [*session.location_flags(root), *session.scope.dbt_flags(), "--no-send-anonymous-usage-stats"]
+        flags = [*session.location_flags(root), *session.scope.dbt_flags()]
+        if profiles:
+            flags = ["--project-dir", str(root), "--profiles-dir", str(profiles)]
+        flags += ["--no-send-anonymous-usage-stats"]
         flags += ["--target-path", str(folder), "--log-path", str(folder), "--otel-file-name", str(self._events.file)]
         theirs = {f"{prefix}{name}" for prefix in ("DBT_", "DBT_ENGINE_") for name in _OURS}
         environment = {name: value for name, value in os.environ.items() if name not in theirs}

@@ -35,8 +35,8 @@ class Dbt2Reading:
 
     def __init__(self, session: Session, root: Path, redact: Callable[[str], str]) -> None:
         self.root, self._session, self._redact = root, session, redact
-        self._shadow = build_shadow(root, _without_packages_to_fetch(root), session.new_folder())
-        self._question = Question(session, ["parse"], self._shadow)
+        self.shadow = build_shadow(root, _without_packages_to_fetch(root), session.new_folder())
+        self._question = Question(session, ["parse"], self.shadow)
 
     @cached_property
     def _answer(self) -> Answer:
@@ -101,7 +101,7 @@ class Dbt2Reading:
         path = next(filter(None, map(self._in_project, places)), None)
         line = event.get("code_line") if path and path == self._in_project(places[0]) else None
         message = " ".join(_PLACE.sub("", said).split())
-        for folder in (self._shadow, self.root, self._session.root):
+        for folder in (self.shadow, self.root, self._session.root):
             message = message.replace(f"{folder}{os.sep}", "").replace(str(folder), ".")
         message = re.sub(rf"[^\s'\"`]*{re.escape(self._session.scratch.name)}[^\s'\"`]*/", "", message)
         if not path or self._holds_rows(path, line):
@@ -111,8 +111,8 @@ class Dbt2Reading:
 
     def _in_project(self, name: str) -> str | None:
         """It names a file from the project's folder, or from the working directory."""
-        files = [Path(os.path.normpath(start / name)) for start in (self._shadow, Path.cwd())]
-        for file, folder in product(files, (self._shadow, self.root, self._session.root)):
+        files = [Path(os.path.normpath(start / name)) for start in (self.shadow, Path.cwd())]
+        for file, folder in product(files, (self.shadow, self.root, self._session.root)):
             path = Path(os.path.relpath(file, folder)).as_posix()
             if file.is_relative_to(folder) and path != "profiles.yml" and os.path.isfile(self.root / path):
                 return path

@@ -14,9 +14,9 @@ from dbt.contracts.graph import unparsed
 
 from dbt_dex.base.findings import Finding
 from dbt_dex.base.nodes import Node, Relation
+from dbt_dex.engine.dbt2.own_jinja import why_only_dbt_2
 from dbt_dex.engine.graph import ProjectGraph
 from dbt_dex.engine.parsing import code_stand_ins
-from dbt_dex.engine.parsing.code_stand_ins import why_only_dbt_2
 from dbt_dex.engine.parsing.dbt_2_reading import Dbt2Reading, Resource
 from dbt_dex.engine.parsing.yaml_stand_ins import ReducedYaml
 from dbt_dex.files.inputs import load_yaml_mapping, read_leniently
@@ -150,6 +150,7 @@ class Aside:
     def mark(self, project: ProjectGraph) -> None:
         """Make a project that was parsed with the stand-ins tell the truth about itself."""
         project.folder, project.set_aside = self._root, dict(self._reasons)
+        project.as_dbt_2_has_it = self._theirs.shadow
         for key, code in self._macros.items():
             project.manifest.macros[key].macro_sql = code
         for key in self._replaced.keys() & project.nodes.keys():

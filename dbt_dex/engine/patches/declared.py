@@ -15,6 +15,7 @@ DBT_PLUGINS = Patch("dbt.plugins.manager:PluginManager", "get_prefixed_modules",
 PROJECT_FILE = Patch("dbt.config.project", "_load_yaml", "path, ...")
 VARS_FILE = Patch("dbt.config.project", "load_yml_dict", "_")
 GIVEN_VARS = Patch("dbt.cli.option_types", "parse_cli_yaml_string", "_, _")
+CREDENTIALS = Patch("dbt.config.profile:Profile", "_credentials_from_profile", "...")
 TEXT_FILTERS = Patch("dbt_common.clients.jinja", "TEXT_FILTERS")
 
 # The gate, the logins and the masking of errors.

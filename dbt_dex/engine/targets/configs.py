@@ -12,11 +12,13 @@ from dbt.utils import fqn_search
 
 from dbt_dex.base.nodes import Node
 from dbt_dex.engine.graph import ProjectGraph
+from dbt_dex.engine.targets.dbt_2_layout import layout_by_dbt_2
 from dbt_dex.engine.targets.jinja import Guess, TargetJinja
 from dbt_dex.engine.targets.profiles import OtherTarget
 
 _OF_PLACE = ("enabled", "materialized", "database", "schema", "target_database", "target_schema", "store_failures")
 OF_STORAGE = ("location", "format", "options", "location_root", "include_full_name_in_path", "properties")
+_OF_EXISTENCE = ("enabled", "materialized")
 _HOOKS = ("pre-hook", "post-hook")
 _KEYS = frozenset({*_OF_PLACE, *OF_STORAGE, *_HOOKS, "alias", "catalog", "project", "dataset"})
 _CONFIG = re.compile(r"\bconfig\s*(\(|\.set\b)")
@@ -38,6 +40,7 @@ class Placed:
 class TargetConfigs:
     def __init__(self, project: ProjectGraph, target: OtherTarget) -> None:
         self._project, self.jinja = project, TargetJinja(project, target)
+        self._by_dbt_2 = layout_by_dbt_2(project, target)
         self._settings: dict[object, Settings] = {}
         self._entries: dict[str, dict[tuple[str, Any], Any]] = {}
 
@@ -48,7 +51,10 @@ class TargetConfigs:
         key = (node.kind, node.package, named, repr(inline), repr(patch))
         if key not in self._settings:
             self._settings[key] = dict(self._merged(node, inline, patch))
-        return self._settings[key]
+        ours, theirs = self._settings[key], self._by_dbt_2.get(node.id)
+        if not theirs:
+            return ours
+        return {**ours, **{name: _corrected(ours[name], theirs["config"].get(name)) for name in _OF_EXISTENCE}}
 
     def sets(self, key: str) -> bool:
         """Whether any dbt_project.yml has this setting."""
@@ -56,6 +62,12 @@ class TargetConfigs:
 
     def place(self, node: Node) -> Placed | None:
         """`None` if the naming macros fail here."""
+        ours, theirs = self._place(node), self._by_dbt_2.get(node.id)
+        if not theirs or (ours and ours.schema == theirs["schema"] and ours.database in (None, theirs["database"])):
+            return ours
+        return Placed(theirs["database"] if node.dbt.database else None, theirs["schema"], False)
+
+    def _place(self, node: Node) -> Placed | None:
         settings, parts = self.settings(node), []
         for part in ("database", "schema"):
             fixed, custom = settings[f"target_{part}"], settings[part]
@@ -69,7 +81,8 @@ class TargetConfigs:
     def alias(self, node: Node) -> Guess:
         custom = self.settings(node)["alias"]
         name = self.jinja.name("alias", node, custom.value)
-        return Guess(name.value, name.certain and custom.certain) if name else Guess(node.dbt.alias, False)
+        ours = Guess(name.value, name.certain and custom.certain) if name else Guess(node.dbt.alias, False)
+        return _corrected(ours, self._by_dbt_2.get(node.id, {}).get("alias"))
 
     def hooks(self, node: Node) -> set[str]:
         given = (self.settings(node)[key].value or [] for key in _HOOKS)
@@ -91,7 +104,10 @@ class TargetConfigs:
             for key in varying
             if "{{" in written[key] or "{%" in written[key]
         }
-        return {key: guess.value for key, guess in guesses.items() if guess} | {"own_database": written.get("database")}
+        found = {key: guess.value for key, guess in guesses.items() if guess}
+        if theirs := self._by_dbt_2.get(node.id):
+            found |= {key: theirs[key] for key in ("database", "schema", "identifier")}
+        return found | {"own_database": written.get("database")}
 
     def _merged(self, node: Node, inline: Settings, patch: Mapping[str, Any]) -> Iterator[tuple[str, Guess]]:
         resource, generator = node.dbt, UnrenderedConfigGenerator(self.jinja.config)
@@ -175,6 +191,11 @@ class TargetConfigs:
             keys.update(section)
             pending += [value for value in section.values() if isinstance(value, dict)]
         return keys
+
+
+def _corrected(ours: Guess, by_dbt_2: Any) -> Guess:
+    """dbt 2 does not say whether a variable had a part in it."""
+    return ours if by_dbt_2 in (None, ours.value) else Guess(by_dbt_2, False)
 
 
 def _is_literal(key: str, code: str) -> bool:

@@ -32,7 +32,7 @@ class TargetJinja:
     def __init__(self, project: ProjectGraph, target: OtherTarget) -> None:
         self._project, self._certain = project, True
         self.config = copy.copy(project.dbt_config)
-        self.config.cli_vars, self.config.to_target_dict = {}, _as_jinja_sees(project, target).copy
+        self.config.cli_vars, self.config.to_target_dict = {}, as_jinja_sees(project, target).copy
         self._rendered: dict[tuple[str, str], Guess | None] = {}
         self._rules: dict[tuple[str, str], tuple[Callable[..., Any], Collection[str]]] = {}
         self._names: dict[tuple[str, str, str], Guess | None] = {}
@@ -151,7 +151,7 @@ def _quiet(*_: Any, **__: Any) -> str:
     return ""
 
 
-def _as_jinja_sees(project: ProjectGraph, target: OtherTarget) -> dict[str, Any]:
+def as_jinja_sees(project: ProjectGraph, target: OtherTarget) -> dict[str, Any]:
     """What is not known of the other target stays as it is in this one."""
     seen: dict[str, Any] = project.dbt_config.to_target_dict()
     placed = vars(target.destination.namespace) if target.destination else {}

@@ -1,5 +1,6 @@
 """The driver for dbt 2. dbt 1 parses the project too, since the guards and the hooks work on that."""
 
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -98,6 +99,8 @@ class Program:
         run.admit(project, None if everything else [node.id for node in known])
         if run.deferral and run.deferral.places:
             self._manifest.write_state(state := session.new_folder(), run.deferral.places)
+            if run.invocation.command == "retry":  # With a state, it looks for the last results there.
+                (state / "run_results.json").write_text(json.dumps(last_results(self._args, session.root)))
             self._args = [word for word in self._args if word != "--no-defer"]
             flags += ["--defer", "--favor-state", "--state", str(state)]
         self._watch(project, flags)
