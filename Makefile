@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+IN_PARALLEL := --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
 export DO_NOT_TRACK := 1
 
-.PHONY: demo test test-stress test-dbt-1.12 test-dbt-1.13 test-dbt-2 test-engines test-lane-1 test-lane-2 lint bench docs clean
+.PHONY: demo test test-stress test-dbt-1.12 test-dbt-1.13 test-dbt-2 test-offline-package test-offline-wrapper test-engines test-lane-1 test-lane-2 lint bench docs clean
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
@@ -49,25 +50,31 @@ demo: .venv/.installed
 # The tests start hundreds of processes, and where Python may not write bytecode each would compile our source.
 test: .venv/.installed
 	$(BIN)/python -m compileall -q dbt_dex plugins
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet -m 'not stress'
+	$(BIN)/pytest $(IN_PARALLEL) -m 'not stress'
 
 test-stress: .venv/.installed
 	$(BIN)/python -m compileall -q dbt_dex plugins
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet -m stress
+	$(BIN)/pytest $(IN_PARALLEL) -m stress
 
 test-dbt-1.12: .venv-dbt-1.12/.installed
-	.venv-dbt-1.12/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet
+	.venv-dbt-1.12/bin/pytest $(IN_PARALLEL)
 
 # Only what touches dbt's internals, to keep CI short.
 test-dbt-1.13: .venv-dbt-1.13/.installed
-	.venv-dbt-1.13/bin/pytest --numprocesses auto --maxprocesses 4 --dist worksteal --quiet -m 'not stress' \
+	.venv-dbt-1.13/bin/pytest $(IN_PARALLEL) -m 'not stress' \
 		tests/engine tests/runs/test_wrapper.py tests/guard/test_guard.py tests/guard/test_production_tests.py \
 		tests/worker/test_worker.py
 
 # With loopback as its only network, dbt 2 can download nothing.
 test-dbt-2: .venv-dbt-2/.installed
 	DBT_DEX_DBT_2=.venv-dbt-2 unshare --net $$(test "$$(id -u)" = 0 || echo --map-current-user --keep-caps) \
-		sh -c 'ip link set lo up && $(BIN)/pytest --quiet -k dbt2 tests/dbt2 tests/package/test_package.py tests/warehouses/test_conformance.py'
+		sh -c 'ip link set lo up && $(MAKE) --keep-going test-offline-package test-offline-wrapper'
+
+test-offline-package:
+	$(BIN)/pytest $(IN_PARALLEL) -k dbt2 tests/dbt2 tests/package/test_package.py tests/warehouses/test_conformance.py
+
+test-offline-wrapper:
+	$(BIN)/pytest $(IN_PARALLEL) --on-dbt-2 -m 'not stress' tests/guard tests/engine/test_budget.py tests/runs
 
 # Two lanes of about the same length.
 test-engines: .venv-engines/.installed .venv-trino/bin/trino-server

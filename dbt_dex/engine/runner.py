@@ -110,10 +110,10 @@ class Run:
         invocation, plugins, findings = self.invocation, self.session.plugins, self.outcome.findings
         spending, self.deferral = self.gate.spending, self._defer(project, invocation)
         _announce(project)  # Moving a node renews the graph.
-        findings += self._driver.foresee(project)
         if not invocation.read_only and not has_errors(findings):
             findings += plugins.findings("dex_validate", project=project, nodes=invocation.selected, change=None)
             findings += [] if has_errors(findings) else plugins.findings("dex_preflight", invocation=invocation)
+        findings += [] if has_errors(findings) else self._driver.foresee(project)
         priced = [node for node in invocation.selected if node.kind in PRICED and node.materialized != "ephemeral"]
         scans = invocation.command in SCANNING and (priced or not invocation.selected)
         if scans and not has_errors(findings):

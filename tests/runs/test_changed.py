@@ -127,6 +127,10 @@ def test_each_model_equals_a_plain_full_build_wherever_it_is_held(engine, seed):
             assert ours == full, (name, git(project.root, "diff"), report.data["reused"])
 
 
+_INLINING = pytest.mark.not_on_dbt_2("the preview's SQL for an ephemeral parent needs Postgres 16")
+
+
+@pytest.mark.parametrize("engine", ["duckdb", pytest.param("postgres", marks=_INLINING)], indirect=True)
 def test_a_missing_parent_is_read_from_production_and_never_written(engine):
     writer = "{% if execute %}{% do run_query('delete from ' ~ ref('priced')) %}{% endif %} select 1 as a -- {{ ref('priced') }}"
     project = deployed(engine)

@@ -41,6 +41,7 @@ def test_production_does_not_serve_what_it_made_from_other_code(engine):
     assert "other code" in str(changed(project).data["plan"]) and held(engine, "c") == [(10,)]
 
 
+@pytest.mark.not_on_dbt_2("the preview has no unit tests on Postgres")
 def test_nothing_is_reused_below_what_is_built(postgres):
     snapshot = (
         "{% snapshot kept %}{{ config(unique_key='k', strategy='check', check_cols='all') }}"

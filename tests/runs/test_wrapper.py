@@ -9,6 +9,7 @@ import time
 import pytest
 
 from dbt_dex.testing import PROFILES_FILE, PROJECT_FILE
+from tests.runs.test_runs import has_sent
 from tests.support.common import BIN, SHOP, assert_clean, codes, only
 
 SLOW = "select count(*) as n from range(100000000000) where hash(range) % 7 = 1"
@@ -20,6 +21,7 @@ def last_run(project):
     )
 
 
+@pytest.mark.not_on_dbt_2("its output is tested in tests/dbt2")
 def test_flags_and_console_output_are_dbts(shop, cli):
     project = shop({"models/v.sql": "select {{ var('n', 0) }} as n"})
     code, output = cli(project, "--no-use-colors", "run", "-s", "v", "stg_orders", "--vars", "{n: 5}", "--threads", "2")
@@ -42,7 +44,7 @@ def test_with_json_stdout_is_one_envelope_from_any_folder(shop, tmp_path):
     envelope = json.loads(done.stdout)
     assert list(envelope) == ["status", "data", "findings", "diffs", "cost", "warnings", "errors"]
     assert (done.returncode, envelope["status"], envelope["findings"]) == (0, "ok", [])
-    assert "Done. PASS=4" in done.stderr and not list(tmp_path.iterdir())
+    assert "noise" in done.stderr and not list(tmp_path.iterdir())
 
 
 def test_a_build_reports_how_columns_changed(shop):
@@ -144,8 +146,7 @@ def test_ctrl_c_cancels_the_statement_and_records_the_run(shop, files, kill):
         [BIN / "dbt-dex", "run", "--json"], cwd=project.root, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     )
     try:
-        log = project.root / "logs/dbt.log"
-        while not (log.exists() and "hash(range)" in log.read_text()):
+        while not has_sent(project, "hash(range)"):
             assert process.poll() is None
             time.sleep(0.1)
         time.sleep(0.3)
@@ -189,6 +190,7 @@ def test_help_and_apply_load_neither_dbt_nor_sqlglot(shop):
     assert done.stdout.endswith("set()\n")
 
 
+@pytest.mark.not_on_dbt_2("it lets a macro take too many arguments")
 def test_a_project_that_does_not_parse_is_answered_with_the_file(shop):
     for content, cause in (
         (b"select\n{{ to_units('a', 'b') }}", "not more than 1 argument"),
@@ -198,6 +200,7 @@ def test_a_project_that_does_not_parse_is_answered_with_the_file(shop):
         assert report.exit_code == 2 and report.errors[0].startswith("models/odd.sql") and cause in report.errors[0]
 
 
+@pytest.mark.not_on_dbt_2("its help is its own")
 def test_the_help_of_a_dbt_command_names_dbt_dex(shop, cli):
     code, output = cli(shop(), "build", "--help")
     assert code == 0 and "Usage: dbt-dex build" in output

@@ -8,7 +8,7 @@ from math import inf
 
 from dbt_dex.base import cancelling
 from dbt_dex.base.errors import DexError, QueryError
-from dbt_dex.base.findings import Finding, has_errors
+from dbt_dex.base.findings import Finding
 from dbt_dex.base.scope import dbt_setting
 from dbt_dex.base.swapping import swapped
 from dbt_dex.engine.dbt2.asking import Answer, Question
@@ -69,19 +69,18 @@ class Program:
         except QueryError as error:
             if not project.database.why_unreachable():
                 raise NeedsTheGate("the catalog did not say what the run would reach") from None
-            told = [] if invocation.read_only else run.session.plugins.findings("dex_preflight", invocation=invocation)
-            if has_errors(told):
-                return told
             raise DexError(f"Nothing was run: {error}.", "Check the target with `dbt-dex doctor`.") from None
 
     def _run_unjudged(self) -> None:
         run = self._run
         events, flags = self._events()
-        code = self._start(flags, {}, apart=False).follow(lambda text, _: run.redact(text, None), lambda: None)
+        process = self._start(flags, {}, apart=False)
+        code = process.follow(lambda text, _: run.redact(text, None), lambda: None)
         found = list(events.new("ListItemOutput", "LogMessage"))
         if run.invocation.command in ("list", "ls") and not code:
             run.outcome.data["listed"] = [event.get("content") for event in found if event.kind == "ListItemOutput"]
-        self._conclude(code, next((run.redact(event.error, None) for event in found if event.error), None))
+        errors = (run.redact(event.error, None) for event in found if event.error)
+        self._conclude(code, next(errors, process.complaint))
 
     def _run_judged(self) -> None:
         run, session = self._run, self._run.session
@@ -185,7 +184,7 @@ class Program:
             mask_in_files(files, watcher.errors, watcher.failed_sql)
             if local:
                 reconnect(project)
-        self._conclude(code, error)
+        self._conclude(code, error or process.complaint)
 
     def _events(self) -> tuple[Events, list[str]]:
         """Where dbt 2 will write them, and the flags for that. It takes only one such file."""

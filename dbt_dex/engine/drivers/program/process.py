@@ -24,6 +24,8 @@ class Process:
     def __init__(self, program: Path, args: Sequence[str], variables: Mapping[str, str], *, apart: bool) -> None:
         """One that is `apart` from the terminal hears of Ctrl-C only from us, and so only once."""
         colours = {"CLICOLOR_FORCE": "1"} if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else {}
+        self.complaint: str | None = None
+        """What it printed about its arguments, which no event has."""
         self._asked_to_stop: float | None = None
         self._stopping = threading.Lock()
         try:
@@ -44,7 +46,7 @@ class Process:
         """Show what it prints, and call `look` again and again, until it has ended. Returns its exit code."""
         process, cancellation = self._process, cancelling.current()
         streams = ((process.stdout, sys.stdout), (process.stderr, sys.stderr))
-        pumps = [threading.Thread(target=_pump, args=(*pair, mask), daemon=True) for pair in streams]
+        pumps = [threading.Thread(target=self._pump, args=(*pair, mask), daemon=True) for pair in streams]
         try:
             for pump in pumps:
                 pump.start()
@@ -71,6 +73,16 @@ class Process:
             elif time.monotonic() - self._asked_to_stop > _SECONDS_TO_STOP:
                 self._process.kill()
 
+    def _pump(self, source: IO[bytes], to: TextIO, mask: Mask) -> None:
+        with io.TextIOWrapper(source, encoding="utf-8", errors="replace") as lines:
+            for text in masked(lines, mask):
+                if text.startswith("error: ") and not self.complaint:
+                    self.complaint = text.splitlines()[0].removeprefix("error: ")
+                # Under `| head` it is read on: a broken pipe would end dbt 2 in the middle of a build.
+                with suppress(OSError, ValueError):
+                    to.write(text)
+                    to.flush()
+
     def _ends_within(self, seconds: float) -> bool:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(seconds)
@@ -82,12 +94,3 @@ def _mind(pid: int) -> subprocess.Popen[bytes]:
     script, quiet = 'read -r _ || kill -s INT "$0"', subprocess.DEVNULL
     command = ["/bin/sh", "-c", script, str(pid)]
     return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
-
-
-def _pump(source: IO[bytes], to: TextIO, mask: Mask) -> None:
-    with io.TextIOWrapper(source, encoding="utf-8", errors="replace") as lines:
-        for text in masked(lines, mask):
-            # Under `| head` it is read on: a broken pipe would end dbt 2 in the middle of a build.
-            with suppress(OSError, ValueError):
-                to.write(text)
-                to.flush()
