@@ -16,7 +16,7 @@ def reaches(code):
         part.lineno
         for part in parts
         if isinstance(part, ast.Attribute) and part.attr in DBTS and part not in called
-        if ast.unparse(part) != "baseline.warehouse.adapter"
+        if ast.unparse(part) not in ("baseline.warehouse.adapter", "config.dbt")  # Our own records.
     ]
 
 

@@ -116,7 +116,7 @@ def test_a_newer_dbt_that_fits_builds_with_one_warning(shop, site, version, warn
     }
     project = shop()
     code, out, err = run(project, site(f"dbt-core {version}", changes=changes), "build", "--json")
-    assert (code, json.loads(out)["errors"]) == (0, []) and project.sql("select count(*) from revenue")
+    assert (code, json.loads(out)["errors"]) == (0, []) and project.sql("select count(*) from dbt_dev.revenue")
     assert (err.count("is newer than"), err.count(WARNING)) == (warnings, warnings) and "is newer than" not in out
 
 
