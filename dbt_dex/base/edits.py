@@ -2,8 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from difflib import SequenceMatcher, unified_diff
+from difflib import unified_diff
 from typing import Literal
+
+from dbt_dex.base.alignment import matching_lines
 
 BOM = "\ufeff"
 Op = Literal["create", "update", "delete"]
@@ -75,10 +77,10 @@ def in_style_of(old: str, new: str) -> str:
     old_bare, new_bare = ([re.sub(r"\r?\n\Z", "", line) for line in lines] for lines in (old_lines, new_lines))
     ending = "\r\n" if 2 * old.count("\r\n") > old.count("\n") else "\n"
     lines = [line + ending for line in new_bare]
-    for old_at, new_at, size in SequenceMatcher(None, old_bare, new_bare).get_matching_blocks():
-        for offset in range(size):
-            if old_lines[old_at + offset].endswith("\n"):
-                lines[new_at + offset] = old_lines[old_at + offset]
+    mixed = 0 < old.count("\r\n") < old.count("\n")
+    for new_at, old_at in matching_lines(old_bare, new_bare).items() if mixed else ():
+        if old_lines[old_at].endswith("\n"):
+            lines[new_at] = old_lines[old_at]
     same_last_line = old_bare[-1:] == new_bare[-1:]
     if new_bare[-1] and not (old if same_last_line else new).endswith("\n"):
         lines[-1] = new_bare[-1]

@@ -1,7 +1,11 @@
 """Finds the line of a source file that a line of compiled SQL, or a name, came from."""
 
 import re
+from bisect import bisect_left
 from difflib import SequenceMatcher
+from functools import lru_cache
+
+from dbt_dex.base.alignment import matching_lines
 
 _COMMENTS = re.compile(r"\{#.*?#\}|/\*.*?\*/|--[^\n]*", re.DOTALL)
 
@@ -23,16 +27,26 @@ def source_line(source: str, compiled: str | None, compiled_line: int | None, na
 
 
 def _align(source: str, compiled: str, line: int) -> int:
-    written, rendered = ([text.strip() for text in sql.split("\n")] for sql in (source, compiled))
+    written, rendered, matches = _aligned(source, compiled)
     at = min(line, len(rendered)) - 1
-    blocks = SequenceMatcher(lambda text: not text, written, rendered, autojunk=False).get_opcodes()
-    tag, first, last, rendered_first, _ = next(block for block in blocks if block[3] <= at < block[4])
-    if tag == "equal":
-        return first + at - rendered_first + 1
+    after = bisect_left(matches, (at, 0))
+    (_, first), (below, last) = matches[after - 1], matches[after]
+    if below == at:
+        return last + 1
 
     def likeness(index: int) -> float:
         # What a macro or a loop made resembles no line, so a line with a Jinja expression is the best guess.
         ratio = SequenceMatcher(None, written[index], rendered[at]).ratio()
         return ratio + 0.25 * ("{{" in written[index])
 
+    first += 1
     return max(range(max(first - (first == last) * 3, 0), max(last, 1)), key=likeness) + 1
+
+
+@lru_cache(8)
+def _aligned(source: str, compiled: str) -> tuple[list[str], list[str], list[tuple[int, int]]]:
+    """The lines of each, and the indexes of those that match, compiled first, between two made-up matches."""
+    written, rendered = ([text.strip() for text in sql.split("\n")] for sql in (source, compiled))
+    # Jinja leaves many blank lines, which say nothing of where they came from.
+    matches = matching_lines([text or "\n" for text in written], rendered)
+    return written, rendered, [(-1, -1), *matches.items(), (len(rendered), len(written))]

@@ -189,3 +189,12 @@ def test_redaction_masks_values_and_keeps_names():
         == "invalid input syntax for type integer: '*****' in \"orders\"\nDETAIL: Key (name)= *****"
     )
     assert redact("pw is pw, not pwd", ["pw"]) == "***** is *****, not pwd"
+
+
+def test_each_line_of_many_alike_branches_is_found():
+    branch = "select\n  id,\n  {money} as amount\nfrom {table}\nunion all\n"
+    source = "{% set a = 1 -%}\n" + branch.format(money="{{ money() }}", table="{{ ref('t') }}") * 300
+    compiled = branch.format(money="round(\n\n cents\n)", table='"db"."t"') * 300
+    for number in range(0, 300, 7):
+        found = [source_line(source, compiled, number * 8 + line, None) for line in (2, 5, 8)]
+        assert found == [1 + number * 5 + line for line in (2, 3, 5)]
