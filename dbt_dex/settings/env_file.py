@@ -1,4 +1,4 @@
-"""dbt 1.12 reads the nearest `.env` when it is imported. Reading it first gives a whole command one environment."""
+"""From 1.12, dbt reads the nearest `.env` as it is imported. Reading it first gives a command one environment."""
 
 import os
 import time
@@ -31,4 +31,4 @@ def read_env_file(args: Sequence[str]) -> None:
 def _dbt_reads_it() -> bool:
     from importlib.metadata import distributions
 
-    return any(found.version.startswith("1.12.") for found in distributions(name="dbt-core"))
+    return any(not found.version.startswith("1.11.") for found in distributions(name="dbt-core"))
