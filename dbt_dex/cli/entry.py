@@ -60,9 +60,9 @@ def _run_here(args: list[str], worker: str | None) -> int:
     environment = {k: v for k, v in os.environ.items() if k in given or not k.startswith(READ_AT_START)}
     # What dbt allocates lives until we exit, and freeing it all object by object takes up to a second.
     atexit.register(gc.freeze)
-    code = main(args)
-    if worker and (warm := sys.modules.get("dbt_dex.engine.patches.warm")) and warm.NEEDS:
-        from dbt_dex.worker.lifecycle import start
+    if not worker:
+        return main(args)
+    from dbt_dex.worker.starting import starting_a_worker
 
-        start(worker, warm.NEEDS, environment)
-    return code
+    with starting_a_worker(worker, environment):
+        return main(args)

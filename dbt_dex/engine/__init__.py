@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from multiprocessing.context import SpawnContext
 from typing import Any
 
+from dbt_dex.base import needs
 from dbt_dex.engine.patches import declared, fit, generated_code
 from dbt_dex.engine.patches.versions import dbt_version as dbt_version
 
@@ -30,6 +31,7 @@ class _ThreadLocks(SpawnContext):
 
 
 LOADED_VERSION = dbt_version()
+needs.note()
 with rare_garbage_collection(), fit.loading(LOADED_VERSION), generated_code.while_importing():
     declared.LOCKS.install(lambda _: _ThreadLocks())
     import dbt.cli.main  # noqa: F401

@@ -1,11 +1,10 @@
-import json
 import os
 import sys
 from contextlib import suppress
 
 _PR_SET_CHILD_SUBREAPER = 36
 
-path, lock, needs = sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3])
+path, (lock, told, tell) = sys.argv[1], map(int, sys.argv[2:])
 os.chdir("/")  # It starts where its client did, since a relative PYTHONPATH counts from there.
 if sys.platform == "linux":
     import ctypes
@@ -21,4 +20,4 @@ if sys.platform == "linux":
 
 from dbt_dex.worker.server import Server  # noqa: E402
 
-Server(path, lock).serve(needs)
+Server(path, lock, told, tell).serve()

@@ -22,6 +22,7 @@ from typing import Any
 import click
 
 from dbt_dex.base import cancelling
+from dbt_dex.base.needs import NEEDS
 from dbt_dex.settings.dbt_args import ONLY_DBT_2
 from dbt_dex.settings.env_file import read_env_file
 from dbt_dex.worker.client import ANSWERED, ASKING, FORWARDED, GO
@@ -64,8 +65,6 @@ def run(connection: socket.socket, request: dict[str, Any], descriptors: list[in
 
 @cancelling.command()
 def _serve(connection: socket.socket, request: dict[str, Any], worker: socket.socket) -> None:
-    from dbt_dex.engine.patches import warm
-
     connection.sendall(str(os.getpid()).encode())
     if connection.recv(len(GO)) != GO:
         return
@@ -79,7 +78,7 @@ def _serve(connection: socket.socket, request: dict[str, Any], worker: socket.so
         with suppress(OSError):
             os.close(number)
     with suppress(OSError):
-        worker.send(json.dumps(warm.NEEDS).encode()) if warm.NEEDS else None
+        worker.send(json.dumps(NEEDS).encode()) if NEEDS else None
     connection.sendall(str(code).encode())
 
 

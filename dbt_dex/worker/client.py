@@ -15,6 +15,7 @@ from contextlib import suppress
 from dbt_dex.base import cancelling
 
 PATIENCE_SECONDS = 3
+_STARTING_SECONDS = 1.5
 GO = b"go"
 ASKING, ANSWERED = b"?", b"."
 FORWARDED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
@@ -27,6 +28,7 @@ def run(path: str, argv: list[str]) -> int | None:
         descriptors = _inherited()
         if descriptors[:3] != [0, 1, 2] or _in_background():
             return None
+        _await_start(path, argv)
         with socket.socket(socket.AF_UNIX) as connection:
             answer = ask(connection, path, _request(argv, descriptors), descriptors)
             return _follow(connection, int(answer)) if answer else None
@@ -44,6 +46,22 @@ def ask(connection: socket.socket, path: str, request: dict[str, object], descri
     socket.send_fds(connection, [len(payload).to_bytes(4)], descriptors)
     connection.sendall(payload)
     return connection.recv(65536)
+
+
+def _await_start(path: str, argv: list[str]) -> None:
+    """A worker that the last command started has imported most of dbt, so waiting is quicker than importing it too."""
+    if os.path.exists(path) or {"worker", "--help", "--version"}.intersection(argv):
+        return
+    import fcntl
+
+    deadline = time.monotonic() + _STARTING_SECONDS
+    with suppress(OSError), open(f"{path}.lock") as lock:
+        while not os.path.exists(path) and time.monotonic() < deadline and not cancelling.current().requested:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                return  # Nobody holds it.
+            except BlockingIOError:
+                time.sleep(0.01)
 
 
 def _inherited() -> list[int]:

@@ -16,23 +16,29 @@ from dbt_dex.worker.address import folder
 from dbt_dex.worker.client import PATIENCE_SECONDS, ask
 
 
-def start(path: str, needs: dict[str, Any], environment: dict[str, str]) -> None:
-    """Start a worker that will load what the last command needed, unless there is one. It does not wait."""
-    with suppress(OSError), open(f"{path}.lock", "a") as lock:
+def start(path: str, environment: dict[str, str]) -> socket.socket | None:
+    """Start a worker, unless there is one, and do not wait. Returns the socket on which it is told what to load."""
+    told, tell = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+    tell.setblocking(False)
+    with suppress(OSError), told, open(f"{path}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         lock.truncate(0)
         python = [sys.executable, *subprocess._args_from_interpreter_flags(), "-P"]  # type: ignore[attr-defined]
+        descriptors = [lock.fileno(), told.fileno(), tell.fileno()]
         worker = subprocess.Popen(
-            [*python, "-m", "dbt_dex.worker", path, str(lock.fileno()), json.dumps(needs)],
+            [*python, "-m", "dbt_dex.worker", path, *map(str, descriptors)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             env=environment,
-            pass_fds=[lock.fileno()],
+            pass_fds=descriptors,
             start_new_session=True,
         )
         lock.write(str(worker.pid))
         worker.returncode = 0  # It outlives us on purpose.
+        return tell
+    tell.close()
+    return None
 
 
 def running() -> list[str]:

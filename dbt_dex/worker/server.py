@@ -25,7 +25,8 @@ _MOST_LOADS = 400
 
 
 class Server:
-    def __init__(self, path: str, lock: int) -> None:
+    def __init__(self, path: str, lock: int, told: int, tell: int) -> None:
+        """The last two are the ends of the socket on which commands say what they have needed."""
         self._path, self._lock = path, lock
         self._origins = preload.Origins()
         self._idle_seconds = idle_seconds()
@@ -36,10 +37,12 @@ class Server:
         self._successor: int | None = None
         """While one is loading, the pipe on which it will say that it is ready."""
         self._listener = socket.socket(socket.AF_UNIX)
-        self._told, self._tell = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
-        self._tell.setblocking(False)
+        self._told, self._tell = socket.socket(fileno=told), socket.socket(fileno=tell)
+        for end in (self._told, self._tell):
+            end.set_inheritable(False)
+            end.setblocking(False)
 
-    def serve(self, needs: dict[str, Any]) -> None:
+    def serve(self) -> None:
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         gc.disable()
         self._load(preload.code)
@@ -47,7 +50,6 @@ class Server:
         self._listener.bind(self._path)
         self._listener.listen(128)
         self._listener.setblocking(False)
-        self._want(needs)
         while time.monotonic() - self._used_at < self._idle_seconds and os.path.exists(self._path):
             if self._steps and self._successor is None:
                 if self._loads >= _MOST_LOADS:

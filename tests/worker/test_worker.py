@@ -364,10 +364,13 @@ def test_it_leaves_when_idle(new_shell, project):
 
 def test_one_that_is_never_idle_retires(tmp_path):
     busy = """
+import socket
 from dbt_dex.worker import preload, server
 preload.code, server._MOST_LOADS = list, 3
 server.Server._want = lambda self, _: self._steps.extend([lambda: print("loaded", flush=True)] * 9)
-server.Server("socket", 0).serve({})
+told, tell = socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)
+tell.send(b"{}")
+server.Server("socket", 0, told.detach(), tell.detach()).serve()
 """
     options = {"cwd": tmp_path, "env": os.environ | {"DBT_DEX_WORKER_IDLE_SECONDS": "20"}, "start_new_session": True}
     output = subprocess.run([sys.executable, "-c", busy], capture_output=True, **options)

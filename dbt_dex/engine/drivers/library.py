@@ -11,12 +11,13 @@ from dbt.adapters.factory import FACTORY
 from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import dbtRunner
 
+from dbt_dex.base import needs
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.nodes import Node, NodeResult
 from dbt_dex.engine.dbt_errors import dbt_message, parse_error
 from dbt_dex.engine.gate import Refused
 from dbt_dex.engine.parsing.parser import SAVED_PARSE, cannot_load
-from dbt_dex.engine.patches import declared, warm
+from dbt_dex.engine.patches import declared
 from dbt_dex.engine.patches.shortcuts import walking_once
 from dbt_dex.engine.production_tests import read_only_on_production
 from dbt_dex.engine.project import Project
@@ -33,7 +34,7 @@ class Library:
         with chdir(Path.cwd()), walking_once(), read_only_on_production(session, run.invocation), self._selecting:
             result = dbtRunner(callbacks=[self._on_event]).invoke(args)
         if (database := run.gate.database) and (folder := getattr(database.adapter.config, "project_target_path", "")):
-            warm.need(session.root, database.type, dbt_parse=Path(folder, SAVED_PARSE).absolute())
+            needs.note(project=session.root, adapter=database.type, dbt_parse=Path(folder, SAVED_PARSE).absolute())
         error = result.exception
         if error and "dbt-dex refused" in str(error):
             # The package's guard can stop dbt while it parses. Ours then says the same thing as a finding.

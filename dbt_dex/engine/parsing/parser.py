@@ -18,6 +18,7 @@ from dbt.cli.main import dbtRunner
 from dbt.contracts.files import FileHash, SchemaSourceFile
 from dbt.exceptions import DbtProfileError
 
+from dbt_dex.base import needs
 from dbt_dex.base.errors import DexError, is_disk_full
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.scope import Scope
@@ -28,7 +29,7 @@ from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.parsing.dbt_2_reading import Dbt2Reading
 from dbt_dex.engine.parsing.overlay import Overlay, build_shadow
 from dbt_dex.engine.parsing.setting_aside import Aside
-from dbt_dex.engine.patches import declared, warm
+from dbt_dex.engine.patches import declared
 from dbt_dex.engine.patches.dbt_2_settings import dbt_2_settings
 from dbt_dex.engine.patches.lazy_graph import lazily
 from dbt_dex.engine.patches.patch import Misfit
@@ -140,7 +141,7 @@ class Parser:
         with walking_once(), declared.LOADER.applied(loader), declared.FLAT_GRAPH.applied(lazily):
             outcome = dbtRunner(callbacks=[listen]).invoke(["parse", *flags])
         if self.gate.database and (saved := self._saved()):
-            warm.need(session.root, self.gate.database.type, our_parse=saved)
+            needs.note(project=session.root, adapter=self.gate.database.type, our_parse=saved)
         error = outcome.exception
         if isinstance(error, KeyboardInterrupt | Misfit) or is_disk_full(error):
             raise error

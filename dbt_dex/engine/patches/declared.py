@@ -1,10 +1,11 @@
 """Every part of dbt that dbt-dex replaces or wraps."""
 
-from dbt_dex.engine.patches.patch import Patch, Speedup
+from dbt_dex.engine.patches.patch import Patch, Rewrite, Speedup
 
 _ADAPTER = "dbt.adapters.sql:SQLAdapter"
 _CONNECTIONS = "dbt.adapters.sql:SQLConnectionManager"
 _LOADER = "dbt.parser.manifest:ManifestLoader"
+_LINKER = "dbt.compilation:Linker"
 _MANIFEST = "dbt.contracts.graph.manifest:Manifest"
 
 # Every command.
@@ -83,7 +84,7 @@ COMMAND_NAME = Patch("dbt.cli.flags:Flags", "WHICH")
 SETUP_MANIFEST = Patch("dbt.cli.requires", "setup_manifest", "_, ...")
 TARGET = Patch("dbt.config.runtime:RuntimeConfig", "to_target_dict", "")
 SELECT_NODES = Patch("dbt.graph.selector:NodeSelector", "select_nodes", "spec, ...")
-TEST_EDGES = Patch("dbt.compilation:Linker", "add_test_edges", "manifest, ...")
+TEST_EDGES = Patch(_LINKER, "add_test_edges", "manifest, ...")
 BLOCKING_STATUSES = Patch("dbt.task.build:BuildTask", "MARK_DEPENDENT_ERRORS_STATUSES")
 
 # `test` on production.
@@ -113,3 +114,9 @@ FIELD_NAMES = Speedup("dbt_common.dataclass_schema:dbtClassMixin", "_get_field_n
 RUN_GENERATED = Speedup("mashumaro.core.meta.code.builder:CodeBuilder", "compile", "")
 LAZY_SERIALIZERS = Speedup("mashumaro.config:BaseConfig", "lazy_compilation")
 SCHEMA_DEFAULT = Speedup("mashumaro.jsonschema.schema", "_default", "f_type, f_value, config_cls")
+FIND_CYCLES = Speedup(_LINKER, "find_cycles", "")
+GRAPH_SUMMARY = Rewrite(_LINKER, "get_graph_summary", "manifest")
+EDGES_FROM_TESTS = Rewrite(_LINKER, "add_test_edges_1", "manifest")
+SUBSET_GRAPH = Rewrite("dbt.graph.graph:Graph", "get_subset_graph", "selected")
+WRITE_GRAPH = Rewrite(_LINKER, "write_graph", "outfile, manifest")
+WRITE_MANIFEST = Rewrite(_MANIFEST, "write", "path")

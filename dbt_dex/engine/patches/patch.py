@@ -3,12 +3,14 @@
 import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cache
 from pkgutil import resolve_name
 from typing import Any
 
 from dbt_dex.base.errors import DexError
 from dbt_dex.base.swapping import swapped
 from dbt_dex.base.switches import speedups_off
+from dbt_dex.engine.patches.versions import dbt_version, is_untested
 
 MISSING = "is missing"
 
@@ -90,3 +92,15 @@ class Speedup(Patch):
 
     def _may_ignore(self, rest: list[inspect.Parameter]) -> bool:
         return not rest
+
+
+class Rewrite(Speedup):
+    """A speed-up that repeats some of dbt's logic, and so is left out on a dbt that it has not been compared with."""
+
+    def applies(self, on: Any = None) -> bool:
+        return super().applies(on) and not _is_newer()
+
+
+@cache
+def _is_newer() -> bool:
+    return is_untested(dbt_version())

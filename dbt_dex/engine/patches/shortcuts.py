@@ -21,7 +21,9 @@ from dbt_common import dataclass_schema
 from jinja2 import Undefined
 
 from dbt_dex.engine.patches import declared, warm
+from dbt_dex.engine.patches.artifacts import from_what_is_kept
 from dbt_dex.engine.patches.generated_code import plain_defaults
+from dbt_dex.engine.patches.linking import quick_linking
 from dbt_dex.engine.patches.on_demand import on_demand
 from dbt_dex.engine.patches.precautions import precautions
 from dbt_dex.files import state
@@ -37,6 +39,8 @@ def shortcuts(root: Path) -> Iterator[None]:
         precautions(),
         _kept_schemas(root) as build_schema,
         on_demand(),
+        quick_linking(),
+        from_what_is_kept(),
         declared.SCHEMA_DEFAULT.applied(plain_defaults),
         declared.BUILD_SCHEMA.applied(lambda usual: partial(build_schema, usual)),
         declared.HELD_PARSE.applied(lambda usual: partial(warm.manifest_from, usual)),

@@ -17,10 +17,7 @@ from dbt.contracts.graph.manifest import Manifest
 from dbt_common.clients import jinja
 from dbt_common.dataclass_schema import dbtClassMixin
 
-from dbt_dex.engine.patches import declared
-
-NEEDS: dict[str, Any] = {}
-"""What this process has needed, for a worker to load before the next command."""
+from dbt_dex.engine.patches import artifacts, declared
 
 # A plan has the project before and after its edits, and dbt changes a manifest as it parses.
 _COPIES = {"our_parse": 2, "dbt_parse": 1}
@@ -29,10 +26,6 @@ _IMPORTED_LATE = ("google.protobuf.descriptor_pb2", "_strptime", "resource")
 _DRIVERS = {"duckdb": ("duckdb", "dbt.adapters.duckdb.environments.local")}
 _held: dict[str, tuple[tuple[int, ...], bytes, list[Any]]] = {}
 _adapters: set[str] = set()
-
-
-def need(project: Path, adapter: str, **saved_parses: Path) -> None:
-    NEEDS.update({"project": str(project), "adapter": adapter} | {role: str(at) for role, at in saved_parses.items()})
 
 
 def manifest_from(usual: Any, content: bytes, **options: Any) -> Any:
@@ -47,6 +40,7 @@ def steps(needs: Mapping[str, Any]) -> list[Callable[[], None]]:
     files = {role: Path(needs[role]) for role in _COPIES if role in needs}
     if {role: _stamp(file) for role, file in files.items()} != {role: held[0] for role, held in _held.items()}:
         found += [partial(_hold, files), *([_compile_macros] if declared.COMPILED_MACROS.applies() else [])]
+        found += [_serialize] if "dbt_parse" in files and declared.WRITE_MANIFEST.applies() else []
     return found
 
 
@@ -91,6 +85,11 @@ def _compile_macros() -> None:
     for macro in macros.values():
         with suppress(Exception):  # The command that calls it reports that.
             jinja.template_cache.get_node_template(macro)
+
+
+def _serialize() -> None:
+    for manifest in _held["dbt_parse"][2]:
+        artifacts.keep(manifest)
 
 
 def _stamp(file: Path) -> tuple[int, ...]:
