@@ -49,9 +49,12 @@ def dex_validate(project: Project, change: Change | None) -> Iterator[Finding]:
     if not (change and change.before):
         return
     database = project.database
-    used = {node.relation.namespace for node in change.before.nodes.values() if node.relation and node.kind != "source"}
-    for node in change.changed:
-        if not node.relation or node.kind == "source" or (namespace := node.relation.namespace) in used:
+    stored = [(node, node.relation.namespace) for node in change.changed if node.relation and node.kind != "source"]
+    moved = [(node, at) for node, at in stored if not ((was := change.earlier(node)) and was.relation == node.relation)]
+    earlier = change.before.nodes.values() if moved else ()
+    used = {node.relation.namespace for node in earlier if node.relation and node.kind != "source"}
+    for node, namespace in moved:
+        if namespace in used:
             continue
         used.add(namespace)
         where = project.locate(node, "schema")

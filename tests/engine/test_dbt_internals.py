@@ -42,6 +42,9 @@ dbt.adapters.bigquery.connections:BigQueryConnectionManager.get_bq_table(databas
 dbt.adapters.bigquery.impl:BigQueryAdapter.nest_column_data_types
 dbt.adapters.bigquery.connections:BigQueryConnectionManager.jobs_by_thread
 dbt.adapters.bigquery.connections:BigQueryConnectionManager.raw_execute(sql, use_legacy_sql, limit, dry_run)
+networkx:DiGraph._adj
+networkx:DiGraph._node
+networkx:DiGraph._pred
 dbt.parser.manifest:extended_mashumaro_encoder
 dbt.parser.manifest:extended_mashumuro_decoder
 """.split("\n")[1:-1]
@@ -192,7 +195,7 @@ def undeclared_patches(nodes):
             owner = ""
         theirs = (file, re.match(r"\w*", owner)[0]) in from_dbt or re.search(r"(adapter|connections)$", owner)
         # An adapter's config is its data, which dbt sets too.
-        if (theirs and ast.unparse(node) != "adapter.config") or called in ("Patch", "Speedup"):
+        if (theirs and ast.unparse(node) != "adapter.config") or called in ("Patch", "Rewrite", "Speedup"):
             yield file, ast.unparse(node)
 
 

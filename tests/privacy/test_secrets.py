@@ -105,7 +105,7 @@ def holding(project, *texts):
 @pytest.fixture
 def reused(monkeypatch):
     """Whether each of our parses started from a saved one."""
-    seen, loader = [], parser._loader
+    seen, loader = [], parser.loader_class
 
     def noting(*args):
         class Noting(loader(*args)):
@@ -115,7 +115,7 @@ def reused(monkeypatch):
 
         return Noting
 
-    monkeypatch.setattr(parser, "_loader", noting)
+    monkeypatch.setattr(parser, "loader_class", noting)
     return seen
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import pty
 import random
 import re
@@ -355,6 +356,18 @@ def test_it_notices_changed_code_and_variables_that_were_read_on_import(tmp_path
     assert not origins.hold_in(os.environ)
 
 
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="with one processor it starts when the command has ended")
+def test_it_starts_while_the_first_command_still_runs(new_shell, project):
+    shell = new_shell()
+    project.write({"models/slow.sql": "{{ config(materialized='table') }}" + SLOW})
+    with shell.start(project, "run", "--quiet", "-s", "slow") as first:
+        try:
+            until(lambda: shell.probe(project)["warm"])
+            assert first.poll() is None
+        finally:
+            first.terminate()
+
+
 def test_it_leaves_when_idle(new_shell, project):
     shell = new_shell(DBT_DEX_WORKER_IDLE_SECONDS="0.5")
     shell.run(project, "ls", "--quiet")
@@ -410,6 +423,7 @@ def test_its_answers_equal_the_in_process_ones_whatever_changes(shared_shell, sh
         ("transform", "plan", "new", "--edits-file", str(edits)),
         ("transform", "lineage", "tagged"),
         ("build", "--threads", "1"),
+        ("build", "--threads", "1", "--select", "stg_customers"),
         ("ls", "--output", "json", "--output-keys", "unique_id", "schema", "checksum"),
     ]
 
@@ -417,8 +431,14 @@ def test_its_answers_equal_the_in_process_ones_whatever_changes(shared_shell, sh
         text = json.dumps(envelope).replace(str(project.root), "")
         return re.sub(r'"(plan_id|run_id|seconds|built_at|\w+_at)": ("[^"]*"|[\d.e-]+)', "", text)
 
+    def artifacts_of(project):
+        manifest = json.loads(project.read("target/manifest.json")) | {"metadata": None}
+        graph = pickle.loads((project.root / "target/graph.gpickle").read_bytes())
+        return comparable([manifest, dict(graph.nodes(data=True)), sorted(graph.edges)], project)
+
     shell.warm(ours)
-    for step in range(15):
+    compared = 0
+    for step in range(36):
         action, (path, old, new) = chance.choice(["edit", "edit", "commit", "checkout"]), chance.choice(CHANGES)
         commit, column = chance.choice(commits), chance.choice("bc")
         for project in (ours, twin):
@@ -437,6 +457,9 @@ def test_its_answers_equal_the_in_process_ones_whatever_changes(shared_shell, sh
         code, out, _ = shell.run(ours, *args, env={"COLUMN": column})
         expected_code, expected = cli(twin, *args)
         assert (code, comparable(json.loads(out), ours)) == (expected_code, comparable(expected, twin)), (step, args)
+        if "build" in args and not code:
+            assert artifacts_of(ours) == artifacts_of(twin), step
+            compared += 1
         answers.add(code)
         assert shell.settle(ours)["project"] == str(ours.root)
-    assert answers >= {0, 1}
+    assert answers >= {0, 1} and compared > 3

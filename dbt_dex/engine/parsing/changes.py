@@ -88,6 +88,8 @@ def _properties(node: Node, but: Collection[str] = ()) -> dict[str, Any]:
         return {name: getattr(holder, name) for name in names if name not in _BOOKKEEPING and name not in but}
 
     own = of(node.dbt)
+    if node.checksum is not None:  # To dbt, that of a generic test equals nothing, not even itself.
+        own["checksum"] = node.checksum
     return own | {"parents": sorted(node.parents), "columns": [*map(of, own.get("columns", {}).values())]}
 
 

@@ -4,45 +4,42 @@ import hashlib
 import os
 import re
 from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path, PurePath
+from pathlib import Path
 from traceback import walk_tb
 from typing import Any, Self
 
-import dbt.parser.manifest as dbt_parser
 from dbt.adapters.factory import FACTORY
 from dbt.cli.exceptions import DbtUsageException
 from dbt.cli.main import dbtRunner
-from dbt.contracts.files import FileHash, SchemaSourceFile
 from dbt.exceptions import DbtProfileError
 
 from dbt_dex.base import needs
 from dbt_dex.base.errors import DexError, is_disk_full
 from dbt_dex.base.findings import Finding, has_errors
 from dbt_dex.base.scope import Scope
-from dbt_dex.engine import parse_cache
 from dbt_dex.engine.dbt_errors import dangling_references, find_cycle, parse_error
 from dbt_dex.engine.gate import Gate
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.parsing.dbt_2_reading import Dbt2Reading
+from dbt_dex.engine.parsing.loader import loader_class
+from dbt_dex.engine.parsing.macro_callers import ReadersAreOutdated
 from dbt_dex.engine.parsing.overlay import Overlay, build_shadow
 from dbt_dex.engine.parsing.setting_aside import Aside
 from dbt_dex.engine.patches import declared
 from dbt_dex.engine.patches.dbt_2_settings import dbt_2_settings
 from dbt_dex.engine.patches.lazy_graph import lazily
+from dbt_dex.engine.patches.on_demand import edges_on_demand
 from dbt_dex.engine.patches.patch import Misfit
 from dbt_dex.engine.patches.shortcuts import walking_once
 from dbt_dex.engine.project import Invocation, Project
 from dbt_dex.engine.session import Session, open_session
-from dbt_dex.files.inputs import read_leniently
-from dbt_dex.files.state import replace_file, state_dir
 from dbt_dex.privacy import redact
 from dbt_dex.settings.dbt_program import VARIABLE
 
 SAVED_PARSE = "partial_parse.msgpack"
-_PATCHED = ("models", "seeds", "snapshots", "analyses")
 _BEYOND_DOUBT = re.compile(r"No (filter|test) named|Invalid \w+ config given")
 
 
@@ -130,7 +127,7 @@ class Parser:
         flags = [*session.location_flags(root), *session.scope.dbt_flags(), *session.quiet_flags()]
         flags += ["--target-path", str(session.new_folder()), "--no-write-json"]
         flags += ["--partial-parse", "--partial-parse-file-path", str(saved)] if saved and reuse else []
-        loader = partial(_loader, self._cache if save else None, session.root, loaders, self._guard)
+        loader = partial(loader_class, self._cache if save else None, session.root, loaders, self._guard)
         details: list[str] = []
 
         def listen(event: Any) -> None:
@@ -138,11 +135,13 @@ class Parser:
             if event.info.name == "SemanticValidationFailure" and event.info.level == "error":
                 details.append(event.info.msg)
 
-        with walking_once(), declared.LOADER.applied(loader), declared.FLAT_GRAPH.applied(lazily):
+        with walking_once(), edges_on_demand(), declared.LOADER.applied(loader), declared.FLAT_GRAPH.applied(lazily):
             outcome = dbtRunner(callbacks=[listen]).invoke(["parse", *flags])
         if self.gate.database and (saved := self._saved()):
             needs.note(project=session.root, adapter=self.gate.database.type, our_parse=saved)
         error = outcome.exception
+        if isinstance(error, ReadersAreOutdated):
+            return self._load(root, save=save, reuse=False)
         if isinstance(error, KeyboardInterrupt | Misfit) or is_disk_full(error):
             raise error
         if isinstance(error, DbtProfileError | DbtUsageException) or _about_the_profile(error):
@@ -200,63 +199,3 @@ def _cache_key(session: Session) -> str:
     chosen = [os.environ.get(f"DBT_{name}", "") for name in ("TARGET", "PROFILE", "ENGINE_TARGET", "ENGINE_PROFILE")]
     chosen += ["dbt 2"] if session.dbt_2 else []
     return hashlib.sha256(repr([session.scope.profile, session.scope.target, chosen]).encode()).hexdigest()[:12]
-
-
-def _loader(cache: Path | None, root: Path, loaders: list[Any], guard: Any, usual: Any) -> type:
-    for method in declared.LOADER_METHODS:
-        method.applies()
-
-    class Loader(usual):  # type: ignore[misc]
-        saved_manifest: Any
-
-        def __init__(self, root_project: Any, *args: Any, **kwargs: Any) -> None:
-            guard(root_project.credentials.type)
-            super().__init__(root_project, *args, **kwargs)
-            loaders.append(self)
-            if self.saved_manifest:
-                self._distrust_modification_times()
-
-        def read_manifest_for_partial_parse(self) -> Any:
-            def opening(decode: Any, stored: bytes, **options: Any) -> Any:
-                return decode(parse_cache.opened(stored, self.root_project), **options)
-
-            with declared.DECODE.applied(lambda decode: partial(opening, decode)):
-                return super().read_manifest_for_partial_parse()
-
-        def write_manifest_for_partial_parse(self) -> None:
-            if cache:
-                with suppress(OSError):  # A cache that cannot be written only costs time.
-                    state_dir(root, "cache")
-                    self._move_seeds_to(root)
-                    content = self.manifest.to_msgpack(dbt_parser.extended_mashumaro_encoder)
-                    replace_file(
-                        cache, parse_cache.sealed(content, self.manifest, self.root_project, self.all_projects)
-                    )
-
-        def safe_update_project_parser_files_partially(self, files: Any) -> Any:
-            # Partial parsing does not give a new model or seed the YAML entry that was already waiting for it.
-            saved = self.saved_manifest.files if self.saved_manifest else {}
-            added = {PurePath(key).stem for key in self.manifest.files.keys() - saved.keys()}
-            documents = [file.dfy for file in saved.values() if added and isinstance(file, SchemaSourceFile)]
-            if any(entry.get("name") in added for dfy in documents for key in _PATCHED for entry in dfy.get(key, ())):
-                self.saved_manifest = None
-            return super().safe_update_project_parser_files_partially(files)
-
-        def _move_seeds_to(self, root: Path) -> None:
-            """A parse with stand-ins is made in a copy of the project, which its saved form outlives."""
-            parsed = Path(self.root_project.project_root)
-            for node in self.manifest.nodes.values() if parsed != root else ():
-                if (folder := getattr(node, "root_path", None)) and Path(folder).is_relative_to(parsed):
-                    node.root_path = str(root / Path(folder).relative_to(parsed))
-
-        def _distrust_modification_times(self) -> None:
-            """dbt skips YAML whose time is unchanged, which misses `cp -p` and some checkouts."""
-            for file in self.saved_manifest.files.values():
-                if isinstance(file, SchemaSourceFile) and file.project_name == self.root_project.project_name:
-                    with suppress(OSError):
-                        text = read_leniently(Path(self.root_project.project_root, file.path.original_file_path))
-                        if FileHash.from_contents(text.strip()) == file.checksum:
-                            continue
-                    file.path.modification_time = -1.0
-
-    return Loader

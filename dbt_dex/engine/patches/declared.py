@@ -7,6 +7,7 @@ _CONNECTIONS = "dbt.adapters.sql:SQLConnectionManager"
 _LOADER = "dbt.parser.manifest:ManifestLoader"
 _LINKER = "dbt.compilation:Linker"
 _MANIFEST = "dbt.contracts.graph.manifest:Manifest"
+_PARTIAL = "dbt.parser.partial:PartialParsing"
 
 # Every command.
 LOCKS = Patch("dbt.mp_context", "_MP_CONTEXT")
@@ -120,3 +121,6 @@ EDGES_FROM_TESTS = Rewrite(_LINKER, "add_test_edges_1", "manifest")
 SUBSET_GRAPH = Rewrite("dbt.graph.graph:Graph", "get_subset_graph", "selected")
 WRITE_GRAPH = Rewrite(_LINKER, "write_graph", "outfile, manifest")
 WRITE_MANIFEST = Rewrite(_MANIFEST, "write", "path")
+PARSE_MACRO_CALLERS = Rewrite(_PARTIAL, "schedule_macro_nodes_for_parsing", "unique_ids")
+PARSE_READERS = Rewrite(_PARTIAL, "schedule_referencing_nodes_for_parsing", "unique_id")
+NODE_EDGES = Rewrite("dbt.contracts.graph.manifest", "build_node_edges", "nodes")

@@ -2,7 +2,7 @@
 
 from collections import UserDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from functools import cache, cached_property, partial
 from types import SimpleNamespace
@@ -16,7 +16,8 @@ def on_demand() -> Iterator[None]:
     trees: dict[str, Any] = {}
     with (
         declared.NAMING.applied(lambda usual: partial(_naming, usual)),
-        declared.DOCS_CONTEXT.applied(lambda usual: lambda *args: _LateContext(partial(usual, *args))),
+        # Only a description with Jinja in it reads its context.
+        declared.DOCS_CONTEXT.applied(lambda usual: lambda *args: _Late(partial(usual, *args))),
         declared.PARSE_JINJA.applied(lambda usual: partial(_keeping_tree, usual, trees)),
         declared.STATIC_JINJA.applied(lambda usual: _reusing_trees(cache(usual), trees)),
         declared.EVENT_FIELDS.applied(lambda usual: partial(_fill_event, usual)),
@@ -30,9 +31,17 @@ def _naming(usual: Any, **options: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: made()(*args, **kwargs)
 
 
-class _LateContext(UserDict[str, Any]):
-    """Only a description with Jinja in it reads its context."""
+def edges_on_demand() -> AbstractContextManager[None]:
+    """For a parse alone, in which dbt maps each node's parents and children three times, and seldom looks."""
 
+    def late(usual: Any, nodes: list[Any]) -> tuple[_Late, _Late]:
+        made = cache(partial(usual, nodes))
+        return _Late(lambda: made()[0]), _Late(lambda: made()[1])
+
+    return declared.NODE_EDGES.applied(lambda usual: partial(late, usual))
+
+
+class _Late(UserDict[str, Any]):
     def __init__(self, make: Callable[[], dict[str, Any]]) -> None:
         self._make = make
 
