@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
@@ -23,6 +23,7 @@ class Cost:
     seconds: float
     megabytes: float
     """0 where it is not known: a command in the worker is no child of ours."""
+    processor_seconds: float = 0
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,9 @@ def run(project: Path, *argv: str | Path, exit_codes: Collection[int] = (0,)) ->
     process.returncode = os.waitstatus_to_exitcode(status)
     if process.returncode not in exit_codes:
         sys.exit(f"{' '.join(map(str, argv))} failed:\n{log.read_text()[-2000:]}")
-    return Cost(seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
+    return Cost(
+        seconds, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10), usage.ru_utime + usage.ru_stime
+    )
 
 
 def cold(project: Path, *args: str | Path, **options: Collection[int]) -> Cost:
@@ -84,12 +87,19 @@ def git(folder: Path, *args: str | Path) -> None:
     subprocess.run(["git", *identity, *args], cwd=folder, check=True, capture_output=True)
 
 
+def committed(project: Path) -> Path:
+    (project / ".gitignore").write_text("target\nlogs\n*.duckdb*\n.user.yml\n")
+    git(project, "init", "--quiet", "--initial-branch", "main")
+    git(project, "add", "--all")
+    git(project, "commit", "--quiet", "--message", "Start")
+    return project
+
+
 def compare(*contenders: Callable[[], Cost], rounds: int = ROUNDS) -> list[Cost]:
     """The median cost of each, after one unmeasured run. They take turns, so that noise falls on all alike."""
     measured = [[contender() for contender in contenders] for _ in range(rounds + 1)][1:]
     return [
-        Cost(statistics.median(cost.seconds for cost in costs), statistics.median(cost.megabytes for cost in costs))
-        for costs in zip(*measured, strict=True)
+        Cost(*map(statistics.median, zip(*map(astuple, costs), strict=True))) for costs in zip(*measured, strict=True)
     ]
 
 

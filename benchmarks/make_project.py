@@ -247,7 +247,8 @@ def main() -> None:
     write(args.dir / "profiles.yml", PROFILES)
     write(args.dir / "macros/cents_to_units.sql", MACROS)
 
-    with duckdb.connect(str(args.dir / "dev.duckdb")) as db:
+    # The peers bring older versions of DuckDB.
+    with duckdb.connect(str(args.dir / "dev.duckdb"), config={"storage_compatibility_version": "v1.0.0"}) as db:
         db.execute("create schema raw")
         for index in range(max(args.models // MODELS_PER_DOMAIN, 1)):
             d = f"d{index:03}"

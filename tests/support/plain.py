@@ -51,23 +51,7 @@ class Dbt2(Dbt1):
             "dbt 2 downloads any driver that it misses, so its tests run with no network: make test-dbt-2"
         )
         self.binary, self.seen = home / "bin/dbt", set()
-        (folder / "duckdb.toml").write_text(
-            f'manifest_version = 1\n[Driver]\nentrypoint = "duckdb_adbc_init"\nshared = "{home}/duckdb/lib/libduckdb.so"\n'
-        )
-        # dbt 2 looks for the Postgres driver only in its cache, under the name of its own build of it.
-        cache = folder / f"com.getdbt/adbc/{platform.machine()}-manylinux_2_17-linux-gnu"
-        cache.mkdir(parents=True)
-        (driver,) = home.glob("lib/*/site-packages/adbc_driver_postgresql/libadbc_driver_postgresql.so")
-        (cache / "libadbc_driver_postgresql-0.21.0+dbt0.21.0.so").symlink_to(driver)
-        self.environment = {
-            "ADBC_DRIVER_PATH": str(folder),
-            "XDG_CACHE_HOME": str(folder),
-            "DBT_ALLOW_EXPERIMENTAL_ADAPTERS": "true",
-            "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
-            "DBT_DISABLE_VERSION_CHECK": "1",
-            "NO_COLOR": "1",
-            "RUST_BACKTRACE": "0",
-        }
+        self.environment = offline_environment(home, folder)
 
     def invoke(self, project, args):
         if project.root not in self.seen and (project.root / "dev.duckdb").exists():
@@ -82,6 +66,27 @@ class Dbt2(Dbt1):
             timeout=300,
         )
         return done.returncode == 0, done.stdout + done.stderr
+
+
+def offline_environment(home, folder):
+    """The variables under which the dbt 2 in `home` finds its drivers, which this links into `folder`."""
+    (folder / "duckdb.toml").write_text(
+        f'manifest_version = 1\n[Driver]\nentrypoint = "duckdb_adbc_init"\nshared = "{home}/duckdb/lib/libduckdb.so"\n'
+    )
+    # dbt 2 looks for the Postgres driver only in its cache, under the name of its own build of it.
+    cache = folder / f"com.getdbt/adbc/{platform.machine()}-manylinux_2_17-linux-gnu"
+    cache.mkdir(parents=True)
+    (driver,) = home.glob("lib/*/site-packages/adbc_driver_postgresql/libadbc_driver_postgresql.so")
+    (cache / "libadbc_driver_postgresql-0.21.0+dbt0.21.0.so").symlink_to(driver)
+    return {
+        "ADBC_DRIVER_PATH": str(folder),
+        "XDG_CACHE_HOME": str(folder),
+        "DBT_ALLOW_EXPERIMENTAL_ADAPTERS": "true",
+        "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
+        "DBT_DISABLE_VERSION_CHECK": "1",
+        "NO_COLOR": "1",
+        "RUST_BACKTRACE": "0",
+    }
 
 
 def store_for_older_duckdb(path):
