@@ -1,6 +1,7 @@
 """The singular of an English noun in a table or column name."""
 
 import re
+from functools import lru_cache
 
 _IRREGULAR = dict(
     pair.split("=")
@@ -13,6 +14,7 @@ _PLURAL_ENDING = re.compile(r"((?<=ss|sh)|(?<=[^a]ch)|(?<=[eo]ach)|(?<=x)|(?<=[l
 _OTHER_READINGS = ((r"(?<!s)(?<!new)s$", ""), (r"((?<=[sxzo])|(?<=ch))es$", ""), (r"(?<=s)es$", "is"))
 
 
+@lru_cache(16_384)
 def singular(name: str) -> str:
     """Of a lower-case name's last word: `order_boxes` gives `order_box`."""
     head, mark, word = name.rpartition("_")

@@ -52,27 +52,38 @@ _OF_SECRETS = re.compile(r" (token|secret|credential|password|(api|access|licens
 _BARE_SECRET = re.compile(r" ((hashed|encrypted) )?(key|value|hash|digest|code)( (value|hash|digest))? ")
 
 
-@lru_cache(16_384)
 def is_personal(column: str, table: str = "") -> bool:
     """Whether a column's name says that it holds personal data or a secret. `name` does, in a table of people."""
+    if _in_any_table(column):
+        return True
+    own = _own_name(column) if table else ""
+    return bool(
+        (_BARE_NAME.fullmatch(own) and _holds_people(words(table)))
+        or (_BARE_SECRET.fullmatch(own) and _OF_SECRETS.search(_what_it_holds(table)))
+        or (own in (" id ", " key ", " sid ") and _what_it_holds(table).endswith(" session "))
+    )
+
+
+@lru_cache(16_384)
+def _in_any_table(column: str) -> bool:
     said = words(column)
-    bare = [word for word in said if word not in STAGES]
     name = _spaced(_unstaged(said))
     if _CERTAIN.search(name) and not name.startswith((" is ", " has ", " number ", " count ", " n ")):
         return True
     if _unqualified(_PERSONAL, name):
         return True
-    if _unqualified(_SECRET, name) and not (_A_FACT_ABOUT_A_SECRET.search(name) or _counts_tokens(said, name)):
-        return True
-    if not table or not bare:
-        return False
+    return _unqualified(_SECRET, name) and not (_A_FACT_ABOUT_A_SECRET.search(name) or _counts_tokens(said, name))
+
+
+@lru_cache(16_384)
+def _own_name(column: str) -> str:
+    bare = [word for word in words(column) if word not in STAGES]
     # `c_name` and `u_name` have their table's initial.
-    own, held = _spaced(bare[len(bare[0]) == 1 :]), _spaced(_unstaged(words(table)))
-    return bool(
-        (_BARE_NAME.fullmatch(own) and _holds_people(words(table)))
-        or (_BARE_SECRET.fullmatch(own) and _OF_SECRETS.search(held))
-        or (own in (" id ", " key ", " sid ") and held.endswith(" session "))
-    )
+    return _spaced(bare[len(bare[0]) == 1 :]) if bare else ""
+
+
+def _what_it_holds(table: str) -> str:
+    return _spaced(_unstaged(words(table)))
 
 
 def _unqualified(pattern: re.Pattern[str], name: str) -> bool:

@@ -7,6 +7,7 @@ import pytest
 
 from dbt_dex.engine import dbt_version
 from dbt_dex.engine.patches import on_demand, shortcuts, warm
+from tests.support.branches import start
 from tests.support.common import assert_clean, codes, only, plain_dbt
 
 ODD_FILES = {
@@ -95,6 +96,21 @@ def test_a_held_parse_is_used_only_for_the_same_bytes_and_only_once(parse_cache,
     assert decode(content.replace(b"sandbox", b"sandbag"), **options).metadata.project_name == "sandbag"
     assert decode(content, **options) is held
     assert decode(content, **options) is not held
+
+
+def test_a_review_saves_its_parse_only_when_the_saved_one_is_far_behind(shop):
+    project = start(shop())
+    project.write({"models/extra.sql": "select 1 as first"})
+    project.dex.review()
+    (saved,) = project.root.glob(".dex/cache/parse-*")
+    at_first = saved.read_bytes()
+
+    project.write({"models/extra.sql": "select 1 as second"})
+    added = project.dex.review().data["columns"]["model.sandbox.extra"]["added"]
+    assert [column["name"] for column in added] == ["second"] and saved.read_bytes() == at_first
+
+    project.write({f"models/more_{at}.sql": "select 1 as id" for at in range(21)})
+    assert project.dex.review().ok and b"more_20" in saved.read_bytes()
 
 
 def test_what_a_plan_traced_serves_the_next_and_is_never_taken_for_the_index(shop, monkeypatch):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 import dbt.parser.manifest as dbt_parser
 from dbt.contracts.files import FileHash, SchemaSourceFile
@@ -17,7 +17,13 @@ from dbt_dex.files.state import replace_file, state_dir
 _PATCHED = ("models", "seeds", "snapshots", "analyses")
 
 
-def loader_class(cache: Path | None, root: Path, loaders: list[Any], guard: Any, usual: Any) -> type:
+class Saving(NamedTuple):
+    file: Path
+    tolerance: int = -1
+    """With no more files than this parsed again or gone, the parse that was read is left as it is."""
+
+
+def loader_class(saving: Saving | None, root: Path, loaders: list[Any], guard: Any, usual: Any) -> type:
     for method in declared.LOADER_METHODS:
         method.applies()
 
@@ -25,6 +31,7 @@ def loader_class(cache: Path | None, root: Path, loaders: list[Any], guard: Any,
 
     class Loader(usual):  # type: ignore[misc]
         saved_manifest: Any
+        _outdated_files = 0
 
         def __init__(self, root_project: Any, *args: Any, **kwargs: Any) -> None:
             guard(root_project.credentials.type)
@@ -42,14 +49,13 @@ def loader_class(cache: Path | None, root: Path, loaders: list[Any], guard: Any,
 
         def write_manifest_for_partial_parse(self) -> None:
             callers.check(self.manifest)
-            if cache:
+            if saving and not (self.partially_parsing and self._outdated_files <= saving.tolerance):
                 with suppress(OSError):  # A cache that cannot be written only costs time.
                     state_dir(root, "cache")
                     self._move_seeds_to(root)
                     content = self.manifest.to_msgpack(dbt_parser.extended_mashumaro_encoder)
-                    replace_file(
-                        cache, parse_cache.sealed(content, self.manifest, self.root_project, self.all_projects)
-                    )
+                    sealed = parse_cache.sealed(content, self.manifest, self.root_project, self.all_projects)
+                    replace_file(saving.file, sealed)
 
         def safe_update_project_parser_files_partially(self, files: Any) -> Any:
             # Partial parsing does not give a new model or seed the YAML entry that was already waiting for it.
@@ -58,8 +64,11 @@ def loader_class(cache: Path | None, root: Path, loaders: list[Any], guard: Any,
             documents = [file.dfy for file in saved.values() if added and isinstance(file, SchemaSourceFile)]
             if any(entry.get("name") in added for dfy in documents for key in _PATCHED for entry in dfy.get(key, ())):
                 self.saved_manifest = None
+            gone = saved.keys() - self.manifest.files.keys()
             with callers.sparing_their_readers():
-                return super().safe_update_project_parser_files_partially(files)
+                to_parse = super().safe_update_project_parser_files_partially(files)
+            self._outdated_files = len(gone) + sum(len(ids) for kinds in to_parse.values() for ids in kinds.values())
+            return to_parse
 
         def _move_seeds_to(self, root: Path) -> None:
             """A parse with stand-ins is made in a copy of the project, which its saved form outlives."""

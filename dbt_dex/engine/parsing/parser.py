@@ -24,7 +24,7 @@ from dbt_dex.engine.dbt_errors import dangling_references, find_cycle, parse_err
 from dbt_dex.engine.gate import Gate
 from dbt_dex.engine.parsing import packages
 from dbt_dex.engine.parsing.dbt_2_reading import Dbt2Reading
-from dbt_dex.engine.parsing.loader import loader_class
+from dbt_dex.engine.parsing.loader import Saving, loader_class
 from dbt_dex.engine.parsing.macro_callers import ReadersAreOutdated
 from dbt_dex.engine.parsing.overlay import Overlay, build_shadow
 from dbt_dex.engine.parsing.setting_aside import Aside
@@ -40,6 +40,8 @@ from dbt_dex.privacy import redact
 from dbt_dex.settings.dbt_program import VARIABLE
 
 SAVED_PARSE = "partial_parse.msgpack"
+# A command that parses two states has one of them to catch up on, whichever is saved. Saving costs far more than this.
+_FEW_FILES = 20
 _BEYOND_DOUBT = re.compile(r"No (filter|test) named|Invalid \w+ config given")
 
 
@@ -57,6 +59,7 @@ class Parser:
         self.session = session
         self.gate = Gate(Invocation(command, [], True, session.config, session.root), session.plugins)
         self._cache = session.root / ".dex" / "cache" / f"parse-{_cache_key(session)}.2.msgpack"
+        self._has_parsed_an_overlay = False
 
     @classmethod
     @contextmanager
@@ -70,6 +73,7 @@ class Parser:
         root = session.root
         if overlay:
             root = build_shadow(root, overlay, session.new_folder(), copying=bool(session.dbt_2))
+            self._has_parsed_an_overlay = True
         try:
             uninstalled = packages.missing(root)
             if overlay.keys() & packages.PACKAGE_FILES and (reason := packages.install_in_shadow(session, root)):
@@ -127,7 +131,9 @@ class Parser:
         flags = [*session.location_flags(root), *session.scope.dbt_flags(), *session.quiet_flags()]
         flags += ["--target-path", str(session.new_folder()), "--no-write-json"]
         flags += ["--partial-parse", "--partial-parse-file-path", str(saved)] if saved and reuse else []
-        loader = partial(loader_class, self._cache if save else None, session.root, loaders, self._guard)
+        tolerant = self._has_parsed_an_overlay and saved == self._cache
+        saving = Saving(self._cache, _FEW_FILES) if tolerant else Saving(self._cache)
+        loader = partial(loader_class, saving if save else None, session.root, loaders, self._guard)
         details: list[str] = []
 
         def listen(event: Any) -> None:
