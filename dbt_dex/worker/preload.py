@@ -26,6 +26,7 @@ _LEFT_OUT = (
 _VOLATILE = frozenset({"_", "PWD", "OLDPWD", "SHLVL"})
 _PACKAGING = ("-info", ".pth", ".egg-link")
 _MODULES = (".py", ".pyc", ".so")
+_Offer = tuple[set[str], object]
 
 
 def code() -> None:
@@ -46,7 +47,7 @@ class Origins:
 
     def __init__(self) -> None:
         self._files: dict[str, int | None] = {}
-        self._folders: dict[str, object] = {}
+        self._folders: dict[str, _Offer] = {}
         self._variables: dict[str, str | None] = {}
 
     @contextmanager
@@ -77,16 +78,26 @@ class Origins:
         return (
             all(environment.get(name) == value for name, value in self._variables.items())
             and all(_changed_at(path) == changed for path, changed in self._files.items())
-            and all(_importable(path) == found for path, found in self._folders.items())
+            and all(_offers_the_same(path, found) for path, found in self._folders.items())
         )
 
 
-def _importable(folder: str) -> object:
+def _offers_the_same(folder: str, earlier: _Offer) -> bool:
+    """A new folder that is no package, as dbt's `logs` and `target` are not, can only add to a namespace."""
+
+    def matters(name: str) -> bool:
+        return name.endswith(_MODULES) or name in sys.modules or os.path.exists(f"{folder}/{name}/__init__.py")
+
+    (old, installed), (new, now_installed) = earlier, _importable(folder)
+    return installed == now_installed and old <= new and not any(map(matters, new - old))
+
+
+def _importable(folder: str) -> _Offer:
     """What a folder on the path offers. It may be the project's own, where other files come and go."""
     try:
         is_folder = {entry.name: entry.is_dir() for entry in os.scandir(folder)}
     except OSError:
-        return _changed_at(folder)
+        return set(), _changed_at(folder)
     modules = {name for name in is_folder if name.endswith(_MODULES) or (is_folder[name] and name.isidentifier())}
     packages = {name: _changed_at(f"{folder}/{name}") for name in is_folder if name.endswith(_PACKAGING)}
     return modules - {"__pycache__"}, packages

@@ -233,6 +233,10 @@ def test_local_modules_load_and_a_command_ends_as_python_would(new_shell, projec
     if sys.platform == "linux":
         parent = int(state_and_parent(worker["pid"])[1])
         assert parent == os.getpgid(worker["pid"])
+    project.write({"reports/notes.txt": ""})
+    assert shell.probe(project)["warm"]
+    project.write({"reports/__init__.py": ""})
+    assert not shell.probe(project)["warm"]
 
 
 def sleeping(shell, project):
@@ -371,8 +375,9 @@ def test_it_starts_while_the_first_command_still_runs(new_shell, project):
 def test_it_leaves_when_idle(new_shell, project):
     shell = new_shell(DBT_DEX_WORKER_IDLE_SECONDS="0.5")
     shell.run(project, "ls", "--quiet")
-    assert len(shell.workers(project)) == 1
-    until(lambda: not shell.workers(project))
+    (lock,) = shell.runtime.glob("*/*.lock")
+    until(lambda: not alive(int(lock.read_text())))
+    assert not shell.workers(project)
 
 
 def test_one_that_is_never_idle_retires(tmp_path):
@@ -434,7 +439,9 @@ def test_its_answers_equal_the_in_process_ones_whatever_changes(shared_shell, sh
     def artifacts_of(project):
         manifest = json.loads(project.read("target/manifest.json")) | {"metadata": None}
         graph = pickle.loads((project.root / "target/graph.gpickle").read_bytes())
-        return comparable([manifest, dict(graph.nodes(data=True)), sorted(graph.edges)], project)
+        # The order of the nodes is that in which partial parsing met them.
+        whole = json.dumps([manifest, dict(graph.nodes(data=True)), sorted(graph.edges)], sort_keys=True)
+        return comparable(json.loads(whole), project).split(", ")
 
     shell.warm(ours)
     compared = 0
