@@ -39,6 +39,9 @@ def state_dir(root: Path, name: str = "") -> Path:
     # One that was cut short would let plans into git. One that a person edited is theirs.
     if b"\0" in text or (GITIGNORE.encode().startswith(text) and len(text) < len(_FIRST_GITIGNORE) - 1):
         replace_file(ignore, GITIGNORE.encode())
+    # Once that file is committed, git takes it away on a switch to an older branch.
+    if name and not (own := root / ".dex" / Path(name).parts[0] / ".gitignore").exists():
+        replace_file(own, b"*\n")
     return folder
 
 

@@ -1,6 +1,7 @@
 """The files in `.dex/`: damaged in every way, from a newer dbt-dex, and from the first one."""
 
 import json
+import re
 import shutil
 from copy import deepcopy
 from fnmatch import fnmatch
@@ -11,7 +12,8 @@ from dbt_dex.engine.cost import ledger
 from dbt_dex.files import state
 from dbt_dex.testing import Sandbox
 from tests.plans.test_apply import stored
-from tests.support.common import REPO, assert_clean, codes
+from tests.support.branches import branch, commit
+from tests.support.common import REPO, assert_clean, codes, git
 from tests.support.faults import EVERY_POINT, Forked, kill
 
 PLAN = "transform plan two --edits-file edits.json"
@@ -81,7 +83,7 @@ def test_every_stored_file_damaged_or_newer(postgres, cli):
     for command in [JOB, "maintain snapshot --confirm", *list(CACHES)[:-1]]:
         assert cli(project, *command.split())[0] == 0, command
     found = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-    known = [*RECORDS, *(pattern for patterns in CACHES.values() for pattern in patterns), "config.yml"]
+    known = [*RECORDS, *(pattern for patterns in CACHES.values() for pattern in patterns), "config.yml", "*/.gitignore"]
     assert [name for name in found if not any(fnmatch(name, pattern) for pattern in known)] == []
     plan_id = project.dex.plans().data["plans"][0]["plan_id"]
 
@@ -125,6 +127,16 @@ def test_a_plan_whose_text_has_changed_is_not_applied(dex_project):
     project.write({path: project.read(path).replace("select 10", "select 11"), ".dex/.gitignore": state.GITIGNORE[:20]})
     assert "transform discard" in project.dex.apply().errors[0] and not (project.root / "models").exists()
     assert project.read(".dex/.gitignore") == state.GITIGNORE
+
+
+def test_local_state_stays_out_of_git_on_a_branch_that_is_older_than_its_gitignore(shop):
+    project = shop({".gitignore": "target/\nlogs/\n*.duckdb\n.user.yml\n"})
+    git(project.root, "init", "-b", "main")
+    branch(commit(project), {})
+    assert project.plan({"models/a.sql": "select 1 as id"}).ok and project.dex.dbt("build").ok
+    git(commit(project).root, "switch", "main")
+    assert not (project.root / ".dex/.gitignore").exists()
+    assert not re.findall(r"\.dex/\w+/", git(project.root, "status", "--porcelain", "--untracked-files=all"))
 
 
 def test_a_new_snapshot_replaces_a_damaged_one_but_not_a_newer_one(shop):
