@@ -30,6 +30,11 @@ for line in sys.stdin:
     errors = getattr(dex, method)(*args, **options).errors
     print(json.dumps([time.perf_counter() - started, errors]), file=answers, flush=True)
 """
+STORED = "stored_orders"
+INCREMENTAL = """{{ config(materialized='incremental', unique_key='order_id') }}
+select order_id, MOMENT from {{ ref('STAGING') }}
+{% if is_incremental() %}where MOMENT >= (select max(MOMENT) from {{ this }}){% endif %}
+"""
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Subject:
     mart: str
     macro: str
     """The path of a macro that many models call."""
+    moment: str
+    """A time column of `staging`."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ def commands(subject: Subject) -> Iterator[Command]:
 
     def plain(name: str, line: str, *args: str, tool: dict[str, object], **options: object) -> Command:
         words = line.split()
-        flags = [word for flag, value in options.items() for word in (f"--{flag}", str(value))]
+        flags = [word for flag, value in options.items() for word in (f"--{flag}", value) if word is not True]
         called = ("_".join(words), tool)
         method = "_".join(words) if words[0] in ("runs", "jobs") else words[-1]
         return Command(name, (*words, *args, *flags), (method, list(args), options), called)
@@ -68,6 +75,7 @@ def commands(subject: Subject) -> Iterator[Command]:
         return Command(name, words, ("plan", ["x", edits], {}), ("transform_plan", {"intent": "x", "edits": edits}))
 
     root, macro = next(subject.project.glob(f"models/**/{subject.staging}.sql")), subject.project / subject.macro
+    yield plain("build --changed", "transform build", "--changed", tool={"changed": True})
     yield plain("build", "transform build", "--select", mart, tool={"select": [mart]})
     path = root.relative_to(subject.project).as_posix()
     yield plan("plan, at the root", path, f"select *, 1 as added from (\n{root.read_text()}\n) as model\n")
@@ -76,6 +84,10 @@ def commands(subject: Subject) -> Iterator[Command]:
     yield plain("review", "review", tool={})
     yield plain("diff", "diff", mart, tool={"model": mart, "base": "HEAD"}, base="HEAD")
     yield plain("verify", "maintain verify", mart, tool={"objects": [mart]})
+    stored = {"objects": [STORED], "incremental": True}
+    yield plain("verify --incremental", "maintain verify", STORED, tool=stored, incremental=True)
+    yield plain("test --incremental", "transform test", tool={"incremental": STORED}, incremental=STORED)
+    yield plain("orphans", "maintain orphans", tool={})
     yield plain("references", "transform references", column, tool={"names": [column]})
     yield plain("lineage", "transform lineage", column, tool={"name": column})
     yield plain(
@@ -94,7 +106,10 @@ def commands(subject: Subject) -> Iterator[Command]:
 def subjects(scratch: Path) -> Iterator[tuple[str, Subject]]:
     for models in map(int, os.environ.get("BENCH_SIZES", "20 200 2000 10000").split()):
         copy = Path(shutil.copytree(generated_project(scratch, models), scratch / f"wide-{models}"))
-        yield f"{models:,}", Subject(copy, work.STAGING, work.COLUMN, work.MODEL, "macros/cents_to_units.sql")
+        yield (
+            f"{models:,}",
+            Subject(copy, work.STAGING, work.COLUMN, work.MODEL, "macros/cents_to_units.sql", "ordered_at"),
+        )
     if shopify := os.environ.get("BENCH_SHOPIFY"):
         copy = Path(shutil.copytree(shopify, scratch / "shopify", symlinks=True))
         yield (
@@ -105,6 +120,7 @@ def subjects(scratch: Path) -> Iterator[tuple[str, Subject]]:
                 "currency",
                 "shopify__orders",
                 "macros/fivetran_date_macros/fivetran_convert_timezone.sql",
+                "created_timestamp",
             ),
         )
 
@@ -129,27 +145,39 @@ def measure(scratch: Path) -> Iterator[str]:
 
 
 def _prepare(subject: Subject) -> None:
-    """A baseline, the lineage index, and one uncommitted edit for `review` and `diff`."""
+    """An incremental model, a baseline, the lineage index, and one uncommitted edit for `review` and `diff`."""
     project = subject.project
+    incremental = INCREMENTAL.replace("MOMENT", subject.moment).replace("STAGING", subject.staging)
+    (project / "models" / f"{STORED}.sql").write_text(incremental)
+    run(project, "dbt-dex", "build", "--select", STORED)
     (project / ".gitignore").write_text("target/\nlogs/\n*.duckdb\n.user.yml\ndbt_packages/\n")
     run(project, "dbt-dex", "maintain", "snapshot")
-    git(project, "init")
+    git(project, "init", "--initial-branch", "main")
     git(project, "add", ".")
     git(project, "commit", "--allow-empty", "-m", "base")
-    mart = next(project.glob(f"models/**/{subject.mart}.sql"))
-    mart.write_text(f"select *, 1 as edited from (\n{mart.read_text()}\n) as model\n")
+    _edit(subject, "first")
     run(project, "dbt-dex", "build", "--select", subject.mart, exit_codes=(0, 1))
     run(project, "dbt-dex", "transform", "references", subject.staging)
+
+
+def _edit(subject: Subject, column: str) -> None:
+    """In place of the last one, so that `build --changed` has something to build."""
+    mart = next(subject.project.glob(f"models/**/{subject.mart}.sql"))
+    git(subject.project, "checkout", "--quiet", mart)
+    mart.write_text(f"select *, 1 as edited_{column} from (\n{mart.read_text()}\n) as model\n")
 
 
 def _time(subject: Subject) -> dict[str, list[float]]:
     """Each interface gets the same sequence. A finding (exit code 1) is an answer too."""
     project, todo = subject.project, list(commands(subject))
+    _edit(subject, "cold")
     times = {each.name: [cold(project, *each.words, exit_codes=(0, 1)).seconds] for each in todo}
-    for each in todo[:2]:
+    for each in todo[:3]:
         warm(project, *each.words, exit_codes=(0, 1))
+    _edit(subject, "warm")
     for each in todo:
         times[each.name].append(warm(project, *each.words, exit_codes=(0, 1)).seconds)
+    _edit(subject, "api")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", API_HOST], cwd=project, text=True, **pipes) as host:
         for each in (todo[-1], *todo):
@@ -157,6 +185,7 @@ def _time(subject: Subject) -> dict[str, list[float]]:
             seconds, errors = json.loads(host.stdout.readline())
             assert not errors, (each.name, errors)
             times[each.name][2:] = [seconds]
+    _edit(subject, "mcp")
     os.environ["DBT_DEX_WORKER"] = "1"
     with mcp_client(project) as call:
         os.environ["DBT_DEX_WORKER"] = "0"

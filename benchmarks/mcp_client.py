@@ -12,8 +12,8 @@ from mcp import Client, StdioServerParameters
 @contextmanager
 def mcp_client(project, *flags):
     """Yields `call(tool, **arguments)`, which returns the answer as a dict. `flags` are the server's."""
-    words = ["-m", "dbt_dex", "mcp", *map(str, flags)]
-    server = StdioServerParameters(command=sys.executable, args=words, cwd=project, env=dict(os.environ))
+    words, command = ["mcp", *map(str, flags)], os.path.join(os.path.dirname(sys.executable), "dbt-dex")
+    server = StdioServerParameters(command=command, args=words, cwd=project, env=dict(os.environ))
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(Client(server)) as client:
 
         def call(tool, /, **arguments):
