@@ -6,7 +6,7 @@ What it keeps for a node is used only while the node equals the copy that is kep
 import copy
 import json
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -45,6 +45,17 @@ class _SameFields:
         return bool(self._fields == getattr(other, "__dict__", None))
 
 
+class _SameKind:
+    """From dbt 1.12 on each node has a lock of its own, which is never written."""
+
+    def __init__(self, value: Any) -> None:
+        self._kind = type(value)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is self._kind
+
+
+_COMPARED_AS: dict[str, Callable[[Any], object]] = {"checksum": _SameFields, "_lock": _SameKind}
 _kept: dict[str, _Serialized] = {}
 
 
@@ -104,7 +115,8 @@ def _write_graph(linker: Any, outfile: str, manifest: Any) -> None:
 
 
 def _comparable(resource: Any) -> dict[str, Any]:
-    return {name: _SameFields(value) if name == "checksum" else value for name, value in vars(resource).items()}
+    own: dict[str, Any] = vars(resource)
+    return own | {name: compared(own[name]) for name, compared in _COMPARED_AS.items() if name in own}
 
 
 def _unchanged(manifest: Any) -> dict[str, _Serialized]:
