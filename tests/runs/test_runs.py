@@ -124,7 +124,7 @@ def test_pages_cover_the_history_and_old_runs_that_ended_are_forgotten(dex_proje
     monkeypatch.setattr(history, "MOST_BYTES", 1)
     with recording(project.root, ["run"], keep=10) as run:
         pass
-    assert os.listdir(runs.folder) == [f"{run.record['run_id']}.json"]
+    assert sorted(os.listdir(runs.folder)) == [".gitignore", f"{run.record['run_id']}.json"]
 
 
 def test_a_detached_run_is_cancelled_with_its_statement_on_duckdb(shop, cli):
