@@ -86,7 +86,7 @@ def test_runs_are_recorded_listed_and_shown(shop, cli):
     assert code == 0 and "failed" in output and "nope" in output and "model.sandbox.bad" in output
     assert [cli(project, "runs", "show", run_id, "--wait")[0] for run_id in (good, bad)] == [0, 1]
     assert "is not running" in cli(project, "runs", "cancel", good)[1]
-    assert sorted(path.suffix for path in project.root.glob(".dex/runs/[!.]*")) == [".json", ".json"]
+    assert sorted(path.suffix for path in (project.root / ".dex/runs").iterdir()) == ["", ".json", ".json"]
     for args in ("show ../config", "list --status done", "list --limit 0", "show --timeout 1", "cancel"):
         assert cli(project, "runs", *args.split())[0] == 2
     assert "--detach is for" in cli(project, "compile", "--detach")[1]
